@@ -118,37 +118,29 @@ class Parser:
         joined = "\n" + "\n".join(cells) + "\n"
         if kind is None and _CODE.search(joined):
             return None
-        plain = self._machine_written(cells, joined, exact)
-        if plain is None:
-            spelling = self._spell(dict.fromkeys(cells), exact)
-            if not all(cell in spelling for cell in cells):
-                return None
-            plain = [spelling[cell] for cell in cells]
-        try:
-            with suppress(ValueError):
-                return np.fromiter(map(int, plain), np.int64, len(plain))
-        except OverflowError:
-            if kind is None and all(map(str.isdigit, plain)):  # so long a number is an identifier
-                return None
-        with suppress(ValueError):
-            return np.fromiter(map(float, plain), np.float64, len(plain))
-        return None
+        if exact and all(cell in exact for cell in cells):
+            return _array(cells, "value")
+        if not exact and (values := self._machine_written(cells, joined, kind)) is not None:
+            return values
+        spelling = self._spell(dict.fromkeys(cells), exact)
+        if not all(cell in spelling for cell in cells):
+            return None
+        return _array([spelling[cell] for cell in cells], kind)
 
-    def _machine_written(self, cells: list[str], joined: str, exact: Collection[str]) -> list[str] | None:
-        """A short cut past `_spell` for columns of bare digits with one decimal mark that cannot be misread."""
-        marks = joined.encode(errors="replace").translate(None, b"0123456789+-eE\n")
-        if "-\n" in joined or (exact and not all(cell in exact for cell in cells)):
+    def _machine_written(self, cells: list[str], joined: str, kind: Kind) -> np.ndarray | None:
+        """A short cut past `_spell`, for bare digits with at most one decimal mark that cannot be misread."""
+        marks = joined.encode(errors="replace").translate(None, b"0123456789+-eE\n").decode()
+        if not marks:
+            return _array(cells, kind)
+        mark = marks[0]
+        if mark not in (".", self.decimal or ",") or marks.strip(mark):
             return None
-        if not marks or exact:
-            return cells
-        mark = chr(marks[0])
-        if mark not in (".", self.decimal or ",") or marks.count(marks[0]) < len(marks):
+        if not _NOT_THOUSANDS.search(joined.replace(",", ".")):
             return None
-        joined = joined.replace(",", ".")
-        if not _NOT_THOUSANDS.search(joined) or re.search(r"\.\d*\.", joined[:1000]):
-            return None
-        self.seen["decimal"].add(mark)
-        return cells if mark == "." else joined.split()
+        values = _array(cells if mark == "." else [cell.replace(",", ".") for cell in cells], kind)
+        if values is not None:
+            self.seen["decimal"].add(mark)
+        return values
 
     def _spell(self, cells: Iterable[str], exact: Collection[str]) -> dict[str, str]:
         """Python's spelling of each cell that is a number."""
@@ -271,6 +263,18 @@ def _readings(cell: str) -> dict[str, str]:
         for mark, pattern in _NUMBER.items()
         if (match := pattern.fullmatch(cell))
     }
+
+
+def _array(numbers: list[str], kind: Kind) -> np.ndarray | None:
+    try:
+        with suppress(ValueError):
+            return np.fromiter(map(int, numbers), np.int64, len(numbers))
+    except OverflowError:
+        if kind is None and all(map(str.isdigit, numbers)):  # so long a number is an identifier
+            return None
+    with suppress(ValueError):
+        return np.fromiter(map(float, numbers), np.float64, len(numbers))
+    return None
 
 
 def _booleans(cells: list[str]) -> np.ndarray | None:
