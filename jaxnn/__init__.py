@@ -1,1 +1,58 @@
-"""Neural networks for tables, in JAX."""
+"""Neural networks for tables, in JAX: tuned, restarted and cross-validated in one call."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from jaxnn.errors import JaxnnError, JaxnnWarning
+
+if TYPE_CHECKING:
+    from jaxnn import core, plots
+    from jaxnn.api import cross_validate, fit, load
+    from jaxnn.cache import enable_cache
+    from jaxnn.data import datasets
+    from jaxnn.data.read import read_table
+    from jaxnn.fitting.sweep import Sweep
+    from jaxnn.model import Model
+    from jaxnn.r_interface import neuralnet
+
+__version__ = "0.1.0"
+__all__ = [
+    "JaxnnError",
+    "JaxnnWarning",
+    "Model",
+    "Sweep",
+    "core",
+    "cross_validate",
+    "datasets",
+    "enable_cache",
+    "fit",
+    "load",
+    "neuralnet",
+    "plots",
+    "read_table",
+]
+
+# JAX, pandas and matplotlib take seconds to import, so each name is imported when it is first used.
+_MODULES = {"core": "jaxnn.core", "datasets": "jaxnn.data.datasets", "plots": "jaxnn.plots"}
+_HOMES = {
+    "Model": "jaxnn.model",
+    "Sweep": "jaxnn.fitting.sweep",
+    "cross_validate": "jaxnn.api",
+    "enable_cache": "jaxnn.cache",
+    "fit": "jaxnn.api",
+    "load": "jaxnn.api",
+    "neuralnet": "jaxnn.r_interface",
+    "read_table": "jaxnn.data.read",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(_MODULES[name])
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'jaxnn' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

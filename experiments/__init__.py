@@ -1,0 +1,1 @@
+"""Studies that reproduce published results. Run one as `python -m experiments.<name>`."""

@@ -1,0 +1,36 @@
+"""The pure functions, for your own `jit`, `vmap` and `grad`, and the engine that runs them in batches.
+
+>>> net = Network((4, 5, 3), activation="relu", loss="cross_entropy")
+>>> params = init(net, jax.random.key(0))
+>>> value, gradient = backprop(net, params, x, y, decay=0.01)
+"""
+
+from jaxnn.core.backprop import backprop, objective
+from jaxnn.core.batch import train_batch
+from jaxnn.core.lbfgs import lbfgs
+from jaxnn.core.network import Network, flatten, forward, init, neurons, unflatten
+from jaxnn.core.optimizers import Dials, Solver
+from jaxnn.core.rprop import rprop
+from jaxnn.core.train import Status, train
+from jaxnn.core.weight_map import FIXED, WeightMap, weight_map
+
+__all__ = [
+    "FIXED",
+    "Dials",
+    "Network",
+    "Solver",
+    "Status",
+    "WeightMap",
+    "backprop",
+    "flatten",
+    "forward",
+    "init",
+    "lbfgs",
+    "neurons",
+    "objective",
+    "rprop",
+    "train",
+    "train_batch",
+    "unflatten",
+    "weight_map",
+]

@@ -1,0 +1,69 @@
+"""Layers, each a (forward, backward) pair. Activations are (units, rows): with rows last, vector registers fill."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxnn.core.activations import Activation
+from jaxnn.core.kernels import product, row_product, row_sum
+
+Weights = dict[str, Array]
+
+
+class Layer(Protocol):
+    """One step of a network. The penalty applies to the weights named "w"."""
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each array of weights."""
+
+    def forward(self, weights: Weights, below: Array) -> tuple[Array, Any]:
+        """The layer's output, and a memo of what `backward` needs."""
+
+    def backward(self, weights: Weights, memo: Any, error: Array) -> tuple[Weights, Array]:
+        """From the loss's derivative in the layer's output, those in its weights and in its input."""
+
+
+@dataclass(frozen=True)
+class Dense:
+    """h = σ(W · below + b)."""
+
+    inputs: int
+    units: int
+    activation: Activation
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {"b": (self.units,), "w": (self.units, self.inputs)}
+
+    def forward(self, weights: Weights, below: Array) -> tuple[Array, Any]:
+        z = product(weights["w"], below) + weights["b"][:, None]
+        h = self.activation.value(z)
+        return h, (below, z, h)
+
+    def backward(self, weights: Weights, memo: Any, error: Array) -> tuple[Weights, Array]:
+        below, z, h = memo
+        delta = error * self.activation.derivative(z, h)
+        return {"b": row_sum(delta), "w": row_product(delta, below)}, product(weights["w"].T, delta)
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """Hands a layer's input on above its output, so that every later layer sees it too."""
+
+    layer: Dense
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return self.layer.shapes
+
+    def forward(self, weights: Weights, below: Array) -> tuple[Array, Any]:
+        h, memo = self.layer.forward(weights, below)
+        return jnp.concatenate([below, h]), memo
+
+    def backward(self, weights: Weights, memo: Any, error: Array) -> tuple[Weights, Array]:
+        direct, through_layer = jnp.split(error, [self.layer.inputs])
+        gradient, error = self.layer.backward(weights, memo, through_layer)
+        return gradient, direct + error

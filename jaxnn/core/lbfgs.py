@@ -1,0 +1,98 @@
+"""L-BFGS with one evaluation a step. With no inner line search, no lane of a batch waits for another."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from jaxnn.core.kernels import combine, dots
+
+MEMORY = 10
+SUFFICIENT_DECREASE = 1e-4
+
+
+class History(NamedTuple):
+    """The latest moves s and changes of gradient y, oldest first. Unused rows are zero."""
+
+    s: Array  # (memory, weights)
+    y: Array
+    curvature: Array  # sᵢ · yᵢ
+    inverse: Array  # of the upper triangle of sᵢ · yⱼ
+    scale: Array  # of the first guess at the inverse Hessian
+
+
+class LbfgsState(NamedTuple):
+    anchor: Array  # the last accepted point
+    value: Array  # and the objective and gradient there
+    gradient: Array
+    length: Array  # of the step from there, as a multiple of the quasi-Newton step
+    history: History
+
+
+def rounding(value: Array) -> Array:
+    """How far two evaluations of an objective may differ by rounding alone."""
+    return 4 * jnp.finfo(value.dtype).eps * jnp.abs(value)
+
+
+def remember(history: History, s: Array, y: Array, curvature: Array) -> History:
+    """Drops the oldest pair and adds one. The triangle's inverse loses its first row and gains a column."""
+    all_s, kept = jnp.concatenate([history.s[1:], s[None]]), history.inverse[1:, 1:]
+    column = jnp.append(-dots(kept, dots(history.s[1:], y)), 1) / curvature
+    return History(
+        s=all_s,
+        y=jnp.concatenate([history.y[1:], y[None]]),
+        curvature=jnp.append(history.curvature[1:], curvature),
+        inverse=jnp.concatenate([jnp.pad(kept, ((0, 1), (0, 0))), column[:, None]], axis=1),
+        scale=curvature / (y * y).sum(),
+    )
+
+
+def newton_step(history: History, gradient: Array) -> Array:
+    """−H · gradient. Each loop of the two-loop recursion solves a triangular system, so here it is one product."""
+    alpha = dots(history.inverse, dots(history.s, gradient))
+    r = history.scale * (gradient - combine(alpha, history.y))
+    correction = combine(history.curvature * alpha - dots(history.y, r), history.inverse)
+    return -(r + combine(correction, history.s))
+
+
+def lbfgs(memory: int = MEMORY) -> optax.GradientTransformationExtraArgs:
+    """Limited-memory BFGS (Liu and Nocedal 1989), for a vector of parameters. `update` needs `value=`.
+
+    Each update judges the point just evaluated. If the objective fell enough, that point becomes the anchor.
+    Otherwise the step from the old anchor is shortened. So the answer is the lowest point seen, not the last.
+    """
+
+    def init(point: Any) -> LbfgsState:
+        def full(shape: tuple[int, ...], value: float) -> Array:
+            return jnp.full(shape, value, point.dtype)
+
+        pairs = full((memory, len(point)), 0)
+        history = History(pairs, pairs, full((memory,), 0), full((memory, memory), 0), full((), 1))
+        return LbfgsState(point, full((), jnp.inf), jnp.zeros_like(point), full((), 1), history)
+
+    def update(gradient: Any, state: Any, params: Any = None, *, value: Array, **_: Any) -> tuple[Array, LbfgsState]:
+        s, y = params - state.anchor, gradient - state.gradient
+        slope, curvature, rise = (state.gradient * s).sum(), (s * y).sum(), value - state.value
+        # Near the minimum the objective's change is lost in rounding, and the change of slope has to tell.
+        accept = (rise <= SUFFICIENT_DECREASE * slope) | ((rise <= rounding(value)) & (curvature < -2 * slope))
+        accept &= jnp.isfinite(value) & jnp.isfinite(curvature)
+        learn = accept & (curvature > -1e-3 * slope) & (slope < 0)
+        history = jax.tree.map(
+            lambda new, old: jnp.where(learn, new, old), remember(state.history, s, y, curvature), state.history
+        )
+        first = jnp.isinf(state.value)
+        longer = jnp.where(first, jnp.minimum(1, jax.lax.rsqrt((gradient * gradient).sum())), 4 * state.length)
+        # The minimum of the parabola through both points; fmax turns the NaN of an overflow into 0.1.
+        shorter = state.length * jnp.minimum(jnp.fmax(slope / (2 * (slope - rise)), 0.1), 0.5)
+        state = LbfgsState(
+            anchor=jnp.where(accept, params, state.anchor),
+            value=jnp.where(accept, value, state.value),
+            gradient=jnp.where(accept, gradient, state.gradient),
+            length=jnp.where(learn, 1, jnp.where(accept, longer, shorter)),
+            history=history,
+        )
+        return state.anchor - params + state.length * newton_step(history, state.gradient), state
+
+    return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]

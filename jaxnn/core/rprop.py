@@ -1,0 +1,49 @@
+"""Resilient backpropagation, as an optax transformation."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+VARIANTS = ("rprop+", "rprop-", "sag", "slr")
+
+
+class RpropState(NamedTuple):
+    size: Array  # of each weight's step
+    sign: Array  # of its last gradient
+
+
+def rprop(
+    first_size: ArrayLike = 0.1,
+    variant: str = "rprop+",
+    factors: tuple[float, float] = (0.5, 1.2),
+    limits: tuple[float, float] = (1e-10, 0.1),
+) -> optax.GradientTransformation:
+    """Rprop (Riedmiller and Braun 1993), for a vector of parameters.
+
+    Each weight moves against the sign of its gradient by a step size of its own. The size shrinks where the sign
+    flips and grows where it holds, by `factors` and within `limits`. That is "rprop-". On a flip, "rprop+" takes
+    the last move back instead. "sag" and "slr" (GRprop, Anastasiadis et al. 2005) replace the size of the weight
+    with the smallest absolute gradient or the smallest size.
+    """
+
+    def init(point: Any) -> RpropState:
+        return RpropState(jnp.full_like(point, first_size), jnp.zeros_like(point))
+
+    def update(gradient: Any, state: Any, params: Any = None) -> tuple[Array, RpropState]:
+        sign = jnp.sign(gradient)
+        flips, holds = sign * state.sign < 0, sign * state.sign > 0
+        size = jnp.where(holds, jnp.minimum(state.size * factors[1], limits[1]), state.size)
+        size = jnp.where(flips, jnp.maximum(state.size * factors[0], limits[0]), size)
+        if variant == "rprop+":
+            return jnp.where(flips, state.sign * state.size, -sign * size), RpropState(size, jnp.where(flips, 0, sign))
+        if variant != "rprop-":
+            rank = jnp.where(gradient == 0, jnp.inf, jnp.abs(gradient) if variant == "sag" else size)
+            chosen = (jnp.arange(len(size)) == rank.argmin()) & (gradient != 0)
+            others = jnp.where(chosen, 0, size * gradient).sum()
+            size = jnp.where(chosen, jnp.clip(-(others + 1e-6) / gradient, *limits), size)
+        return -sign * size, RpropState(size, sign)
+
+    return optax.GradientTransformation(init, update)

@@ -1,0 +1,138 @@
+"""Runs the lanes of one tile: a vmap over folds of a vmap over *slots*, each slot holding one lane.
+
+The compiled program takes a *burst* of steps and returns. Lanes that have finished then give their slots to lanes
+that are waiting, so a slow lane holds up nobody. Training amplifies rounding, so every shape and count here depends
+on the job and the kind of device alone: never on the number of cores or the clock.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxnn.core.network import Network
+from jaxnn.core.optimizers import Dials, Solver
+from jaxnn.core.rows import block_shape
+from jaxnn.core.train import Lane, Problem, Status, begin, loop, step
+from jaxnn.core.workers import check_cancelled
+
+CPU_TILE_BYTES = 2**18  # of activations: what stays in a core's cache
+GPU_TILE_BYTES = 2**28
+MOST_CPU_SLOTS = 16
+ROUNDS = 8  # lanes per slot in a tile: more would idle less at the end, but leave fewer tiles to share out
+BURST_WORK = 2e9  # multiply-adds: a fraction of a second, so that Ctrl-C is felt
+
+
+class Shape(NamedTuple):
+    """How lanes are cut into tiles."""
+
+    folds: int  # in one tile
+    lanes: int  # of each fold, at most
+    slots: int
+    burst: int  # steps, at most
+
+
+class Tile(NamedTuple):
+    net: Network
+    solver: Solver
+    shape: Shape
+    problem: Problem  # each array has the folds first
+    starts: np.ndarray  # (folds, lanes, free weights)
+    dials: Dials  # each (folds, lanes)
+
+
+class Outcome(NamedTuple):
+    """How each lane ended, as (folds, lanes, ...) arrays."""
+
+    point: np.ndarray
+    objective: np.ndarray
+    largest_gradient: np.ndarray
+    steps: np.ndarray
+    status: np.ndarray
+
+
+# Called after each burst with a fold, those of its lanes that are in slots, and their state. Says which are to stop.
+Watcher = Callable[[int, np.ndarray, Outcome], np.ndarray]
+
+
+def tile_shape(net: Network, solver: Solver, rows: int, folds: int, lanes: int, dtype: Any) -> Shape:
+    """The shape for `lanes` lanes in each of `folds` folds of `rows` rows, on the default device."""
+    units, itemsize = sum(net.sizes[1:]), np.dtype(dtype).itemsize
+    lane_bytes = itemsize * ((solver.batch_size or block_shape(rows)[1]) * units + 4 * net.weight_count)
+    if jax.default_backend() == "cpu":
+        folds, slots = 1, min(CPU_TILE_BYTES // lane_bytes, MOST_CPU_SLOTS)
+    else:
+        fold_bytes = itemsize * rows * net.sizes[0] + lanes * lane_bytes
+        folds = folds if folds * fold_bytes <= GPU_TILE_BYTES else 1
+        slots = GPU_TILE_BYTES // lane_bytes
+    slots = _even_share(lanes, max(slots, 1))
+    step_work = folds * slots * (solver.batch_size or rows) * (3 * net.weight_count + 50 * units)
+    return Shape(folds, _even_share(lanes, ROUNDS * slots), slots, int(np.clip(BURST_WORK // step_work, 1, 1000)))
+
+
+def _even_share(total: int, most: int) -> int:
+    """The size of the fewest equal parts of `total` that are no larger than `most`."""
+    return -(-total // -(-total // most))
+
+
+def as_dials(dials: Dials, shape: tuple[int, ...], dtype: Any) -> Dials:
+    """Gives every dial one shape and a fixed type, so that no value can cause another compilation."""
+    types = Dials(*[dtype] * len(dials))._replace(max_steps=np.int32, seed=np.int32)
+    return Dials(*(np.broadcast_to(np.asarray(dial, kind), shape) for dial, kind in zip(dials, types, strict=True)))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
+def _burst(
+    net: Network, solver: Solver, lanes: Lane, problem: Problem, dials: Dials, fresh: Any, starts: Any, limits: Any
+) -> Lane:
+    def refill(fresh: Array, dials: Dials, start: Array, lane: Lane) -> Lane:
+        return jax.tree.map(functools.partial(jnp.where, fresh), begin(solver, dials, start), lane)
+
+    step_all = jax.vmap(jax.vmap(functools.partial(step, net, solver), (None, 0, 0)))
+    lanes = jax.vmap(jax.vmap(refill))(fresh, dials, starts, lanes)
+    return loop(functools.partial(step_all, problem, dials), lanes, limits[0], stragglers=limits[1])
+
+
+@functools.lru_cache(256)
+def _lane_layout(solver: Solver, weights: int, dtype: np.dtype) -> Lane:
+    return jax.eval_shape(functools.partial(begin, solver), as_dials(Dials(), (), dtype), np.zeros(weights, dtype))
+
+
+def run_tile(tile: Tile, watcher: Watcher | None = None) -> Outcome:
+    """Trains every lane of the tile to its end. With a watcher, every burst is `tile.shape.burst` steps long."""
+    (folds, count, weights), dtype, slots = tile.starts.shape, tile.starts.dtype, tile.shape.slots
+    with jax.enable_x64(dtype == np.float64), jax.numpy_rank_promotion("allow"):
+        layout = _lane_layout(tile.solver, weights, dtype)
+        lanes = jax.device_put(jax.tree.map(lambda a: np.zeros((folds, slots, *a.shape), a.dtype), layout))
+        problem = jax.device_put(tile.problem)
+        outcome = Outcome(*(np.zeros((folds, count, *a.shape), a.dtype) for a in layout[: len(Outcome._fields)]))
+        fold = np.arange(folds)[:, None].repeat(slots, 1)
+        seated, fresh = np.tile(np.arange(slots), (folds, 1)), np.ones((folds, slots), bool)
+        while (busy := seated < count).any():
+            check_cancelled()
+            lane = np.minimum(seated, count - 1)
+            dials = Dials(*(dial[fold, lane] for dial in tile.dials))
+            dials = dials._replace(max_steps=dials.max_steps * busy)
+            # While lanes are waiting, come back as soon as a quarter of the slots are free.
+            waiting = watcher is None and (seated.max(1) < count - 1).all()
+            limits = np.array([tile.shape.burst, waiting * (3 * seated.size // 4)], np.int32)
+            lanes = _burst(tile.net, tile.solver, lanes, problem, dials, fresh, tile.starts[fold, lane], limits)
+            now = Outcome(*map(np.array, lanes[: len(Outcome._fields)]))
+            if watcher:
+                _watch(watcher, seated, busy, now)
+            fresh = busy & (now.status != Status.RUNNING)
+            for kept, value in zip(outcome, now, strict=True):
+                kept[fold[fresh], seated[fresh]] = value[fresh]
+            seated = np.where(fresh, seated.max(1, keepdims=True) + fresh.cumsum(1), seated)
+    return outcome
+
+
+def _watch(watcher: Watcher, seated: np.ndarray, busy: np.ndarray, now: Outcome) -> None:
+    for fold in np.flatnonzero(busy.any(1)):
+        (slots,) = np.nonzero(busy[fold])
+        stop = watcher(fold, seated[fold, slots], Outcome(*(a[fold, slots] for a in now)))
+        now.status[fold, slots[stop & (now.status[fold, slots] == Status.RUNNING)]] = Status.STOPPED_EARLY
