@@ -1,0 +1,1 @@
+"""Tables in, arrays out: files, formulas, the learned encoding and folds. Nothing here imports JAX."""

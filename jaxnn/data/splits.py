@@ -1,0 +1,166 @@
+"""Which rows train and which are held out: folds for cross-validation, and a share for validation."""
+
+import copy
+import inspect
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxnn.errors import SettingError
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """The positions of the rows that train, and of those that are held out, under the fold's label."""
+
+    label: Any
+    train: np.ndarray
+    test: np.ndarray
+
+
+def make_folds(
+    folds: Any, *, rows: int, classes: np.ndarray | None = None, groups: Any = None, seed: int
+) -> tuple[Fold, ...]:
+    """Split `rows` rows by a count of folds, a fold label per row, or a scikit-learn splitter.
+
+    A count deals the rows at random, evenly within each of the integer codes `classes`. Rows with the same value in
+    `groups` are never parted. Folds that come without labels are numbered from 0.
+    """
+    group_codes, group_labels = (None, []) if groups is None else _factorize(groups, "groups", rows)
+    if isinstance(folds, Integral) and not isinstance(folds, bool):
+        count = int(folds)
+        units, what = (rows, "rows") if groups is None else (len(group_labels), "groups")
+        if not 2 <= count <= units:
+            raise SettingError(
+                f"folds={count} cannot be: it must be at least 2, and there are {units} {what} to split."
+            )
+        return _by_code(_deal(np.full(count, 1 / count), rows, classes, group_codes, seed), list(range(count)))
+    if hasattr(folds, "split") and not isinstance(folds, str | bytes | pd.Series):
+        made = _by_splitter(folds, rows, classes, group_codes, seed)
+    elif pd.api.types.is_list_like(folds):
+        codes, labels = _factorize(folds, "folds", rows)
+        if len(labels) < 2:
+            raise SettingError("folds gives every row the same label. Give at least two different labels.")
+        made = _by_code(codes, labels)
+    else:
+        raise SettingError(f"folds={folds!r} cannot be: give a count, a label per row, or a scikit-learn splitter.")
+    if group_codes is not None:
+        _refuse_parted_groups(made, group_codes, group_labels)
+    return made
+
+
+def hold_out(
+    share: float, *, rows: int, classes: np.ndarray | None = None, groups: Any = None, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the rows that train, and of about `share` of the rows, which are only watched."""
+    if not isinstance(share, Real) or not 0 < float(share) < 1:
+        raise SettingError(f"validation={share!r} cannot be: give a share between 0 and 1, such as 0.2, or a table.")
+    group_codes = None if groups is None else _factorize(groups, "groups", rows)[0]
+    if rows < 2 or (group_codes is not None and group_codes.max() == 0):
+        raise SettingError(f"validation needs at least two {'rows' if rows < 2 else 'groups'}, to hold one out.")
+    watched = _deal(np.array([1 - share, share]), rows, classes, group_codes, seed) == 1
+    return np.flatnonzero(~watched), np.flatnonzero(watched)
+
+
+def _factorize(values: Any, setting: str, rows: int) -> tuple[np.ndarray, list[Any]]:
+    try:
+        codes, labels = pd.factorize(pd.Series(values if hasattr(values, "iloc") else list(values)), sort=True)
+    except (TypeError, ValueError) as error:
+        raise SettingError(f"{setting} must hold one label for each row: {error}") from error
+    if len(codes) != rows:
+        raise SettingError(f"{setting} has {len(codes):,} labels for {rows:,} rows. Give one for each row.")
+    if (codes < 0).any():
+        raise SettingError(f"{setting} has no label for row {np.argmin(codes) + 1}. Fill it in, or drop the row.")
+    return codes, labels.tolist()
+
+
+def _by_code(codes: np.ndarray, labels: list[Any]) -> tuple[Fold, ...]:
+    return tuple(Fold(label, np.flatnonzero(codes != k), np.flatnonzero(codes == k)) for k, label in enumerate(labels))
+
+
+def _deal(
+    shares: np.ndarray, rows: int, classes: np.ndarray | None, groups: np.ndarray | None, seed: int
+) -> np.ndarray:
+    """Give each row one of the parts, so that part k has about `shares[k]` of every class, and none is empty."""
+    rng = np.random.default_rng(seed)
+    strata = np.zeros(rows, int) if classes is None else np.asarray(classes, int)
+    if groups is not None:
+        return _deal_groups(shares, strata, groups, rng)[groups]
+    # Each part's turns are spread evenly along the rows, which are shuffled and then lined up by class.
+    sizes = np.diff(np.round(np.cumsum(shares) * rows), prepend=0).astype(int)
+    sizes[sizes.argmax()] -= np.sum(sizes == 0)
+    sizes = np.maximum(sizes, 1)
+    turns = np.concatenate([(np.arange(size) + 0.5) / size for size in sizes])
+    shuffled = rng.permutation(rows)
+    lined_up = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    parts = np.empty(rows, int)
+    if np.ptp(shares) == 0:
+        parts[lined_up] = np.arange(rows) % len(shares)
+    else:
+        parts[lined_up] = np.repeat(np.arange(len(sizes)), sizes)[np.argsort(turns, kind="stable")]
+        _keep_every_class_in_training(parts, strata)
+    return parts
+
+
+def _keep_every_class_in_training(parts: np.ndarray, strata: np.ndarray) -> None:
+    """A class that is only watched could never be predicted, so one of its rows trades places with a common one."""
+    for stratum in np.setdiff1d(strata, strata[parts == 0]):
+        trained = np.bincount(strata[parts == 0])
+        if trained.max() > 1:
+            parts[np.argmax((strata == trained.argmax()) & (parts == 0))] = 1
+            parts[np.argmax(strata == stratum)] = 0
+
+
+def _deal_groups(shares: np.ndarray, strata: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """From the largest group down, each goes to the part that has least of its due of the group's classes."""
+    counts = np.zeros((groups.max() + 1, strata.max() + 1))
+    np.add.at(counts, (groups, strata), 1)
+    shuffled = rng.permutation(len(counts))
+    order = shuffled[np.argsort(-counts.sum(axis=1)[shuffled], kind="stable")]
+    counts /= np.maximum(counts.sum(axis=0), 1)
+    held = np.zeros((len(shares), counts.shape[1]))
+    parts, empty = np.empty(len(counts), int), set(range(len(shares)))
+    for dealt, group in enumerate(order):
+        if len(order) - dealt == len(empty):
+            part = min(empty)
+        else:
+            part = int(np.argmin((held + counts[group] / 2) @ counts[group] / shares))
+        parts[group] = part
+        held[part] += counts[group]
+        empty.discard(part)
+    return parts
+
+
+def _by_splitter(
+    splitter: Any, rows: int, classes: np.ndarray | None, groups: np.ndarray | None, seed: int
+) -> tuple[Fold, ...]:
+    if getattr(splitter, "random_state", 0) is None or getattr(splitter, "random_state", 0) is np.random:
+        splitter = copy.copy(splitter)
+        splitter.random_state = int(np.random.default_rng(seed).integers(2**32))
+    splitter = copy.deepcopy(splitter)  # a generator of its own must not advance, or the next call would differ
+    # scikit-learn's splitters warn when given groups that they ignore.
+    ignores_groups = type(splitter).__module__.startswith("sklearn.") and "Group" not in type(splitter).__name__
+    takes_groups = "groups" in inspect.signature(splitter.split).parameters and not ignores_groups
+    arguments = {"groups": groups} if groups is not None and takes_groups else {}
+    positions = np.arange(rows)
+    try:
+        pairs = splitter.split(positions[:, None], np.zeros(rows, int) if classes is None else classes, **arguments)
+        made = tuple(Fold(k, positions[train], positions[test]) for k, (train, test) in enumerate(pairs))
+    except (TypeError, ValueError, IndexError) as error:
+        raise SettingError(f"folds={type(splitter).__name__} cannot split these {rows:,} rows: {error}") from error
+    if not made or any(not len(f.train) or not len(f.test) or np.isin(f.test, f.train).any() for f in made):
+        raise SettingError("Each split of folds needs rows to train on, and other rows to hold out.")
+    return made
+
+
+def _refuse_parted_groups(folds: tuple[Fold, ...], codes: np.ndarray, labels: list[Any]) -> None:
+    for fold in folds:
+        parted = np.intersect1d(codes[fold.train], codes[fold.test])
+        if len(parted):
+            raise SettingError(
+                f"Fold {fold.label!r} both trains on and holds out rows of group {labels[parted[0]]!r}. "
+                "With groups, give folds as a count, or as labels or a splitter that keep each group together."
+            )
