@@ -1,5 +1,6 @@
 """From a column of text to the numbers, dates, Booleans or categories that it spells."""
 
+import io
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
@@ -40,8 +41,10 @@ _NUMBER = {
 _TYPOGRAPHY = str.maketrans("−–－．，\xa0\u202f\u2009", "---.,   ")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
 _CURRENCY = re.compile(r"^([-+]?)[$€£¥₹] ?| ?[$€£¥₹]$")
-_NOT_THOUSANDS = re.compile(r"\.(?:(?!\d{3}\s)|(?<=\d{4}\.)|(?<=\D\.)|(?<=\D0\.))")
-_CODE = re.compile(r"\n0\d+\n")
+_NOT_THOUSANDS = re.compile(r"\.(?:(?!\d{3}\0)|(?<=\d{4}\.)|(?<=\D\.)|(?<=\D0\.))")
+_CODE = re.compile(r"\x000\d+\0")
+# Before 3.1, pandas rounds the last digit of a float wrongly unless asked not to.
+_EXACT: dict[str, Any] = {"float_precision": "round_trip"} if pd.__version__.startswith(("2.", "3.0.")) else {}
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH = {name[:n]: f"{month}" for month, name in enumerate(_MONTHS.split(), 1) for n in (3, 4, 9)}
@@ -106,6 +109,26 @@ class Parser:
             return self._text(cells)
         return (column.astype("boolean") if values.dtype == bool else column).reindex(pd.RangeIndex(len(cells)))
 
+    def parse_digits(self, joined: str) -> np.ndarray | None:
+        """The fast way for NUL-joined cells of bare digits and gaps. None if they need the closer look of `parse`."""
+        joined = f"\0{joined}\0"
+        marks = joined.encode(errors="replace").translate(None, b"0123456789+-eENA\0").decode(errors="replace")
+        mark = marks[:1] or "."
+        if mark not in (".", self.decimal or ",") or marks.strip(mark) or _CODE.search(joined):
+            return None
+        joined = joined.replace(",", ".")
+        if marks and not _NOT_THOUSANDS.search(joined):
+            return None
+        file = io.BytesIO(b"x" + joined.encode().replace(b"\0", b"\n"))
+        try:
+            values = pd.read_csv(file, skip_blank_lines=False, low_memory=False, **_EXACT)["x"].to_numpy(copy=True)
+        except OverflowError:
+            return None
+        if values.dtype.kind not in "if" or (not marks and (np.abs(values.astype(float)) >= 2**53).any()):
+            return None
+        self.seen["decimal"].update(marks[:1])
+        return values
+
     def _text(self, cells: list[str]) -> pd.Series:
         spelling: dict[str, Any] = {cell: unicodedata.normalize("NFC", cell) for cell in set(cells)}
         spelling |= {QUOTED_NA: np.nan if "NA" in self.missing else "NA"}
@@ -115,32 +138,18 @@ class Parser:
     def _numbers(self, cells: list[str], kind: Kind, exact: Collection[str]) -> np.ndarray | None:
         if not all(map(is_number, cells[:20])) or all(re.fullmatch(r"\(\d+\)|\d+-", cell) for cell in cells):
             return None
-        joined = "\n" + "\n".join(cells) + "\n"
-        if kind is None and _CODE.search(joined):
-            return None
         if exact and all(cell in exact for cell in cells):
             return _array(cells, "value")
-        if not exact and (values := self._machine_written(cells, joined, kind)) is not None:
+        joined = "\0".join(cells)
+        if kind is None and _CODE.search(f"\0{joined}\0"):
+            return None
+        values = None if exact else self.parse_digits(joined)
+        if values is not None and len(values) == len(cells):
             return values
         spelling = self._spell(dict.fromkeys(cells), exact)
         if not all(cell in spelling for cell in cells):
             return None
         return _array([spelling[cell] for cell in cells], kind)
-
-    def _machine_written(self, cells: list[str], joined: str, kind: Kind) -> np.ndarray | None:
-        """A short cut past `_spell`, for bare digits with at most one decimal mark that cannot be misread."""
-        marks = joined.encode(errors="replace").translate(None, b"0123456789+-eE\n").decode()
-        if not marks:
-            return _array(cells, kind)
-        mark = marks[0]
-        if mark not in (".", self.decimal or ",") or marks.strip(mark):
-            return None
-        if not _NOT_THOUSANDS.search(joined.replace(",", ".")):
-            return None
-        values = _array(cells if mark == "." else [cell.replace(",", ".") for cell in cells], kind)
-        if values is not None:
-            self.seen["decimal"].add(mark)
-        return values
 
     def _spell(self, cells: Iterable[str], exact: Collection[str]) -> dict[str, str]:
         """Python's spelling of each cell that is a number."""

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
+from statistics import median
 from typing import Any
 
-from jaxnn.data.cells import NO_VALUE, is_date, is_number
+from jaxnn.data.cells import NO_VALUE, QUOTED_NA, is_date, is_number
 from jaxnn.errors import FileError
 
 SAMPLE_ROWS = 50
@@ -18,17 +19,20 @@ Row = tuple[int, list[Any]]
 
 @dataclass
 class Grid:
-    """A file's cells, by column. A column of text is kept as NUL-joined blocks, which take a tenth of the memory."""
+    """A file's cells, by column. A column of text is kept as NUL-joined blocks, which take far less memory."""
 
     columns: dict[str, list[Any]]
     lines: list[int]
 
     def cells(self, name: str) -> list[Any]:
         """The cells of one column, from top to bottom."""
+        joined = self.joined(name)
+        return list(chain.from_iterable(self.columns[name])) if joined is None else joined.split("\0")
+
+    def joined(self, name: str) -> str | None:
+        """The cells of one column with NULs between them, if it is kept in that form."""
         blocks = self.columns[name]
-        if blocks and isinstance(blocks[0], str):
-            return "\0".join(blocks).split("\0")
-        return list(chain.from_iterable(blocks))
+        return "\0".join(blocks) if blocks and isinstance(blocks[0], str) else None
 
 
 def arrange(rows: Iterable[Row], header: bool | None, *, workbook: bool = False, from_r: bool = False) -> Grid:
@@ -86,10 +90,10 @@ def _header_position(sample: list[Row]) -> int:
     names_all_but_first = not above[0] and counts[fullest - 1] == counts[fullest] - 1
     if names_all_but_first and all(map(bool, above[1 : len(cells)])) and max(counts[: fullest - 1], default=0) < 2:
         return fullest - 1
-    if all_names and _value_columns(rows[fullest + 1 :]) and not any(_is_value(row[0]) for row in rows[:fullest]):
-        return fullest
-    if after_gap and max(counts[:fullest]) <= 2 and not _is_value(cells[0]):
-        return fullest
+    if median(counts[fullest + 1 :] or [0]) > max(counts[:fullest]) and not _is_value(cells[0]):
+        is_plainly_header = all_names and _value_columns(rows[fullest + 1 :])
+        if is_plainly_header or (after_gap and max(counts[:fullest]) <= 2):
+            return fullest
     first = next(k for k, count in enumerate(counts) if count > 1)
     is_lone_name = first > 0 and len(rows[first - 1]) == 1 and len(rows[first]) == 2 and rows[first][0] == "1"
     return first - 1 if is_lone_name else first
@@ -108,9 +112,10 @@ def _has_row_names(names: list[str], body: list[list[str]], from_r: bool) -> boo
 def _is_data(names: list[str], body: list[list[str]]) -> bool:
     """Whether the supposed header is like the rows below it. Years or wavelengths next to a name are a header."""
     numbers = [name for name in names if is_number(name)]
-    if not numbers or numbers in ([str(k + first) for k in range(len(numbers))] for first in (0, 1) if numbers[1:]):
+    over_values = [names[k] for k in _value_columns(body or [names]) if k < len(names)]
+    if not numbers or not over_values or not all(name in NO_VALUE or _is_value(name) for name in over_values):
         return False
-    if not all(k < len(names) and (names[k] in NO_VALUE or _is_value(names[k])) for k in _value_columns(body)):
+    if numbers[1:] and numbers == [str(k) for k in range(len(numbers))]:  # pandas' names for an array's columns
         return False
     words = [(k, name) for k, name in enumerate(names) if name and not _is_value(name)]
     recur = all(any(cells[k : k + 1] == [name] for cells in body) for k, name in words)
@@ -143,7 +148,7 @@ def _name_columns(names: list[str], blocks: list[list[Any]]) -> dict[str, list[A
     kept = [
         (name, column) for name, column in zip(names, blocks, strict=True) if name or not all(map(is_empty, column))
     ]
-    names = [name or f"Unnamed: {k}" for k, (name, _) in enumerate(kept)]
+    names = [name.replace(QUOTED_NA, "NA") or f"Unnamed: {k}" for k, (name, _) in enumerate(kept)]
     for name, count in Counter(names).items():
         if count > 1:
             raise FileError(f"{count} columns are called {name!r}. Give each its own name.")

@@ -215,6 +215,9 @@ def _type_columns(
     """Parse every column, and then the ambiguous ones again, with the conventions that the others prove."""
 
     def parse(name: str, parser: Parser, kind: Kind) -> pd.Series:
+        joined = None if kind == "text" or parser.missing else grid.joined(name)
+        if joined is not None and (values := parser.parse_digits(joined)) is not None:
+            return pd.Series(values, copy=False)
         texts, exact = _as_text(grid.cells(name)) if delimiter is None else (grid.cells(name), set())
         try:
             return parser.parse(texts, kind, exact)
@@ -247,7 +250,8 @@ def _settle(doubt: AmbiguousCell, seen: set[Any], delimiter: str | None) -> Any:
         return None
     if len(seen) == 1:
         return next(iter(seen))
-    return None if is_point and delimiter == ";" else doubt.usual  # semicolons go with 1.234 for a thousand
+    # Where semicolons part the cells, or a workbook holds 1.234 as text, it is as often a thousand.
+    return None if is_point and delimiter in (";", None) else doubt.usual
 
 
 def _as_text(values: list[Any]) -> tuple[list[str], set[str]]:

@@ -16,7 +16,7 @@ from jaxnn.errors import FileError, JaxnnError, LimitError
 
 MAX_SHEET_CELLS = 50_000_000
 
-_UNCOMPUTED = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
+_UNCOMPUTED = re.compile(rb'(?<!t="str")><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
 def read_workbook(data: bytes, sheet: str | int | None, header: bool | None, max_bytes: int) -> Grid:
@@ -55,7 +55,7 @@ def _load(data: bytes, sheet: str | int | None, computed: bool) -> tuple[str, li
 def _overlay(values: list[Row], formulas: list[Row]) -> list[Row]:
     computed = {line: dict(enumerate(cells)) for line, cells in values}
     return [
-        (line, [cell if (value := computed.get(line, {}).get(k)) is None else value for k, cell in enumerate(cells)])
+        (line, [cell if (value := computed.get(line, {}).get(k, "")) == "" else value for k, cell in enumerate(cells)])
         for line, cells in formulas
     ]
 
