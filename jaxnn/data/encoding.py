@@ -68,7 +68,7 @@ class Encoding:
         inputs = np.zeros((len(self.active), len(predictors)), dtype)
         raw, largest = self._raw(predictors, given), np.finfo(inputs.dtype).max
         with np.errstate(over="ignore"):
-            for j in np.flatnonzero(self.active):
+            for j in np.flatnonzero(self.active).tolist():
                 values = raw(j) - self.center[j]
                 values /= self.scale[j]
                 np.clip(values, -largest, largest, out=inputs[j])
@@ -213,7 +213,8 @@ def _cross_fitted(predictors: Predictors, y: np.ndarray, weights: np.ndarray) ->
         return {}
     tenth = np.zeros(len(y), int)
     tenth[weights > 0] = np.random.default_rng(0).permutation(np.count_nonzero(weights > 0)) % _CROSS_FITS
-    y, fitted = _standardise(y, weights), {}
+    y = _standardise(y, weights)
+    fitted: dict[Part, np.ndarray] = {}
     for j in with_means:
         codes, size, values = predictors.values[j], len(design.columns[j].levels) + 2, np.empty(y.shape)
         for held in (tenth == k for k in range(_CROSS_FITS)):

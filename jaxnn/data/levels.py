@@ -57,22 +57,26 @@ def read_levels(cells: pd.Series, levels: Sequence[Label], missing: tuple[str, .
     if UNSEEN in recode:
         alike: dict[Hashable, set[int]] = {}
         for code, level in enumerate(levels):
-            for key in _keys(level, isinstance(level, str)):
-                alike.setdefault(key, set()).add(code)
+            alike.setdefault(fold_case(spelling(level)), set()).add(code)
+            if (number := _number(level)) is not None:
+                alike.setdefault(number, set()).add(code)
         for k in np.flatnonzero(np.array(recode) == UNSEEN):
-            matches = set().union(*(alike.get(key, ()) for key in _keys(labels[k], not isinstance(labels[k], str))))
+            # Two texts never match as numbers: version 1.10 is not version 1.1.
+            is_text = isinstance(labels[k], str)
+            matches = {
+                code for code in alike.get(_number(labels[k]), ()) if not (is_text and isinstance(levels[code], str))
+            }
+            matches.update(alike.get(fold_case(spelling(labels[k])), ()))
             recode[k] = matches.pop() if len(matches) == 1 else UNSEEN
     unseen = [label for label, code in zip(labels, recode, strict=True) if code == UNSEEN]
     return np.array([*recode, GAP], np.int32)[codes], unseen
 
 
-def _keys(label: Label, for_text_levels: bool) -> list[Hashable]:
-    """What a label is looked up under. Two texts never match as numbers, since version 1.10 is not version 1.1."""
-    text = fold_case(spelling(label))
+def _number(label: Label) -> float | None:
+    text = spelling(label).strip().lower()
     with suppress(ValueError):
-        number = {"true": "1", "false": "0"}.get(text, text)
-        return [text, (for_text_levels, int(number) if number.isdecimal() else float(number))]
-    return [text]
+        return int(text) if text.isdecimal() else float({"true": "1", "false": "0"}.get(text, text))
+    return None
 
 
 def _labels(cells: pd.Series) -> tuple[np.ndarray, list[Label]]:

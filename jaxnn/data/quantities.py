@@ -176,8 +176,8 @@ def _parse_text(
 def _value(cell: Any) -> tuple[str, float]:
     if isinstance(cell, bool | np.bool_):
         return "boolean", float(cell)
-    if isinstance(cell, datetime.timedelta | np.timedelta64):
-        return "number", pd.Timedelta(cell) / _DAY
+    if isinstance(cell, datetime.timedelta):
+        return "number", cell.total_seconds() / _DAY.total_seconds()
     if isinstance(cell, Real | Decimal):
         return "number", float(Decimal(cell)) if isinstance(cell, int) else float(cell)  # a huge int becomes inf
     if isinstance(cell, datetime.date | np.datetime64):

@@ -68,8 +68,8 @@ class Response:
         codes, unseen = read_levels(cells[0], self.classes, missing)
         if unseen:
             raise DataError(
-                f"{quantities.locate(cells[0], np.argmax(codes == UNSEEN))}, a class that the model was not trained on. "
-                f"Its classes are {listing(self.classes)}. Correct the cell, or drop the row."
+                f"{quantities.locate(cells[0], np.argmax(codes == UNSEEN))}, a class not seen in training. "
+                f"The classes are {listing(self.classes)}. Correct the cell, or drop the row."
             )
         indicated = np.arange(len(self.classes))[-self.outputs :]
         return (codes[:, None] == indicated).astype(float), codes != GAP
@@ -157,6 +157,6 @@ def _numbers(variable: Variable, cells: pd.Series, missing: tuple[str, ...]) -> 
     values = quantities.read(cells, "number", Notation(missing))
     quantities.require_domain(cells, values, variable.function)
     values = quantities.transform(values, variable.function)
-    if variable.comparison is None:
+    if variable.comparison is None or variable.value is None:
         return values
     return np.where(np.isnan(values), np.nan, _COMPARE[variable.comparison](values, variable.value))

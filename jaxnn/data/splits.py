@@ -61,8 +61,10 @@ def hold_out(
     group_codes = None if groups is None else _factorize(groups, "groups", rows)[0]
     if rows < 2 or (group_codes is not None and group_codes.max() == 0):
         raise SettingError(f"validation needs at least two {'rows' if rows < 2 else 'groups'}, to hold one out.")
-    watched = _deal(np.array([1 - share, share]), rows, classes, group_codes, seed) == 1
-    return np.flatnonzero(~watched), np.flatnonzero(watched)
+    parts = _deal(np.array([1 - share, share]), rows, classes, group_codes, seed)
+    if classes is not None and groups is None:
+        _keep_every_class_in_training(parts, np.asarray(classes, int))
+    return np.flatnonzero(parts == 0), np.flatnonzero(parts == 1)
 
 
 def _factorize(values: Any, setting: str, rows: int) -> tuple[np.ndarray, list[Any]]:
@@ -84,24 +86,22 @@ def _by_code(codes: np.ndarray, labels: list[Any]) -> tuple[Fold, ...]:
 def _deal(
     shares: np.ndarray, rows: int, classes: np.ndarray | None, groups: np.ndarray | None, seed: int
 ) -> np.ndarray:
-    """Give each row one of the parts, so that part k has about `shares[k]` of every class, and none is empty."""
+    """Give each row one of the parts, so that part k has about `shares[k]` of every class, and none is empty.
+
+    More than two parts must have equal shares.
+    """
     rng = np.random.default_rng(seed)
     strata = np.zeros(rows, int) if classes is None else np.asarray(classes, int)
     if groups is not None:
         return _deal_groups(shares, strata, groups, rng)[groups]
-    # Each part's turns are spread evenly along the rows, which are shuffled and then lined up by class.
-    sizes = np.diff(np.round(np.cumsum(shares) * rows), prepend=0).astype(int)
-    sizes[sizes.argmax()] -= np.sum(sizes == 0)
-    sizes = np.maximum(sizes, 1)
-    turns = np.concatenate([(np.arange(size) + 0.5) / size for size in sizes])
     shuffled = rng.permutation(rows)
     lined_up = shuffled[np.argsort(strata[shuffled], kind="stable")]
     parts = np.empty(rows, int)
-    if np.ptp(shares) == 0:
+    if len(shares) > 2:
         parts[lined_up] = np.arange(rows) % len(shares)
     else:
-        parts[lined_up] = np.repeat(np.arange(len(sizes)), sizes)[np.argsort(turns, kind="stable")]
-        _keep_every_class_in_training(parts, strata)
+        held = int(np.clip(round(shares[1] * rows), 1, rows - 1))
+        parts[lined_up] = np.diff((np.arange(rows + 1) * held + rows // 2) // rows)  # evenly spaced ones
     return parts
 
 
@@ -137,10 +137,11 @@ def _deal_groups(shares: np.ndarray, strata: np.ndarray, groups: np.ndarray, rng
 def _by_splitter(
     splitter: Any, rows: int, classes: np.ndarray | None, groups: np.ndarray | None, seed: int
 ) -> tuple[Fold, ...]:
-    if getattr(splitter, "random_state", 0) is None or getattr(splitter, "random_state", 0) is np.random:
-        splitter = copy.copy(splitter)
-        splitter.random_state = int(np.random.default_rng(seed).integers(2**32))
+    if classes is None and "Stratified" in type(splitter).__name__:
+        raise SettingError(f"folds={type(splitter).__name__} needs classes, but this is a regression. Use KFold.")
     splitter = copy.deepcopy(splitter)  # a generator of its own must not advance, or the next call would differ
+    if getattr(splitter, "random_state", 0) is None:
+        splitter.random_state = int(np.random.default_rng(seed).integers(2**32))
     # scikit-learn's splitters warn when given groups that they ignore.
     ignores_groups = type(splitter).__module__.startswith("sklearn.") and "Group" not in type(splitter).__name__
     takes_groups = "groups" in inspect.signature(splitter.split).parameters and not ignores_groups
