@@ -11,9 +11,10 @@ import numpy as np
 from jax import Array
 
 from jaxnn.core.backprop import total_penalty
+from jaxnn.core.losses import LossLike, get_loss
 from jaxnn.core.network import Network, Params, flatten, propagate, unflatten
 from jaxnn.core.optimizers import Dials, Solver
-from jaxnn.core.rows import Rows, in_blocks, pad
+from jaxnn.core.rows import BLOCK, Rows, in_blocks, pad
 from jaxnn.core.tiles import Outcome, Tile, as_dials, run_tile, tile_shape
 from jaxnn.core.train import Problem
 from jaxnn.core.weight_map import WeightMap
@@ -158,3 +159,17 @@ def objectives(net: Network, points: np.ndarray, rows: Rows, decay: np.ndarray) 
     """The penalized loss on `rows` for each of `points`."""
     with np.errstate(all="ignore"):  # a lane may have diverged
         return losses(net, points, rows) + decay * [total_penalty(net, unflatten(net, point)) for point in points]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _row_losses(loss: LossLike, z: Array, y: Array) -> Array:
+    return get_loss(loss, z.shape[1]).value(z.T, y.T)
+
+
+def row_losses(loss: LossLike, z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The loss of each row, (..., rows), for z, (..., rows, outputs), and y, (rows, outputs)."""
+    flat = Rows(z.reshape(-1, z.shape[-1]), np.broadcast_to(y, z.shape).reshape(-1, z.shape[-1]), None)
+    chunks = (jax.tree.map(lambda a, i=i: a[i : i + BLOCK], flat) for i in range(0, len(flat.x), BLOCK))
+    with jax.enable_x64():
+        values = np.concatenate([_row_losses(loss, *pad(chunk, BLOCK)[:2]) for chunk in chunks])
+    return values[: len(flat.x)].reshape(z.shape[:-1])

@@ -75,7 +75,8 @@ class Network:
     @property
     def loss_pair(self) -> Loss:
         loss = get_loss(self.loss, self.sizes[-1])
-        return on_probabilities(loss, self.sizes[-1]) if self.output_activation == "softmax" else loss
+        needs_softmax = self.output_activation == "softmax" and self.loss != "cross_entropy"
+        return on_probabilities(loss, self.sizes[-1]) if needs_softmax else loss
 
     @property
     def weight_count(self) -> int:

@@ -30,6 +30,10 @@ class Status(IntEnum):
     DIVERGED = 3
     STOPPED_EARLY = 4  # by its validation rows
 
+    @property
+    def text(self) -> str:
+        return self.name.lower().replace("_", " ")
+
 
 class Problem(NamedTuple):
     """What the lanes of one fold share."""

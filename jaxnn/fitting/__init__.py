@@ -1,0 +1,1 @@
+"""Plans the lanes, runs them, and chooses among them."""
