@@ -1,6 +1,5 @@
 """Reading a table from delimited text, xlsx or Parquet. The content tells which, not the name."""
 
-import datetime
 import gzip
 import io
 import os
@@ -256,9 +255,7 @@ def _settle(doubt: AmbiguousCell, seen: set[Any], delimiter: str | None) -> Any:
 
 def _as_text(values: list[Any]) -> tuple[list[str], set[str]]:
     """A workbook's cells as text, and those among them that are stored as numbers."""
-    texts = [
-        str(value).removesuffix(" 00:00:00") if isinstance(value, datetime.datetime) else str(value) for value in values
-    ]
+    texts = list(map(str, values))
     return texts, {text for text, value in zip(texts, values, strict=True) if type(value) in (int, float)}
 
 

@@ -1,12 +1,15 @@
 """Writing a table to CSV, xlsx or Parquet, so that its text never becomes a spreadsheet formula."""
 
+import csv
 import datetime
 import gzip
 import math
 import os
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -16,7 +19,7 @@ from jaxnn.data.cells import is_number
 from jaxnn.errors import FileError, LimitError
 from jaxnn.files import replacing
 
-_FORMULA = re.compile(r"\s*[=+\-@]")
+_FORMULA = re.compile(r"(?!-\d+(?:[.,]\d+)?$)\s*[=+\-@]")  # most negative numbers need no closer look
 
 
 def write_table(frame: pd.DataFrame, destination: str | os.PathLike[str] | None = None) -> None:
@@ -27,7 +30,11 @@ def write_table(frame: pd.DataFrame, destination: str | os.PathLike[str] | None 
     """
     if destination is None or destination == "-":
         sys.stdout.flush()
-        _write_delimited(frame, getattr(sys.stdout, "buffer", sys.stdout), ",")  # a notebook's has no buffer
+        for block in _csv_blocks(frame, ","):
+            if hasattr(sys.stdout, "buffer"):  # UTF-8 whatever the locale
+                sys.stdout.buffer.write(block.encode())
+            else:
+                sys.stdout.write(block)
         sys.stdout.flush()
         return
     name = Path(destination).name.lower()
@@ -36,6 +43,7 @@ def write_table(frame: pd.DataFrame, destination: str | os.PathLike[str] | None 
     ):
         raise FileError(f"Cannot write {destination}: end its name with .csv, .tsv, .csv.gz, .xlsx or .parquet.")
     delimiter = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
+    blocks = map(str.encode, _csv_blocks(frame, delimiter))
     with replacing(destination) as file:
         if name.endswith(".xlsx"):
             _write_workbook(frame, file)
@@ -43,30 +51,29 @@ def write_table(frame: pd.DataFrame, destination: str | os.PathLike[str] | None 
             _write_parquet(frame, file)
         elif name.endswith(".gz"):
             with gzip.GzipFile(filename="", mode="wb", compresslevel=6, fileobj=file, mtime=0) as packed:
-                _write_delimited(frame, packed, delimiter)
+                packed.writelines(blocks)
         else:
-            _write_delimited(frame, file, delimiter)
+            file.writelines(blocks)
 
 
-def _defuse(cell: Any) -> Any:
-    return "'" + cell if isinstance(cell, str) and _FORMULA.match(cell) and not is_number(cell) else cell
+def _csv_blocks(frame: pd.DataFrame, delimiter: str) -> Iterator[str]:
+    # Only the characters of the line end are sure to be quoted inside a cell, so rows end in CR LF until written.
+    writer = csv.writer(SimpleNamespace(write=lambda line: line[:-2] + "\n"), delimiter=delimiter)
+    yield writer.writerow(_csv_cells(frame.columns.to_series()))
+    for start in range(0, len(frame), 10_000):
+        columns = [_csv_cells(column) for _, column in frame.iloc[start : start + 10_000].items()]
+        yield "".join(map(writer.writerow, zip(*columns, strict=True)))
 
 
-def _write_delimited(frame: pd.DataFrame, file: Any, delimiter: str) -> None:
-    columns = {
-        k: column.array if column.dtype.kind in "biufM" else pd.Series(map(_defuse, column), dtype=object).array
-        for k, (_, column) in enumerate(frame.items())
-    }
-    header = [_defuse(str(name)) for name in frame.columns]
-    # Only the characters of the line end are sure to be quoted inside a cell, and a bare CR would start a new row.
-    has_cr = any("\r" in str(cell) for cells in (header, *columns.values()) if _is_text(cells) for cell in cells)
-    pd.DataFrame(columns, copy=False).to_csv(
-        file, sep=delimiter, header=header, index=False, encoding="utf-8", lineterminator="\r\n" if has_cr else "\n"
-    )
+def _csv_cells(column: pd.Series) -> list[str]:
+    if column.dtype == object:  # a workbook stores a day as its midnight
+        column = pd.Series([_without_midnight(cell) for cell in column], dtype=object)
+    cells = column.astype(str).where(column.notna().to_numpy(), "").tolist()
+    return ["'" + cell if _FORMULA.match(cell) and not is_number(cell) else cell for cell in cells]
 
 
-def _is_text(cells: Any) -> bool:
-    return isinstance(cells, list) or cells.dtype.kind == "O"
+def _without_midnight(cell: Any) -> Any:
+    return str(cell).removesuffix(" 00:00:00") if isinstance(cell, datetime.datetime) else cell
 
 
 def _write_workbook(frame: pd.DataFrame, file: BinaryIO) -> None:

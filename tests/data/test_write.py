@@ -51,6 +51,11 @@ def test_text_in_xlsx_is_a_string_and_values_keep_their_types(tmp_path):
     assert [cell.value for cell in column[:4] + column[5:]] == ["=name", *cells[:3], *cells[4:8], "inf", str(10**17)]
 
 
+def test_cells_of_a_workbook_are_written_to_csv_as_shown(capsys):
+    write_table(pd.DataFrame({"a": [datetime.datetime(2024, 1, 31), "", 2, 1.5], "b": 1}))
+    assert capsys.readouterr().out == "a,b\n2024-01-31,1\n,1\n2,1\n1.5,1\n"
+
+
 def test_a_mixed_column_is_text_in_parquet(tmp_path):
     write_table(pd.DataFrame({"a": [1.5, "n/a"], "b": [1.5, ""]}), tmp_path / "t.parquet")
     assert pd.read_parquet(tmp_path / "t.parquet").fillna(0).to_dict("list") == {"a": ["1.5", "n/a"], "b": [1.5, 0]}
