@@ -1,0 +1,206 @@
+"""R's arguments, checked and put in the engine's terms."""
+
+import itertools
+import math
+import numbers
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import xlog1py, xlogy
+
+from jaxnn.core import Network, Solver
+from jaxnn.core.activations import ACTIVATIONS
+from jaxnn.core.rprop import VARIANTS
+from jaxnn.data.tables import listing
+from jaxnn.errors import JaxnnWarning, LimitError, SettingError
+from jaxnn.r_interface.order import matrices
+
+MAX_LAYERS = 100  # compiling takes longer with each
+FIRST_STEP = 0.1
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and -math.inf < value < math.inf  # type: ignore[operator]
+
+
+def whole(name: str, value: Any, least: int = 1) -> int:
+    """R has no separate integers, so 1e5 is one."""
+    if not is_number(value) or value % 1 or value < least:
+        raise SettingError(f"{name}={value!r} cannot be: give a whole number of at least {least}.")
+    return int(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise SettingError(f"{name}={value!r} cannot be: give True or False.")
+    return bool(value)
+
+
+def choice(name: str, value: Any, options: Sequence[str], more: str = "") -> str:
+    if not isinstance(value, str) or value not in options:
+        raise SettingError(f"{name}={value!r} cannot be: give {listing(options, 'or')}{more}.")
+    return value
+
+
+def widths(hidden: Any) -> tuple[int, ...]:
+    layers = tuple(whole("hidden", size, 0) for size in np.atleast_1d(np.array(hidden, object)))
+    if 0 in layers and len(layers) > 1:
+        raise SettingError(f"hidden={hidden!r} has a layer without units. For no hidden layer give hidden=0.")
+    if len(layers) > MAX_LAYERS:
+        raise LimitError(f"hidden lists {len(layers):,} layers, and the limit is {MAX_LAYERS}.")
+    return tuple(size for size in layers if size)
+
+
+def cross_entropy(output: Array, target: Array) -> Array:
+    """R's "ce", on outputs between 0 and 1."""
+    return -xlogy(target, output) - xlog1py(1 - target, -output)
+
+
+def network(sizes: tuple[int, ...], err_fct: Any, act_fct: Any, linear_output: bool) -> Network:
+    if callable(act_fct):
+        if _traced("act_fct", act_fct, (2, 3)) != (2, 3):
+            raise SettingError("act_fct must work on each element of an array, and return an array of the same shape.")
+    else:
+        choice("act_fct", act_fct, list(ACTIVATIONS), ", or a JAX function")
+    last = "identity" if linear_output else act_fct
+    if callable(err_fct):
+        _traced("err_fct", err_fct, sizes[-1:], sizes[-1:])
+        return Network(sizes, act_fct, err_fct, output_activation=last)
+    if choice("err_fct", err_fct, ["sse", "ce"], ", or a JAX function of (output, target)") == "sse":
+        return Network(sizes, act_fct, "squared", output_activation=last)
+    if last == "logistic":  # the same error, computed from the log odds, which cannot round to log 0
+        return Network(sizes, act_fct, "binary_cross_entropy")
+    if not callable(last):
+        raise SettingError(
+            'err_fct="ce" needs outputs between 0 and 1. Give linear_output=False and act_fct="logistic".'
+        )
+    return Network(sizes, act_fct, cross_entropy, output_activation=last)
+
+
+def _traced(name: str, function: Callable[..., Array], *shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape that a user's function returns, once JAX is known to be able to differentiate it."""
+    try:
+        with jax.enable_x64(), jax.numpy_rank_promotion("allow"):
+            arrays = [jax.ShapeDtypeStruct(shape, float) for shape in shapes]
+            jax.eval_shape(jax.grad(lambda *a: jnp.sum(function(*a))), *arrays)
+            return jax.eval_shape(function, *arrays).shape
+    except Exception as error:  # the user's own code can raise anything
+        raise SettingError(
+            f"JAX cannot differentiate {name}. It must take {'(output, target)' if shapes[1:] else 'one array'} and "
+            f"use jax.numpy, such as jnp.maximum for max and jnp.where for if. {str(error).partition(chr(10))[0]}"
+        ) from error
+
+
+def solver(algorithm: Any, learningrate: Any, limit: Any, factor: Any) -> tuple[Solver, float]:
+    """The solver and its rate. R's scripts often set what their algorithm does not use, so that is only a warning."""
+    choice("algorithm", algorithm, [*VARIANTS, "backprop"])
+    limits = _pair("learningrate_limit", limit, {"min": 1e-10, "max": 0.1})
+    factors = _pair("learningrate_factor", factor, {"minus": 0.5, "plus": 1.2})
+    if limits[0] > limits[1]:
+        raise SettingError(f"learningrate_limit has min={limits[0]:g} above max={limits[1]:g}. Swap them.")
+    if not factors[0] <= 1 <= factors[1]:
+        raise SettingError(f"learningrate_factor={factor!r} cannot be: minus is at most 1, and plus at least 1.")
+    is_plain = algorithm == "backprop"
+    if (is_plain or learningrate is not None) and not (is_number(learningrate) and learningrate > 0):
+        raise SettingError(
+            f'learningrate={learningrate!r} cannot be: algorithm="backprop" needs a positive number, such as 0.01.'
+        )
+    unused = (
+        {"learningrate_limit": limit, "learningrate_factor": factor} if is_plain else {"learningrate": learningrate}
+    )
+    if given := [name for name, value in unused.items() if value is not None]:
+        message = f"As in R, algorithm={algorithm!r} makes no use of {' or '.join(given)}. Leave it out."
+        warnings.warn(message, JaxnnWarning, stacklevel=3)
+    if is_plain:
+        return Solver("gd"), float(learningrate)
+    return Solver("rprop", options=(("variant", algorithm), ("factors", factors), ("limits", limits))), FIRST_STEP
+
+
+def _pair(name: str, given: Any, defaults: dict[str, float]) -> tuple[float, ...]:
+    values = {} if given is None else given
+    if isinstance(given, list | tuple) and len(given) == 2:
+        values = dict(zip(defaults, given, strict=True))
+    is_known = isinstance(values, Mapping) and set(values) <= set(defaults)
+    if not is_known or not all(is_number(value) and value > 0 for value in values.values()):
+        raise SettingError(f"{name}={given!r} cannot be: give a mapping of positive numbers, such as {defaults}.")
+    return tuple(float(values.get(key, default)) for key, default in defaults.items())
+
+
+def _numbers(name: str, values: Any) -> np.ndarray:
+    try:
+        array = np.atleast_1d(np.asarray(values, float))
+    except (TypeError, ValueError) as error:
+        raise SettingError(f"{name} must be a vector or a matrix of numbers: {error}") from error
+    if not np.isfinite(array).all():
+        raise SettingError(f"{name} holds a missing or infinite value. Give finite numbers.")
+    return array
+
+
+def exclusions(net: Network, exclude: Any, constant_weights: Any) -> tuple[np.ndarray, np.ndarray]:
+    """For each weight, in R's order: whether it is trained, and the value at which it is otherwise held."""
+    free, constants = np.ones(net.weight_count, bool), np.zeros(net.weight_count)
+    positions = _positions(net, _numbers("exclude", [] if exclude is None else exclude))
+    values = _numbers("constant_weights", [] if constant_weights is None else constant_weights).ravel()
+    if len(values) > len(positions):
+        raise SettingError(
+            f"constant_weights has {len(values)} values, but exclude names {len(positions)} weights. "
+            "Name in exclude each weight that is to be held."
+        )
+    if len(set(positions)) < len(positions):
+        raise SettingError("exclude names a weight twice. Name each one once.")
+    free[positions], constants[positions[: len(values)]] = False, values
+    if not free.any():
+        raise SettingError("exclude names every weight, which leaves nothing to train.")
+    return free, constants
+
+
+def _positions(net: Network, exclude: np.ndarray) -> np.ndarray:
+    if exclude.ndim > 2 or (exclude.ndim == 2 and exclude.shape[1] != 3) or (exclude % 1).any():
+        raise SettingError("exclude must be a vector of whole numbers, or a matrix of rows (layer, from, to).")
+    if exclude.ndim == 1:
+        if len(wrong := exclude[(exclude < 1) | (exclude > net.weight_count)]):
+            raise SettingError(f"exclude names weight {wrong[0]:.0f}, but they count from 1 to {net.weight_count}.")
+        return exclude.astype(int) - 1
+    layers, positions = matrices(net, np.arange(net.weight_count)), []
+    for layer, source, unit in (map(int, row) for row in exclude):
+        shape = layers[layer - 1].shape if 1 <= layer <= len(layers) else (0, 0)
+        if not (1 <= source <= shape[0] and 1 <= unit <= shape[1]):
+            raise SettingError(
+                f"exclude names (layer, from, to) = {layer, source, unit}, which is no weight. All three count from 1, "
+                f"from = 1 is the intercept, and the layers' (from, to) go up to {listing([m.shape for m in layers])}."
+            )
+        positions.append(layers[layer - 1][source - 1, unit - 1])
+    return np.array(positions, int)
+
+
+def starts(net: Network, startweights: Any, rep: int, free: np.ndarray, seed: int) -> np.ndarray:
+    """The free weights' starts, (rep, free weights)."""
+    shape = rep, int(free.sum())
+    if startweights is None:
+        return np.random.default_rng(seed).standard_normal(shape)
+    if _is_layers(startweights):
+        startweights = [startweights]
+    if isinstance(startweights, list | tuple) and startweights and all(map(_is_layers, startweights)):
+        expected = [(1 + inputs, units) for inputs, units in itertools.pairwise(net.sizes)]
+        if any([layer.shape for layer in layers] != expected for layers in startweights):
+            raise SettingError(f"The matrices in startweights must have the shapes {listing(expected)}.")
+        startweights = [np.concatenate([layer.T.ravel() for layer in layers])[free] for layers in startweights]
+    values, needed = _numbers("startweights", startweights).ravel(), math.prod(shape)
+    message = f"startweights has {len(values)} values, and {needed} are needed: {shape[1]} for each of rep={rep}"
+    message += "." if free.all() else ", with none for an excluded weight."
+    if len(values) < needed:
+        raise SettingError(message)
+    if len(values) > needed:
+        warnings.warn(f"{message} As in R, the first {needed} are used.", JaxnnWarning, stacklevel=3)
+    return values[:needed].reshape(shape)
+
+
+def _is_layers(value: Any) -> bool:
+    """Whether it is one repetition's matrices, as in a result's `weights`."""
+    is_list = isinstance(value, list | tuple) and len(value) > 0
+    return is_list and all(isinstance(layer, np.ndarray) and layer.ndim == 2 for layer in value)
