@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxnn.core.kernels import logistic
 from jaxnn.errors import SettingError
 
 ActivationLike = str | Callable[[Array], Array]
@@ -17,14 +18,6 @@ class Activation(NamedTuple):
 
     value: Callable[[Array], Array]
     derivative: Callable[[Array, Array], Array]
-
-
-def logistic(z: Array) -> Array:
-    """1 / (1 + exp(−z))."""
-    if z.dtype == jnp.float64:
-        return jax.nn.sigmoid(z)
-    # Faster, but exact only to about 1e-7 in the tails, which is all that float32 training can use.
-    return 0.5 + 0.5 * jnp.tanh(0.5 * z)
 
 
 ACTIVATIONS = {

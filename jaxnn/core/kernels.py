@@ -1,6 +1,7 @@
-"""Products and sums, written the way XLA runs them fastest. The tricks for speed stay here, out of the mathematics."""
+"""Arithmetic, written the way XLA runs it fastest. The tricks for speed stay here, out of the mathematics."""
 
 import functools
+import math
 
 import jax.numpy as jnp
 from jax import Array
@@ -8,20 +9,28 @@ from jax import Array
 FEW = 6
 
 
+def dot(a: Array, b: Array) -> Array:
+    """a @ b, in full precision on a GPU too. For vectors it is also faster than a product and a sum."""
+    return jnp.matmul(a, b, precision="highest")
+
+
 def product(a: Array, b: Array) -> Array:
     """a @ b. XLA fuses a short sum with its neighbours, but runs even a tiny matrix product as a call of its own."""
     if len(b) <= FEW:
         return functools.reduce(jnp.add, (a[:, i, None] * b[i, None] for i in range(len(b))))
-    return jnp.matmul(a, b, precision="highest")
+    return dot(a, b)
 
 
 def row_product(a: Array, b: Array) -> Array:
-    """a @ b.T: a sum over the rows of the table."""
-    return jnp.matmul(a, b.T, precision="highest")
+    """a @ b.T: a sum over the table's rows. A few matrix-vector products cost less than one tiny matrix product."""
+    if len(a) <= FEW and 2 < len(b) <= FEW:
+        return jnp.stack([dot(a, b[i]) for i in range(len(b))], axis=1)
+    return dot(a, b.T)
 
 
 def row_sum(a: Array) -> Array:
-    return a.sum(-1)
+    """The sum over the last axis, which XLA runs faster as a product."""
+    return dot(a, jnp.ones(a.shape[-1], a.dtype))
 
 
 def unit_sum(a: Array) -> Array:
@@ -34,14 +43,24 @@ def unit_max(a: Array) -> Array:
     return functools.reduce(jnp.maximum, jnp.split(a, len(a))) if len(a) <= FEW else a.max(0, keepdims=True)
 
 
-def dots(vectors: Array, v: Array) -> Array:
-    """vectors @ v."""
-    return (vectors * v[None]).sum(1)
+def logistic(z: Array) -> Array:
+    """1 / (1 + exp(−z))."""
+    if z.dtype == jnp.float64:
+        return 1 / (1 + _exp64(-z))
+    # Faster, but exact only to about 1e-7 in the tails, which is all that float32 training can use.
+    return 0.5 + 0.5 * jnp.tanh(0.5 * z)
 
 
-def combine(coefficients: Array, vectors: Array) -> Array:
-    """coefficients @ vectors."""
-    return (coefficients[:, None] * vectors).sum(0)
+def _exp64(x: Array) -> Array:
+    """exp(x) in float64, to rounding, for |x| ≤ 700: 2ᵏ times a Padé ratio. Faster than XLA's, which covers all x."""
+    x = jnp.clip(x, -700, 700)
+    k = jnp.round(x / math.log(2))
+    r = x - k * 0.693145751953125 - k * 1.4286068203094172e-06  # log 2 in two parts, the first exact when multiplied
+    q = r * r
+    odd, even = r * (1 / 2 + q * (1 / 66 + q / 15840)), 1 + q * (5 / 44 + q * (1 / 792 + q / 665280))
+    # Adding 2⁵² leaves the biased exponent in the lowest bits, from where it is shifted into place.
+    power = ((k + (2.0**52 + 1023)).view(jnp.int64) << 52).view(jnp.float64)
+    return power * (even + odd) / (even - odd)
 
 
 def scramble(seed: Array, counter: Array) -> Array:

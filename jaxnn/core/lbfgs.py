@@ -7,20 +7,21 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxnn.core.kernels import combine, dots
+from jaxnn.core.kernels import dot
 
 MEMORY = 10
 SUFFICIENT_DECREASE = 1e-4
 
 
 class History(NamedTuple):
-    """The latest moves s and changes of gradient y, oldest first. Unused rows are zero."""
+    """The latest moves s and changes of gradient y, in a ring. Unused rows are zero."""
 
     s: Array  # (memory, weights)
     y: Array
     curvature: Array  # sᵢ · yᵢ
-    inverse: Array  # of the upper triangle of sᵢ · yⱼ
+    inverse: Array  # of the triangular matrix of sᵢ · yⱼ, for i no newer than j
     scale: Array  # of the first guess at the inverse Hessian
+    count: Array
 
 
 class LbfgsState(NamedTuple):
@@ -36,25 +37,27 @@ def rounding(value: Array) -> Array:
     return 4 * jnp.finfo(value.dtype).eps * jnp.abs(value)
 
 
-def remember(history: History, s: Array, y: Array, curvature: Array) -> History:
-    """Drops the oldest pair and adds one. The triangle's inverse loses its first row and gains a column."""
-    all_s, kept = jnp.concatenate([history.s[1:], s[None]]), history.inverse[1:, 1:]
-    column = jnp.append(-dots(kept, dots(history.s[1:], y)), 1) / curvature
+def remember(history: History, s: Array, y: Array, curvature: Array, learn: Array) -> History:
+    """If `learn`, puts a pair in the oldest one's place. The triangle's inverse loses a row and gains a column."""
+    place = learn & (jnp.arange(len(history.s)) == history.count % len(history.s))
+    kept = jnp.where(place[:, None] | place[None], 0, history.inverse)
+    column = jnp.where(place, 1, -dot(kept, dot(history.s, y))) / curvature
     return History(
-        s=all_s,
-        y=jnp.concatenate([history.y[1:], y[None]]),
-        curvature=jnp.append(history.curvature[1:], curvature),
-        inverse=jnp.concatenate([jnp.pad(kept, ((0, 1), (0, 0))), column[:, None]], axis=1),
-        scale=curvature / (y * y).sum(),
+        s=jnp.where(place[:, None], s[None], history.s),
+        y=jnp.where(place[:, None], y[None], history.y),
+        curvature=jnp.where(place, curvature, history.curvature),
+        inverse=jnp.where(place[None], column[:, None], kept),
+        scale=jnp.where(learn, curvature / dot(y, y), history.scale),
+        count=history.count + learn,
     )
 
 
 def newton_step(history: History, gradient: Array) -> Array:
     """−H · gradient. Each loop of the two-loop recursion solves a triangular system, so here it is one product."""
-    alpha = dots(history.inverse, dots(history.s, gradient))
-    r = history.scale * (gradient - combine(alpha, history.y))
-    correction = combine(history.curvature * alpha - dots(history.y, r), history.inverse)
-    return -(r + combine(correction, history.s))
+    alpha = dot(history.inverse, dot(history.s, gradient))
+    r = history.scale * (gradient - dot(alpha, history.y))
+    correction = dot(history.curvature * alpha - dot(history.y, r), history.inverse)
+    return -(r + dot(correction, history.s))
 
 
 def lbfgs(memory: int = MEMORY) -> optax.GradientTransformationExtraArgs:
@@ -69,21 +72,19 @@ def lbfgs(memory: int = MEMORY) -> optax.GradientTransformationExtraArgs:
             return jnp.full(shape, value, point.dtype)
 
         pairs = full((memory, len(point)), 0)
-        history = History(pairs, pairs, full((memory,), 0), full((memory, memory), 0), full((), 1))
+        history = History(pairs, pairs, full((memory,), 0), full((memory, memory), 0), full((), 1), jnp.int32(0))
         return LbfgsState(point, full((), jnp.inf), jnp.zeros_like(point), full((), 1), history)
 
     def update(gradient: Any, state: Any, params: Any = None, *, value: Array, **_: Any) -> tuple[Array, LbfgsState]:
         s, y = params - state.anchor, gradient - state.gradient
-        slope, curvature, rise = (state.gradient * s).sum(), (s * y).sum(), value - state.value
+        slope, curvature, rise = dot(state.gradient, s), dot(s, y), value - state.value
         # Near the minimum the objective's change is lost in rounding, and the change of slope has to tell.
         accept = (rise <= SUFFICIENT_DECREASE * slope) | ((rise <= rounding(value)) & (curvature < -2 * slope))
         accept &= jnp.isfinite(value) & jnp.isfinite(curvature)
         learn = accept & (curvature > -1e-3 * slope) & (slope < 0)
-        history = jax.tree.map(
-            lambda new, old: jnp.where(learn, new, old), remember(state.history, s, y, curvature), state.history
-        )
+        history = remember(state.history, s, y, curvature, learn)
         first = jnp.isinf(state.value)
-        longer = jnp.where(first, jnp.minimum(1, jax.lax.rsqrt((gradient * gradient).sum())), 4 * state.length)
+        longer = jnp.where(first, jnp.minimum(1, jax.lax.rsqrt(dot(y, y))), 4 * state.length)
         # The minimum of the parabola through both points; fmax turns the NaN of an overflow into 0.1.
         shorter = state.length * jnp.minimum(jnp.fmax(slope / (2 * (slope - rise)), 0.1), 0.5)
         state = LbfgsState(

@@ -37,9 +37,14 @@ def softmax(z: Array) -> Array:
     return e / unit_sum(e)
 
 
-def log_softmax(z: Array) -> Array:
+def _cross_entropy(z: Array, y: Array) -> Array:
     shifted = z - unit_max(z)
-    return shifted - jnp.log(unit_sum(jnp.exp(shifted)))
+    return (jnp.log(unit_sum(jnp.exp(shifted))) - unit_sum(y * shifted))[0]
+
+
+def _binary_cross_entropy(z: Array, y: Array) -> Array:
+    # log(1 + e) and not log1p(e), which XLA computes one number at a time.
+    return z / 2 + jnp.abs(z) / 2 - y * z + jnp.log(1 + jnp.exp(-jnp.abs(z)))
 
 
 def _summed(terms: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
@@ -52,10 +57,8 @@ def _huber(z: Array, y: Array) -> Array:
 
 
 LOSSES = {
-    "cross_entropy": Loss(_summed(lambda z, y: -y * log_softmax(z)), lambda z, y: softmax(z) - y, softmax),
-    "binary_cross_entropy": Loss(
-        _summed(lambda z, y: jax.nn.softplus(z) - y * z), lambda z, y: jax.nn.sigmoid(z) - y, jax.nn.sigmoid
-    ),
+    "cross_entropy": Loss(_cross_entropy, lambda z, y: softmax(z) - y, softmax),
+    "binary_cross_entropy": Loss(_summed(_binary_cross_entropy), lambda z, y: jax.nn.sigmoid(z) - y, jax.nn.sigmoid),
     "squared": Loss(_summed(lambda z, y: (z - y) ** 2 / 2), lambda z, y: z - y),
     "absolute": Loss(_summed(lambda z, y: jnp.abs(z - y)), lambda z, y: jnp.sign(z - y)),
     "huber": Loss(_summed(_huber), lambda z, y: jnp.clip(z - y, -HUBER_THRESHOLD, HUBER_THRESHOLD)),
