@@ -1,5 +1,6 @@
 """A fitted model as an immutable value: its encoding, its networks and what is known about them. It can predict."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
@@ -12,7 +13,9 @@ from jaxnn.core.network import Network, unflatten
 from jaxnn.core.train import Status
 from jaxnn.data.design import Design, Predictors
 from jaxnn.data.encoding import Encoding
+from jaxnn.diagnostics import Diagnostics
 from jaxnn.errors import SettingError
+from jaxnn.noise import Noise
 from jaxnn.scores import Scorer
 from jaxnn.wiring import Wiring
 
@@ -48,6 +51,8 @@ class Training:
     objective: np.ndarray  # with `steps` and `status`, how each restart of the final model ended
     steps: np.ndarray
     status: np.ndarray
+    spreads: np.ndarray  # the standard deviation of each numeric column; 1 for a category or a constant
+    fingerprint: str  # of the training table
     curves: np.ndarray | None = None  # (restarts, looks, 3): step, training loss, validation loss; NaN once stopped
     weights_column: str | None = None
 
@@ -74,6 +79,8 @@ class Assessment:
     scores: dict[str, dict[str, float]]
     standard_errors: dict[str, dict[str, float]]
     no_better_than: tuple[str, ...]  # the baselines that the network fails to beat by a standard error
+    diagnostics: Diagnostics
+    noise: tuple[Noise, ...]  # for each numeric response
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +143,14 @@ class Fitted:
         names = tuple(map(str, response.classes[-response.outputs :])) or response.names
         params = unflatten(members.network, members.points[position])
         return Wiring(members.network, params, self.design.input_names, names, caption)
+
+
+def fingerprint(predictors: Predictors, y: np.ndarray) -> str:
+    """Recognises a whole table again, in any order of rows and after a trip through a file, but no single row of it."""
+    with np.errstate(over="ignore"):
+        columns = (np.nan_to_num(values.astype(np.float32)) + 0 for values in (*predictors.values, *y.T))
+        sums = [int(values.view(np.uint32).sum(dtype=np.uint64)) for values in columns]
+    return hashlib.sha256(repr([len(y), *sums]).encode()).hexdigest()[:16]
 
 
 def in_parts(predictors: Predictors) -> Iterator[Predictors]:

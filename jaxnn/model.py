@@ -1,12 +1,14 @@
 """`Model`, the object that users hold. Its methods only delegate."""
 
+import os
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxnn import predictions, summary
+from jaxnn import export, intervals, predictions, report, storage, summary
 from jaxnn.errors import SettingError
+from jaxnn.explain import cases, effects, importance, slopes
 from jaxnn.fitted import Fitted, HeldOut
 from jaxnn.fitting.sweep import Sweep
 from jaxnn.wiring import Wiring
@@ -47,6 +49,13 @@ class Model:
         """A column of probabilities for each class, labelled with the class itself."""
         rows = self.fitted.design.predictors(new)
         return predictions.as_probabilities(rows.design.response, self.fitted.outputs(rows), rows.index)
+
+    def predict_interval(self, new: Any, level: float = 0.9) -> pd.DataFrame:
+        """`lower` and `upper`, between which a share `level` of new responses fall. Wider where the noise is larger.
+
+        With several responses, each of the two has a column per response.
+        """
+        return intervals.predict_interval(self.fitted, new, level)
 
     def predict_members(self, new: Any) -> np.ndarray:
         """Each network's own outputs, (members, rows, outputs). Of two classes, the one output is the second's."""
@@ -94,13 +103,85 @@ class Model:
         """The `training` and `validation` loss of each `restart` by `step`, for a fit with `validation`."""
         return self.fitted.training.curve_table()
 
+    def confusion(self, data: Any = None) -> pd.DataFrame:
+        """Rows counted by observed and predicted class: the held-out predictions, or else those for `data`."""
+        return cases.confusion(self.fitted, data)
+
+    def importance(self, data: Any, **options: Any) -> pd.DataFrame:
+        """How much the score worsens when each column of `data` is shuffled: `importance` and its `std`, largest first.
+
+        Args:
+            metric: The score, by default the loss's own.
+            repeats, seed: The number of shuffles, 5 by default, and their seed.
+            weights: As for `evaluate`.
+            max_rows: The rows drawn for each shuffle. By default, as many as take some seconds.
+        """
+        return importance.importance(self.fitted, data, **options)
+
+    def effects(self, data: Any, column: str, method: str = "ale", **options: Any) -> pd.DataFrame:
+        """How the prediction moves with `column`: its values, `effect`, a band from `lower` to `upper`, and `rows`.
+
+        With several classes or responses the rows repeat for each, under `output`.
+
+        Args:
+            method: "ale" for the accumulated local effect, which averages zero, or "pd" for the partial dependence.
+            bins: The number of quantile bins of a number or date, 20 by default.
+            weights, max_rows: As for `importance`.
+        """
+        return effects.effects(self.fitted, data, column, method, **options)
+
+    def gradients(self, data: Any) -> pd.DataFrame:
+        """The derivative of each row's prediction in each numeric column, per unit (for a date, per day).
+
+        With several classes or responses the columns are (output, column).
+        """
+        return slopes.gradients(self.fitted, data)
+
+    def olden(self, member: int | None = None) -> pd.DataFrame:
+        """Olden's measure of one plain network: the products of its weights, summed over paths from input to output."""
+        return slopes.olden(self.fitted, member)
+
+    def report(self, data: Any, path: str | os.PathLike[str]) -> None:
+        """Writes one HTML page: what was fitted, how good it is, what drives it on `data`, and how to reproduce it."""
+        report.write_report(self.fitted, data, path)
+
     def wiring(self, member: int | None = None) -> Wiring:
         """One plain network with its weights, for `plots.network`. By default the one with the lowest objective."""
         return self.fitted.wiring(member)
 
+    def weights(self, member: int | None = None) -> list[pd.DataFrame]:
+        """One plain network's weights in the table's own units, a DataFrame for each layer.
+
+        The default member has the lowest objective. Each table's heading says which it shows.
+        """
+        return export.weight_tables(self.fitted, member)
+
+    def equation(self, member: int | None = None) -> str:
+        """A plain model as Python source, in the table's own units. It defines `predict(row)`.
+
+        By default it averages the members as `predict` does; `member` gives one alone. Its first line says which.
+        """
+        return summary.Text(export.equation(self.fitted, member))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the file that `jaxnn.load` opens. It holds no code and no training rows."""
+        storage.save(self.fitted, path)
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Writes the whole model as ONNX, with an input for each column and the prediction as the first output."""
+        export.to_onnx(self.fitted, path)
+
     def summary(self) -> str:
         """What was fitted, and how good it is."""
         return summary.summarise(self.fitted)
+
+    def _repr_html_(self) -> str:
+        return report.notebook_html(self.fitted)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # An optax transformation is made of closures, which pickle refuses. Only the sweep holds one.
+        has_closures = any("<optax" in source for source in self.fitted.training.given.values())
+        return self.__dict__ | {"sweep": None if has_closures else self.sweep}
 
     def __repr__(self) -> str:
         return str(self.summary())

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from jaxnn.diagnostics import diagnose
 from jaxnn.fitted import Assessment
+from jaxnn.fitting.calibrate import calibrate
 from jaxnn.fitting.held_out import Stack
 from jaxnn.fitting.sample import Sample
 from jaxnn.scores import as_cost, mean_and_error
@@ -30,7 +32,10 @@ def assess(stack: Stack, network: np.ndarray, linear: np.ndarray | None) -> Asse
         gain, error = mean_and_error(costs[baseline] - costs["network"])
         if gain <= np.nan_to_num(error):
             unbeaten.append(baseline)
-    return Assessment(len(sample.folds), sample.metric, scores, errors, tuple(unbeaten))
+    held_out = stack.by_row(network)
+    diagnostics = diagnose(sample.design.response, held_out.outputs, held_out.y, held_out.weights)
+    noise = calibrate(sample, held_out)
+    return Assessment(len(sample.folds), sample.metric, scores, errors, tuple(unbeaten), diagnostics, noise)
 
 
 def _constant(sample: Sample, train: np.ndarray, test: np.ndarray) -> np.ndarray:

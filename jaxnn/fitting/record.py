@@ -2,9 +2,10 @@
 
 from numbers import Real
 
+import numpy as np
 import pandas as pd
 
-from jaxnn.fitted import Training
+from jaxnn.fitted import Training, fingerprint
 from jaxnn.fitting.sample import Sample
 from jaxnn.fitting.settings import Settings, as_source
 from jaxnn.fitting.task import Result
@@ -20,6 +21,7 @@ def record(
     # A value for each row is data, which a model does not keep.
     per_row = [name for name in ("weights", "groups", "folds") if pd.api.types.is_list_like(given.get(name))]
     columns = {} if candidates is None or len(candidates) > MOST_CANDIDATES_KEPT else candidates.to_dict("list")
+    counted = slice(None) if sample.weights.all() else sample.weights > 0
     return Training(
         rows=len(sample.y),
         rows_without_response=sample.rows_without_response,
@@ -33,9 +35,17 @@ def record(
         objective=ended.objective,
         steps=ended.steps,
         status=ended.status,
+        spreads=np.array([_spread(values) for values in sample.predictors.values]),
+        fingerprint=fingerprint(sample.predictors.take(counted), sample.y[counted]),
         curves=ended.curves if ended.curves.size else None,
         weights_column=sample.weights_column,
     )
+
+
+def _spread(values: np.ndarray) -> float:
+    known = values[~np.isnan(values)] if values.dtype.kind == "f" else values[:0]
+    size = np.abs(known).max(initial=0)
+    return float(size and size * (known / size).std()) or 1.0  # in units of `size`, so that no square overflows
 
 
 def _source(name: str, value: object) -> str:

@@ -1,0 +1,1 @@
+"""Questions put to a fitted model: which columns drive it, and how."""

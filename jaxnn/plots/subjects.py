@@ -1,0 +1,56 @@
+"""What the plots of results share: finding the model in what users hand over, and labelling its names."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from jaxnn.errors import SettingError
+from jaxnn.fitted import Fitted
+from jaxnn.plots import style
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LONGEST_LABEL, MOST_TICKS = 40, 25
+MOST_SERIES = len(style.PALETTE)
+
+
+def fitted_of(subject: Any, plot: str) -> Fitted:
+    fitted = getattr(subject, "fitted", subject)
+    if not isinstance(fitted, Fitted):
+        raise SettingError(f"plots.{plot} cannot draw a {type(subject).__name__}. Give it a model from fit or load.")
+    return fitted
+
+
+def source(data: Any) -> str:
+    """For a title: which rows are shown."""
+    return "held-out rows" if data is None else "the given rows"
+
+
+def short(name: object, most: int = LONGEST_LABEL) -> str:
+    """A name on one line, cut in the middle if it is long."""
+    text = "".join(letter if letter.isprintable() else " " for letter in str(name))
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def label(name: object, most: int = LONGEST_LABEL) -> str:
+    return style.literal(short(name, most))
+
+
+def name_ticks(ax: "Axes", axis: str, names: Sequence[object]) -> None:
+    """Names the positions 0, 1, … of the axis "x" or "y". Many are thinned, and crowded ones slanted."""
+    stride = -(-len(names) // MOST_TICKS)
+    labels = [label(name, 28) for name in names[::stride]]
+    is_crowded = axis == "x" and len(labels) * (max(map(len, labels)) + 1) > 8 * ax.bbox.width / ax.figure.dpi
+    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    getattr(ax, f"set_{axis}ticks")(range(0, len(names), stride), labels, **slant)
+
+
+def side_legend(ax: "Axes", handles: Sequence[Any], names: Iterable[object], title: object = "") -> None:
+    """A legend beside the Axes, where it hides nothing."""
+    place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "handlelength": 1.2}
+    style.legend(ax, handles, [short(name, 24) for name in names], short(title, 24), **place)
+
+
+def some(shown: int, total: int, which: str) -> str:
+    """For a title: that not everything is drawn."""
+    return f" ({which} {shown} of {total:,})" if shown < total else ""

@@ -1,0 +1,149 @@
+"""How the training went: scores over a grid, the spread of restarts, and learning curves."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from jaxnn.core.train import Status
+from jaxnn.data.tables import listing
+from jaxnn.errors import SettingError
+from jaxnn.fitting.settings import as_source
+from jaxnn.fitting.sweep import Sweep
+from jaxnn.plots import style
+from jaxnn.plots.subjects import MOST_SERIES, MOST_TICKS, fitted_of, label, name_ticks, side_legend, some
+from jaxnn.scores import as_cost
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_CURVES = 30
+
+
+def sweep(subject: Any, metric: str | None = None, *, x: str | None = None, ax: "Axes | None" = None) -> "Axes":
+    """Each candidate's held-out score, ± one standard error, from a sweep or from a model that searched a grid.
+
+    The setting `x` runs along the axis: by default the one with the most values. The other settings give a line each
+    (the best eight, at most). A ring marks the best `metric`, which by default is the score that chose.
+    """
+    table, varied, metric = _candidates(subject, metric)
+    if x is not None and x not in varied:
+        raise SettingError(f"x={x!r} is not a setting of this grid, which varies {listing(varied)}.")
+    x = x or max(reversed(varied), key=lambda name: _texts(table, [name]).nunique(), default=None)
+    others = [name for name in varied if name != x]
+    if x and table[x].dtype.kind in "iuf":
+        table = table.sort_values(x, kind="stable")
+    places, values = pd.factorize(_texts(table, [x] if x else []))
+    lines, cost = _texts(table, others), as_cost(metric, table[metric].to_numpy(float))
+    leading = pd.Series(cost, table.index).groupby(lines).min().nsmallest(MOST_SERIES).index
+    shown, ax, handles = [line for line in lines.sort_index().unique() if line in leading], style.axes(ax), []
+    for k, line in enumerate(shown):
+        rows, color = (lines == line).to_numpy(), style.color(k)
+        at = places[rows] + 0.05 * (k - (len(shown) - 1) / 2)
+        score, error = (table[name].to_numpy(float)[rows] for name in (metric, f"{metric}_se"))
+        handles += ax.plot(at, score, color=color, marker=style.marker(k), markersize=4, linewidth=1.3)
+        ax.vlines(at, score - error, score + error, color=color, alpha=0.4, linewidth=1.3)
+        is_best = np.flatnonzero(rows) == cost.argmin()
+        ax.scatter(at[is_best], score[is_best], s=130, facecolors="none", edgecolors=style.INK, zorder=3)
+    name_ticks(ax, "x", list(values))
+    if others:
+        side_legend(ax, handles, shown, ", ".join(others))
+    ax.set(xlabel=label(x or ""), ylabel=f"Held-out {label(metric)}")
+    style.title(ax, f"Candidates{some(len(shown), lines.nunique(), 'best lines:')}")
+    return ax
+
+
+def _candidates(subject: Any, metric: str | None) -> tuple[pd.DataFrame, list[str], str]:
+    if isinstance(subject, Sweep):
+        table, usual = subject.scores, subject.metric
+    else:
+        fitted = fitted_of(subject, "sweep")
+        table, usual = pd.DataFrame(fitted.training.candidates), fitted.assessed("plots.sweep").metric
+    scores = [name for name in table if f"{name}_se" in table]
+    if not scores:
+        raise SettingError("This model keeps no scores of a grid. Draw the result of cross_validate instead.")
+    if (metric or usual) not in scores:
+        raise SettingError(f"metric={metric!r} is not a score of this sweep: use {', '.join(scores)}.")
+    return (
+        table,
+        [name for name in table if name not in scores and name.removesuffix("_se") not in scores],
+        metric or usual,
+    )
+
+
+def _texts(table: pd.DataFrame, settings: list[str]) -> pd.Series:
+    """Each row's values of some settings, as they would be typed."""
+
+    def text(value: Any) -> str:
+        return value if isinstance(value, str) else f"{value:g}" if isinstance(value, float) else as_source(value)
+
+    return pd.Series([", ".join(map(text, row)) for row in table[settings].to_numpy(object)], table.index, dtype=object)
+
+
+def restarts(subject: Any, metric: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+    """How much the random start matters.
+
+    For a model: the objective at which each restart ended. For a sweep: a box for each candidate (the best 25, at
+    most) of its restarts' `metric`, each averaged over the folds. That may also be "objective" or "steps".
+    """
+    if isinstance(subject, Sweep):
+        return _boxes(subject, metric or subject.metric, ax)
+    table = fitted_of(subject, "restarts").training.restart_table().sort_values("objective")
+    if metric not in (None, "objective"):
+        raise SettingError("A model's restarts have no held-out rows, and so no metric. Draw model.sweep instead.")
+    ax, ranks, handles = style.axes(ax), np.arange(1, len(table) + 1), {}
+    for k, status in enumerate(Status):
+        if (rows := (table["status"] == status.text) & table["objective"].notna()).any():
+            look: dict[str, Any] = {"s": 26, "color": style.color(max(k - 1, 0)), "marker": style.marker(max(k - 1, 0))}
+            handles[status.text] = ax.scatter(ranks[rows], table["objective"][rows], **look)
+    style.legend(ax, list(handles.values()), handles, loc="upper left")
+    ax.locator_params("x", integer=True, min_n_ticks=1)
+    ax.set(xlabel="Restart, best first", ylabel="Training objective")
+    diverged = table["objective"].isna().sum()
+    style.title(ax, "Restarts" + (f" ({diverged:,} more diverged)" if diverged else ""))
+    return ax
+
+
+def _boxes(sweep: Sweep, metric: str, ax: "Axes | None") -> "Axes":
+    allowed = ["objective", "steps", *(name for name in sweep.scores if f"{name}_se" in sweep.scores)]
+    if metric not in allowed:
+        raise SettingError(f"metric={metric!r} is not a figure of this sweep: use {', '.join(allowed)}.")
+    means = (
+        sweep.fits[metric].groupby([_texts(sweep.fits, list(sweep.varied)), sweep.fits["restart"]], sort=False).mean()
+    )
+    each = {name: values.dropna().to_numpy() for name, values in means.groupby(level=0, sort=False) if values.count()}
+    if not each:
+        raise SettingError(f"No fold defines {metric} on its own. Give another metric.")
+    leading = sorted(each, key=lambda name: float(as_cost(metric, np.median(each[name]))))[:MOST_TICKS]
+    shown, color = [name for name in each if name in leading], style.color(0)
+    ax = style.axes(ax, (style.SIZE[0], 1.4 + 0.3 * len(shown)))
+    for k, name in enumerate(shown):
+        least, low, median, high, most = np.quantile(each[name], [0, 0.25, 0.5, 0.75, 1])
+        ax.hlines(k, least, most, color=color, linewidth=0.8)
+        ax.fill_between([low, high], k - 0.3, k + 0.3, color=color, alpha=0.2, linewidth=0)
+        ax.vlines(median, k - 0.3, k + 0.3, color=color, linewidth=1.6)
+        ax.scatter(each[name], np.full(len(each[name]), k), s=10, color=color, alpha=0.6, linewidths=0)
+    name_ticks(ax, "y", shown)
+    of = label(metric) if metric in allowed[:2] else f"Held-out {label(metric)}"
+    ax.set(xlabel=f"{of}, mean over folds", ylabel=label(", ".join(sweep.varied)), ylim=(len(shown) - 0.4, -0.6))
+    style.title(ax, f"Restarts{some(len(shown), len(each), 'best')}")
+    return ax
+
+
+def curves(model: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """Each restart's training and validation loss by step, for a fit with `validation`. A dot marks the point kept."""
+    every = list(fitted_of(model, "curves").training.curve_table().groupby("restart"))
+    ax, shown, handles = style.axes(ax), every[:MOST_CURVES], []
+    for _, curve in shown:
+        look: dict[str, Any] = {"linewidth": 1.2, "alpha": max(0.35, len(shown) ** -0.3)}
+        handles = ax.plot(curve["step"], curve["training"], color=style.color(0), linestyle="--", **look)
+        handles += ax.plot(curve["step"], curve["validation"], color=style.color(1), **look)
+        kept = curve.nsmallest(1, "validation")
+        ax.scatter(kept["step"], kept["validation"], s=22, color=style.color(1), edgecolors="white", zorder=3)
+    if all((curve[["training", "validation"]] > 0).all(axis=None) for _, curve in shown):
+        ax.set_yscale("log")
+        ax.tick_params(which="minor", labelsize=style.FONT_SIZE, color=style.MUTED)
+    style.legend(ax, handles, ["training", "validation"], loc="best")
+    ax.set(xlabel="Step", ylabel="Loss")
+    style.title(ax, f"Learning curves{some(len(shown), len(every), 'first')}")
+    return ax
