@@ -23,6 +23,7 @@ from jaxnn.core.workers import check_cancelled
 CPU_TILE_BYTES = 2**18  # of activations: what stays in a core's cache
 GPU_TILE_BYTES = 2**28
 MOST_CPU_SLOTS = 16
+SMALLEST_TILE_BYTES, FEWEST_TILES = 2**16, 4
 ROUNDS = 8  # lanes per slot in a tile: more would idle less at the end, but leave fewer tiles to share out
 BURST_WORK = 2e9  # multiply-adds: a fraction of a second, so that Ctrl-C is felt
 
@@ -64,14 +65,17 @@ def tile_shape(net: Network, solver: Solver, rows: int, folds: int, lanes: int, 
     units, itemsize = sum(net.sizes[1:]), np.dtype(dtype).itemsize
     lane_bytes = itemsize * ((solver.batch_size or block_shape(rows)[1]) * units + 4 * net.weight_count)
     if jax.default_backend() == "cpu":
-        folds, slots = 1, min(CPU_TILE_BYTES // lane_bytes, MOST_CPU_SLOTS)
+        # A small job gives up slots, as far as each step stays worth its overhead, to have tiles for several cores.
+        spread = max(folds * lanes // (ROUNDS * FEWEST_TILES), -(-SMALLEST_TILE_BYTES // lane_bytes))
+        folds, slots = 1, min(CPU_TILE_BYTES // lane_bytes, MOST_CPU_SLOTS, spread)
     else:
         fold_bytes = itemsize * rows * net.sizes[0] + lanes * lane_bytes
         folds = folds if folds * fold_bytes <= GPU_TILE_BYTES else 1
         slots = GPU_TILE_BYTES // lane_bytes
     slots = _even_share(lanes, max(slots, 1))
     step_work = folds * slots * (solver.batch_size or rows) * (3 * net.weight_count + 50 * units)
-    return Shape(folds, _even_share(lanes, ROUNDS * slots), slots, int(np.clip(BURST_WORK // step_work, 1, 1000)))
+    rounds = min(ROUNDS, 2 * slots - 1)  # one slot never idles
+    return Shape(folds, _even_share(lanes, rounds * slots), slots, int(np.clip(BURST_WORK // step_work, 1, 1000)))
 
 
 def _even_share(total: int, most: int) -> int:

@@ -1,0 +1,142 @@
+import argparse
+import importlib.util
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+import jaxnn
+from experiments import esl, speed, spirals
+from experiments.common import start, write
+from experiments.speed import jobs
+from experiments.speed.timing import Timed, fresh, in_r, once, r_has, warm
+from jaxnn.core.workers import core_count
+from jaxnn.plots import style
+
+Row = dict[str, Any]
+PARTS = ("mixture", "spam", "neuralnet", "spirals", "fresh", "scaling")
+HAS_SKLEARN = importlib.util.find_spec("sklearn") is not None
+
+
+def ours(job: str, call: Callable[[], Any], quick: bool) -> tuple[Row, Any]:
+    """jaxnn's warm time, and that of a new process with an empty cache."""
+    seconds, value = warm(call, 1 if quick else 3)
+    with tempfile.TemporaryDirectory() as cache:
+        first = np.nan if quick else fresh(call, Path(cache))
+    return {"job": job, "tool": "jaxnn", "seconds": seconds, "first_run_seconds": first}, value
+
+
+def with_nnet(job: jobs.Job) -> tuple[Timed, float]:
+    return in_r("nnet", job.table, pd.DataFrame(job.fits, columns=["width", "decay", "fold", "restart"]))
+
+
+def sweep_rows(job: jobs.Job, quick: bool) -> Iterator[Row]:
+    """`objective` is the mean over candidates of the median objective; `objective_ratio` that of its ratio."""
+    row, objectives = ours(job.name, partial(jobs.with_jaxnn, job), quick)
+    timed = {"jaxnn": Timed(row["seconds"], objectives)}
+    if HAS_SKLEARN:
+        jobs.with_sklearn(job._replace(decays=job.decays[-1:], restarts=1))  # starts joblib's workers
+        timed["scikit-learn"] = once(partial(jobs.with_sklearn, job))
+    if r_has("nnet"):
+        timed["nnet"] = with_nnet(job)[0]
+    medians = {tool: np.median(t.value.reshape(-1, jobs.FOLDS * job.restarts), axis=1) for tool, t in timed.items()}
+    for tool, median in medians.items():
+        ratio = np.mean(median / medians["scikit-learn"]) if HAS_SKLEARN else np.nan
+        figures = {"seconds": timed[tool].seconds, "objective": median.mean(), "objective_ratio": ratio}
+        yield (row if tool == "jaxnn" else {"job": job.name, "tool": tool}) | figures
+
+
+def neuralnet_rows(quick: bool) -> Iterator[Row]:
+    iris, starts = jaxnn.datasets.iris(), np.random.default_rng(0).standard_normal((4 if quick else 100, 64))
+    options = {"hidden": [5, 4], "linear_output": False, "rep": len(starts), "startweights": starts.ravel()}
+    row, nn = ours("neuralnet", partial(jaxnn.neuralnet, "Species ~ .", iris, **options), quick)
+    yield row | {"objective": nn.result_matrix.loc["error"].median()}
+    if r_has("neuralnet"):
+        seconds, errors = in_r("neuralnet", iris, pd.DataFrame(starts))[0]
+        yield {"job": "neuralnet", "tool": "neuralnet", "seconds": seconds, "objective": np.nanmedian(errors)}
+
+
+def spiral_rows(quick: bool) -> Iterator[Row]:
+    """The peer is the time that the sweep's matrix products would take at the rate of one large product."""
+    row, lanes = ours("spirals", partial(spirals.sweep, *((1, 100) if quick else ())), quick)
+    links = [inputs * units for inputs, units in itertools.pairwise(spirals.NET.sizes)]
+    # Each layer has one product forward and two backward, but no error is handed back to the inputs.
+    operations = 2 * len(spirals.spirals(0)[0]) * (3 * sum(links) - links[0]) * int(lanes.steps.sum())
+    square = np.ones((512 if quick else 4096,) * 2, np.float32)
+    on_device, product = jax.device_put(square), jax.jit(lambda a: a @ a)
+    seconds = min(
+        warm(call, 3).seconds for call in (lambda: square @ square, lambda: product(on_device).block_until_ready())
+    )
+    yield row | {"objective": float(np.median(lanes.objective))}
+    yield {"job": "spirals", "tool": "matrix product", "seconds": seconds * operations / (2 * len(square) ** 3)}
+
+
+def fresh_rows(job: jobs.Job) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as cache:
+        first, second = (fresh(partial(jobs.with_jaxnn, job), Path(cache)) for _ in range(2))
+    yield {"job": "fresh", "tool": "jaxnn", "seconds": second, "first_run_seconds": first}
+    if HAS_SKLEARN:
+        yield {"job": "fresh", "tool": "scikit-learn", "seconds": fresh(partial(jobs.with_sklearn, job))}
+    if r_has("nnet"):
+        yield {"job": "fresh", "tool": "nnet", "seconds": with_nnet(job)[1]}
+
+
+def bars(results: pd.DataFrame) -> Figure:
+    figure, ax = style.subplots(size=(6.5, 0.9 + 0.28 * len(results)))
+    colors = np.where(results["tool"] == "jaxnn", style.PALETTE[0], "#B5B5B5")
+    drawn = ax.barh(results["job"] + ": " + results["tool"], results["seconds"], color=colors)
+    ax.bar_label(drawn, fmt="{:.3g}", padding=3, fontsize=style.FONT_SIZE)
+    ax.set(xlabel="seconds")
+    ax.invert_yaxis()
+    return figure
+
+
+def more_options(parser: argparse.ArgumentParser) -> None:
+    esl.data_option(parser)
+    parser.add_argument("--only", nargs="+", choices=PARTS, help="the jobs to run; --quick runs only the first four")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    options = start("speed", speed.__doc__, argv, more_options)
+    mixture, spam = jobs.sweeps(options.data, options.quick)
+    print(f"{core_count()} cores, JAX {jax.__version__} on {jax.default_backend()}.")
+    if options.data is None:
+        print("Without --data, the mixture and spam tables are simulated, with the shapes of the book's.")
+    for peer, installed in {
+        "scikit-learn": HAS_SKLEARN,
+        "nnet": r_has("nnet"),
+        "neuralnet": r_has("neuralnet"),
+    }.items():
+        if not installed:
+            print(f"Skipping {peer}, which is not installed.")
+    parts = {
+        "mixture": sweep_rows(mixture, options.quick),
+        "spam": sweep_rows(spam, options.quick),
+        "neuralnet": neuralnet_rows(options.quick),
+        "spirals": spiral_rows(options.quick),
+        "fresh": fresh_rows(mixture),
+    }
+    wanted, outputs = options.only or (PARTS[:4] if options.quick else PARTS), {}
+    if rows := [row for name, part in parts.items() if name in wanted for row in part]:
+        results = pd.DataFrame(rows)
+        results["ratio"] = results["seconds"] / results.groupby("job")["seconds"].transform("first")
+        print("\nratio is a tool's time over jaxnn's; objective_ratio is its objective over scikit-learn's.")
+        print(results.to_string(index=False, na_rep="", float_format="{:.4g}".format))
+        outputs = {"results": results, "speed": bars(results)}
+    if "scaling" in wanted:
+        from experiments.speed.scaling import scaling  # it needs a Unix
+
+        outputs["scaling"] = table = scaling(options.quick)
+        print("\n" + table.to_string(index=False, float_format="{:.3g}".format))
+    write(options.out, **outputs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""Stopwatches: for a call in this process, for one in a fresh process, and for R."""
+
+import functools
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from experiments.speed.jobs import PEER_ITERATIONS
+from jaxnn.core.workers import core_count
+
+CALL_FROM_STDIN = "import pickle, sys; pickle.load(sys.stdin.buffer)()"
+
+
+class Timed(NamedTuple):
+    seconds: float
+    value: Any
+
+
+def once(call: Callable[[], Any]) -> Timed:
+    began = time.perf_counter()
+    value = call()
+    return Timed(time.perf_counter() - began, value)
+
+
+def warm(call: Callable[[], Any], repeats: int) -> Timed:
+    """The median time of `repeats` calls, after one that is not timed."""
+    value = call()
+    return Timed(float(np.median([once(call).seconds for _ in range(repeats)])), value)
+
+
+def fresh(call: Callable[[], Any], cache: Path | None = None) -> float:
+    """The time of a new Python process that makes the call, imports included. `cache` holds compiled programs."""
+    settings = {"JAX_COMPILATION_CACHE_DIR": str(cache), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    environment, began = os.environ | (settings if cache else {}), time.perf_counter()
+    root = Path(__file__).parents[2]
+    subprocess.run(
+        [sys.executable, "-c", CALL_FROM_STDIN], input=pickle.dumps(call), env=environment, cwd=root, check=True
+    )
+    return time.perf_counter() - began
+
+
+@functools.cache
+def r_has(package: str) -> bool:
+    command = ["Rscript", "-e", f"library({package})"]
+    return bool(shutil.which("Rscript")) and subprocess.run(command, capture_output=True).returncode == 0
+
+
+def in_r(package: str, table: pd.DataFrame, fits: pd.DataFrame) -> tuple[Timed, float]:
+    """The time that R measures for the fits, with their objectives; and the time of its whole process."""
+    with tempfile.TemporaryDirectory() as folder:
+        table.to_csv(Path(folder, "table.csv"), index=False)
+        fits.to_csv(Path(folder, "fits.csv"), index=False)
+        options = map(str, (core_count() if os.name == "posix" else 1, PEER_ITERATIONS))
+        # Each core has a process of its own, so threads within BLAS would only get in the way.
+        environment, began = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}, time.perf_counter()
+        script = Path(__file__).with_name("peers.R")
+        subprocess.run(["Rscript", script, package, folder, *options], env=environment, check=True)
+        whole = time.perf_counter() - began
+        seconds, objectives = (pd.read_csv(Path(folder, f"{name}.csv"))[name] for name in ("seconds", "objectives"))
+    return Timed(seconds[0], objectives.to_numpy()), whole
