@@ -1,11 +1,14 @@
 """The front door: `fit`, `cross_validate` and `load`."""
 
+import os
 from typing import Any
 
 import pandas as pd
 
+from jaxnn import storage
 from jaxnn.data.tables import as_frame, join
 from jaxnn.errors import FormulaError
+from jaxnn.fitted import Fitted
 from jaxnn.fitting.plain import cross_validate_plain, fit_plain
 from jaxnn.fitting.settings import check_settings
 from jaxnn.fitting.sweep import Sweep
@@ -57,6 +60,20 @@ def cross_validate(formula: Any, data: Any, **settings: Any) -> Sweep:
     """
     settings = check_settings(settings)
     return cross_validate_plain(*_formula_and_table(formula, data), settings)
+
+
+def load(path: str | os.PathLike[str], *, activation: Any = None, loss: Any = None) -> Any:
+    """Opens a saved `Model`, or a saved result of `neuralnet`. The file holds data only, and nothing in it is run.
+
+    Args:
+        activation: Your own activation, or the list of them, if the model was fitted with one.
+        loss: Your own loss, likewise. Only the score "loss" needs it.
+
+    Raises:
+        FileError: The file is damaged, foreign, too new or too large, or needs `activation`.
+    """
+    saved = storage.load(path, activation, loss)
+    return Model(saved) if isinstance(saved, Fitted) else saved
 
 
 def _formula_and_table(first: Any, second: Any) -> tuple[str, pd.DataFrame]:

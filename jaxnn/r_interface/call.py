@@ -120,7 +120,7 @@ def neuralnet(
         steps=lanes.steps,
         status=lanes.status,
     )
-    return NeuralNet(repetitions, x, y)
+    return NeuralNet(repetitions, (x, y))
 
 
 def _check_size(net: core.Network, rep: int, rows: int) -> None:

@@ -1,5 +1,6 @@
 """What `neuralnet` returns: R's components under R's names, each computed when it is first asked for."""
 
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxnn import plots
+from jaxnn import plots, storage
 from jaxnn.core import Status, unflatten
 from jaxnn.core.activations import ACTIVATIONS
 from jaxnn.core.batch import outputs
@@ -40,22 +41,21 @@ class NamedFunction(str):
     """A built-in `act_fct` or `err_fct`. It is its name, and can be called, as in R."""
 
     def __call__(self, *arrays: Any) -> np.ndarray:
-        function = _ERRORS[self] if self in _ERRORS else ACTIVATIONS[self].value
+        function: Any = _ERRORS[self] if self in _ERRORS else ACTIVATIONS[self].value
         with jax.enable_x64():
-            return np.asarray(function(*(np.asarray(array, float) for array in arrays)))  # type: ignore[operator]
+            return np.asarray(function(*(np.asarray(array, float) for array in arrays)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NeuralNet:
-    """Trained networks, as R's class `nn`. `covariate` and `response` are the training rows as the networks saw them.
+    """Trained networks, as R's class `nn`.
 
     Lists have an entry for each repetition and, like any Python list, count from 0. The argument `rep` counts from 1,
     as in R, or is "best": the repetition with the smallest error.
     """
 
     repetitions: Repetitions
-    covariate: np.ndarray
-    response: np.ndarray
+    training_rows: tuple[np.ndarray, np.ndarray] | None  # inputs and targets; None after `load`
 
     def __repr__(self) -> str:
         state, best = self.repetitions, self.repetitions.position("best")
@@ -64,6 +64,16 @@ class NeuralNet:
             f"{'-'.join(map(str, state.network.sizes))} network; {self.converged.sum()} of {len(state)} repetitions "
             f"converged\nBest: repetition {best + 1}, error {state.error[best]:.6g} after {state.steps[best]} steps"
         )
+
+    @property
+    def covariate(self) -> np.ndarray:
+        """The training rows' inputs, as the networks saw them. Not saved."""
+        return self._rows()[0]
+
+    @property
+    def response(self) -> np.ndarray:
+        """The training rows' targets. Not saved."""
+        return self._rows()[1]
 
     @cached_property
     def result_matrix(self) -> pd.DataFrame:
@@ -206,7 +216,7 @@ class NeuralNet:
             return plots.network(captioned(rep), ax=ax, **options)
         if ax is not None:
             raise SettingError('rep="all" makes a figure of its own. Leave ax out, or name one repetition.')
-        return plots.networks([captioned(k + 1) for k in np.flatnonzero(state.status != Status.DIVERGED)], **options)
+        return plots.networks([captioned(int(k) + 1) for k in np.flatnonzero(state.status != Status.DIVERGED)], **options)
 
     def gwplot(
         self,
@@ -230,6 +240,18 @@ class NeuralNet:
         values = inference.generalized_weights(state.network, state.point(rep), self.covariate)[:, k * len(inputs) + i]
         names = inputs[i], responses[k], self.wiring(rep).caption
         return plots.generalized_weights(self.covariate[:, i], values, *names, limits=(min, max), ax=ax)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the file that `jaxnn.load` opens. It holds every repetition, but no training rows."""
+        storage.save(replace(self, training_rows=None), path)
+
+    def _rows(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.training_rows is None:
+            raise SettingError(
+                "This needs the training rows, which a saved result does not hold. Use predict or compute on the "
+                "table, or call neuralnet again."
+            )
+        return self.training_rows
 
     def _predict(self, x: np.ndarray, rep: int | str, all_units: bool = False) -> Any:
         net, point = self.repetitions.network, self.repetitions.point(rep)
