@@ -1,0 +1,44 @@
+"""A plain network's weights in the user's own units: the scaling of inputs and responses is folded into them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from jaxnn.fitted import Fitted
+from jaxnn.wiring import Wiring
+
+BIAS = "(bias)"
+
+
+def in_own_units(fitted: Fitted, member: int | None) -> Wiring:
+    """A network that takes the inputs before they are centred and scaled, and gives the responses as they are."""
+    wiring, encoding = fitted.wiring(member), fitted.ensemble[0].encoding
+    layers = [{name: np.array(array, float) for name, array in layer.items()} for layer in wiring.params]
+    for layer in layers if wiring.network.shortcuts else layers[:1]:
+        on_inputs = layer["w"][:, : len(encoding.scale)]
+        on_inputs *= encoding.active / encoding.scale
+        layer["b"] -= on_inputs @ encoding.center
+    layers[-1]["w"] *= encoding.response_scale[:, None]
+    layers[-1]["b"] = layers[-1]["b"] * encoding.response_scale + encoding.response_center
+    return replace(wiring, params=tuple(layers))
+
+
+def unit_names(layer: int, units: int) -> list[str]:
+    """The units of a hidden layer, all counted from 1."""
+    return [f"h{layer}_{unit + 1}" for unit in range(units)]
+
+
+def weight_tables(fitted: Fitted, member: int | None = None) -> list[pd.DataFrame]:
+    """A table for each layer: a column for each unit, and a row for the bias and for each thing that feeds it."""
+    wiring, tables = in_own_units(fitted, member), []
+    below = list(wiring.input_names)
+    for depth, layer in enumerate(wiring.params, 1):
+        units = unit_names(depth, len(layer["b"])) if depth < len(wiring.params) else list(wiring.output_names)
+        table = pd.DataFrame(
+            np.vstack([layer["b"], layer["w"].T]), [BIAS, *below], pd.Index(units, name=wiring.caption)
+        )
+        table.attrs["member"] = fitted.member(member)
+        tables.append(table)
+        below = below + units if wiring.network.shortcuts else units
+    return tables
