@@ -7,11 +7,13 @@ of it is repeated from 200 other starts, as one batch of 1,000 networks.
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib.patches import Patch
 
 import jaxnn
 from experiments import common
@@ -22,6 +24,7 @@ from jaxnn.r_interface import NeuralNet
 
 RECORDED = json.loads(Path(__file__).with_name("iris_lecture.json").read_text())
 FOLDS = range(1, 6)
+STEPMAX = 100_000
 
 
 class Split(NamedTuple):
@@ -52,7 +55,7 @@ def lecture(flowers: Split) -> tuple[list[NeuralNet], pd.DataFrame]:
     return networks, pd.DataFrame(rows, columns=["fold", "steps", "cv_error", "test_error"])
 
 
-def repeat(flowers: Split, starts: np.ndarray) -> pd.DataFrame:
+def repeat(flowers: Split, starts: np.ndarray, stepmax: int = STEPMAX) -> pd.DataFrame:
     """The whole procedure from each of `starts`, (folds, starts, weights). A row per start."""
     training, test, folds = flowers
     net = core.Network((4, 5, 4, 3), output_activation="logistic")
@@ -65,8 +68,9 @@ def repeat(flowers: Split, starts: np.ndarray) -> pd.DataFrame:
         return np.not_equal(outputs(net, points, x).argmax(2), y.argmax(1)).mean(1)
 
     x, y = zip(*(arrays(training[folds != fold]) for fold in FOLDS), strict=True)
-    r_defaults: dict[str, Any] = {"solver": "rprop", "summed": True, "tolerance": 0.01, "max_steps": 100_000}
-    lanes = core.train_batch(net, core.unflatten(net, starts), x, y, **r_defaults)
+    lanes = core.train_batch(
+        net, core.unflatten(net, starts), x, y, solver="rprop", summed=True, tolerance=0.01, max_steps=stepmax
+    )
     points = core.flatten(lanes.params, lane_axes=2)
     held_out = np.array([errors(points[fold - 1], training[folds == fold]) for fold in FOLDS])
     best, start = held_out.argmin(0), np.arange(starts.shape[1])
@@ -90,7 +94,7 @@ def plot_species(test: pd.DataFrame, estimated: pd.Series) -> Any:
         ax.scatter(flowers["Sepal.Width"], flowers["Petal.Length"], s=36, **looks)  # type: ignore[arg-type]
     wrong = test[test.Species != estimated]
     ring = ax.scatter(wrong["Sepal.Width"], wrong["Petal.Length"], s=220, facecolors="none", edgecolors=style.INK)
-    handles = [ax.scatter([], [], color=style.color(k), marker="_", linewidths=6) for k in range(3)]
+    handles: list[Any] = [Patch(color=style.color(k)) for k in range(3)]
     handles += [ax.scatter([], [], color=style.MUTED, marker=style.marker(k)) for k in range(3)]
     labels = [f"{kind} {name}" for kind in ("true", "estimated") for name in species]
     style.legend(ax, [*handles, ring], [*labels, "wrong"], loc="upper left", bbox_to_anchor=(1, 1), labelspacing=0.9)
@@ -124,19 +128,21 @@ def main(argv: Sequence[str] | None = None) -> None:
     print(f"The network of fold {best + 1} has {wrong} wrong of {len(test)} on the test set:\n")
     print(pd.crosstab(estimated, test.Species), flush=True)
 
-    count = 8 if options.quick else 200
+    count, stepmax = (8, 2_000) if options.quick else (200, STEPMAX)
     weights = len(RECORDED["startweights"][0])
-    repeats = repeat(flowers, np.random.default_rng(0).standard_normal((len(FOLDS), count, weights)))
+    repeats = repeat(flowers, np.random.default_rng(0).standard_normal((len(FOLDS), count, weights)), stepmax)
     low, middle, high = repeats.cv_error.quantile([0.05, 0.5, 0.95])
     print(f"\nFrom {count} other starts the mean error has median {middle:.4f}; 90% lie in {low:.4f} to {high:.4f}.")
     for error, starts in repeats.test_error.value_counts().sort_index().items():
         print(f"{starts:>4} starts have {round(error * len(test))} wrong of {len(test)}")
+    print(f"{(~repeats.converged).sum()} starts include a network that was stopped at {stepmax:,} steps.")
 
+    wiring = replace(networks[best].wiring(), caption=f"The network of fold {best + 1}")
     common.write(
         options.out,
         results=results,
         starts=repeats,
-        network=plots.network(networks[best], intercept=False, show_weights=False).figure,  # type: ignore[arg-type]
+        network=plots.network(wiring, intercept=False, show_weights=False).figure,  # type: ignore[arg-type]
         species=plot_species(test, estimated),
         luck=plot_luck(repeats, results.cv_error.mean(), wrong, len(test)),
     )

@@ -58,9 +58,11 @@ def network(
     _check(wiring, intercept, show_weights, col_hidden)
     if ax is None:
         ax = _panels(1, _size(wiring, show_weights))[0]
-    width, height = ax.get_position().size * ax.figure.bbox.size / ax.figure.dpi
-    ax.set(xlim=(0, width), ylim=(0, height))
     ax.set_axis_off()
+    if (figure := ax.get_figure()) and (engine := figure.get_layout_engine()):
+        engine.execute(figure.figure)  # settles the size of the caller's Axes
+    width, height = np.multiply(ax.get_position().size, ax.figure.bbox.size) / ax.figure.dpi
+    ax.set(xlim=(0, width), ylim=(0, height))
 
     units, ones, radii = _place(wiring, width, height, intercept)
     links, total = _links(wiring, units, ones)
@@ -213,8 +215,8 @@ def _draw_links(ax: "Axes", links: Links) -> None:
     strength = np.sqrt(np.abs(links.weights) / np.abs(links.weights).max(initial=0))
     airiness = min(1, 2 * FEW_LINKS / max(len(strength), 1)) ** 0.4
     colors = to_rgba_array(_colors(links.weights))
-    colors[:, 3] = 0.3 * airiness + (0.9 - 0.3 * airiness) * strength ** (1 / airiness)
-    widths = 0.25 + 3.25 * airiness * strength**1.5
+    colors[:, 3] = 0.45 * airiness + (0.9 - 0.45 * airiness) * strength ** (1 / airiness)
+    widths = 0.2 + airiness * (0.25 + 3 * strength**1.5)
     ax.add_collection(LineCollection(list(links.at(np.linspace(0, 1, 17))), colors=colors, linewidths=widths, zorder=1))
 
 
@@ -243,7 +245,8 @@ def _write_weights(ax: "Axes", links: Links, taken: np.ndarray) -> int:
         text = f"{weight:.3g}".replace("-", "−")
         half = np.array([_width(text, WEIGHT_TYPE) + GAP, WEIGHT_TYPE * LINE + GAP / 3]) / 2
         boxes = np.hstack([centres - half, centres + half])
-        hits = ((boxes[:, None, :2] < taken[:, 2:]) & (boxes[:, None, 2:] > taken[:, :2])).all(2).any(1)
+        overlaps = (boxes[:, None, :2] < taken[:, 2:]) & (boxes[:, None, 2:] > taken[:, :2])
+        hits: Any = np.any(overlaps.all(2), axis=1)
         if not hits.all():
             (x, y), (color,) = centres[hits.argmin()], _colors(np.array([weight]))
             ax.text(x, y, text, ha="center", va="center", size=WEIGHT_TYPE, color=color, bbox=backing, zorder=2)

@@ -69,9 +69,9 @@ def legend(
     ax: "Axes", handles: Sequence[Any], labels: Iterable[object], title: object = "", **options: Any
 ) -> "Legend":
     """A quiet legend whose title and labels are drawn as typed. `options` go to `Axes.legend`."""
-    options = {"frameon": False, "fontsize": FONT_SIZE, "title_fontsize": FONT_SIZE, "alignment": "left"} | options
+    quiet: dict[str, Any] = {"frameon": False, "fontsize": FONT_SIZE, "title_fontsize": FONT_SIZE, "alignment": "left"}
     # Labels are set afterwards, because matplotlib drops an entry whose label starts with an underscore.
-    box = ax.legend(handles, [" "] * len(handles), title=literal(title), **options)
+    box = ax.legend(handles, [" "] * len(handles), title=literal(title), **quiet | options)
     for text, label in zip(box.get_texts(), labels, strict=True):
         text.set_text(literal(label))
     return box

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
-from jaxnn.data import quantities
 from jaxnn.data.columns import is_gap
 from jaxnn.data.design import Design, Predictors, learn_design
 from jaxnn.data.encoding import Encoding, learn_encoding
@@ -69,7 +69,7 @@ def learn_columns(text: str, data: Any) -> tuple[Columns, np.ndarray, np.ndarray
         y, labels = np.equal.outer(design.response.codes(y), order).astype(float), tuple(classes[k] for k in order)
         columns = Columns(design, encoding, tuple(map(spelling, labels)), labels)
     else:
-        is_boolean = bool(formula.responses[0].comparison) or responses[0].dtype.kind == "b"
+        is_boolean = bool(formula.responses[0].comparison) or infer_dtype(responses[0]) == "boolean"
         columns = Columns(design, encoding, design.response.names, _indicated(y, design.response.names, is_boolean))
     return columns, encoding.inputs(predictors), y
 
@@ -80,9 +80,7 @@ def _task(formula: Formula, responses: list[pd.Series]) -> str:
     def is_factor(variable: Variable, cells: pd.Series) -> bool:
         if variable.comparison or variable.function:
             return variable.function == "factor" and not variable.comparison
-        if cells.dtype.kind in "iufb":
-            return False
-        return cells.dtype == "category" or quantities.recognise(cells, quantities.Notation(())).kind == "text"
+        return infer_dtype(cells) in ("string", "categorical", "mixed", "mixed-integer")
 
     factors = [v.name for v, cells in zip(formula.responses, responses, strict=True) if is_factor(v, cells)]
     if factors and len(responses) > 1:

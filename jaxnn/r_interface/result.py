@@ -216,7 +216,9 @@ class NeuralNet:
             return plots.network(captioned(rep), ax=ax, **options)
         if ax is not None:
             raise SettingError('rep="all" makes a figure of its own. Leave ax out, or name one repetition.')
-        return plots.networks([captioned(int(k) + 1) for k in np.flatnonzero(state.status != Status.DIVERGED)], **options)
+        return plots.networks(
+            [captioned(int(k) + 1) for k in np.flatnonzero(state.status != Status.DIVERGED)], **options
+        )
 
     def gwplot(
         self,

@@ -100,6 +100,11 @@ def test_numbers_are_used_as_they_are():
     assert_allclose(nn.predict({"id": 1, "same": 5}), by_hand(nn.weights[0], np.array([[1, 5]])))
 
 
+def test_a_response_of_text_is_a_factor_even_if_it_spells_numbers(cars):
+    nn = neuralnet("am ~ wt + hp", cars.astype({"am": str}), hidden=0)
+    assert nn.model_list.response == ["0", "1"]
+
+
 def test_text_predictors_are_encoded_as_model_matrix_does(iris):
     table = iris.assign(wide=iris["Sepal.Width"] > 3)
     nn = neuralnet("Petal.Width ~ Species + wide", table, hidden=0, threshold=1e-6)
