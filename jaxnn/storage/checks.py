@@ -7,7 +7,7 @@ import numpy as np
 from jaxnn.core.network import Network
 from jaxnn.data.design import Design
 from jaxnn.data.encoding import Encoding
-from jaxnn.fitted import Fitted
+from jaxnn.fitted import Assessment, Fitted
 
 _PART_KINDS = {
     "number": ("value", "log", "sqrt", "gap"),
@@ -48,6 +48,23 @@ def _check_fitted(fitted: Fitted) -> None:
     _require(fitted.scorer.response == design.response, "scores")
     _require_shape(fitted.scorer, (outputs,), "center", "scale")
     _require_shape(fitted.training, (len(fitted.training.status),), "objective", "steps", "status")
+    _require_shape(fitted.training, (len(design.columns),), "spreads")
+    if fitted.assessment is not None:
+        _check_assessment(fitted.assessment, design)
+
+
+def _check_assessment(assessment: Assessment, design: Design) -> None:
+    classes, outputs = len(design.response.classes), design.response.outputs
+    _require("network" in assessment.scores and assessment.scores.keys() == assessment.standard_errors.keys(), "scores")
+    _require_shape(assessment.diagnostics, (classes, classes) if classes else (0,), "confusion")
+    for binned in assessment.diagnostics.binned:
+        _require_shape(binned, (len(binned.rows),), "predicted", "residual", "spread")
+    _require(len(assessment.noise) in (0, outputs), "intervals")
+    for noise in assessment.noise:
+        _require_shape(noise, (len(noise.logits),), "quantiles")
+        for term in noise.scale.terms:
+            _require(0 <= term.feature < len(design.columns) + outputs, "intervals")
+            _require_shape(term, (len(term.knots) + 1,), "logs")
 
 
 def _check_repetitions(state: Any) -> None:

@@ -16,12 +16,17 @@ from jaxnn.storage.functions import OwnFunctions, describe
 # The names on the left are part of the format, and stay when code moves. Each home is imported when a file needs it.
 KNOWN = {
     "Assessment": "jaxnn.fitted:Assessment",
+    "Binned": "jaxnn.diagnostics:Binned",
     "Column": "jaxnn.data.columns:Column",
     "Design": "jaxnn.data.design:Design",
+    "Diagnostics": "jaxnn.diagnostics:Diagnostics",
     "Encoding": "jaxnn.data.encoding:Encoding",
     "Fitted": "jaxnn.fitted:Fitted",
     "Members": "jaxnn.fitted:Members",
     "Network": "jaxnn.core.network:Network",
+    "Noise": "jaxnn.noise:Noise",
+    "NoiseScale": "jaxnn.noise:NoiseScale",
+    "NoiseTerm": "jaxnn.noise:NoiseTerm",
     "Notation": "jaxnn.data.quantities:Notation",
     "Part": "jaxnn.data.inputs:Part",
     "Response": "jaxnn.data.response:Response",

@@ -1,0 +1,76 @@
+"""The tables that the command reads, and the one that `jaxnn predict` writes."""
+
+import itertools
+import os
+import warnings
+from typing import Any
+
+import pandas as pd
+
+from jaxnn.data.datasets import BUNDLED
+from jaxnn.data.design import Design
+from jaxnn.data.formula import parse
+from jaxnn.data.levels import spelling
+from jaxnn.data.read import read_table, read_with_cells
+from jaxnn.data.tables import fold_case
+from jaxnn.errors import JaxnnWarning
+
+
+def _is_bundled(source: str) -> bool:
+    return source in BUNDLED and not os.path.isfile(source)
+
+
+def training_table(source: str, formula: str, settings: dict[str, Any], options: dict[str, Any]) -> pd.DataFrame:
+    """A column that the fit cannot use is no error, however ambiguous its cells are."""
+    parsed = parse(formula)
+    if _is_bundled(source):
+        return BUNDLED[source]()
+    if parsed.has_dot:
+        return read_table(source, **options)
+    variables = itertools.chain(parsed.responses, parsed.offsets, *parsed.terms([], str))
+    columns = [variable.name for variable in variables] + [settings.get("weights", "")]
+    return read_table(source, columns=columns, **options)
+
+
+def new_table(
+    source: str, design: Design, options: dict[str, Any], with_response: bool = False
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The table as the model needs it, and its cells as they were typed."""
+    if _is_bundled(source):
+        return BUNDLED[source](), BUNDLED[source]()
+    levels = {column.name: column.levels for column in design.columns}
+    if with_response:
+        levels |= {variable.name: design.response.classes for variable in design.response.variables}
+    texts = [name for name, labels in levels.items() if any(isinstance(label, str) for label in labels)]
+    options = options | {"missing": [*design.missing, *options.get("missing", ())]}
+    return read_with_cells(source, columns=list(levels), categories=texts, **options)
+
+
+def answers(model: Any, table: pd.DataFrame, threshold: float | None, level: float | None) -> pd.DataFrame:
+    """The columns that `jaxnn predict` adds."""
+    predicted = model.predict(table, threshold)
+    parts = [predicted.add_prefix("prediction_") if predicted.ndim == 2 else predicted.rename("prediction")]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", JaxnnWarning)  # `predict` has already named any unseen levels
+        if model.classes:
+            parts.append(
+                model.predict_proba(table).set_axis([f"probability_{spelling(c)}" for c in model.classes], axis=1)
+            )
+        if level is not None:
+            bounds = model.predict_interval(table, level)
+            names = ["_".join(name) if isinstance(name, tuple) else name for name in bounds.columns]
+            parts.append(bounds.set_axis(names, axis=1))
+    return pd.concat(parts, axis=1)
+
+
+def beside(cells: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:
+    """The user's columns keep their names. If one is in the way, all the added ones get a number."""
+    taken = {fold_case(str(name)) for name in cells.columns}
+    suffixes = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
+    suffix = next(s for s in suffixes if not any(fold_case(name + s) in taken for name in added.columns))
+    if suffix:
+        clash = next(name for name in added.columns if fold_case(name) in taken)
+        warnings.warn(
+            f"The table has a column {clash!r}, so the new columns end in {suffix}.", JaxnnWarning, stacklevel=2
+        )
+    return pd.concat([cells, added.add_suffix(suffix).set_axis(cells.index)], axis=1)

@@ -1,0 +1,191 @@
+"""`jaxnn.fit` under scikit-learn's protocol, for pipelines, searches and meta-estimators."""
+
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from jaxnn import api
+from jaxnn.data.tables import as_frame, join
+from jaxnn.errors import DataError, SettingError
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import Tags, check_array, column_or_1d
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError("jaxnn.estimators needs scikit-learn 1.6 or later: pip install -U scikit-learn") from error
+
+
+@dataclass(eq=False, repr=False)
+class _NeuralNet(BaseEstimator):
+    hidden: Any = None
+    _: KW_ONLY
+    activation: Any = None
+    decay: float | None = None
+    loss: Any = None
+    solver: Any = None
+    max_steps: int | None = None
+    tolerance: float | None = None
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    init: str | None = None
+    dtype: Any = None
+    penalty: str | None = None
+    shortcuts: bool | None = None
+    validation: float | None = None
+    restarts: int | None = None
+    combine: str | None = None
+    folds: Any = "auto"  # None already means no folds
+    grid: Any = None
+    metric: str | None = None
+    effort: float | None = None
+    scale: bool | None = None
+    missing: Any = None
+    executor: Any = None
+    checkpoint: Any = None
+    progress: bool | None = None
+    seed: int | None = None
+    random_state: Any = None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _fit(self, table: pd.DataFrame, y: Any, task: str, **per_row: Any) -> None:
+        settings = self.get_params(deep=False) | {"task": task}
+        settings |= {name: np.asarray(values) for name, values in per_row.items() if values is not None}
+        if isinstance(self.folds, str) and self.folds == "auto":
+            del settings["folds"]
+        settings["seed"] = _seed(self.seed, settings.pop("random_state"))
+        formula, joined = join(table, y)
+        if not hasattr(self, "feature_names_in_"):  # nameless columns are all meant as features, so `.` skips none
+            formula = formula.removesuffix(".") + " + ".join(table.columns)
+        self.model_ = api.fit(formula, joined, **settings)
+
+    def _table(self, X: Any, reset: bool) -> pd.DataFrame:
+        """X under the names that the model knows. `reset` is for training, and records them."""
+        is_frame = hasattr(X, "columns")
+        is_named = is_frame and all(isinstance(name, str) for name in X.columns)
+        if is_named and not reset and hasattr(self, "feature_names_in_"):
+            return as_frame(X)  # the model finds its columns by name
+        if not is_frame:
+            X = np.array(X, dtype=object) if isinstance(X, list | tuple) else X
+            has_text = isinstance(X, np.ndarray) and X.dtype.kind in "OU" and any(isinstance(c, str) for c in X.flat)
+            X = check_array(
+                X,
+                dtype=object if has_text else "numeric",
+                ensure_all_finite=False,  # the model takes gaps, and names the row of an infinite value
+                ensure_min_samples=2 if reset else 1,
+                estimator=self,
+            )
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        names = getattr(self, "feature_names_in_", [f"x{j + 1}" for j in range(self.n_features_in_)])
+        return as_frame(X).set_axis(list(names), axis=1)
+
+    def _new_rows(self, X: Any) -> pd.DataFrame:
+        check_is_fitted(self, "model_")
+        return self._table(X, reset=False)
+
+
+def _seed(seed: Any, random_state: Any) -> Any:
+    """Meta-estimators set `random_state` on their own, so it shifts a given `seed` and does not replace it."""
+    if random_state is None:
+        return seed
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        random_state = int.from_bytes(random_state.bytes(4))
+    if not isinstance(random_state, Integral) or int(random_state) < 0:
+        raise SettingError(f"random_state={random_state!r} cannot be: give a whole number or a NumPy generator.")
+    return (seed or 0) + int(random_state)
+
+
+def _response_name(y: Any) -> str:
+    return y.name if isinstance(getattr(y, "name", None), str) and y.name else "y"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
+    """Classifies with `jaxnn.fit`, whose settings are its parameters. By default it is the automatic model.
+
+    X may hold text, categories, dates and gaps, and needs no scaling. A parameter that is None is left out, but for
+    `folds`, where that is "auto". `random_state` is added to `seed`.
+
+    Attributes:
+        model_: The `jaxnn.Model`, with its summary, cross-validated scores and the rest.
+        classes_: The sorted labels, in the order of `predict_proba`'s columns.
+    """
+
+    class_weight: Any = None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Rows of one of the `groups` stay together in the model's own folds."""
+        table, name = self._table(X, reset=True), _response_name(y)
+        y = column_or_1d(y, warn=True)
+        if (unusable := pd.isna(y) | np.isin(y.astype(str), ("", "inf", "-inf"))).any():
+            raise DataError(
+                f"y is NaN, empty or infinite in row {unusable.argmax() + 1}. Drop the rows without a class."
+            )
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        labels = pd.Series(pd.Categorical.from_codes(codes, self.classes_.tolist()), name=name)
+        self._fit(table, labels, task="classification", weights=sample_weight, groups=groups)
+        if len(self.model_.classes) != len(self.classes_):
+            raise DataError("A label of y is blank, or is named in missing=. Drop the rows without a class.")
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probabilities, (rows, classes)."""
+        rows = self._new_rows(X)
+        return self.model_.predict_proba(rows).to_numpy(copy=True)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Their logarithms."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class of each row."""
+        codes = self.predict_proba(X).argmax(1)
+        return self.classes_[codes]
+
+
+class NeuralNetRegressor(RegressorMixin, _NeuralNet):
+    """Regresses one or several responses with `jaxnn.fit`, whose settings are its parameters.
+
+    By default it is the automatic model. X may hold text, categories, dates and gaps, and neither X nor y needs
+    scaling. A parameter that is None is left out, but for `folds`, where that is "auto". `random_state` is added to
+    `seed`.
+
+    Attributes:
+        model_: The `jaxnn.Model`, with its summary, cross-validated scores and the rest.
+    """
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Rows of one of the `groups` stay together in the model's own folds."""
+        table = self._table(X, reset=True)
+        if y is None:
+            raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=self)
+        named = (
+            y
+            if isinstance(y, pd.DataFrame)
+            else pd.Series(values, name=_response_name(y))
+            if values.ndim == 1
+            else values
+        )
+        self._fit(table, named, task="regression", weights=sample_weight, groups=groups)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The predictions: (rows,), or (rows, responses) for several."""
+        rows = self._new_rows(X)
+        return self.model_.predict(rows).to_numpy(copy=True)

@@ -1,0 +1,51 @@
+"""Writes the saved models that every later release must open, each with what it predicts for rows.csv.
+
+Run `python tests/golden/regenerate.py` only while the format is unreleased. After that, add files and change none.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import jaxnn
+
+FOLDER = Path(__file__).parent
+
+
+def table(rows, seed):
+    rng = np.random.default_rng(seed)
+    x, size, days = rng.normal(size=rows), rng.lognormal(size=rows), rng.integers(0, 700, rows)
+    town = rng.choice(["Ayr", "Köln", "東京"], rows)
+    price = 3 * np.tanh(x) + np.log(size) + (town == "Ayr") + days / 300 + rng.normal(0, 0.3, rows)
+    columns = {
+        "x": x,
+        "size": size,
+        "age": np.where(np.arange(rows) % 5 == 0, np.nan, rng.integers(18, 80, rows)),
+        "town": pd.Series(town).mask(np.arange(rows) % 7 == 3),
+        "day": pd.Timestamp("2022-01-01") + pd.to_timedelta(days, "D"),
+        "price": price,
+        "grade": np.array(["low", "mid", "top"])[np.digitize(price, [0.5, 3])],
+    }
+    return pd.DataFrame(columns).round({"x": 3, "size": 3, "price": 3})
+
+
+def models(data):
+    plain = {"hidden": 3, "decay": 0.01, "restarts": 2, "folds": 3}
+    yield "classifier", jaxnn.fit("grade ~ x + size", data, **plain)
+    yield "regressor", jaxnn.fit("price ~ x * town + log(size) + age + day", data, **plain)
+    yield "neuralnet", jaxnn.neuralnet("grade ~ x + size", data, hidden=2, rep=2, threshold=0.5, linear_output=False)
+    yield "automatic", jaxnn.fit("price ~ . - grade", data, effort=0.1)
+
+
+def outputs(model, rows):
+    return np.asarray(model.predict_proba(rows) if getattr(model, "classes", ()) else model.predict(rows))
+
+
+if __name__ == "__main__":
+    table(8, seed=1).to_csv(FOLDER / "rows.csv", index=False)
+    for name, model in models(table(90, seed=0)):
+        model.save(FOLDER / f"{name}.jaxnn")
+        expected = outputs(model, jaxnn.read_table(FOLDER / "rows.csv")).tolist()
+        (FOLDER / f"{name}.json").write_text(json.dumps(expected) + "\n")

@@ -1,0 +1,195 @@
+import io
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import jaxnn
+from jaxnn.cli import commands, main
+from jaxnn.fitting.settings import CHECKS
+
+pytestmark = pytest.mark.filterwarnings("default::jaxnn.JaxnnWarning")
+ROOT = Path(__file__).parents[2]
+QUICK = "--hidden 0 --decay 0.01 --folds none"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    for name in ("classifier.jaxnn", "regressor.jaxnn", "neuralnet.jaxnn", "rows.csv"):
+        shutil.copy(ROOT / "tests" / "golden" / name, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(jaxnn, "enable_cache", lambda: None)  # it would change JAX's configuration for other tests
+
+
+def run(line, stdin=None, status=0):
+    result = CliRunner().invoke(main, shlex.split(line), input=stdin, catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def python(*arguments, **streams):
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    env = os.environ | ascii_locale | {"PYTHONPATH": str(ROOT), "XDG_CACHE_HOME": os.getcwd()}
+    return subprocess.run([sys.executable, *arguments], env=env, stderr=subprocess.PIPE, check=False, **streams)
+
+
+def cells(text):
+    return pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False)
+
+
+def test_help_imports_nothing_heavy():
+    done = python("-X", "importtime", "-m", "jaxnn", "fit", "--help", stdout=subprocess.PIPE)
+    assert b"--hidden" in done.stdout
+    assert not {b"jax", b"pandas", b"numpy"} & set(done.stderr.split())
+    assert run("--version").stdout == f"jaxnn {jaxnn.__version__}\n"
+
+
+def test_fit_prints_the_summary_and_writes_its_files():
+    printed = run(f'fit iris "Species ~ ." {QUICK} -o iris.jaxnn --onnx iris.onnx').stdout
+    model = jaxnn.fit("Species ~ .", jaxnn.datasets.iris(), hidden=[], decay=0.01, folds=None)
+    assert printed == model.summary() + "\n" == jaxnn.load("iris.jaxnn").summary() + "\n"
+    assert b"Sepal.Length" in Path("iris.onnx").read_bytes()
+    result = pd.read_csv(io.StringIO(run("predict iris.jaxnn iris").stdout))
+    assert list(result)[4:] == ["Species", "prediction", *(f"probability_{name}" for name in model.classes)]
+    np.testing.assert_allclose(result.iloc[:, 6:], model.predict_proba(result))
+
+
+def test_every_setting_has_an_option():
+    assert set(CHECKS) - {option.name for option in commands.fit.params} == {"executor"}
+
+
+@pytest.mark.parametrize(
+    ("options", "settings"),
+    [
+        ("", {}),
+        ("--hidden 5,4 --activation relu,tanh --seed 0", {"hidden": [5, 4], "activation": ["relu", "tanh"], "seed": 0}),
+        ("--loss 0.9 --no-scale --folds 3", {"loss": 0.9, "scale": False, "folds": 3}),
+        ("--folds town --validation 0.2 --missing ?", {"folds": "town", "validation": 0.2, "missing": ("?",)}),
+        ("--class-weight '<=50K=2, b=1'", {"class_weight": {"<=50K": 2, "b": 1}}),
+        ("--grid hidden=0/5,4 --grid max-steps=5,9", {"grid": {"hidden": [[], [5, 4]], "max_steps": [5, 9]}}),
+    ],
+)
+def test_options_become_settings(options, settings, monkeypatch):
+    calls = []
+    monkeypatch.setattr(jaxnn, "fit", lambda *_, **given: calls.append(given) or jaxnn.load("regressor.jaxnn"))
+    run(f"fit rows.csv 'price ~ x' {options}")
+    assert calls == [settings]
+
+
+def test_a_file_comes_before_a_bundled_table_and_only_used_columns_must_be_clear():
+    Path("iris").write_text("y,x,day\n1.5,1,01/02/2024\n2.5,2,03/04/2024\n3.7,3,05/06/2024\n")
+    assert "3" in run(f"fit iris 'y ~ x' {QUICK}").stdout.partition("Rows")[2].split()
+    assert "--dayfirst" in run(f"fit iris 'y ~ .' {QUICK}", status=1).stderr
+    run(f"fit iris 'y ~ day' {QUICK} --dayfirst --validation iris")
+
+
+def test_predict_hands_back_the_cells_as_typed():
+    typed = "id;x;size;note\n00007;1,50;2;=1+1\n00008;;3,0;Zoë\n"
+    result = cells(run("predict classifier.jaxnn -", typed.encode("cp1252")).stdout)
+    assert result.iloc[:, :4].to_numpy().tolist() == [["00007", "1,50", "2", "'=1+1"], ["00008", "", "3,0", "Zoë"]]
+    expected = jaxnn.load("classifier.jaxnn").predict_proba({"x": [1.5, None], "size": [2, 3]})
+    np.testing.assert_allclose(result.iloc[:, 5:].astype(float), expected)
+
+
+def test_earlier_predictions_are_kept():
+    run("predict regressor.jaxnn rows.csv -o first.xlsx")
+    second = run("predict regressor.jaxnn first.xlsx")
+    assert second.stderr == "Warning: The table has a column 'prediction', so the new columns end in _2.\n"
+    np.testing.assert_allclose(*cells(second.stdout)[["prediction", "prediction_2"]].to_numpy(float).T)
+
+
+def test_an_interval_adds_its_bounds():
+    result = cells(run("predict regressor.jaxnn rows.csv --interval 0.8").stdout)
+    expected = jaxnn.load("regressor.jaxnn").predict_interval("rows.csv", 0.8)
+    np.testing.assert_allclose(result[["lower", "upper"]].astype(float), expected)
+
+
+def test_both_ways_write_a_report():
+    run(f"fit iris 'Species ~ Petal.Width' {QUICK} -o iris.jaxnn --report fit.html")
+    run("report iris.jaxnn - -o later.html", jaxnn.datasets.iris().to_csv(index=False))
+    for name in ("fit.html", "later.html"):
+        assert "Species ~ Petal.Width" in Path(name).read_text(encoding="utf-8")
+
+
+def test_several_responses_get_a_column_each():
+    run(f"fit rows.csv 'price + size ~ x' {QUICK} -o two.jaxnn")
+    assert list(cells(run("predict two.jaxnn rows.csv").stdout))[-2:] == ["prediction_price", "prediction_size"]
+
+
+def test_a_threshold_moves_the_decision_and_an_unseen_level_is_named_once():
+    run(f"fit rows.csv 'price > 1 ~ town' {QUICK} -o two.jaxnn")
+    for threshold, label in ((0, "True"), (1, "False")):
+        result = run(f"predict two.jaxnn - --threshold {threshold}", "town\nParis\nAyr\n")
+        assert set(cells(result.stdout).prediction) == {label}
+        assert result.stderr == "Warning: Levels not seen in training count as the average level: 'Paris' in 'town'.\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("fit iris 'Specis ~ .'", 1, "Did you mean 'Species'?"),
+        ("fit absent.csv 'y ~ .'", 1, "Cannot read absent.csv"),
+        ("fit iris 'Species ~ .' --decay -1", 1, "decay=-1.0 cannot be"),
+        ("fit iris 'Species ~ .' --hidden five", 2, "not a list of widths"),
+        ("fit iris 'Species ~ .' --grid decay=much", 2, "much"),
+        ("fit iris 'Species ~ .' --grid grid=1", 1, "grid cannot vary"),
+        ("predict rows.csv classifier.jaxnn", 1, "rows.csv: it is not a jaxnn model"),
+        ("predict classifier.jaxnn iris", 1, "'x' and 'size'"),
+        ("predict neuralnet.jaxnn rows.csv", 1, "jaxnn.load"),
+    ],
+)
+def test_a_mistake_gets_a_message(line, status, message):
+    result = run(line, status=status)
+    assert message in result.stderr
+    assert not result.stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit rows.csv 'price ~ x' -o absent/m.jaxnn", "folder does not exist"),
+        ("fit rows.csv 'price ~ x' -o .", "is a folder"),
+        ("fit rows.csv 'price ~ x' --report link.csv", "overwrite"),
+        ("fit rows.csv 'price ~ x' -o same --report ./same", "overwrite"),
+        ("fit iris 'price ~ x' --validation rows.csv -o rows.csv", "overwrite"),
+        ("predict regressor.jaxnn rows.csv -o ./rows.csv", "overwrite"),
+        ("predict regressor.jaxnn rows.csv -o regressor.jaxnn", "overwrite"),
+        ("report regressor.jaxnn rows.csv -o regressor.jaxnn", "overwrite"),
+    ],
+)
+def test_a_bad_output_is_found_before_any_work(line, message, monkeypatch):
+    Path("link.csv").symlink_to("rows.csv")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    monkeypatch.setattr(jaxnn, "enable_cache", lambda: pytest.fail("The work began."))
+    assert message in run(line, status=1).stderr
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_an_interrupt_is_quiet(monkeypatch):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(jaxnn, "enable_cache", interrupt)
+    assert not run("fit iris 'Species ~ .'", status=130).output
+
+
+def test_any_script_works_under_an_ascii_locale():
+    Path("t.csv").write_text("größe,町\n1.5,東京\n2.5,Ayr\n3.7,Ayr\n", encoding="utf-8")
+    done = python("-m", "jaxnn", "fit", "t.csv", "größe ~ 町", *QUICK.split(), stdout=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert "größe ~ 町" in done.stdout.decode()
+
+
+def test_a_closed_pipe_is_quiet():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = python("-m", "jaxnn", "predict", "regressor.jaxnn", "rows.csv", stdout=writer)
+    os.close(writer)
+    assert done.stderr == b""
