@@ -47,7 +47,7 @@ def fit(data: str, formula: str, output: str | None, report: str | None, onnx: s
     given = _given(given)
     options = {name: given[name] for name in FILE_OPTIONS if name in given}
     settings = {name: value for name, value in given.items() if name not in options or name == "missing"}
-    if str(settings.get("folds")).lower() == "none":
+    if settings.get("folds") in ("none", "None"):
         settings["folds"] = None
     table = training_table(data, formula, settings, options)
     if validation:
