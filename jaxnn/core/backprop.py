@@ -19,7 +19,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxnn.core.kernels import dot
 from jaxnn.core.losses import get_penalty
 from jaxnn.core.network import Network, Params, propagate, rows_last
 from jaxnn.errors import DataError
@@ -35,7 +34,7 @@ class Batch(NamedTuple):
 
 
 def total_loss(net: Network, z: Array, batch: Batch) -> Array:
-    return dot(net.loss_pair.value(z, batch.y), batch.weights[0])
+    return (batch.weights[0] * net.loss_pair.value(z, batch.y)).sum()
 
 
 def total_penalty(net: Network, params: Params) -> Array:

@@ -6,7 +6,7 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-FEW = 6
+FEW, MANY = 6, 32  # units
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -21,16 +21,21 @@ def product(a: Array, b: Array) -> Array:
     return dot(a, b)
 
 
-def row_product(a: Array, b: Array) -> Array:
-    """a @ b.T: a sum over the table's rows. A few matrix-vector products cost less than one tiny matrix product."""
-    if len(a) <= FEW and 2 < len(b) <= FEW:
-        return jnp.stack([dot(a, b[i]) for i in range(len(b))], axis=1)
-    return dot(a, b.T)
+def over_rows(a: Array, b: Array) -> tuple[Array, Array]:
+    """a @ b.T and a.sum(1): the two sums over the table's rows that a layer's gradient needs."""
+    if len(b) > FEW:
+        return dot(a, b.T), row_sum(a) if len(a) < MANY else a.sum(1)
+    if len(a) > FEW or len(b) <= 2:
+        both = dot(a, jnp.concatenate([b, jnp.ones_like(b[:1])]).T)
+        return both[:, :-1], both[:, -1]
+    # A few matrix-vector products cost less than one tiny matrix product.
+    return jnp.stack([row_sum(a, weights) for weights in b], axis=1), row_sum(a)
 
 
-def row_sum(a: Array) -> Array:
-    """The sum over the last axis, which XLA runs faster as a product."""
-    return dot(a, jnp.ones(a.shape[-1], a.dtype))
+def row_sum(a: Array, weights: Array | float = 1) -> Array:
+    """The weighted sum over the last axis of `a`, (units, rows)."""
+    # XLA vectorises this only as a product in which each lane has its own vector. Adding 0 · a gives it one.
+    return dot(a, weights + 0 * a[0])
 
 
 def unit_sum(a: Array) -> Array:

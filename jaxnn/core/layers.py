@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn.core.activations import Activation
-from jaxnn.core.kernels import product, row_product, row_sum
+from jaxnn.core.kernels import over_rows, product
 
 Weights = dict[str, Array]
 
@@ -46,7 +46,8 @@ class Dense:
     def backward(self, weights: Weights, memo: Any, error: Array) -> tuple[Weights, Array]:
         below, z, h = memo
         delta = error * self.activation.derivative(z, h)
-        return {"b": row_sum(delta), "w": row_product(delta, below)}, product(weights["w"].T, delta)
+        dw, db = over_rows(delta, below)  # δ · belowᵀ, and δ summed over rows
+        return {"b": db, "w": dw}, product(weights["w"].T, delta)
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,9 @@ from jaxnn.core.rows import block_shape
 from jaxnn.core.train import Lane, Problem, Status, begin, loop, step
 from jaxnn.core.workers import check_cancelled
 
-CPU_TILE_BYTES = 2**18  # of activations: what stays in a core's cache
-GPU_TILE_BYTES = 2**28
-MOST_CPU_SLOTS = 16
-SMALLEST_TILE_BYTES, FEWEST_TILES = 2**16, 4
+# Bytes of activations in a tile: enough to be worth a step's overhead, and what stays in a core's cache.
+SMALL_TILE, CPU_TILE, GPU_TILE = 2**16, 2**19, 2**28
+FEW_SLOTS, MOST_CPU_SLOTS = 4, 16
 ROUNDS = 8  # lanes per slot in a tile: more would idle less at the end, but leave fewer tiles to share out
 BURST_WORK = 2e9  # multiply-adds: a fraction of a second, so that Ctrl-C is felt
 
@@ -65,13 +64,15 @@ def tile_shape(net: Network, solver: Solver, rows: int, folds: int, lanes: int, 
     units, itemsize = sum(net.sizes[1:]), np.dtype(dtype).itemsize
     lane_bytes = itemsize * ((solver.batch_size or block_shape(rows)[1]) * units + 4 * net.weight_count)
     if jax.default_backend() == "cpu":
-        # A small job gives up slots, as far as each step stays worth its overhead, to have tiles for several cores.
-        spread = max(folds * lanes // (ROUNDS * FEWEST_TILES), -(-SMALLEST_TILE_BYTES // lane_bytes))
-        folds, slots = 1, min(CPU_TILE_BYTES // lane_bytes, MOST_CPU_SLOTS, spread)
+        # A small job gives up slots, so that it has tiles for several cores.
+        slots = min(CPU_TILE // lane_bytes, max(folds * lanes // (3 * ROUNDS), SMALL_TILE // lane_bytes, FEW_SLOTS))
+        # The first layer of all slots is one product on their shared inputs, which pays even beyond the cache.
+        folds, slots = 1, int(np.clip(net.sizes[0] // net.sizes[1], slots, max(slots, FEW_SLOTS)))
+        slots = min(slots, MOST_CPU_SLOTS)
     else:
         fold_bytes = itemsize * rows * net.sizes[0] + lanes * lane_bytes
-        folds = folds if folds * fold_bytes <= GPU_TILE_BYTES else 1
-        slots = GPU_TILE_BYTES // lane_bytes
+        folds = folds if folds * fold_bytes <= GPU_TILE else 1
+        slots = GPU_TILE // lane_bytes
     slots = _even_share(lanes, max(slots, 1))
     step_work = folds * slots * (solver.batch_size or rows) * (3 * net.weight_count + 50 * units)
     rounds = min(ROUNDS, 2 * slots - 1)  # one slot never idles
@@ -96,9 +97,16 @@ def _burst(
     def refill(fresh: Array, dials: Dials, start: Array, lane: Lane) -> Lane:
         return jax.tree.map(functools.partial(jnp.where, fresh), begin(solver, dials, start), lane)
 
-    step_all = jax.vmap(jax.vmap(functools.partial(step, net, solver), (None, 0, 0)))
-    lanes = jax.vmap(jax.vmap(refill))(fresh, dials, starts, lanes)
-    return loop(functools.partial(step_all, problem, dials), lanes, limits[0], stragglers=limits[1])
+    def burst(over_folds: Any, lanes: Lane, problem: Problem, dials: Dials, fresh: Array, starts: Array) -> Lane:
+        lanes = over_folds(jax.vmap(refill))(fresh, dials, starts, lanes)
+        step_all = over_folds(jax.vmap(functools.partial(step, net, solver), (None, 0, 0)))
+        return loop(functools.partial(step_all, problem, dials), lanes, limits[0], stragglers=limits[1])
+
+    if len(fresh) > 1:
+        return burst(jax.vmap, lanes, problem, dials, fresh, starts)
+    # A vmap over one fold would cost copies in every step.
+    only = jax.tree.map(lambda a: a[0], (lanes, problem, dials, fresh, starts))
+    return jax.tree.map(lambda a: a[None], burst(lambda function: function, *only))
 
 
 @functools.lru_cache(256)
