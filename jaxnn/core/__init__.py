@@ -10,6 +10,7 @@ from jaxnn.core.batch import train_batch
 from jaxnn.core.lbfgs import lbfgs
 from jaxnn.core.network import Network, flatten, forward, init, neurons, unflatten
 from jaxnn.core.optimizers import Dials, Solver
+from jaxnn.core.patches import patch_map, patches
 from jaxnn.core.rprop import rprop
 from jaxnn.core.train import Status, train
 from jaxnn.core.weight_map import FIXED, WeightMap, weight_map
@@ -28,6 +29,8 @@ __all__ = [
     "lbfgs",
     "neurons",
     "objective",
+    "patch_map",
+    "patches",
     "rprop",
     "train",
     "train_batch",
