@@ -35,14 +35,21 @@ def neurons(net: Network, point: Array, x: Array) -> list[Array]:
 
 @_compiled
 def generalized_weights(net: Network, point: Array, x: Array) -> Array:
-    """∂ log(o / (1 − o)) / ∂x (Intrator and Intrator 2001), as (rows, outputs × inputs)."""
+    """∂ log(o / (1 − o)) / ∂x (Intrator and Intrator 2001), as (rows, outputs × inputs).
 
-    def output(row: Array) -> Array:
+    As in R, it is NaN where an output is exactly 0 or 1.
+    """
+    # A logistic output's log odds are the last layer's sum, whose derivative keeps the digits that 1 − o loses.
+    is_logistic = net.output_activation == "logistic" or net.loss == "binary_cross_entropy"
+    linear = Network(net.sizes, net.activation)
+
+    def output(net: Network, row: Array) -> Array:
         return core.forward(net, core.unflatten(net, point), row[None])[0]
 
     def of_row(row: Array) -> Array:
-        o = output(row)
-        return (jax.jacrev(output)(row) / (o * (1 - o))[:, None]).ravel()
+        o = output(net, row)[:, None]
+        slopes = jax.jacrev(output, 1)(linear if is_logistic else net, row)
+        return jnp.where(o * (1 - o) == 0, jnp.nan, slopes if is_logistic else slopes / (o * (1 - o))).ravel()
 
     return jax.lax.map(of_row, x, batch_size=ROWS_AT_ONCE)
 
