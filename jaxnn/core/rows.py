@@ -23,13 +23,13 @@ class Rows(NamedTuple):
 
 
 def pad(rows: Rows, length: int) -> Rows:
-    """Adds rows of zeros, which weigh nothing."""
+    """Adds rows that weigh nothing. Their targets repeat the last row's, since a user's loss may be infinite at 0."""
 
-    def padded(a: Any) -> Any:
-        xp = np if isinstance(a, np.ndarray) else jnp
-        return a if len(a) == length else xp.pad(a, ((0, length - len(a)), (0, 0)))
+    def padded(a: Any, mode: Any = "constant") -> Any:
+        xp: Any = np if isinstance(a, np.ndarray) else jnp
+        return a if a is None or len(a) == length else xp.pad(a, ((0, length - len(a)), (0, 0)), mode)
 
-    return jax.tree.map(padded, rows)
+    return Rows(padded(rows.x), padded(rows.y, "edge"), padded(rows.weights), padded(rows.offset))
 
 
 def block_shape(length: int) -> tuple[int, int]:
