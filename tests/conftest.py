@@ -1,7 +1,11 @@
+import os
+
 import jax
 import matplotlib as mpl
 import pytest
 from hypothesis import settings
+
+import jaxnn
 
 mpl.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -13,3 +17,12 @@ settings.load_profile("seeded")
 def float64():
     with jax.enable_x64():
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """One cache for the run's workers and subprocesses, which also keeps them out of the user's own."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    jaxnn.enable_cache(os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder)))
