@@ -44,7 +44,7 @@ _CURRENCY = re.compile(r"^([-+]?)[$€£¥₹] ?| ?[$€£¥₹]$")
 _NOT_THOUSANDS = re.compile(r"\.(?:(?!\d{3}\0)|(?<=\d{4}\.)|(?<=\D\.)|(?<=\D0\.))")
 _CODE = re.compile(r"\x000\d+\0")
 # Before 3.1, pandas rounds the last digit of a float wrongly unless asked not to.
-_EXACT: dict[str, Any] = {"float_precision": "round_trip"} if pd.__version__.startswith(("2.", "3.0.")) else {}
+_EXACT: dict[str, Any] = {"float_precision": "round_trip"} if pd.__version__.startswith("3.0.") else {}
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH = {name[:n]: f"{month}" for month, name in enumerate(_MONTHS.split(), 1) for n in (3, 4, 9)}
@@ -133,7 +133,9 @@ class Parser:
         spelling: dict[str, Any] = {cell: unicodedata.normalize("NFC", cell) for cell in set(cells)}
         spelling |= {QUOTED_NA: np.nan if "NA" in self.missing else "NA"}
         spelling |= dict.fromkeys((*MISSING, *self.missing), np.nan)
-        return pd.Series([spelling[cell] for cell in cells], dtype=object).infer_objects()
+        text = pd.Series([spelling[cell] for cell in cells], dtype=object).infer_objects()
+        # In plain text a model would take NA for a gap. As a declared category it stays a name.
+        return text.astype("category") if QUOTED_NA in cells else text
 
     def _numbers(self, cells: list[str], kind: Kind, exact: Collection[str]) -> np.ndarray | None:
         if not all(map(is_number, cells[:20])) or all(re.fullmatch(r"\(\d+\)|\d+-", cell) for cell in cells):

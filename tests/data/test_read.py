@@ -12,6 +12,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
+from jaxnn.data.design import learn_design
 from jaxnn.data.read import read_table, read_with_cells
 from jaxnn.errors import FileError, JaxnnError, JaxnnWarning, LimitError, SettingError
 
@@ -119,7 +120,8 @@ def test_row_names_from_r(content):
 
 def test_quotes_from_r():
     table = read('"x" "y"\n"a" "NA" NA\n"b" NA 1\n"c" "say \\"hi\\" now" 2\n')
-    assert table["x"].fillna("gap").tolist() == ["NA", "gap", 'say "hi" now']
+    assert table["x"].astype(object).fillna("gap").tolist() == ["NA", "gap", 'say "hi" now']
+    assert learn_design("x ~ y", table).response.classes == ("NA", 'say "hi" now')
     assert read('"x","y"\n"NA","1"\n"a","NA"\n').isna().sum().tolist() == [1, 1]
 
 
