@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from jaxnn.core.activations import ACTIVATIONS
-from jaxnn.core.layers import Dense, Shortcut
+from jaxnn.core.layers import Dense, Shortcut, Weights
 from jaxnn.core.network import Network, unflatten
 from jaxnn.errors import SettingError
 from jaxnn.export.onnx_graph import Graph
-
-Weights = dict[str, np.ndarray]
 
 
 def _softplus(graph: Graph, z: str) -> str:

@@ -55,7 +55,7 @@ def encode(value: Any, store: Callable[[np.ndarray], str], field: str = "") -> A
     if isinstance(value, dict):
         return {"dict": [encode(pair, store, field) for pair in value.items()]}
     if name := _name(type(value)):
-        fields = {field: getattr(value, field) for field in _hints(type(value))}
+        fields = {one.name: getattr(value, one.name) for one in dataclasses.fields(value) if one.init}
         return {"class": name, "fields": {field: encode(one, store, field) for field, one in fields.items()}}
     if callable(value):
         return {"builtin": name} if (name := _name(value)) else describe(value, is_loss=field == "loss")
