@@ -57,7 +57,8 @@ def bin_starts(ordered: np.ndarray, wanted: np.ndarray, fewest: int) -> list[int
     starts = [0] if len(ordered) >= fewest else []
     at = ordered[wanted[wanted < len(ordered)]]
     left, right = np.searchsorted(ordered, at), np.searchsorted(ordered, at, "right")
-    for start in np.union1d(left, right[right - left >= fewest]).tolist():
+    fills_a_bin = (right - left) * (len(wanted) + 1) >= len(ordered)
+    for start in np.union1d(left, right[fills_a_bin]).tolist():
         if starts and start - starts[-1] >= fewest and len(ordered) - start >= fewest:
             starts.append(start)
     return starts

@@ -6,6 +6,7 @@ follows trends, steps and U shapes alike. Features enter one at a time, while th
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ FEWEST_ROWS, FEWEST_IN_BIN = 50, 10  # with fewer rows the scale is constant
 CROSS_FITS, SWEEPS = 5, 6
 OUTLIER = 4.0  # times the scale: a larger residual counts as this large, so that no single row bends the scale
 PRIOR_VARIANCES = np.array([0.1, 0.3, 1.0, 3.0, 10.0])  # of the change in log scale from end to end of a feature
+POWERS = np.linspace(1, 1.5, 11)
 
 
 class Bases(NamedTuple):
@@ -39,14 +41,35 @@ def calibrate(sample: Sample, held_out: HeldOut) -> tuple[Noise, ...]:
     if len(rows) > MOST_ROWS:
         rows = np.sort(np.random.default_rng(sample.seed).choice(rows, MOST_ROWS, replace=False))
     outputs, weights = held_out.outputs[rows], held_out.weights[rows]
-    residuals = (held_out.y[rows] - outputs) / natural_scale(outputs, sample.scorer.loss)
-    features = noise_features(sample.predictors.take(rows), outputs)
+    features, loss = noise_features(sample.predictors.take(rows), outputs), sample.scorer.loss
     bases, parts = _bases(features) if len(rows) >= FEWEST_ROWS else None, _parts(sample, rows)
     noises = []
-    for residual in residuals.T:
-        scale, cross_fitted = _choose_scale(bases, features, np.abs(residual), parts)
-        noises.append(_with_quantiles(scale, residual / cross_fitted, weights))
+    for prediction, y in enumerate(held_out.y[rows].T, len(sample.design.columns)):
+        residuals, natural = y - features[prediction], natural_scale(features[prediction], loss)
+        scale, cross_fitted = _choose_scale(bases, features, np.abs(residuals / natural), parts)
+        if bases and (power := _balancing_power(residuals, natural * cross_fitted)) != 1:
+            terms, cross_fitted = [replace(term, logs=power * term.logs) for term in scale.terms], cross_fitted**power
+            if loss == "poisson":  # the natural scale takes the power too
+                knots = bases.knots[prediction]
+                terms.append(
+                    NoiseTerm(prediction, knots, np.append((power - 1) * np.log(natural_scale(knots, loss)), 0))
+                )
+                cross_fitted *= np.exp(terms[-1](features[prediction]))
+            scale = NoiseScale(power * scale.level, tuple(terms))
+        noises.append(_with_quantiles(scale, residuals / (natural * cross_fitted), weights))
     return tuple(noises)
+
+
+def _balancing_power(residuals: np.ndarray, scale: np.ndarray) -> float:
+    """The least power of the scale at which the quiet and the noisy half have as many residuals in the tails.
+
+    Smoothing flattens a step in the noise, and small counts have short tails: both favour the quiet half.
+    """
+    relative, rows = scale / np.median(scale), len(scale)
+    half = np.sign(relative - 1) - np.sign(relative - 1).mean()
+    in_tail = np.interp(np.abs(2 * (np.arange(rows) + 0.5) / rows - 1), [0.8, 0.98], [0, 1])  # by rank
+    excess = half[(residuals / relative ** POWERS[:, None]).argsort(1)] @ in_tail / (in_tail.std() * np.sqrt(rows))
+    return float(POWERS[np.maximum(np.abs(excess), 0.5).argmin()])  # half a standard error is near enough
 
 
 def _parts(sample: Sample, rows: np.ndarray) -> np.ndarray:
@@ -105,7 +128,7 @@ def _fit_scale(bases: Bases, sizes: np.ndarray, among: np.ndarray) -> NoiseScale
     while len(coefficients) < MOST_TERMS:
         evidence = _evidence(*pull(np.arange(count)), bases.variances).max(-1)
         evidence[list(coefficients)] = -np.inf
-        if evidence.max() < np.log(count) + 1:
+        if evidence.max() < np.log(count):
             break
         coefficients[int(evidence.argmax())] = np.zeros(width)
         for feature in SWEEPS * list(reversed(coefficients)):

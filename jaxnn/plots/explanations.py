@@ -148,7 +148,7 @@ def boundary(
     for axis, column, side in zip((ax.xaxis, ax.yaxis), pair, xy, strict=True):
         axis.set_label_text(label(column.name))
         _suit_dates(axis, side)
-    held = ", other columns held typical" * (len(fitted.design.columns) > 2)
+    held = " (other columns fixed)" * (len(fitted.design.columns) > 2)
     style.title(ax, f"{'Decision boundary' if classes else 'Prediction'}{held}")
     return ax
 

@@ -40,7 +40,7 @@ def name_ticks(ax: "Axes", axis: str, names: Sequence[object]) -> None:
     """Names the positions 0, 1, … of the axis "x" or "y". Many are thinned, and crowded ones slanted."""
     stride = -(-len(names) // MOST_TICKS)
     labels = [label(name, 28) for name in names[::stride]]
-    is_crowded = axis == "x" and len(labels) * (max(map(len, labels)) + 1) > 8 * ax.bbox.width / ax.figure.dpi
+    is_crowded = axis == "x" and len(labels) * (max(map(len, labels)) + 1) > 11 * ax.bbox.width / ax.figure.dpi
     slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
     getattr(ax, f"set_{axis}ticks")(range(0, len(names), stride), labels, **slant)
 

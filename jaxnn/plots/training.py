@@ -96,7 +96,7 @@ def restarts(subject: Any, metric: str | None = None, *, ax: "Axes | None" = Non
         if (rows := (table["status"] == status.text) & table["objective"].notna()).any():
             look: dict[str, Any] = {"s": 26, "color": style.color(max(k - 1, 0)), "marker": style.marker(max(k - 1, 0))}
             handles[status.text] = ax.scatter(ranks[rows], table["objective"][rows], **look)
-    style.legend(ax, list(handles.values()), handles, loc="upper left")
+    style.legend(ax, list(handles.values()), handles, loc="upper left", frameon=True, edgecolor=style.FAINT)
     ax.locator_params("x", integer=True, min_n_ticks=1)
     ax.set(xlabel="Restart, best first", ylabel="Training objective")
     diverged = table["objective"].isna().sum()
@@ -132,6 +132,8 @@ def _boxes(sweep: Sweep, metric: str, ax: "Axes | None") -> "Axes":
 
 def curves(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     """Each restart's training and validation loss by step, for a fit with `validation`. A dot marks the point kept."""
+    from matplotlib.ticker import LogLocator
+
     every = list(fitted_of(model, "curves").training.curve_table().groupby("restart"))
     ax, shown, handles = style.axes(ax), every[:MOST_CURVES], []
     for _, curve in shown:
@@ -142,7 +144,10 @@ def curves(model: Any, *, ax: "Axes | None" = None) -> "Axes":
         ax.scatter(kept["step"], kept["validation"], s=22, color=style.color(1), edgecolors="white", zorder=3)
     if all((curve[["training", "validation"]] > 0).all(axis=None) for _, curve in shown):
         ax.set_yscale("log")
-        ax.tick_params(which="minor", labelsize=style.FONT_SIZE, color=style.MUTED)
+        if np.log10(ax.dataLim.y1 / ax.dataLim.y0) < 3:
+            ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.minorticks_off()
     style.legend(ax, handles, ["training", "validation"], loc="best")
     ax.set(xlabel="Step", ylabel="Loss")
     style.title(ax, f"Learning curves{some(len(shown), len(every), 'first')}")

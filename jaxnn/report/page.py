@@ -104,19 +104,20 @@ def _quality(fitted: Fitted, cases: Cases | None) -> list[Picture]:
 
 def _drivers(fitted: Fitted, cases: Cases, labelled: Cases | None) -> dict[str, Any]:
     if labelled and len(labelled.y) > 1:
-        # The metric that chose may be one that these rows leave undefined, but the loss never is.
         ranking = importance(fitted, labelled)
         caption = f"How much {ranking.attrs['metric']} worsens when a column is shuffled, ± one standard deviation."
         size = SIZE[0], max(SIZE[1], 1 + 0.22 * min(len(ranking), MOST_BARS))
         pictures = [picture(plots.importance, caption, ranking, top=MOST_BARS, size=size)]
+        texts = list(map(summary.with_error, ranking["importance"], ranking["std"]))
+        table = pd.DataFrame({ranking.attrs["metric"]: texts}, ranking.index)
     else:
-        ranking, pictures = influence(fitted, cases), []
+        ranking, pictures, table = influence(fitted, cases), [], None
     names = [name for name in ranking.index if _varies(cases.predictors.column(name))][:MOST_EFFECTS]
     caption = "How the prediction moves with {}, relative to its average."
     curves = [picture(plots.effects, caption.format(name), effects(fitted, cases, name)) for name in names]
     if len(names) == len(ranking) == 2 and all(column.kind != "category" for column in fitted.design.columns):
         pictures.append(picture(plots.boundary, "The prediction over both columns, under the rows.", fitted, cases))
-    return {"drivers": pictures + curves, "has_importance": "importance" in ranking}
+    return {"drivers": pictures + curves, "importances": table}
 
 
 def _varies(values: np.ndarray) -> bool:

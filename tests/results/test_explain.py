@@ -1,0 +1,168 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import make_friedman1
+
+import jaxnn
+from jaxnn import core
+from jaxnn.core.network import unflatten
+
+AREA = "$area_m$"
+
+
+def test_friedmans_five_inputs_lead():
+    x, y = make_friedman1(600, 10, noise=1, random_state=0)
+    table = pd.DataFrame(x).add_prefix("x").assign(y=y)
+    found = jaxnn.fit("y ~ .", table, hidden=10, decay=1e-3, folds=None).importance(table)
+    assert sorted(found.index[:5]) == ["x0", "x1", "x2", "x3", "x4"]
+    assert found.importance.iloc[5] < found.importance.iloc[0] / 10
+    assert found.importance.is_monotonic_decreasing
+    assert (found["std"] > 0).all()
+
+
+def test_importance_is_the_loss_from_shuffling_a_column_of_the_table(regressor, houses):
+    rng, found = np.random.default_rng(0), regressor.importance(houses, metric="mae", repeats=20)
+    assert set(found.index) == {AREA, "age", "town", "sold"}
+    for name in found.index:
+        scores = [regressor.evaluate(houses.assign(**{name: rng.permutation(houses[name])})).mae for _ in range(20)]
+        assert found.importance[name] == pytest.approx(np.mean(scores) - regressor.evaluate(houses).mae, rel=0.06)
+
+
+def test_importance_is_seeded_and_positive_for_a_score_that_should_be_high(classifier, iris):
+    first, again, other = (classifier.importance(iris, metric="accuracy", seed=seed) for seed in (1, 1, 2))
+    assert first.equals(again)
+    assert not first.equals(other)
+    assert first.index[0].startswith("Petal")
+    assert first.importance.iloc[0] > 0.1
+
+
+def test_rows_of_weight_zero_have_no_say(regressor, houses):
+    weights = np.arange(300) < 100
+    pd.testing.assert_frame_equal(regressor.importance(houses, weights=weights), regressor.importance(houses[:100]))
+    pd.testing.assert_frame_equal(
+        regressor.effects(houses, "age", weights=weights), regressor.effects(houses[:100], "age")
+    )
+
+
+def test_a_huge_table_is_sampled(regressor, houses):
+    huge = pd.concat([houses] * 400)
+    found = regressor.importance(huge)
+    assert found.attrs["rows"] <= 10_000
+    np.testing.assert_allclose(found.importance, regressor.importance(houses).importance[found.index], rtol=0.1)
+    for column in (AREA, "town"):
+        sampled, whole = (regressor.effects(table, column).effect for table in (huge, houses))
+        np.testing.assert_allclose(sampled, whole, atol=0.5)
+
+
+@pytest.mark.parametrize("method", ["ale", "pd"])
+@pytest.mark.parametrize("column", [AREA, "age", "town", "sold"])
+def test_a_linear_models_effect_is_its_term(linear, houses, column, method):
+    houses = houses.dropna()
+    found = linear.effects(houses, column, method)
+    expected = np.array([linear.predict(houses.assign(**{column: value})).mean() for value in found[column]])
+    np.testing.assert_allclose(found.effect, expected - (method == "ale") * linear.predict(houses).mean(), atol=1e-8)
+    assert set(found[column]) <= set(houses[column])
+    assert found.rows.sum() == len(houses)
+
+
+def test_ale_follows_its_definition_for_every_class(classifier, iris):
+    found, name = classifier.effects(iris, "Petal.Width", bins=6), "Petal.Width"
+    grid = found[name].unique()
+    bins = pd.cut(iris[name], grid, include_lowest=True, labels=False).to_numpy()
+    low, high = (classifier.predict_proba(iris.assign(**{name: grid[bins + side]})) for side in (0, 1))
+    for label, steps in (high - low).groupby(bins).mean().items():
+        curve = np.append(0, steps.cumsum())
+        expected = curve - np.interp(iris[name], grid, curve).mean()
+        np.testing.assert_allclose(found.effect[found.output == label], expected, atol=1e-12)
+
+
+def test_effects_recover_the_truth_within_a_band(regressor, houses):
+    age = regressor.effects(houses.drop(columns="price"), "age")
+    assert np.ptp(age.effect - 0.03 * (age.age - 40) ** 2) < 12
+    assert ((age.lower < age.effect) & (age.effect < age.upper)).all()
+    town = regressor.effects(houses, "town").set_index("town").effect
+    assert town["Ayr"] - town["_Bath"] == pytest.approx(30, abs=2)
+
+
+def test_an_ensemble_of_unlike_members_is_explained_by_their_shares(regressor, linear, houses):
+    parts = zip((regressor, linear), (0.75, 0.25), strict=True)
+    ensemble = [dataclasses.replace(m := model.fitted.ensemble[0], shares=share * m.shares) for model, share in parts]
+    mixed = jaxnn.Model(dataclasses.replace(regressor.fitted, ensemble=tuple(ensemble), is_plain=False))
+    for ask in (lambda model: model.effects(houses, "age").effect, lambda model: model.gradients(houses)):
+        np.testing.assert_allclose(ask(mixed), 0.75 * ask(regressor) + 0.25 * ask(linear), atol=1e-7)
+    with pytest.raises(jaxnn.JaxnnError, match="plain network"):
+        mixed.olden()
+
+
+def test_the_band_is_two_deviations_among_the_members(regressor, houses):
+    found = regressor.effects(houses, AREA, "pd", bins=2)
+    members = [regressor.predict_members(houses.assign(**{AREA: at})).mean((1, 2)) for at in found[AREA]]
+    np.testing.assert_allclose(found.upper - found.effect, 2 * np.std(members, 1, ddof=1))
+
+
+def test_effects_of_a_single_row_and_of_a_bare_array(regressor, classifier, houses, iris):
+    assert [regressor.effects(houses[1:2], name).effect.tolist() for name in ("age", "town")] == [[0], [0]]
+    bare = classifier.effects(iris.iloc[:, :4].to_numpy(), "Petal.Width")
+    pd.testing.assert_frame_equal(bare, classifier.effects(iris, "Petal.Width"))
+
+
+def test_gradients_equal_jaxs_through_a_logarithm_and_the_scaling(two_responses, iris, float64):
+    members = two_responses.fitted.ensemble[0]
+    encoding = members.encoding
+
+    def predict(row):
+        x = ((row.at[0].set(jax.numpy.log(row[0])) - encoding.center) / encoding.scale)[None]
+        each = [core.forward(members.network, unflatten(members.network, p.astype(float)), x) for p in members.points]
+        return sum(each)[0] / len(each) * encoding.response_scale
+
+    expected = jax.jit(jax.vmap(jax.jacobian(predict)))(iris.iloc[:, :2].to_numpy())
+    found = two_responses.gradients(iris)
+    assert list(found["Petal.Length"]) == ["Sepal.Length", "Sepal.Width"]
+    np.testing.assert_allclose(found, expected.reshape(150, 4), atol=1e-6)
+
+
+@pytest.mark.parametrize(("shift", "unit"), [(0, 1), (1e9, 1), (0, 1e-9)])
+def test_gradients_are_per_unit_and_per_day_at_any_size(houses, shift, unit):
+    houses = houses.assign(**{AREA: houses[AREA] * unit + shift})
+    model = jaxnn.fit("price ~ .", houses, hidden=[], decay=0, dtype="float64", folds=None)
+    found = model.gradients(houses)
+    assert list(found) == [AREA, "age", "sold"]
+    assert found.age.isna().equals(houses.age.isna())
+    for name, step in {AREA: unit, "sold": pd.Timedelta(days=1)}.items():
+        change = model.predict(houses.assign(**{name: houses[name] + step})) - model.predict(houses)
+        np.testing.assert_allclose(found[name] * (unit if name == AREA else 1), change, rtol=1e-5)
+    pd.testing.assert_frame_equal(model.gradients(houses[1:2]), found[1:2])
+
+
+def test_oldens_measure_is_the_slope_of_the_network_without_its_activations(two_responses, classifier, float64):
+    for model in (two_responses, classifier):
+        wiring, found = model.wiring(1), model.olden(1)
+        net = dataclasses.replace(wiring.network, activation="identity", loss="squared")
+        slopes = jax.jacobian(core.forward, 2)(net, wiring.params, np.zeros((1, net.sizes[0])))
+        np.testing.assert_allclose(found, slopes[0, :, 0].T, rtol=1e-5)
+        assert (tuple(found.index), found.columns.name) == (wiring.input_names, "Member 1 of 3")
+
+
+@pytest.mark.parametrize(
+    ("ask", "message"),
+    [
+        (lambda m, t: m.importance(t.drop(columns="price")), "needs the response"),
+        (lambda m, t: m.importance(t[:1]), "at least two"),
+        (lambda m, t: m.importance(t, repeats=0), "repeats=0"),
+        (lambda m, t: m.importance(t, seed=-1), "seed=-1"),
+        (lambda m, t: m.importance(t, metric="auc"), "not a score"),
+        (lambda m, t: m.importance(t.assign(price=1), metric="r2"), "undefined"),
+        (lambda m, t: m.effects(t, "colour"), "does not use a column 'colour'"),
+        (lambda m, t: m.effects(t, "age", "shap"), "method='shap'"),
+        (lambda m, t: m.effects(t, "age", bins=2.5), "bins=2.5"),
+        (lambda m, t: m.effects(t.assign(age=np.nan), "age"), "No row has a known value"),
+        (lambda m, t: m.effects(t[:0], "age"), "no rows"),
+        (lambda m, t: m.olden(7), "members 0 to 2"),
+    ],
+)
+def test_bad_requests(regressor, houses, ask, message):
+    with pytest.raises(jaxnn.JaxnnError, match=message):
+        ask(regressor, houses)

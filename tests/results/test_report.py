@@ -1,0 +1,105 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from bs4 import BeautifulSoup
+from matplotlib import pyplot
+
+import jaxnn
+
+SCRIPT = "<script>document.title='run'</script>"
+IMAGE = '"><img src=x onerror="document.title=\'run\'">'
+LONG = "東京 $x_1$ {{ 7 * 7 }} \x07" + "long" * 40
+
+
+@pytest.fixture
+def page_of(tmp_path):
+    def write(model, data):
+        model.report(data, tmp_path / "report.html")
+        return BeautifulSoup((tmp_path / "report.html").read_text("utf-8"), "html.parser")
+
+    return write
+
+
+def test_the_training_table_is_recognised_and_never_called_held_out(regressor, houses, page_of, reloaded, tmp_path):
+    houses.sample(frac=1, random_state=0).to_csv(tmp_path / "houses.csv", index=False)
+    page = page_of(reloaded(regressor), tmp_path / "houses.csv")
+    own, held_out = page.find(id="data-scores"), page.find(id="cross-validation")
+    assert "Scores on the training table" in own.text
+    assert "held-out" not in own.text.lower()
+    assert float(own.td.text) == pytest.approx(regressor.evaluate(houses).rmse, rel=0.01)
+    assert float(held_out.td.text.split()[0]) == pytest.approx(regressor.cv_scores.rmse, rel=0.01)
+    assert not pyplot.get_fignums()
+
+
+def test_other_rows_are_not_passed_off_as_new(binary, houses, page_of):
+    text = page_of(binary, houses[:40]).find(id="data-scores").text
+    assert "may have been used in training" in text
+    assert "held-out" not in text.lower()
+
+
+def test_the_call_reproduces_the_model(classifier, iris, page_of):
+    names = {"data": iris}
+    exec(page_of(classifier, iris[:1]).pre.text, names)
+    pd.testing.assert_frame_equal(names["model"].predict_proba(iris), classifier.predict_proba(iris))
+
+
+def test_without_a_response_or_folds(linear, houses, page_of):
+    page = page_of(linear, houses.drop(columns="price"))
+    assert "cannot be scored" in page.text
+    assert "not cross-validated" in page.text
+    assert "$area_m$" in page.find(id="drivers").figcaption.text
+    assert page_of(linear, houses).find(id="data-scores").img
+
+
+def test_several_responses(two_responses, iris, page_of):
+    assert len(page_of(two_responses, iris).find(id="cross-validation")("img")) == 2
+
+
+def test_the_table_is_not_overwritten(classifier, iris, tmp_path):
+    iris.to_csv(path := tmp_path / "iris.csv", index=False)
+    with pytest.raises(jaxnn.JaxnnError, match="overwrite its own table"):
+        classifier.report(path, path)
+    assert len(pd.read_csv(path)) == 150
+
+
+@pytest.fixture(scope="module")
+def hostile(iris):
+    table = iris.set_axis([SCRIPT, IMAGE, LONG, "</title></style>&amp;", "<b>y</b>"], axis=1)
+    table["<b>y</b>"] = np.repeat([SCRIPT, IMAGE, LONG], 50)
+    return jaxnn.fit("`<b>y</b>` ~ .", table, hidden=4, decay=0.01, restarts=3, class_weight={SCRIPT: 2}), table
+
+
+def test_a_notebook_shows_tables_of_text(hostile, classifier):
+    shown = BeautifulSoup(hostile[0]._repr_html_(), "html.parser")
+    assert len(shown("table")) == 2
+    assert not shown(["script", "img", "b"])
+    assert SCRIPT in shown.text
+    assert "<table" in classifier.sweep._repr_html_()
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+def test_in_a_browser(hostile, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    model, table = hostile
+    model.report(table, path := tmp_path / "report.html")
+    with sync_playwright() as playwright:
+        browser, requests, messages = playwright.chromium.launch(executable_path=shutil.which("chromium")), [], []
+        # The page's own policy is lifted, so that escaping alone is tested.
+        page = browser.new_page(bypass_csp=True)
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: messages.append(message.text))
+        page.goto(path.as_uri())
+        page.click("summary")
+        for width in (375, 1280):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.title() == "A model of <b>y</b>"
+        assert all(name in page.inner_text("body") for name in (SCRIPT, IMAGE, "{{ 7 * 7 }}"))
+        assert page.locator("script, b, [onerror]").count() == 0
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 9
+        browser.close()
+    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+    assert not messages
