@@ -1,5 +1,6 @@
 """Ten hidden units on a two-class mixture (The Elements of Statistical Learning, figure 11.4)."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,20 +20,20 @@ INPUTS = ["x1", "x2"]
 # The book's decay d penalizes the summed cross-entropy by d · Σw², so the decay here is 2d / rows.
 BOOK_DECAYS = (0.0, 0.005, 0.01, 0.02, 0.05, 0.1)
 BOOK_ERRORS = {0.0: 0.259, 0.02: 0.223}
+ELIMINATION_FACTOR = 30  # under weight elimination no weight costs more than ½, so the decays must be larger
 
 
-def plain_starts(
-    data: esl.Mixture, decays: np.ndarray, starts: int, steps: int
+def sweep(
+    net: core.Network, data: esl.Mixture, decays: np.ndarray, starts: int, steps: int
 ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
     """A row for each decay and start; and for each row, its weights and its probabilities on the lattice."""
-    lanes = pd.DataFrame({"book_decay": BOOK_DECAYS, "decay": decays})
-    lanes = lanes.merge(pd.Series(range(starts), name="start"), how="cross")
-    noise = np.random.default_rng(0).uniform(-0.7, 0.7, (starts, NET.weight_count)).astype(np.float32)
+    lanes = pd.MultiIndex.from_product([decays, range(starts)], names=["decay", "start"]).to_frame(index=False)
+    noise = np.random.default_rng(0).uniform(-0.7, 0.7, (starts, net.weight_count)).astype(np.float32)
     x, y = data.train[INPUTS].to_numpy(), data.train[["y"]].to_numpy()
     trained = core.train_batch(
-        NET, core.unflatten(NET, noise[lanes["start"]]), x, y, decay=lanes["decay"], max_steps=steps
+        net, core.unflatten(net, noise[lanes["start"]]), x, y, decay=lanes["decay"], max_steps=steps
     )
-    predict = jax.jit(jax.vmap(lambda params, x: core.forward(NET, params, x)[:, 0], (0, None)))
+    predict = jax.jit(jax.vmap(lambda params, x: core.forward(net, params, x)[:, 0], (0, None)))
     fitted, lattice = (np.asarray(predict(trained.params, rows)) for rows in (x, data.lattice[INPUTS].to_numpy()))
     results = lanes.assign(
         objective=trained.objective, train_error=np.mean((fitted > 0.5) != y.T, 1), test_error=data.test_error(lattice)
@@ -48,10 +49,12 @@ def remedies(data: esl.Mixture, decays: np.ndarray, starts: int, steps: int) -> 
         "no decay": {"decay": 0.0},
         "early stopping": {"decay": 0.0, "validation": 0.25},
     }
-    # Under weight elimination even the largest weight costs no more than ½, so that penalty needs larger decays.
-    for name, penalty, grid in [("decay", "l2", decays), ("weight elimination", "elimination", 30 * decays)]:
-        sweep = jaxnn.cross_validate("y ~ .", data.train, grid={"decay": list(grid)}, penalty=penalty, **shared)
-        methods[f"{name}, cross-validated"] = {"decay": sweep.best["decay"], "penalty": penalty}
+    for name, penalty, grid in [
+        ("decay", "l2", decays),
+        ("weight elimination", "elimination", ELIMINATION_FACTOR * decays),
+    ]:
+        best = jaxnn.cross_validate("y ~ .", data.train, grid={"decay": list(grid)}, penalty=penalty, **shared).best
+        methods[f"{name}, cross-validated"] = {"decay": best["decay"], "penalty": penalty}
     rows = []
     for method, settings in methods.items():
         for combine in ("best", "average"):
@@ -97,16 +100,21 @@ def main(argv: Sequence[str] | None = None) -> None:
     data = esl.mixture(options.data)
     starts, steps = (4, 200) if options.quick else (30, 1000)
     decays = 2 * np.array(BOOK_DECAYS) / len(data.train)
-    results, points, probabilities = plain_starts(data, decays, starts, steps)
+    results, points, probabilities = sweep(NET, data, decays, starts, steps)
+    results.insert(0, "book_decay", np.repeat(BOOK_DECAYS, starts))
     summary = results.groupby(["book_decay", "decay"], as_index=False)["test_error"].agg(["min", "median", "max"])
     print(f"Test errors of {starts} starts. The Bayes error is {data.test_error(data.lattice['prob'].to_numpy()):.4f}.")
     print(summary.assign(book=summary["book_decay"].map(BOOK_ERRORS)).round(5).to_string(index=False, na_rep="-"))
+    eliminating = dataclasses.replace(NET, penalty="elimination")
+    elimination, _, _ = sweep(eliminating, data, ELIMINATION_FACTOR * decays[1:], starts, steps)
+    print("\nWith weight elimination:")
+    print(elimination.groupby("decay")["test_error"].agg(["min", "median", "max"]).round(5).to_string())
     cures = remedies(data, decays, starts, steps)
     print(f"\n{cures.round(5).to_string(index=False)}")
 
     shown = results.loc[results.groupby("book_decay")["objective"].idxmin()[list(BOOK_ERRORS)]]
     figures = {"boundaries": boundaries(data, shown, probabilities), "weights": heat_maps(shown, points)}
-    write(options.out, results=results, remedies=cures, **figures)
+    write(options.out, results=results, elimination=elimination, remedies=cures, **figures)
 
 
 if __name__ == "__main__":

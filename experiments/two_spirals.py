@@ -37,7 +37,7 @@ def points_right(point: jax.Array) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def race(solver: core.Solver, dials: core.Dials, starts: np.ndarray) -> tuple[Lane, jax.Array]:
+def race(solver: core.Solver, dials: core.Dials, starts: jax.Array) -> tuple[Lane, jax.Array]:
     """The engine's training loop with one more reason to stop: every point is on its own side."""
     problem = Problem(in_blocks(Rows(X, Y, np.full_like(Y, 1 / len(Y))), len(Y)), len(Y))
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def patches(below: tuple[int, int, int], size: int, stride: int = 1, maps: int =
 
 def patch_map(net: Network, *layers: np.ndarray) -> WeightMap:
     """The weight map of a network whose first layers are laid out by `patches`. Biases and later layers are free."""
-    labels = unflatten(net, np.arange(net.weight_count))
+    labels: Any = unflatten(net, np.arange(net.weight_count))
     needed, given = [weights["w"].shape for weights in labels], [layer.shape for layer in layers]
     if given != needed[: len(given)]:
         raise SettingError(f"The patches have the shapes {given}, but the layers' (units, inputs) are {needed}.")
