@@ -14,13 +14,13 @@ from jaxnn.explain import importance as explain_importance
 from jaxnn.explain.cases import Cases, read_cases, whole_number
 from jaxnn.fitted import Fitted
 from jaxnn.plots import style
-from jaxnn.plots.subjects import MOST_SERIES, MOST_TICKS, fitted_of, label, name_ticks, short, side_legend, some
+from jaxnn.plots.subjects import MOST_SERIES, fitted_of, label, name_ticks, short, side_legend, some
 from jaxnn.scores import class_probabilities
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-GRID, MOST_POINTS, MOST_CLASSES_NAMED = 200, 3000, 16
+GRID, MOST_POINTS, MOST_CLASSES_NAMED, MOST_LEVELS = 200, 3000, 16, 12
 
 
 def importance(subject: Any, data: Any = None, *, top: int = 20, ax: "Axes | None" = None, **options: Any) -> "Axes":
@@ -53,21 +53,20 @@ def effects(
     curves = list(table.groupby("output", sort=False)) if "output" in table.columns[1:] else [("", table)]
     moves = np.array([np.ptp(curve["effect"].to_numpy()) for _, curve in curves])
     shown = [curves[k] for k in np.sort(np.argsort(-moves, kind="stable")[:MOST_SERIES])]
-    ax, note = style.axes(ax), some(len(shown), len(curves), "largest")
+    ax, xlabel = style.axes(ax), label(notes.get("column", name))
     if notes.get("kind") == "category" or table[name].dtype.kind not in "fM":
         handles, levels = _draw_levels(ax, [curve for _, curve in shown]), len(shown[0][1])
-        note += some(min(levels, MOST_TICKS), levels, "commonest")
+        xlabel += some(min(levels, MOST_LEVELS), levels, "commonest")
     else:
         handles = [_draw_curve(ax, curve, style.color(k)) for k, (_, curve) in enumerate(shown)]
     if len(curves) > 1:
         side_legend(ax, handles, [output for output, _ in shown])
-    of = label(notes.get("of", "prediction"), 24)
-    if notes.get("method") != "pd":
+    of, method = label(notes.get("of", "prediction"), 24), notes.get("method", "")
+    if method == "ale":
         ax.axhline(0, color=style.MUTED, linewidth=0.8, linestyle=":", zorder=1)
-    ax.set(
-        xlabel=label(notes.get("column", name)), ylabel=f"{'Mean' if notes.get('method') == 'pd' else 'Effect on'} {of}"
-    )
-    style.title(ax, explain_effects.METHODS.get(notes.get("method", ""), "effect").capitalize() + note)
+    ax.set(xlabel=xlabel, ylabel=f"Mean {of}" if method == "pd" else f"Effect on {of}")
+    title = explain_effects.METHODS.get(method, "effect").capitalize()
+    style.title(ax, title + some(len(shown), len(curves), "largest"))
     return ax
 
 
@@ -91,7 +90,7 @@ def _draw_curve(ax: "Axes", curve: pd.DataFrame, color: str) -> Any:
 
 def _draw_levels(ax: "Axes", curves: list[pd.DataFrame]) -> list[Any]:
     rows = np.asarray(curves[0].get("rows", np.zeros(len(curves[0]))))
-    common, handles = np.sort(np.argsort(-rows, kind="stable")[:MOST_TICKS]), []
+    common, handles = np.sort(np.argsort(-rows, kind="stable")[:MOST_LEVELS]), []
     for k, curve in enumerate(curve.iloc[common] for curve in curves):
         x = np.arange(len(curve)) + 0.6 * ((k + 0.5) / len(curves) - 0.5)
         ax.vlines(x, curve["lower"], curve["upper"], color=style.color(k), alpha=0.4, linewidth=2.5)

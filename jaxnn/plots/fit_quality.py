@@ -47,7 +47,8 @@ def roc(model: Any, data: Any = None, *, ax: "Axes | None" = None) -> "Axes":
     ax.plot([0, 1], [0, 1], color=style.MUTED, linewidth=0.8, linestyle=":", zorder=1)
     ax.set(xlabel="False positive rate", ylabel="True positive rate", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     if lines:
-        style.legend(ax, lines, [f"{short(names[k], 24)}: {found.auc[k]:.3f}" for k in shown], "AUC", loc="lower right")
+        areas = [f"{short(names[k], 24)}: {found.auc[k]:.3f}" for k in shown]
+        style.legend(ax, lines, areas, "AUC", loc="lower right", frameon=True, edgecolor=style.FAINT)
     style.title(ax, f"ROC, {source(data)}{some(len(shown), np.sum(~np.isnan(found.auc)), 'hardest')}")
     return ax
 

@@ -96,7 +96,7 @@ def restarts(subject: Any, metric: str | None = None, *, ax: "Axes | None" = Non
         if (rows := (table["status"] == status.text) & table["objective"].notna()).any():
             look: dict[str, Any] = {"s": 26, "color": style.color(max(k - 1, 0)), "marker": style.marker(max(k - 1, 0))}
             handles[status.text] = ax.scatter(ranks[rows], table["objective"][rows], **look)
-    style.legend(ax, list(handles.values()), handles, loc="upper left", frameon=True, edgecolor=style.FAINT)
+    style.legend(ax, list(handles.values()), handles, loc="best", frameon=True, edgecolor=style.FAINT)
     ax.locator_params("x", integer=True, min_n_ticks=1)
     ax.set(xlabel="Restart, best first", ylabel="Training objective")
     diverged = table["objective"].isna().sum()

@@ -1,6 +1,7 @@
 """Gathers what the report says. The templates beside this file lay it out, and escape every value."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -139,7 +140,10 @@ def _training(fitted: Fitted) -> list[Picture]:
 
 
 def _call(fitted: Fitted) -> str:
-    given = [f"{name}={source}" for name, source in fitted.training.given.items()]
-    arguments = [repr(fitted.design.formula), "data", *given]
-    line = f"model = jaxnn.fit({', '.join(arguments)})"
-    return line if len(line) <= 80 else "model = jaxnn.fit(\n" + "".join(f"    {one},\n" for one in arguments) + ")"
+    given = fitted.training.given
+    arguments = [repr(fitted.design.formula), "data", *(f"{name}={source}" for name, source in given.items())]
+    call = f"model = jaxnn.fit({', '.join(arguments)})"
+    if len(call) > 80:
+        call = "model = jaxnn.fit(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
+    splitter = re.match(r"(\w+)\(", given.get("folds", ""))
+    return "import jaxnn\n" + (f"from sklearn.model_selection import {splitter[1]}\n" if splitter else "") + f"\n{call}"

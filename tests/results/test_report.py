@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 from matplotlib import pyplot
+from sklearn.model_selection import KFold
 
 import jaxnn
 
@@ -39,10 +40,12 @@ def test_other_rows_are_not_passed_off_as_new(binary, houses, page_of):
     assert "held-out" not in text.lower()
 
 
-def test_the_call_reproduces_the_model(classifier, iris, page_of):
-    names = {"data": iris}
-    exec(page_of(classifier, iris[:1]).pre.text, names)
-    pd.testing.assert_frame_equal(names["model"].predict_proba(iris), classifier.predict_proba(iris))
+def test_the_call_reproduces_the_model(iris, page_of):
+    folds, names = KFold(5, shuffle=True, random_state=1), {"data": iris}
+    model = jaxnn.fit("Species ~ .", iris, grid={"decay": [0, 1e-3, 1e-2]}, hidden=4, restarts=3, folds=folds, seed=3)
+    exec(page_of(model, iris[:1]).pre.text, names)
+    assert names["model"].predict_proba(iris).equals(model.predict_proba(iris))
+    assert names["model"].cv_scores.equals(model.cv_scores)
 
 
 def test_without_a_response_or_folds(linear, houses, page_of):
