@@ -18,6 +18,7 @@ def start(
     description: str | None,
     argv: Sequence[str] | None = None,
     more: Callable[[argparse.ArgumentParser], object] | None = None,
+    cache: bool = True,
 ) -> argparse.Namespace:
     """Parses `--quick`, `--out` and the options that `more` adds, makes the folder, and turns the cache on."""
     parser = argparse.ArgumentParser(f"python -m experiments.{name}", description=description)
@@ -30,7 +31,8 @@ def start(
         options.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         parser.error(f"cannot make the folder {options.out}: {error.strerror}")
-    jaxnn.enable_cache()
+    if cache:
+        jaxnn.enable_cache()
     return options
 
 

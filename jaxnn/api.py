@@ -9,8 +9,9 @@ from jaxnn import storage
 from jaxnn.data.tables import as_frame, join
 from jaxnn.errors import FormulaError
 from jaxnn.fitted import Fitted
+from jaxnn.fitting.automatic import fit_automatic
 from jaxnn.fitting.plain import cross_validate_plain, fit_plain
-from jaxnn.fitting.settings import check_settings
+from jaxnn.fitting.settings import check_settings, selects_plain
 from jaxnn.fitting.sweep import Sweep
 from jaxnn.model import Model
 
@@ -50,7 +51,8 @@ def fit(formula: Any, data: Any, **settings: Any) -> Model:
         JaxnnError: A `ValueError` that names the column, row or setting at fault.
     """
     settings = check_settings(settings)
-    return Model(*fit_plain(*_formula_and_table(formula, data), settings))
+    fit_kind = fit_plain if selects_plain(settings) else fit_automatic
+    return Model(*fit_kind(*_formula_and_table(formula, data), settings))
 
 
 def cross_validate(formula: Any, data: Any, **settings: Any) -> Sweep:

@@ -10,6 +10,7 @@ from jaxnn.fitted import Fitted
 
 LABEL_WIDTH, WIDTH = 12, 100
 MOST_NAMES = 12
+PLAIN_RECIPES = {"small": "a small tanh network", "linear": "a linear model"}
 BASELINES = {"linear": "a linear model", "constant": "a constant, which uses no predictors"}
 
 
@@ -37,7 +38,7 @@ def facts(fitted: Fitted) -> dict[str, str]:
         + _some([column.name for column in design.columns]),
         "Left out": "; ".join(f"{name or '(no name)'} {reason}" for name, reason in design.left_out),
         "Weighting": ", ".join(_given(fitted, "weights", "class_weight", "groups")),
-        **_plain_facts(fitted),
+        **(_plain_facts(fitted) if fitted.is_plain else _automatic_facts(fitted)),
     }
     return {label: text for label, text in lines.items() if text}
 
@@ -119,6 +120,24 @@ def _plain_facts(fitted: Fitted) -> dict[str, str]:
         "Search": _search(fitted),
         "Restarts": f"{len(training.status):,}, {'averaged' if chosen['combine'] == 'average' else 'the best kept'}: "
         + _endings(fitted),
+    }
+
+
+def _automatic_facts(fitted: Fitted) -> dict[str, str]:
+    training, tried = fitted.training, pd.DataFrame(fitted.training.candidates).groupby("recipe", sort=False)["share"]
+    counts, shares = tried.size(), tried.sum().sort_values(ascending=False, kind="stable")
+    deep = counts.drop(list(PLAIN_RECIPES), errors="ignore")
+    kinds = [
+        f"deep networks by {count(len(deep), 'recipe')} ({_some(deep.index)}), each at {deep.max()} stopping points"
+    ]
+    kinds = kinds * bool(len(deep)) + [
+        f"{text} at {counts[name]} decays" for name, text in PLAIN_RECIPES.items() if name in counts
+    ]
+    return {
+        "Model": ", ".join(["automatic", *_given(fitted, "loss", "effort", "restarts", "metric")]),
+        "Tried": f"{'; '.join(kinds)}; {training.fits:,} fits in all",
+        "Kept": f"a blend of {len(training.status):,} networks from all folds: "
+        + ", ".join(f"{name} {share:.0%}" for name, share in shares[shares > 0].items()),
     }
 
 

@@ -19,6 +19,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxnn.core.layers import Dropout
 from jaxnn.core.losses import get_penalty
 from jaxnn.core.network import Network, Params, propagate, rows_last
 from jaxnn.errors import DataError
@@ -42,9 +43,11 @@ def total_penalty(net: Network, params: Params) -> Array:
     return sum(penalty.value(weights["w"]).sum() for weights in params if "w" in weights)  # type: ignore[return-value]
 
 
-def loss_and_gradient(net: Network, params: Params, batch: Batch) -> tuple[Array, Params]:
+def loss_and_gradient(
+    net: Network, params: Params, batch: Batch, dropout: Dropout | None = None
+) -> tuple[Array, Params]:
     """The backward pass: the layers folded in reverse."""
-    z, memos = propagate(net, params, batch.x, batch.offset)
+    z, memos = propagate(net, params, batch.x, batch.offset, dropout)
     error = batch.weights * net.loss_pair.derivative(z, batch.y)
     gradients = []
     for layer, weights, memo in reversed(list(zip(net.layers, params, memos, strict=True))):

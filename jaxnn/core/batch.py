@@ -15,7 +15,7 @@ from jaxnn.core.losses import LossLike, get_loss
 from jaxnn.core.network import Network, Params, flatten, propagate, unflatten
 from jaxnn.core.optimizers import Dials, Solver
 from jaxnn.core.rows import BLOCK, Rows, in_blocks, pad
-from jaxnn.core.tiles import Outcome, Tile, as_dials, run_tile, tile_shape
+from jaxnn.core.tiles import Outcome, Tile, as_dials, run_tile, take, tile_shape
 from jaxnn.core.train import Problem
 from jaxnn.core.weight_map import WeightMap
 from jaxnn.core.workers import check_cancelled, run_all
@@ -36,8 +36,13 @@ class Lanes(NamedTuple):
 
 def stack_problems(solver: Solver, folds: Sequence[Rows], length: int, weight_map: WeightMap | None = None) -> Problem:
     """The rows of some folds, padded to `length` and laid out for the solver, with the folds first."""
+    # Mini-batches never see the padding, so more of it lets tables of about one length share a program.
     problems = [
-        Problem(pad(rows, length) if solver.batch_size else in_blocks(rows, length), np.int32(len(rows.x)), weight_map)
+        Problem(
+            pad(rows, -(-length // 256) * 256) if solver.batch_size else in_blocks(rows, length),
+            np.int32(len(rows.x)),
+            weight_map,
+        )
         for rows in folds
     ]
     return jax.tree.map(lambda *a: np.stack(a) if len(a) > 1 else np.ascontiguousarray(a[0][None]), *problems)
@@ -75,7 +80,7 @@ def train_batch(
         raise DataError(f"The starts need the leading axes {'(tables, lanes)' if several else '(lanes,)'}.")
     points = points.reshape(len(tables), -1, net.weight_count)
     free = points if weight_map is None else points[..., weight_map.first]
-    dials = Dials(*(a.reshape(free.shape[:2]) for a in as_dials(Dials(**settings), leading, dtype)))
+    dials = jax.tree.map(lambda a: a.reshape(free.shape[:2]), as_dials(Dials(**settings), leading, dtype))
     length = max(len(rows.x) for rows in tables)
     shape = tile_shape(net, solver, length, *free.shape[:2], dtype)
 
@@ -84,7 +89,7 @@ def train_batch(
             problem = stack_problems(solver, tables[fold : fold + shape.folds], length, weight_map)
             for lane in range(0, free.shape[1], shape.lanes):
                 part = np.s_[fold : fold + shape.folds, lane : lane + shape.lanes]
-                yield part, Tile(net, solver, shape, problem, free[part], Dials(*(a[part] for a in dials)))
+                yield part, Tile(net, solver, shape, problem, free[part], take(dials, part))
 
     ended = Outcome(np.empty_like(free), *(np.empty(free.shape[:2], kind) for kind in (dtype, dtype, int, int)))
 

@@ -1,7 +1,7 @@
 """Layers, each a (forward, backward) pair. Activations are (units, rows): with rows last, vector registers fill."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jax import Array
@@ -12,6 +12,14 @@ from jaxnn.core.kernels import over_rows, product
 Weights = dict[str, Array]
 
 
+class Dropout(NamedTuple):
+    """One training step's randomness, for the layers that drop units, and the shares that they drop."""
+
+    seed: Array
+    hidden: Array
+    inputs: Array
+
+
 class Layer(Protocol):
     """One step of a network. The penalty applies to the weights named "w"."""
 
@@ -19,7 +27,10 @@ class Layer(Protocol):
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each array of weights."""
 
-    def forward(self, weights: Weights, below: Array) -> tuple[Array, Any]:
+    def start(self, noise: Weights) -> Weights:
+        """A random start near zero, from standard normal noise of those shapes."""
+
+    def forward(self, weights: Weights, below: Array, dropout: Dropout | None) -> tuple[Array, Any]:
         """The layer's output, and a memo of what `backward` needs."""
 
     def backward(self, weights: Weights, memo: Any, error: Array) -> tuple[Weights, Array]:
@@ -38,7 +49,10 @@ class Dense:
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {"b": (self.units,), "w": (self.units, self.inputs)}
 
-    def forward(self, weights: Weights, below: Array) -> tuple[Array, Any]:
+    def start(self, noise: Weights) -> Weights:
+        return {name: values / self.inputs**0.5 for name, values in noise.items()}
+
+    def forward(self, weights: Weights, below: Array, dropout: Dropout | None) -> tuple[Array, Any]:
         z = product(weights["w"], below) + weights["b"][:, None]
         h = self.activation.value(z)
         return h, (below, z, h)
@@ -60,8 +74,11 @@ class Shortcut:
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return self.layer.shapes
 
-    def forward(self, weights: Weights, below: Array) -> tuple[Array, Any]:
-        h, memo = self.layer.forward(weights, below)
+    def start(self, noise: Weights) -> Weights:
+        return self.layer.start(noise)
+
+    def forward(self, weights: Weights, below: Array, dropout: Dropout | None) -> tuple[Array, Any]:
+        h, memo = self.layer.forward(weights, below, dropout)
         return jnp.concatenate([below, h]), memo
 
     def backward(self, weights: Weights, memo: Any, error: Array) -> tuple[Weights, Array]:

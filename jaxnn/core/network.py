@@ -14,7 +14,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxnn.core.activations import ActivationLike, get_activation
-from jaxnn.core.layers import Dense, Layer, Shortcut, Weights
+from jaxnn.core.layers import Dense, Dropout, Layer, Shortcut, Weights
 from jaxnn.core.losses import Loss, LossLike, get_loss, get_penalty, on_probabilities
 from jaxnn.errors import DataError, SettingError
 
@@ -79,9 +79,14 @@ class Network:
         return on_probabilities(loss, self.sizes[-1]) if needs_softmax else loss
 
     @property
+    def layout(self) -> tuple[tuple[str, int], ...]:
+        """The name and size of each array of weights, in the order of `flatten`."""
+        return tuple((name, math.prod(shape)) for layer in self.layers for name, shape in sorted(layer.shapes.items()))
+
+    @property
     def weight_count(self) -> int:
         """Biases included."""
-        return sum(math.prod(shape) for layer in self.layers for shape in layer.shapes.values())
+        return sum(size for _, size in self.layout)
 
 
 def flatten(params: Any, lane_axes: int = 0) -> Any:
@@ -91,7 +96,9 @@ def flatten(params: Any, lane_axes: int = 0) -> Any:
     """
     leaves = jax.tree.leaves(params)
     xp = np if all(isinstance(leaf, np.ndarray) for leaf in leaves) else jnp
-    return xp.concatenate([leaf.reshape(*leaf.shape[:lane_axes], -1) for leaf in leaves], axis=-1)
+    return xp.concatenate(
+        [leaf.reshape(*leaf.shape[:lane_axes], math.prod(leaf.shape[lane_axes:])) for leaf in leaves], axis=-1
+    )
 
 
 def unflatten(net: Network, point: Any) -> Params:
@@ -112,11 +119,8 @@ def start_from(net: Network, noise: Any, scheme: str) -> Any:
         raise SettingError(f"Unknown init {scheme!r}. Use {' or '.join(INITS)}.")
     if scheme == "normal":
         return noise
-    spread = [
-        {name: np.full(shape, layer.shapes["w"][1] ** -0.5) for name, shape in layer.shapes.items()}
-        for layer in net.layers
-    ]
-    return noise * np.broadcast_to(flatten(spread).astype(noise.dtype), noise.shape)
+    starts = [layer.start(weights) for layer, weights in zip(net.layers, unflatten(net, noise), strict=True)]
+    return flatten(starts, noise.ndim - 1).astype(noise.dtype)
 
 
 def init(net: Network, key: Array, scheme: str = "fan_in", dtype: DTypeLike = float) -> Params:
@@ -135,11 +139,13 @@ def rows_last(array: ArrayLike, columns: int, name: str) -> Array:
     return array.T
 
 
-def propagate(net: Network, params: Params, h: Array, offset: Array | None = None) -> tuple[Array, list[Any]]:
+def propagate(
+    net: Network, params: Params, h: Array, offset: Array | None = None, dropout: Dropout | None = None
+) -> tuple[Array, list[Any]]:
     """The forward pass, a fold over the layers, with rows last: the last layer's z, and each layer's memo."""
     memos = []
     for layer, weights in zip(net.layers, params, strict=True):
-        h, memo = layer.forward(weights, h)
+        h, memo = layer.forward(weights, h, dropout)
         memos.append(memo)
     return h if offset is None else h + offset, memos
 

@@ -3,13 +3,22 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import optax
+from jax import Array
 
+from jaxnn.core.adamw import Restraints, adamw
 from jaxnn.core.lbfgs import lbfgs
 from jaxnn.core.rprop import rprop
 from jaxnn.errors import SettingError
 
-SOLVERS: dict[str, Any] = {"lbfgs": lambda rate: lbfgs(), "rprop": rprop, "adam": optax.adam, "gd": optax.sgd}
+AVERAGED_STEPS = 33
+SOLVERS: dict[str, Any] = {
+    "lbfgs": lambda dials, **options: lbfgs(**options),
+    "rprop": lambda dials, **options: rprop(dials.learning_rate, **options),
+    "adam": lambda dials, **options: optax.adam(dials.learning_rate, **options),
+    "gd": lambda dials, **options: optax.sgd(dials.learning_rate, **options),
+}
 
 
 class Dials(NamedTuple):
@@ -19,7 +28,8 @@ class Dials(NamedTuple):
     learning_rate: Any = 0.1  # for Rprop, the first step size
     tolerance: Any = 1e-4
     max_steps: Any = 500
-    seed: Any = 0  # of the order of mini-batches
+    seed: Any = 0  # of the order of mini-batches, and of dropout
+    restraints: Restraints | None = None  # for `AdamW`
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,26 @@ class Solver:
         """Whether it tries points that it may reject, so that the answer is the lowest point and not the last."""
         return self.method == "lbfgs"
 
+    def answer(self, so_far: Array, trial: Array, steps: Array) -> Array:
+        """The lane's answer once `trial` has been accepted."""
+        return trial
+
     def transformation(self, dials: Dials) -> optax.GradientTransformationExtraArgs:
         if isinstance(self.method, str):
-            return optax.with_extra_args_support(SOLVERS[self.method](dials.learning_rate, **dict(self.options)))
+            return optax.with_extra_args_support(SOLVERS[self.method](dials, **dict(self.options)))
         return optax.with_extra_args_support(self.method)
+
+
+@dataclass(frozen=True)
+class AdamW(Solver):
+    """The automatic model's solver, for a network with this `layout`. Its answer is a moving average of its points."""
+
+    method: str = "adam"
+    layout: tuple[tuple[str, int], ...] = ()
+
+    def answer(self, so_far: Array, trial: Array, steps: Array) -> Array:
+        return so_far + (trial - so_far) / jnp.minimum(steps, AVERAGED_STEPS).astype(trial.dtype)
+
+    def transformation(self, dials: Dials) -> optax.GradientTransformationExtraArgs:
+        restraints = dials.restraints or Restraints()
+        return optax.with_extra_args_support(adamw(dials.learning_rate, dials.max_steps, restraints, self.layout))

@@ -32,6 +32,12 @@ def pad(rows: Rows, length: int) -> Rows:
     return Rows(padded(rows.x), padded(rows.y, "edge"), padded(rows.weights), padded(rows.offset))
 
 
+def thin(rows: Rows, most: int) -> Rows:
+    """At most `most` evenly spaced rows, with weights that sum to 1."""
+    rows = jax.tree.map(lambda a: a[:: -(-len(rows.x) // most)], rows)
+    return rows._replace(weights=rows.weights / (rows.weights.sum() or 1))
+
+
 def block_shape(length: int) -> tuple[int, int]:
     """The number of blocks and the rows in each: equal blocks that fill whole vector registers."""
     blocks = -(-length // BLOCK)

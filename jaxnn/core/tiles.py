@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxnn.core.adamw import Restraints
 from jaxnn.core.network import Network
 from jaxnn.core.optimizers import Dials, Solver
 from jaxnn.core.rows import block_shape
@@ -63,7 +64,10 @@ def tile_shape(net: Network, solver: Solver, rows: int, folds: int, lanes: int, 
     """The shape for `lanes` lanes in each of `folds` folds of `rows` rows, on the default device."""
     units, itemsize = sum(net.sizes[1:]), np.dtype(dtype).itemsize
     lane_bytes = itemsize * ((solver.batch_size or block_shape(rows)[1]) * units + 4 * net.weight_count)
-    if jax.default_backend() == "cpu":
+    if jax.default_backend() == "cpu" and solver.batch_size:
+        # Each lane has its own batch, so slots share nothing but the overhead of a step.
+        folds, slots = 1, min(SMALL_TILE // lane_bytes, MOST_CPU_SLOTS)
+    elif jax.default_backend() == "cpu":
         # A small job gives up slots, so that it has tiles for several cores.
         slots = min(CPU_TILE // lane_bytes, max(folds * lanes // (3 * ROUNDS), SMALL_TILE // lane_bytes, FEW_SLOTS))
         # The first layer of all slots is one product on their shared inputs, which pays even beyond the cache.
@@ -86,8 +90,18 @@ def _even_share(total: int, most: int) -> int:
 
 def as_dials(dials: Dials, shape: tuple[int, ...], dtype: Any) -> Dials:
     """Gives every dial one shape and a fixed type, so that no value can cause another compilation."""
-    types = Dials(*[dtype] * len(dials))._replace(max_steps=np.int32, seed=np.int32)
-    return Dials(*(np.broadcast_to(np.asarray(dial, kind), shape) for dial, kind in zip(dials, types, strict=True)))
+    numbers = functools.partial(np.asarray, dtype=dtype)
+    dials = Dials(
+        *map(numbers, (dials.decay, dials.learning_rate, dials.tolerance)),
+        *(np.asarray(count, np.int32) for count in (dials.max_steps, dials.seed)),
+        dials.restraints and Restraints(*map(numbers, dials.restraints)),
+    )
+    return jax.tree.map(lambda dial: np.broadcast_to(dial, shape), dials)
+
+
+def take(arrays: Any, index: Any) -> Any:
+    """Indexes every array of a pytree."""
+    return jax.tree.map(lambda a: a[index], arrays)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
@@ -105,8 +119,8 @@ def _burst(
     if len(fresh) > 1:
         return burst(jax.vmap, lanes, problem, dials, fresh, starts)
     # A vmap over one fold would cost copies in every step.
-    only = jax.tree.map(lambda a: a[0], (lanes, problem, dials, fresh, starts))
-    return jax.tree.map(lambda a: a[None], burst(lambda function: function, *only))
+    only = take((lanes, problem, dials, fresh, starts), 0)
+    return take(burst(lambda function: function, *only), None)
 
 
 @functools.lru_cache(256)
@@ -127,7 +141,7 @@ def run_tile(tile: Tile, watcher: Watcher | None = None) -> Outcome:
         while (busy := seated < count).any():
             check_cancelled()
             lane = np.minimum(seated, count - 1)
-            dials = Dials(*(dial[fold, lane] for dial in tile.dials))
+            dials = take(tile.dials, (fold, lane))
             dials = dials._replace(max_steps=dials.max_steps * busy)
             # While lanes are waiting, come back as soon as a quarter of the slots are free.
             waiting = watcher is None and (seated.max(1) < count - 1).all()
@@ -146,5 +160,5 @@ def run_tile(tile: Tile, watcher: Watcher | None = None) -> Outcome:
 def _watch(watcher: Watcher, seated: np.ndarray, busy: np.ndarray, now: Outcome) -> None:
     for fold in np.flatnonzero(busy.any(1)):
         (slots,) = np.nonzero(busy[fold])
-        stop = watcher(fold, seated[fold, slots], Outcome(*(a[fold, slots] for a in now)))
+        stop = watcher(fold, seated[fold, slots], take(now, (fold, slots)))
         now.status[fold, slots[stop & (now.status[fold, slots] == Status.RUNNING)]] = Status.STOPPED_EARLY

@@ -11,6 +11,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxnn.core.backprop import Batch, as_batch, loss_and_gradient, objective, penalize
+from jaxnn.core.kernels import scramble
+from jaxnn.core.layers import Dropout
 from jaxnn.core.lbfgs import rounding
 from jaxnn.core.network import Network, Params, flatten, unflatten
 from jaxnn.core.optimizers import Dials, Solver
@@ -62,7 +64,10 @@ def evaluate(net: Network, solver: Solver, problem: Problem, dials: Dials, step:
     params = unflatten(net, point if weight_map is None else weight_map.expand(point))
     if isinstance(rows, Rows):
         assert solver.batch_size
-        total = loss_and_gradient(net, params, mini_batch(rows, count, solver.batch_size, dials.seed, step))
+        dropout = None
+        if dials.restraints:
+            dropout = Dropout(scramble(step, dials.seed), dials.restraints.dropout, dials.restraints.input_dropout)
+        total = loss_and_gradient(net, params, mini_batch(rows, count, solver.batch_size, dials.seed, step), dropout)
     elif len(rows.x) == 1:
         total = loss_and_gradient(net, params, jax.tree.map(lambda a: a[0], rows))
     else:
@@ -124,7 +129,7 @@ def judge(solver: Solver, count: Array, dials: Dials, lane: Lane, value: Array, 
     diverged = ~jnp.isfinite(value) | (ends & (value - first > BLOW_UP * (jnp.abs(first) + 1)))
     status = jnp.where(ends, jnp.where(converged, Status.CONVERGED, Status.OUT_OF_STEPS), Status.RUNNING)
     return lane._replace(
-        point=jnp.where(keep, lane.trial, lane.point),
+        point=jnp.where(keep, solver.answer(lane.point, lane.trial, steps), lane.point),
         objective=value,
         largest_gradient=jnp.where(keep, largest, lane.largest_gradient),
         steps=jnp.where(running, steps, lane.steps),

@@ -18,6 +18,7 @@ from jaxnn.errors import DataError
 # A level's mean response is shrunk towards the overall mean as if it had this many more rows at that mean.
 _SMOOTHING = 10.0
 _CROSS_FITS = 10
+_SOFT_LIMIT = 4.0  # standard deviations
 # Values this close, relative to their size, differ only by rounding, as 0.1 + 0.2 and 0.3 do.
 _ROUNDING = 4 * np.finfo(float).eps
 
@@ -41,6 +42,9 @@ class Encoding:
     numeric: np.ndarray  # Boolean per input: whether it is continuous, and not an indicator
     response_center: np.ndarray
     response_scale: np.ndarray
+    limits: np.ndarray | None = None  # (2, inputs): the lowest and highest value that each input may take
+    soft_limit: float | None = None  # c, where a numeric input z becomes z / √(1 + (z / c)²)
+    log_response: bool = False  # whether the response's centre and scale are those of its logarithm
 
     def inputs(self, predictors: Predictors, dtype: DTypeLike = np.float64) -> np.ndarray:
         """The network's inputs, (rows, inputs). Each input is contiguous, so the transpose costs nothing."""
@@ -54,7 +58,7 @@ class Encoding:
 
     def targets(self, y: np.ndarray) -> np.ndarray:
         """What the network, with its offset added, is trained to give."""
-        return (y - self.response_center) / self.response_scale
+        return ((np.log(y) if self.log_response else y) - self.response_center) / self.response_scale
 
     def offset(self, predictors: Predictors) -> np.ndarray | None:
         """What to add to the network's raw outputs, (rows, outputs), or None if the formula has no offset."""
@@ -62,7 +66,8 @@ class Encoding:
 
     def outputs(self, outputs: np.ndarray) -> np.ndarray:
         """Bring a network's outputs, (..., rows, outputs), back to the response's units, in float64."""
-        return np.asarray(outputs, float) * self.response_scale + self.response_center
+        outputs = np.asarray(outputs, float) * self.response_scale + self.response_center
+        return np.exp(outputs) if self.log_response else outputs
 
     def _assemble(self, predictors: Predictors, given: dict[Part, np.ndarray], dtype: DTypeLike) -> np.ndarray:
         inputs = np.zeros((len(self.active), len(predictors)), dtype)
@@ -71,7 +76,10 @@ class Encoding:
             for j in np.flatnonzero(self.active).tolist():
                 values = raw(j) - self.center[j]
                 values /= self.scale[j]
-                np.clip(values, -largest, largest, out=inputs[j])
+                if self.soft_limit and self.numeric[j]:
+                    values = np.clip(values, -1e100, 1e100)
+                    values /= np.sqrt(1 + (values / self.soft_limit) ** 2)
+                np.clip(values, *((-largest, largest) if self.limits is None else self.limits[:, j]), out=inputs[j])
         return inputs.T
 
     def _raw(self, predictors: Predictors, given: dict[Part, np.ndarray]) -> Callable[[int], np.ndarray]:
@@ -96,10 +104,13 @@ def learn_encoding(
     *,
     scale: bool = True,
     scale_response: bool = True,
+    limit: str | None = None,
+    log_response: bool = False,
 ) -> Encoding:
     """Learn from training rows alone. A weight of 2 counts as the row twice, and a weight of 0 as no row.
 
     Numbers are standardised, and indicators centred. With `scale=False` inputs and response are left as they are.
+    `limit` tames far-out inputs: "soft" bends them towards ±4, and "range" cuts them off well beyond the training rows.
     """
     if not np.any(weights > 0):
         raise DataError(
@@ -133,7 +144,15 @@ def learn_encoding(
     encoding = replace(unscaled, active=spread > 0)
     if scale:
         encoding = replace(encoding, center=center, scale=np.where(numbers & (spread > 0), spread, 1.0))
+    if limit == "soft":
+        encoding = replace(encoding, soft_limit=_SOFT_LIMIT)
+    elif limit == "range":
+        low, high = (
+            np.array([(values.min(), values.max()) for values in map(raw, range(width))]).T - encoding.center
+        ) / encoding.scale
+        encoding = replace(encoding, limits=np.array([low - (high - low) / 2, high + (high - low) / 2]))
     if scale and scale_response and not design.response.classes:
+        y, encoding = np.log(y) if log_response else y, replace(encoding, log_response=log_response)
         remainder = y if predictors.offset is None else y - predictors.offset[:, None]
         center, spread = np.array([_moments(values, weights) for values in remainder.T]).T
         encoding = replace(encoding, response_center=center, response_scale=np.where(spread > 0, spread, 1.0))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxnn.core.activations import ACTIVATIONS
+from jaxnn.core.embedding import Embedding, Gate
 from jaxnn.core.layers import Dense, Shortcut, Weights
 from jaxnn.core.network import Network, unflatten
 from jaxnn.errors import SettingError
@@ -54,6 +55,25 @@ def _dense(layer: Dense, graph: Graph, weights: Weights, below: str) -> str:
 @export_layer.register
 def _shortcut(layer: Shortcut, graph: Graph, weights: Weights, below: str) -> str:
     return graph("Concat", below, export_layer(layer.layer, graph, weights, below), axis=1)
+
+
+@export_layer.register
+def _embedding(layer: Embedding, graph: Graph, weights: Weights, below: str) -> str:
+    at, gain = list(layer.embedded), weights["gain"].astype(float)
+    scaled = graph("Mul", below, gain)
+    if not at:
+        return scaled
+    # Here tensors are (embedded inputs, rows, ...), so that one MatMul mixes each input's own ramps.
+    values = graph("Unsqueeze", graph("Transpose", graph("Gather", below, at, axis=1)), [2])
+    ramps = graph("Add", graph("Mul", values, weights["slope"][:, None]), weights["shift"][:, None])
+    curves = graph("MatMul", graph("Min", graph("Max", ramps, -1.0), 1.0), weights["mix"].swapaxes(1, 2))
+    curves = graph("Mul", graph("Add", curves, weights["level"][:, None]), gain[at, None, None])
+    return graph("Concat", scaled, graph("Flatten", graph("Transpose", curves, perm=[1, 0, 2])), axis=1)
+
+
+@export_layer.register
+def _gate(layer: Gate, graph: Graph, weights: Weights, below: str) -> str:
+    return graph("Div", below, graph("Add", graph("Exp", graph("Mul", below, -weights["sharpness"])), 1.0))
 
 
 def export_network(graph: Graph, net: Network, point: np.ndarray, h: str, offset: str | None) -> str:

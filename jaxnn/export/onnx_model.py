@@ -54,7 +54,7 @@ def _weighted_outputs(graph: Graph, design: Design, members: Members, values: li
         if share > 0:
             outputs = export_network(graph, members.network, point, x, offset)
             outputs = graph("Add", graph("Mul", outputs, encoding.response_scale), encoding.response_center)
-            yield graph("Mul", outputs, share)
+            yield graph("Mul", graph("Exp", outputs) if encoding.log_response else outputs, share)
 
 
 def _transform(graph: Graph, values: str, function: str | None) -> str:
@@ -72,7 +72,14 @@ def _inputs(graph: Graph, design: Design, encoding: Encoding, values: list[str])
     place = {i: at for at, i in enumerate(itertools.chain(*groups.values()))}
     factors = itertools.zip_longest(*([place[i] for i in product] for product in design.inputs), fillvalue=len(place))
     raw = functools.reduce(functools.partial(graph, "Mul"), (graph("Gather", parts, at, axis=1) for at in factors))
-    return graph("Where", encoding.active, graph("Div", graph("Sub", raw, encoding.center), encoding.scale), 0.0)
+    x = graph("Div", graph("Sub", raw, encoding.center), encoding.scale)
+    if encoding.soft_limit:
+        x = graph("Min", graph("Max", x, -1e100), 1e100)
+        ratio = graph("Mul", x, encoding.numeric / encoding.soft_limit)
+        x = graph("Div", x, graph("Sqrt", graph("Add", graph("Mul", ratio, ratio), 1.0)))
+    if encoding.limits is not None:
+        x = graph("Min", graph("Max", x, encoding.limits[0]), encoding.limits[1])
+    return graph("Where", encoding.active, x, 0.0)
 
 
 def _parts(graph: Graph, design: Design, encoding: Encoding, values: str, positions: list[int]) -> str:

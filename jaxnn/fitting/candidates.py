@@ -28,10 +28,13 @@ class Candidate:
     settings: Settings  # the same, in the user's words
     restarts: int = 1
     combine: str = "average"
-    init: str = "fan_in"
+    init: Any = "fan_in"  # or a function of (network, noise, training rows)
     dtype: str = "float32"
     scale: bool = True
     validation: Any = None
+    limit: str | None = None  # with `log_response`, as `learn_encoding` takes them
+    log_response: bool = False
+    snapshots: int = 0  # of the weights, evenly through training, each of which is then a result of its own
 
 
 def full_grid(settings: Settings, sample: Sample) -> dict[str, list[Any]]:

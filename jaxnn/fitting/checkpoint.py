@@ -73,7 +73,14 @@ def _fingerprint(plan: Plan) -> bytes:
     add(*(rows for fold in plan.folds for rows in (fold.train, fold.test)))
     for program in plan.programs:
         first = plan.candidates[program.candidates[0]]
-        add(program.shape, program.candidates, _computation(first.network, first.solver), first.dtype, first.scale)
+        add(
+            program.shape,
+            program.candidates,
+            _computation(first.network, first.solver),
+            first.dtype,
+            first.scale,
+            first.limit,
+        )
         if first.validation is None or isinstance(first.validation, float):
             add(first.validation)
         else:

@@ -22,6 +22,11 @@ class Stack:
     def empty(self, *leading: int) -> np.ndarray:
         return np.zeros((*leading, *self.y.shape))
 
+    def means(self, totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """`totals`, (models, stack, outputs), over `counts`, (models, folds). NaN where a count is zero."""
+        counts = np.repeat(counts, [fold.stop - fold.start for fold in self.folds], axis=1)
+        return totals / np.where(counts, counts, np.nan)[..., None]
+
     def cost(self, outputs: np.ndarray, among: np.ndarray) -> np.ndarray:
         """The metric to minimise, of `outputs`, (..., stack, outputs), at the positions `among`."""
         return self.sample.scorer.cost(self.sample.metric, outputs[..., among, :], self.y[among], self.weights[among])

@@ -58,14 +58,14 @@ def fit_plain(formula: str, table: pd.DataFrame, settings: Settings) -> tuple[Fi
 
 
 def _refit(sample: Sample, candidate: Candidate, runner: Runner) -> tuple[Members, Result]:
-    plan, results = Plan(sample, [Fold(None, np.arange(len(sample.y)), np.arange(0))], [candidate]), []
+    plan, results = Plan(sample, [Fold(None, np.arange(len(sample.y)), np.arange(0))], [candidate], keeps_all=True), []
     runner.run(plan, "Fitting", lambda fold, part, result: results.append(result))
-    ended = Result(*map(np.concatenate, zip(*results, strict=True)))
+    ended = Result.join(results)
     alive = ended.status != Status.DIVERGED
     report_divergence(ended.status, alive.any())
     objectives = ended.objective[alive]
     votes = (
         np.arange(len(objectives)) == objectives.argmin() if candidate.combine == "best" else np.ones(len(objectives))
     )
-    encoding = plan.prepared(0, candidate).encoding
+    encoding = plan.encoding(0, candidate)
     return Members(candidate.network, encoding, ended.points[alive], votes / votes.sum(), objectives), ended

@@ -1,23 +1,27 @@
 """Cuts candidates × folds × restarts into tiles, and builds each tile only when it is wanted."""
 
+import functools
 import itertools
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxnn.core.batch import stack_problems
 from jaxnn.core.network import start_from
-from jaxnn.core.optimizers import Dials
-from jaxnn.core.rows import block_shape
+from jaxnn.core.rows import Rows, block_shape
 from jaxnn.core.tiles import Shape, Tile, as_dials, tile_shape
+from jaxnn.core.train import Problem
 from jaxnn.core.workers import core_count
+from jaxnn.data.encoding import Encoding
 from jaxnn.data.splits import Fold
 from jaxnn.fitting.candidates import Candidate
 from jaxnn.fitting.prepare import Prepared, preparation, prepare, training_rows
 from jaxnn.fitting.sample import Sample
-from jaxnn.fitting.task import Task, steps_between_looks
+from jaxnn.fitting.task import LOOKS, Task
 from jaxnn.limits import check_memory
 
 COPIES_IN_TRAINING = 64  # of a lane's weights: L-BFGS's history twice over, gradients and working space
@@ -43,17 +47,21 @@ class Program(NamedTuple):
 
 
 class Plan:
-    """Every lane of some candidates in some folds."""
+    """Every lane of some candidates in some folds. `keeps_all` says that the caller will hold all their weights."""
 
-    def __init__(self, sample: Sample, folds: Sequence[Fold], candidates: Sequence[Candidate]) -> None:
+    def __init__(
+        self, sample: Sample, folds: Sequence[Fold], candidates: Sequence[Candidate], keeps_all: bool = False
+    ) -> None:
         self.sample, self.folds, self.candidates = sample, folds, candidates
         self.lanes = len(folds) * sum(candidate.restarts for candidate in candidates)
-        self._check_size()
+        self._check_size(keeps_all)
         alike = defaultdict(list)
         for position, candidate in enumerate(candidates):
             alike[candidate.network, candidate.solver, preparation(candidate)].append(position)
         self.programs = [self._program(positions) for positions in alike.values()]
-        self._prepared: dict[Any, Any] = {}
+        self._encodings: dict[Any, Encoding] = {}
+        self._prepared: dict[Any, tuple[Prepared, ...]] = {}
+        self._problems: dict[Any, Problem] = {}
         self._folds_at_hand = range(0)
 
     @property
@@ -67,37 +75,50 @@ class Plan:
             turns = itertools.zip_longest(*(self._parts_of(position, fold) for position in range(len(self.programs))))
             yield from (part for turn in turns for part in turn if part)
 
-    def prepared(self, fold: int, candidate: Candidate) -> Prepared:
+    def encoding(self, fold: int, candidate: Candidate) -> Encoding:
         key = fold, preparation(candidate)
-        if key not in self._prepared:
-            self._prepared = {k: v for k, v in self._prepared.items() if k[0] in (fold, *self._folds_at_hand)}
-            self._prepared[key] = prepare(self.sample, self.folds[fold], candidate)
-        return self._prepared[key]
+        if key not in self._encodings:  # its tiles came from a checkpoint
+            self._encodings[key] = prepare(self.sample, self.folds[fold], candidate).encoding
+        return self._encodings[key]
 
     def task(self, part: Part) -> Task:
         program, candidates = self.programs[part.program], [self.candidates[c] for c in part.candidates]
-        first, self._folds_at_hand = candidates[0], part.folds
-        folds = tuple(self.prepared(fold, first) for fold in part.folds)
-        key = part.folds[0], preparation(first), part.folds, bool(first.solver.batch_size)
-        if key not in self._prepared:
-            self._prepared[key] = stack_problems(first.solver, [fold.train for fold in folds], program.length)
-        starts, seeds = map(
-            np.array, zip(*(self._draw(fold, candidates, part.restarts) for fold in part.folds), strict=True)
+        first = candidates[0]
+        folds, problem = self._rows(part.folds, first, program.length)
+        draws = (
+            self._draw(f, fold.train, candidates, part.restarts) for f, fold in zip(part.folds, folds, strict=True)
         )
-        dials = Dials(*zip(*(candidate.dials for candidate in candidates), strict=True))._replace(seed=seeds)
-        dials = as_dials(dials, seeds.shape, first.dtype)
-        tile = Tile(first.network, first.solver, program.shape, self._prepared[key], starts.astype(first.dtype), dials)
-        return Task(tile, folds)
+        starts, seeds = map(np.array, zip(*draws, strict=True))
+        dials = jax.tree.map(lambda *each: np.array(each), *(candidate.dials for candidate in candidates))
+        dials = as_dials(dials._replace(seed=seeds), seeds.shape, first.dtype)
+        tile = Tile(first.network, first.solver, program.shape, problem, starts.astype(first.dtype), dials)
+        return Task(tile, folds, first.snapshots)
 
-    def _draw(self, fold: int, candidates: list[Candidate], restarts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Starts and seeds. Candidates share them, so that a difference in score is not a difference in luck."""
+    def _rows(self, folds: range, candidate: Candidate, length: int) -> tuple[tuple[Prepared, ...], Problem]:
+        """The folds, encoded and laid out. Only those of the latest folds are kept for the next tile."""
+        if folds != self._folds_at_hand:
+            self._folds_at_hand, self._prepared, self._problems = folds, {}, {}
+        key, takes_batches = preparation(candidate), bool(candidate.solver.batch_size)
+        if key not in self._prepared:
+            self._prepared[key] = tuple(prepare(self.sample, self.folds[fold], candidate) for fold in folds)
+            self._encodings |= {(f, key): fold.encoding for f, fold in zip(folds, self._prepared[key], strict=True)}
+        if (key, takes_batches) not in self._problems:
+            rows = [fold.train for fold in self._prepared[key]]
+            self._problems[key, takes_batches] = stack_problems(candidate.solver, rows, length)
+        return self._prepared[key], self._problems[key, takes_batches]
+
+    def _draw(self, fold: int, rows: Rows, candidates: list[Candidate], restarts: np.ndarray) -> tuple[Any, Any]:
+        """Starts and seeds. Plain candidates share them, so that a difference in score is not one in luck."""
         net = candidates[0].network
-        distinct, position = np.unique(restarts, return_inverse=True)
-        generators = [np.random.default_rng([self.sample.seed, fold, restart]) for restart in distinct]
-        seeds = np.array([generator.integers(2**31) for generator in generators])
-        noise = np.array([generator.standard_normal(net.weight_count) for generator in generators])
-        starts = {scheme: start_from(net, noise, scheme) for scheme in {candidate.init for candidate in candidates}}
-        return np.array([starts[c.init][i] for c, i in zip(candidates, position, strict=True)]), seeds[position]
+
+        @functools.cache
+        def draw(init: Any, restart: int) -> tuple[np.ndarray, int]:
+            own = [zlib.crc32(init.name.encode())] if callable(init) else []
+            generator = np.random.default_rng([self.sample.seed, fold, restart, *own])
+            seed, noise = int(generator.integers(2**31)), generator.standard_normal(net.weight_count)
+            return init(net, noise, rows) if callable(init) else start_from(net, noise, init), seed
+
+        return tuple(zip(*map(draw, [candidate.init for candidate in candidates], restarts), strict=True))
 
     def _program(self, positions: list[int]) -> Program:
         # The least decayed lanes take longest, so they go first and the quick ones fill the gaps at the end.
@@ -106,9 +127,10 @@ class Plan:
         first, counts = members[0], [candidate.restarts for candidate in members]
         length = max(len(training_rows(self.sample, fold, first)[0]) for fold in self.folds)
         shape = tile_shape(first.network, first.solver, length, len(self.folds), sum(counts), first.dtype)
-        if first.validation is not None:
-            strides = steps_between_looks(np.array([candidate.dials.max_steps for candidate in members]))
-            shape = shape._replace(burst=min(shape.burst, int(strides.min())))
+        if first.validation is not None or first.snapshots:
+            # Bursts must end on the steps at which lanes are looked at.
+            stride = -(-min(candidate.dials.max_steps for candidate in members) // (first.snapshots or LOOKS))
+            shape = shape._replace(burst=-(-stride // -(-stride // shape.burst)))
         return Program(np.repeat(positions, counts), np.concatenate([np.arange(n) for n in counts]), length, shape)
 
     def _parts_of(self, position: int, fold: int) -> Iterator[Part]:
@@ -118,15 +140,17 @@ class Plan:
                 lanes = slice(lane, lane + shape.lanes)
                 yield Part(position, range(fold, fold + shape.folds), candidates[lanes], restarts[lanes])
 
-    def _check_size(self) -> None:
+    def _check_size(self, keeps_all: bool) -> None:
         rows, outputs = self.sample.y.shape
         for net, solver in {(candidate.network, candidate.solver) for candidate in self.candidates}:
             activations = 4 * sum(net.sizes) * (solver.batch_size or block_shape(rows)[1])
             lane = 4 * (COPIES_IN_TRAINING * net.weight_count + activations)
             what = f"A network of {net.weight_count:,} weights (hidden={list(net.sizes[1:-1])})"
             check_memory(min(core_count(), self.lanes) * lane, what, "Use fewer or narrower layers.")
-        held_out = 24 * len(self.candidates) * outputs * sum(len(fold.test) for fold in self.folds)
-        kept = 8 * max(candidate.restarts * candidate.network.weight_count for candidate in self.candidates)
+        results = np.array([max(candidate.snapshots, 1) for candidate in self.candidates], float)
+        held_out = 24 * outputs * results.sum() * sum(len(fold.test) for fold in self.folds)
+        weights = results @ [c.restarts * c.network.weight_count for c in self.candidates] if keeps_all else 0
+        kept = 8 * len(self.folds) * weights
         check_memory(
             held_out + kept + BYTES_PER_FIT * self.lanes,
             f"A sweep of {self.lanes:,} fits",

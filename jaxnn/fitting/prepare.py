@@ -24,7 +24,12 @@ class Prepared(NamedTuple):
 def preparation(candidate: Candidate) -> tuple[Any, ...]:
     """Candidates for which this is equal can share a fold's prepared rows."""
     validation = candidate.validation if isinstance(candidate.validation, Real | None) else id(candidate.validation)
-    return candidate.dtype, candidate.scale, candidate.network.loss == "poisson", validation
+    return candidate.dtype, validation, *_encoding_options(candidate).values()
+
+
+def _encoding_options(candidate: Candidate) -> dict[str, Any]:
+    options = {name: getattr(candidate, name) for name in ("scale", "limit", "log_response")}
+    return options | {"scale_response": candidate.network.loss != "poisson"}
 
 
 def training_rows(sample: Sample, fold: Fold, candidate: Candidate) -> tuple[np.ndarray, np.ndarray | None]:
@@ -40,10 +45,7 @@ def training_rows(sample: Sample, fold: Fold, candidate: Candidate) -> tuple[np.
 def prepare(sample: Sample, fold: Fold, candidate: Candidate) -> Prepared:
     dtype, (train, watched) = candidate.dtype, training_rows(sample, fold, candidate)
     predictors, y, weights = _take(sample, train)
-    scale_response = candidate.network.loss != "poisson"
-    encoding = learn_encoding(
-        sample.design, predictors, y, weights, scale=candidate.scale, scale_response=scale_response
-    )
+    encoding = learn_encoding(sample.design, predictors, y, weights, **_encoding_options(candidate))
 
     def offset(predictors: Predictors) -> np.ndarray | None:
         values = encoding.offset(predictors)

@@ -93,8 +93,7 @@ class Tally:
 
     def outputs(self) -> np.ndarray:
         """(candidates, stack, outputs). NaN in a fold where all of a candidate's restarts diverged."""
-        counts = np.repeat(self.counts, [fold.stop - fold.start for fold in self.stack.folds], axis=1)
-        return self.totals / np.where(counts, counts, np.nan)[..., None]
+        return self.stack.means(self.totals, self.counts)
 
 
 def run_folds(stack: Stack, candidates: Sequence[Candidate], runner: Runner) -> Tally:

@@ -1,13 +1,14 @@
 """What a worker does with one tile: train it, watch its validation rows, and predict its held-out rows."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxnn.core.batch import losses, objectives, outputs
-from jaxnn.core.rows import BLOCK, Rows
-from jaxnn.core.tiles import Outcome, Tile, run_tile
+from jaxnn.core.network import Network
+from jaxnn.core.rows import BLOCK, thin
+from jaxnn.core.tiles import Outcome, Tile, run_tile, take
 from jaxnn.core.train import Status
 from jaxnn.fitting.prepare import Prepared
 
@@ -18,10 +19,11 @@ PATIENCE = 20  # looks without a lower validation loss, after which a lane stops
 class Task(NamedTuple):
     tile: Tile
     folds: tuple[Prepared, ...]
+    snapshots: int
 
 
 class Result(NamedTuple):
-    """One fold's lanes of a tile. Each array has the lanes first."""
+    """One fold's lanes of a tile. Each array has the lanes first; with snapshots, each lane comes that often."""
 
     points: np.ndarray
     objective: np.ndarray
@@ -30,9 +32,9 @@ class Result(NamedTuple):
     held_out: np.ndarray  # (lanes, rows, outputs), in the response's units; NaN for a lane that diverged
     curves: np.ndarray  # (lanes, looks, 3): step, training loss, validation loss
 
-
-def steps_between_looks(max_steps: np.ndarray) -> np.ndarray:
-    return -(-max_steps // LOOKS)
+    @staticmethod
+    def join(results: Iterable["Result"]) -> "Result":
+        return Result(*map(np.concatenate, zip(*results, strict=True)))
 
 
 class EarlyStopping:
@@ -40,10 +42,10 @@ class EarlyStopping:
 
     def __init__(self, task: Task) -> None:
         self.net, self.folds = task.tile.net, task.folds
-        self.stride = steps_between_looks(task.tile.dials.max_steps)
+        self.stride = -(-task.tile.dials.max_steps // LOOKS)
         self.points, self.looks = task.tile.starts.copy(), np.zeros(self.stride.shape, int)
         self.curves = np.full((*self.stride.shape, LOOKS + 1, 3), np.nan)
-        self.drawn = [_thin(fold.train) for fold in task.folds]
+        self.drawn = [thin(fold.train, BLOCK) for fold in task.folds]
 
     def __call__(self, fold: int, lanes: np.ndarray, now: Outcome) -> np.ndarray:
         due = (now.steps >= (self.looks[fold, lanes] + 1) * self.stride[fold, lanes]) | (now.status != Status.RUNNING)
@@ -59,32 +61,47 @@ class EarlyStopping:
         return due
 
 
-def _thin(rows: Rows) -> Rows:
-    """Evenly spaced rows, enough to draw the training curve."""
-    rows = jax.tree.map(lambda a: a[:: -(-len(rows.x) // BLOCK)], rows)
-    return rows._replace(weights=rows.weights / (rows.weights.sum() or 1))
+class Snapshots:
+    """Keeps each lane's point at evenly spaced steps, of which the last is its end."""
+
+    def __init__(self, task: Task) -> None:
+        self.stride, starts = task.tile.dials.max_steps // task.snapshots, task.tile.starts
+        self.points = np.repeat(starts[:, :, None], task.snapshots, axis=2)
+        self.steps, self.taken = np.zeros(self.points.shape[:3], int), np.zeros(self.stride.shape, int)
+
+    def __call__(self, fold: int, lanes: np.ndarray, now: Outcome) -> np.ndarray:
+        due = now.steps >= (self.taken[fold, lanes] + 1) * self.stride[fold, lanes]
+        at = fold, lanes[due], self.taken[fold, lanes[due]]
+        self.points[at], self.steps[at] = now.point[due], now.steps[due]
+        self.taken[fold, lanes[due]] += 1
+        return np.zeros_like(due)
 
 
 def work(task: Task) -> list[Result]:
     """A result for each of the tile's folds."""
     tile, results = task.tile, []
-    stopping = EarlyStopping(task) if task.folds[0].watched else None
-    outcome = run_tile(tile, stopping)
+    watcher = EarlyStopping(task) if task.folds[0].watched else Snapshots(task) if task.snapshots else None
+    outcome = run_tile(tile, watcher)
     for f, fold in enumerate(task.folds):
-        points, objective, _, steps, status = (a[f] for a in outcome)
-        curves = np.empty((len(points), 0, 3))
-        if stopping:
-            points, curves = stopping.points[f], stopping.curves[f]
-        if stopping or tile.solver.batch_size:
+        points, objective, _, steps, status = take(outcome, f)
+        curves = None
+        if isinstance(watcher, Snapshots):
+            points, steps = watcher.points[f].reshape(-1, points.shape[1]), watcher.steps[f].ravel()
+            objective, status = objective.repeat(task.snapshots), status.repeat(task.snapshots)
+        elif watcher or tile.solver.batch_size:  # the loop's own objective is of another point, or of a few rows
+            points, curves = (watcher.points[f], watcher.curves[f]) if watcher else (points, None)
             objective = objectives(tile.net, points, fold.train, tile.dials.decay[f])
-        status = np.where(np.isfinite(objective), status, Status.DIVERGED)
-        held_out = np.empty((len(points), 0, tile.net.sizes[-1]))
-        if len(fold.held_out.x):
-            with np.errstate(all="ignore"):
-                held_out = fold.encoding.outputs(outputs(tile.net, points, fold.held_out.x, fold.held_out.offset))
-        failed = status == Status.DIVERGED
+        failed = (status == Status.DIVERGED) | ~np.isfinite(objective)
+        held_out = _predict(tile.net, points, fold)
         held_out[failed] = np.nan
-        results.append(
-            Result(points, np.where(failed, np.nan, objective.astype(float)), steps, status, held_out, curves)
-        )
+        objective, status = np.where(failed, np.nan, objective.astype(float)), np.where(failed, Status.DIVERGED, status)
+        curves = np.empty((len(points), 0, 3)) if curves is None else curves
+        results.append(Result(points, objective, steps, status, held_out, curves))
     return results
+
+
+def _predict(net: Network, points: np.ndarray, fold: Prepared) -> np.ndarray:
+    if not len(fold.held_out.x):
+        return np.empty((len(points), 0, net.sizes[-1]))
+    with np.errstate(all="ignore"):  # a lane may have diverged
+        return fold.encoding.outputs(outputs(net, points, fold.held_out.x, fold.held_out.offset))

@@ -78,6 +78,7 @@ def _check_repetitions(state: Any) -> None:
 
 def _check_network(network: Network, design: Design, outputs: int) -> None:
     _require((network.sizes[0], network.sizes[-1]) == (len(design.inputs), outputs), "layers")
+    _require(all(0 <= j < len(design.inputs) for j in getattr(network, "embedded", ())), "embeddings")
 
 
 def _check_design(design: Design) -> None:
@@ -100,6 +101,7 @@ def _check_encoding(encoding: Encoding, design: Design) -> None:
     _require_shape(encoding, (len(design.parts),), "fill", "varies")
     _require_shape(encoding, (len(design.inputs),), "center", "scale", "active", "numeric")
     _require_shape(encoding, (outputs,), "response_center", "response_scale")
+    _require(encoding.limits is None or encoding.limits.shape == (2, len(design.inputs)), "limits")
     _require(len(encoding.seen) == len(encoding.means) == len(design.columns), "levels")
     with_means = {part.column for part in design.parts if part.kind == "mean"}
     for j, column in enumerate(design.columns):

@@ -20,6 +20,7 @@ KNOWN = {
     "Column": "jaxnn.data.columns:Column",
     "Design": "jaxnn.data.design:Design",
     "Diagnostics": "jaxnn.diagnostics:Diagnostics",
+    "EmbeddedNetwork": "jaxnn.core.embedding:EmbeddedNetwork",
     "Encoding": "jaxnn.data.encoding:Encoding",
     "Fitted": "jaxnn.fitted:Fitted",
     "Members": "jaxnn.fitted:Members",
