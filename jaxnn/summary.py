@@ -89,11 +89,10 @@ def summarise(fitted: Fitted) -> Text:
 
 
 def with_error(value: float, error: float) -> str:
-    """Both to the place of the error's second digit, or of the value's third if the error is unknown or zero."""
+    """Both to the place of the error's second digit, but with at most four digits of the value."""
     if not np.isfinite(value):
         return "undefined"
-    is_known = np.isfinite(error) and error > 1e-6 * abs(value)
-    places = 1 - int(np.floor(np.log10(error if is_known else abs(value) / 10 or 0.01)))
+    places = 1 - int(np.floor(np.log10(np.fmax(np.nan_to_num(error, posinf=0), abs(value) / 100) or 0.01)))
     form = f",.{max(places, 0)}f" if -9 < places < 9 else ".3g"
     return f"{value:{form}} ± {error:{form}}" if np.isfinite(error) else f"{value:{form}}"
 

@@ -97,7 +97,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     names = options.tables or ([min(tables, key=lambda name: tables[name].size)] if options.quick else list(tables))
     if unknown := set(names) - set(tables):
         raise SystemExit(f"There is no table {min(unknown)}. The tables are {', '.join(tables)}.")
-    tools = {"jaxnn": partial(with_jaxnn, effort=options.effort), **installed_peers(options.peers)}
+    tools: dict[str, Tool] = {"jaxnn": partial(with_jaxnn, effort=options.effort), **installed_peers(options.peers)}
     print(f"JAX {jax.__version__} on {jax.default_backend()}. Running {', '.join(tools)}.")
     rows = []
     for name in names:

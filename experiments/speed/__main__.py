@@ -55,7 +55,7 @@ def sweep_rows(job: jobs.Job, quick: bool) -> Iterator[Row]:
 
 def neuralnet_rows(quick: bool) -> Iterator[Row]:
     iris, starts = jaxnn.datasets.iris(), np.random.default_rng(0).standard_normal((4 if quick else 100, 64))
-    options = {"hidden": [5, 4], "linear_output": False, "rep": len(starts), "startweights": starts.ravel()}
+    options: Row = {"hidden": [5, 4], "linear_output": False, "rep": len(starts), "startweights": starts.ravel()}
     row, nn = ours("neuralnet", partial(jaxnn.neuralnet, "Species ~ .", iris, **options), quick)
     yield row | {"objective": nn.result_matrix.loc["error"].median()}
     if r_has("neuralnet"):

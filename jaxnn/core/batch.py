@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxnn.core.backprop import total_penalty
+from jaxnn.core.kernels import jit
 from jaxnn.core.losses import LossLike, get_loss
 from jaxnn.core.network import Network, Params, flatten, propagate, unflatten
 from jaxnn.core.optimizers import Dials, Solver
@@ -82,7 +83,7 @@ def train_batch(
     free = points if weight_map is None else points[..., weight_map.first]
     dials = jax.tree.map(lambda a: a.reshape(free.shape[:2]), as_dials(Dials(**settings), leading, dtype))
     length = max(len(rows.x) for rows in tables)
-    shape = tile_shape(net, solver, length, *free.shape[:2], dtype)
+    shape = tile_shape(net, solver, length, len(tables), free.shape[1], dtype)
 
     def tiles() -> Any:
         for fold in range(0, len(tables), shape.folds):
@@ -104,7 +105,9 @@ def train_batch(
     else:
         points[...], points[..., weight_map.links] = weight_map.constants, ended.point[..., weight_map.source]
     if solver.batch_size:
-        ended.objective[...] = [objectives(net, *fold) for fold in zip(points, tables, dials.decay, strict=True)]
+        ended.objective[...] = [
+            objectives(net, *fold, weight_map) for fold in zip(points, tables, dials.decay, strict=True)
+        ]
     return Lanes(unflatten(net, points.reshape(*leading, -1)), *(a.reshape(leading) for a in ended[1:]))
 
 
@@ -124,7 +127,7 @@ def _loss(net: Network, params: Params, rows: Rows) -> Array:
     return jnp.where(rows.weights > 0, rows.weights * net.loss_pair.value(z, rows.y)[None], 0).sum(keepdims=True)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jit, static_argnums=(0, 1))
 def _chunk(function: Any, net: Network, points: Array, count: Array, rows: Rows) -> Array:
     def of_lane(lane: Any) -> Array:
         return function(net, unflatten(net, points[lane]), jax.tree.map(jnp.transpose, rows))
@@ -160,10 +163,13 @@ def losses(net: Network, points: np.ndarray, rows: Rows) -> np.ndarray:
     return _in_chunks(_loss, net, points, rows).sum((1, 2))
 
 
-def objectives(net: Network, points: np.ndarray, rows: Rows, decay: np.ndarray) -> np.ndarray:
+def objectives(
+    net: Network, points: np.ndarray, rows: Rows, decay: np.ndarray, weight_map: WeightMap | None = None
+) -> np.ndarray:
     """The penalized loss on `rows` for each of `points`."""
     with np.errstate(all="ignore"):  # a lane may have diverged
-        return losses(net, points, rows) + decay * [total_penalty(net, unflatten(net, point)) for point in points]
+        counted = points if weight_map is None else map(weight_map.once, points)
+        return losses(net, points, rows) + decay * [total_penalty(net, unflatten(net, point)) for point in counted]
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxnn.core.activations import ACTIVATIONS
 from jaxnn.core.kernels import dot, logistic, scramble
-from jaxnn.core.layers import Dense, Dropout, Layer, Weights
+from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Layer, Weights
 from jaxnn.core.network import Network
 
 RAMPS = 24
@@ -104,15 +104,16 @@ class Gate:
 
 @dataclass(frozen=True)
 class EmbeddedNetwork(Network):
-    """A `Network` that starts with an `Embedding` of the inputs at the positions `embedded`, and has `Gate` units."""
+    """An `Embedding` of the inputs at the positions `embedded`, then layers of `Gate` units beside a linear path."""
 
     embedded: tuple[int, ...] = ()
     width: int = 4
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        layers: list[Layer] = [Embedding(self.sizes[0], self.embedded, self.width)]
-        sizes = (self.sizes[0] + len(self.embedded) * self.width, *self.sizes[1:])
+        sizes, stack = (self.sizes[0] + len(self.embedded) * self.width, *self.sizes[1:]), list[Layer]()
         for position, (inputs, units) in enumerate(itertools.pairwise(sizes), 1):
-            layers += [Dense(inputs, units, ACTIVATIONS["identity"]), Gate(position)]
-        return tuple(layers[:-1])
+            stack += [Dense(inputs, units, ACTIVATIONS["identity"]), Gate(position)]
+        *hidden, last, _ = stack
+        embedding, fork = Embedding(self.sizes[0], self.embedded, self.width), Fork(self.sizes[0], self.sizes[-1])
+        return embedding, fork, *map(Beside, hidden), Beside(last, joins=True)

@@ -2,11 +2,22 @@
 
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 FEW, MANY = 6, 32  # units
+# On a CPU these cut the time to compile by a sixth, and the programs run as fast.
+QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit` for the engine's programs. The device is looked up at the first call, so importing starts none."""
+    on = functools.cache(lambda cpu: jax.jit(function, compiler_options=QUICK_TO_COMPILE if cpu else None, **options))
+    return functools.wraps(function)(lambda *arguments: on(jax.default_backend() == "cpu")(*arguments))
 
 
 def dot(a: Array, b: Array) -> Array:

@@ -9,7 +9,7 @@ from jax import Array
 from jaxnn.core.activations import Activation
 from jaxnn.core.kernels import over_rows, product
 
-Weights = dict[str, Array]
+Weights = dict[str, Any]  # of JAX arrays, or of NumPy arrays outside a trace
 
 
 class Dropout(NamedTuple):
@@ -85,3 +85,50 @@ class Shortcut:
         direct, through_layer = jnp.split(error, [self.layer.inputs])
         gradient, error = self.layer.backward(weights, memo, through_layer)
         return gradient, direct + error
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Starts a linear path from its first `inputs` inputs to the outputs. It gives the pair (its input, that path)."""
+
+    inputs: int
+    outputs: int
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {"w": (self.outputs, self.inputs)}
+
+    def start(self, noise: Weights) -> Weights:
+        return {"w": 0 * noise["w"]}
+
+    def forward(self, weights: Weights, below: Array, dropout: Dropout | None) -> tuple[Any, Any]:
+        return (below, product(weights["w"], below[: self.inputs])), below[: self.inputs]
+
+    def backward(self, weights: Weights, memo: Any, error: Any) -> tuple[Weights, Array]:
+        main, delta = error
+        direct = jnp.pad(product(weights["w"].T, delta), ((0, len(main) - self.inputs), (0, 0)))
+        return {"w": over_rows(delta, memo)[0]}, main + direct
+
+
+@dataclass(frozen=True)
+class Beside:
+    """A layer beside the path that a `Fork` started. The last one `joins` them: it adds the path to its output."""
+
+    layer: Layer
+    joins: bool = False
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return self.layer.shapes
+
+    def start(self, noise: Weights) -> Weights:
+        return self.layer.start(noise)
+
+    def forward(self, weights: Weights, below: Any, dropout: Dropout | None) -> tuple[Any, Any]:
+        (h, memo), path = self.layer.forward(weights, below[0], dropout), below[1]
+        return h + path if self.joins else (h, path), memo
+
+    def backward(self, weights: Weights, memo: Any, error: Any) -> tuple[Weights, Any]:
+        main, path = (error, error) if self.joins else error
+        gradient, main = self.layer.backward(weights, memo, main)
+        return gradient, (main, path)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.core.adamw import Restraints
+from jaxnn.core.kernels import jit
 from jaxnn.core.network import Network
 from jaxnn.core.optimizers import Dials, Solver
 from jaxnn.core.rows import block_shape
@@ -90,13 +90,13 @@ def _even_share(total: int, most: int) -> int:
 
 def as_dials(dials: Dials, shape: tuple[int, ...], dtype: Any) -> Dials:
     """Gives every dial one shape and a fixed type, so that no value can cause another compilation."""
-    numbers = functools.partial(np.asarray, dtype=dtype)
-    dials = Dials(
-        *map(numbers, (dials.decay, dials.learning_rate, dials.tolerance)),
-        *(np.asarray(count, np.int32) for count in (dials.max_steps, dials.seed)),
-        dials.restraints and Restraints(*map(numbers, dials.restraints)),
-    )
+    counts = {name: np.asarray(getattr(dials, name), np.int32) for name in ("max_steps", "seed")}
+    dials = jax.tree.map(lambda dial: np.asarray(dial, dtype), dials, is_leaf=_is_list)._replace(**counts)
     return jax.tree.map(lambda dial: np.broadcast_to(dial, shape), dials)
+
+
+def _is_list(value: Any) -> bool:
+    return type(value) in (list, tuple)
 
 
 def take(arrays: Any, index: Any) -> Any:
@@ -104,7 +104,7 @@ def take(arrays: Any, index: Any) -> Any:
     return jax.tree.map(lambda a: a[index], arrays)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
+@functools.partial(jit, static_argnums=(0, 1), donate_argnums=2)
 def _burst(
     net: Network, solver: Solver, lanes: Lane, problem: Problem, dials: Dials, fresh: Any, starts: Any, limits: Any
 ) -> Lane:
@@ -158,7 +158,7 @@ def run_tile(tile: Tile, watcher: Watcher | None = None) -> Outcome:
 
 
 def _watch(watcher: Watcher, seated: np.ndarray, busy: np.ndarray, now: Outcome) -> None:
-    for fold in np.flatnonzero(busy.any(1)):
+    for fold in np.flatnonzero(busy.any(1)).tolist():
         (slots,) = np.nonzero(busy[fold])
         stop = watcher(fold, seated[fold, slots], take(now, (fold, slots)))
         now.status[fold, slots[stop & (now.status[fold, slots] == Status.RUNNING)]] = Status.STOPPED_EARLY

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxnn.core.backprop import Batch, as_batch, loss_and_gradient, objective, penalize
+from jaxnn.core.backprop import Batch, as_batch, loss_and_gradient, objective, penalize, total_penalty
 from jaxnn.core.kernels import scramble
 from jaxnn.core.layers import Dropout
 from jaxnn.core.lbfgs import rounding
@@ -58,10 +58,18 @@ class Lane(NamedTuple):
     idle: Array  # steps since then
 
 
+def expand(net: Network, weight_map: WeightMap | None, point: Array) -> tuple[Params, Params]:
+    """The parameters at a point, and the same as the penalty sees them."""
+    if weight_map is None:
+        return (unflatten(net, point),) * 2
+    weights = weight_map.expand(point)
+    return unflatten(net, weights), unflatten(net, weight_map.once(weights))
+
+
 def evaluate(net: Network, solver: Solver, problem: Problem, dials: Dials, step: Array, point: Array) -> Any:
     """The objective and its gradient, as a vector like `point`."""
     rows, count, weight_map = problem
-    params = unflatten(net, point if weight_map is None else weight_map.expand(point))
+    params, penalized = expand(net, weight_map, point)
     if isinstance(rows, Rows):
         assert solver.batch_size
         dropout = None
@@ -76,7 +84,7 @@ def evaluate(net: Network, solver: Solver, problem: Problem, dials: Dials, step:
             return jax.tree.map(jnp.add, total, loss_and_gradient(net, params, block)), None
 
         total, _ = jax.lax.scan(add_block, jax.tree.map(jnp.zeros_like, (point[0], params)), rows)
-    value, gradients = penalize(net, params, dials.decay, *total)
+    value, gradients = penalize(net, penalized, dials.decay, *total)
     return value, flatten(gradients) if weight_map is None else weight_map.collect(flatten(gradients))
 
 
@@ -183,6 +191,7 @@ def train(
     problem = Problem(rows if solver.batch_size else in_blocks(rows, count), np.int32(count), weight_map)
     lane = begin(solver, dials, start if weight_map is None else start[weight_map.first])
     lane = loop(lambda lane: step(net, solver, problem, dials, lane), lane, dials.max_steps)
-    params = unflatten(net, lane.point if weight_map is None else weight_map.expand(lane.point))
-    value = objective(net, params, x, y, dials.decay, weights) if solver.batch_size else lane.objective
+    (params, penalized), value = expand(net, weight_map, lane.point), lane.objective
+    if solver.batch_size:
+        value = objective(net, params, x, y, 0.0, weights) + dials.decay * total_penalty(net, penalized)
     return Trained(params, value, lane.steps, lane.status)

@@ -19,10 +19,15 @@ class WeightMap(NamedTuple):
     source: Any
     constants: Any  # every weight of the flat network; zero at the links
     first: Any  # for each free value, the first weight that takes it
+    is_first: Any  # the same, as a mask of the flat network
 
     def expand(self, free: Array) -> Array:
         """Every weight of the network, flat."""
         return jnp.asarray(self.constants, free.dtype).at[self.links].set(free[self.source], unique_indices=True)
+
+    def once(self, weights: Any) -> Any:
+        """Flat `weights` with zeros for all but one link of each free value: what the penalty counts."""
+        return weights * self.is_first
 
     def collect(self, gradient: Array) -> Array:
         """The backward pass of `expand`: a free value's derivative is the sum of its links'."""
@@ -39,4 +44,5 @@ def weight_map(labels: Any, constants: Any = None) -> WeightMap:
     (links,) = np.nonzero(labels != FIXED)
     _, first, source = np.unique(labels[links], return_index=True, return_inverse=True)
     fixed = np.where(labels == FIXED, 0.0 if constants is None else np.asarray(flatten(constants)), 0.0)
-    return WeightMap(links.astype(np.int32), source.astype(np.int32), fixed, links[first].astype(np.int32))
+    is_first = np.isin(np.arange(len(labels)), links[first])
+    return WeightMap(links.astype(np.int32), source.astype(np.int32), fixed, links[first].astype(np.int32), is_first)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxnn.core.activations import ACTIVATIONS
 from jaxnn.core.embedding import Embedding, Gate
-from jaxnn.core.layers import Dense, Shortcut, Weights
+from jaxnn.core.layers import Beside, Dense, Fork, Shortcut, Weights
 from jaxnn.core.network import Network, unflatten
 from jaxnn.errors import SettingError
 from jaxnn.export.onnx_graph import Graph
@@ -42,7 +42,7 @@ def activate(graph: Graph, activation: Any, z: str) -> str:
 
 
 @singledispatch
-def export_layer(layer: Any, graph: Graph, weights: Weights, below: str) -> str:
+def export_layer(layer: Any, graph: Graph, weights: Weights, below: Any) -> Any:
     """The layer's `forward`."""
     raise SettingError(f"ONNX cannot express a {type(layer).__name__} layer. Hand the model over with save.")
 
@@ -55,6 +55,17 @@ def _dense(layer: Dense, graph: Graph, weights: Weights, below: str) -> str:
 @export_layer.register
 def _shortcut(layer: Shortcut, graph: Graph, weights: Weights, below: str) -> str:
     return graph("Concat", below, export_layer(layer.layer, graph, weights, below), axis=1)
+
+
+@export_layer.register
+def _fork(layer: Fork, graph: Graph, weights: Weights, below: str) -> tuple[str, str]:
+    return below, graph("MatMul", graph("Slice", below, [0], [layer.inputs], [1]), weights["w"].T)
+
+
+@export_layer.register
+def _beside(layer: Beside, graph: Graph, weights: Weights, below: Any) -> Any:
+    h = export_layer(layer.layer, graph, weights, below[0])
+    return graph("Add", h, below[1]) if layer.joins else (h, below[1])
 
 
 @export_layer.register

@@ -66,7 +66,7 @@ def fit_automatic(formula: str, table: pd.DataFrame, settings: Settings) -> tupl
     shares = blend(stack, outputs, everywhere)
     network = stack.cross_fit(lambda among, scored: np.tensordot(blend(stack, outputs, among), outputs[:, scored], 1))
     tried = pd.DataFrame([candidates[owner].settings for owner in pool.owners[entries]])
-    tried = tried.assign(steps=[int(pool.networks[entry, 0][0].steps[0]) for entry in entries], share=shares)
+    tried = tried.assign(steps=[int(pool.networks[entry, 0][0].steps[0]) for entry in entries.tolist()], share=shares)
     tried[sample.metric] = sample.scorer.score(sample.metric, outputs, stack.y, stack.weights)
     assessment = assess(stack, network, stack.cross_fit_best(outputs[tried["recipe"] == "linear"]))
     ensemble, kept = _gather(plan, pool, entries[shares > 0], shares[shares > 0])

@@ -96,7 +96,7 @@ def plain_candidate(given: Settings, sample: Sample) -> Candidate:
     idle = {"activation", "shortcuts"} if not s["hidden"] else set()
     idle |= set() if s["solver"] in LEARNING_RATES else {"learning_rate"}
     used = {name: s[name] for name in IN_GRID if s.get(name) is not None and name not in idle}
-    options = {name: s.get(name) for name in ("restarts", "combine", "init", "dtype", "validation")}
+    options: Settings = {name: s.get(name) for name in ("restarts", "combine", "init", "dtype", "validation")}
     return Candidate(network, solver, dials, used, scale=given.get("scale", True), **options)
 
 

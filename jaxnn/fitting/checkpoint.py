@@ -65,7 +65,7 @@ def _fingerprint(plan: Plan) -> bytes:
         for value in values:
             is_numbers = isinstance(value, np.ndarray) and value.dtype != object
             digest.update(
-                np.ascontiguousarray(value) if is_numbers and value.dtype.kind in "biuf" else repr(value).encode()
+                np.ascontiguousarray(value).data if is_numbers and value.dtype.kind in "biuf" else repr(value).encode()
             )
 
     add(__version__, jax.__version__, sample.design, sample.seed, sample.class_weight, sample.y, sample.weights)

@@ -35,7 +35,7 @@ class Recipe:
     takes_logarithm: bool = False  # of a skewed response
 
     def __call__(self, net: EmbeddedNetwork, noise: np.ndarray, rows: Rows) -> np.ndarray:
-        embedding, *layers, last = params = unflatten(net, start_from(net, noise, "fan_in"))
+        embedding, _, *layers, last = params = unflatten(net, start_from(net, noise, "fan_in"))
         seen = thin(rows, LARGE)
         values = np.sort(seen.x[seen.weights[:, 0] > 0][:, list(net.embedded)].T.astype(float))
         edges = values[:, np.linspace(0, values.shape[1] - 1, RAMPS + 1).round().astype(int)]

@@ -103,7 +103,7 @@ def run_folds(stack: Stack, candidates: Sequence[Candidate], runner: Runner) -> 
     return tally
 
 
-def report_divergence(status: np.ndarray, usable: bool) -> None:
+def report_divergence(status: np.ndarray, usable: bool | np.bool_) -> None:
     """Warns if some lanes diverged, and raises if those left are of no use."""
     diverged = f"{np.sum(status == Status.DIVERGED):,} of {len(status):,} fits diverged"
     if not usable:
@@ -143,7 +143,9 @@ def make_sweep(tally: Tally, combinations: list[Settings], settings: Settings) -
         cost = stack.cost(tally.outputs()[:count], np.arange(len(stack.rows)))
     # The loss settles ties, which are common in a score that counts errors.
     best = int(np.lexsort([as_cost("loss", columns[sample.scorer.default_metric]), cost, ~complete])[0])
-    near = np.flatnonzero(complete & (cost <= cost[best] + np.nan_to_num(columns[f"{sample.metric}_se"][best])))
+    near = np.flatnonzero(
+        complete & (cost <= cost[best] + np.nan_to_num(columns[f"{sample.metric}_se"][best]))
+    ).tolist()
     simplest = min(
         near, key=lambda c: (tally.candidates[c].network.weight_count, -tally.candidates[c].dials.decay, cost[c])
     )

@@ -22,10 +22,11 @@ def test_tied_weights_move_by_the_sum_of_their_gradients_and_fixed_ones_stay(flo
     tied, point = [label == LABELS for label in set(LABELS) - {core.FIXED}], CONSTANTS.copy()
     for group in tied:
         point[group] = core.flatten(start)[group][0]
+    is_penalized = np.repeat(*zip(*NET.layout, strict=True)) == "w"
     for _ in range(9):
-        gradient = reference.gradient(NET, core.unflatten(NET, point), X, Y, 0.01)
+        gradient = reference.gradient(NET, core.unflatten(NET, point), X, Y, 0)
         for group in tied:
-            point[group] -= 0.1 * gradient[group].sum()
+            point[group] -= 0.1 * (gradient[group].sum() + 0.01 * is_penalized[group][0] * point[group][0])
 
     settings = {"solver": "gd", "weight_map": MAP, "decay": 0.01, "learning_rate": 0.1, "max_steps": 10}
     alone = jax.device_get(jax.jit(lambda start: core.train(NET, start, X, Y, **settings))(start))
