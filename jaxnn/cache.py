@@ -20,7 +20,9 @@ def enable_cache(folder: str | os.PathLike[str] | None = None) -> Path | None:
     import jax
     from jax.experimental.compilation_cache import compilation_cache
 
-    path = Path(folder or jax.config.jax_compilation_cache_dir or platformdirs.user_cache_dir("jaxnn")).expanduser()
+    path = Path(
+        folder or jax.config.values["jax_compilation_cache_dir"] or platformdirs.user_cache_dir("jaxnn")
+    ).expanduser()
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = path.stat()

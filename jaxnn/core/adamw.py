@@ -31,7 +31,7 @@ def adamw(
     `layout` gives the name and size of each array in the vector of parameters.
     """
     adam = optax.scale_by_adam(b2=0.95)
-    names = np.repeat(*zip(*layout, strict=True))
+    names = np.repeat([name for name, _ in layout], [size for _, size in layout])
 
     def by_name(others: float, **values: Array | float) -> Any:
         """A value for each weight. What is known stays in NumPy, since XLA folds constants slowly."""

@@ -21,7 +21,7 @@ class History(NamedTuple):
     curvature: Array  # sᵢ · yᵢ
     inverse: Array  # of the triangular matrix of sᵢ · yⱼ, for i no newer than j
     scale: Array  # of the first guess at the inverse Hessian
-    count: Array
+    pairs: Array  # seen so far
 
 
 class LbfgsState(NamedTuple):
@@ -39,7 +39,7 @@ def rounding(value: Array) -> Array:
 
 def remember(history: History, s: Array, y: Array, curvature: Array, learn: Array) -> History:
     """If `learn`, puts a pair in the oldest one's place. The triangle's inverse loses a row and gains a column."""
-    place = learn & (jnp.arange(len(history.s)) == history.count % len(history.s))
+    place = learn & (jnp.arange(len(history.s)) == history.pairs % len(history.s))
     kept = jnp.where(place[:, None] | place[None], 0, history.inverse)
     column = jnp.where(place, 1, -dot(kept, dot(history.s, y))) / curvature
     return History(
@@ -48,7 +48,7 @@ def remember(history: History, s: Array, y: Array, curvature: Array, learn: Arra
         curvature=jnp.where(place, curvature, history.curvature),
         inverse=jnp.where(place[None], column[:, None], kept),
         scale=jnp.where(learn, curvature / dot(y, y), history.scale),
-        count=history.count + learn,
+        pairs=history.pairs + learn,
     )
 
 
