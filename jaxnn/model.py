@@ -95,7 +95,10 @@ class Model:
 
     @property
     def restarts(self) -> pd.DataFrame:
-        """How each of the final model's lanes ended: `objective`, `steps` and `status`."""
+        """How each of the final model's lanes ended: `objective`, `steps` and `status`.
+
+        The automatic model's come from unlike networks and different folds, so their objectives cannot be compared.
+        """
         return self.fitted.training.restart_table()
 
     @property

@@ -10,7 +10,7 @@ from jaxnn.fitted import Fitted
 
 LABEL_WIDTH, WIDTH = 12, 100
 MOST_NAMES = 12
-PLAIN_RECIPES = {"small": "a small tanh network", "linear": "a linear model"}
+PLAIN_RECIPES = {"small": "a small tanh network", "log-linear": "a log-linear model", "linear": "a linear model"}
 BASELINES = {"linear": "a linear model", "constant": "a constant, which uses no predictors"}
 
 
@@ -132,11 +132,14 @@ def _automatic_facts(fitted: Fitted) -> dict[str, str]:
     kinds = kinds * bool(len(deep)) + [
         f"{text} at {counts[name]} decays" for name, text in PLAIN_RECIPES.items() if name in counts
     ]
+    converged = int((training.status == Status.CONVERGED).sum())
+    endings = {"converged": converged, "took a planned number of steps": len(training.status) - converged}
     return {
         "Model": ", ".join(["automatic", *_given(fitted, "loss", "effort", "restarts", "metric")]),
         "Tried": f"{'; '.join(kinds)}; {training.fits:,} fits in all",
         "Kept": f"a blend of {len(training.status):,} networks from all folds: "
         + ", ".join(f"{name} {share:.0%}" for name, share in shares[shares > 0].items()),
+        "Restarts": "of the networks kept, " + " and ".join(f"{n:,} {ending}" for ending, n in endings.items() if n),
     }
 
 

@@ -9,6 +9,8 @@ from jaxnn.fitting.held_out import Stack
 from jaxnn.fitting.sample import Sample
 from jaxnn.scores import as_cost, mean_and_error
 
+MOST_JACKKNIFE_PARTS = 10
+
 
 def assess(stack: Stack, network: np.ndarray, linear: np.ndarray | None) -> Assessment:
     """`network` and `linear` are (stack, outputs). `linear` is None if the network is itself the linear model."""
@@ -23,6 +25,8 @@ def assess(stack: Stack, network: np.ndarray, linear: np.ndarray | None) -> Asse
                 name: float(s) for name, s in sample.scorer.scores(outputs, stack.y, stack.weights).items()
             }
             errors[model] = {name: float(mean_and_error(s)[1]) for name, s in by_fold.items()}
+            if "auc" in by_fold:
+                errors[model]["auc"] = _auc_error(stack, outputs)
             costs[model] = np.where(
                 np.isnan(by_fold[sample.metric]), np.nan, as_cost(sample.metric, by_fold[sample.metric])
             )
@@ -36,6 +40,17 @@ def assess(stack: Stack, network: np.ndarray, linear: np.ndarray | None) -> Asse
     diagnostics = diagnose(sample.design.response, held_out.outputs, held_out.y, held_out.weights)
     noise = calibrate(sample, held_out)
     return Assessment(len(sample.folds), sample.metric, scores, errors, tuple(unbeaten), diagnostics, noise)
+
+
+def _auc_error(stack: Stack, outputs: np.ndarray) -> float:
+    """By the jackknife over folds. The score also ranks rows of different folds, which no single fold's score sees."""
+    count = min(len(stack.folds), MOST_JACKKNIFE_PARTS)
+    if count < 2:
+        return np.nan
+    parts = np.repeat(np.arange(len(stack.folds)) % count, [fold.stop - fold.start for fold in stack.folds])
+    rests = (parts != part for part in range(count))
+    scores = [stack.sample.scorer.score("auc", outputs[rest], stack.y[rest], stack.weights[rest]) for rest in rests]
+    return float((count - 1) * mean_and_error(np.array(scores))[1])
 
 
 def _constant(sample: Sample, train: np.ndarray, test: np.ndarray) -> np.ndarray:

@@ -15,6 +15,11 @@ MOST_SERIES = len(style.PALETTE)
 
 
 def fitted_of(subject: Any, plot: str) -> Fitted:
+    if subject is None:
+        raise SettingError(
+            f"plots.{plot} was given None. If that was model.sweep, which automatic and loaded models lack, "
+            "give the model itself."
+        )
     fitted = getattr(subject, "fitted", subject)
     if not isinstance(fitted, Fitted):
         raise SettingError(f"plots.{plot} cannot draw a {type(subject).__name__}. Give it a model from fit or load.")

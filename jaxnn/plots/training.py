@@ -8,6 +8,7 @@ import pandas as pd
 from jaxnn.core.train import Status
 from jaxnn.data.tables import listing
 from jaxnn.errors import SettingError
+from jaxnn.fitted import Fitted
 from jaxnn.fitting.settings import as_source
 from jaxnn.fitting.sweep import Sweep
 from jaxnn.plots import style
@@ -53,11 +54,21 @@ def sweep(subject: Any, metric: str | None = None, *, x: str | None = None, ax: 
     return ax
 
 
+def _plain(subject: Any, plot: str) -> Fitted:
+    fitted = fitted_of(subject, plot)
+    if not fitted.is_plain:
+        raise SettingError(
+            f"plots.{plot} is for plain networks. The automatic model blends unlike ones, which its summary lists. "
+            f"Give {'validation=0.2' if plot == 'curves' else 'hidden='} to fit plain networks."
+        )
+    return fitted
+
+
 def _candidates(subject: Any, metric: str | None) -> tuple[pd.DataFrame, list[str], str]:
     if isinstance(subject, Sweep):
         table, usual = subject.scores, subject.metric
     else:
-        fitted = fitted_of(subject, "sweep")
+        fitted = _plain(subject, "sweep")
         table, usual = pd.DataFrame(fitted.training.candidates), fitted.assessed("plots.sweep").metric
     scores = [name for name in table if f"{name}_se" in table]
     if not scores:
@@ -88,7 +99,7 @@ def restarts(subject: Any, metric: str | None = None, *, ax: "Axes | None" = Non
     """
     if isinstance(subject, Sweep):
         return _boxes(subject, metric or subject.metric, ax)
-    table = fitted_of(subject, "restarts").training.restart_table().sort_values("objective")
+    table = _plain(subject, "restarts").training.restart_table().sort_values("objective")
     if metric not in (None, "objective"):
         raise SettingError("A model's restarts have no held-out rows, and so no metric. Draw model.sweep instead.")
     ax, ranks, handles = style.axes(ax), np.arange(1, len(table) + 1), {}
@@ -134,7 +145,7 @@ def curves(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     """Each restart's training and validation loss by step, for a fit with `validation`. A dot marks the point kept."""
     from matplotlib.ticker import LogLocator
 
-    every = list(fitted_of(model, "curves").training.curve_table().groupby("restart"))
+    every = list(_plain(model, "curves").training.curve_table().groupby("restart"))
     ax, shown, handles = style.axes(ax), every[:MOST_CURVES], []
     for _, curve in shown:
         look: dict[str, Any] = {"linewidth": 1.2, "alpha": max(0.35, len(shown) ** -0.3)}

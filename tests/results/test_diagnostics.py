@@ -8,6 +8,9 @@ from sklearn import metrics
 import jaxnn
 from jaxnn.data.response import Response
 from jaxnn.diagnostics import FEWEST_IN_BIN, bin_starts, diagnose
+from jaxnn.fitting.assess import assess
+from jaxnn.fitting.held_out import Stack
+from jaxnn.fitting.sample import take_sample
 
 
 def test_confusion_counts_the_held_out_predictions(classifier, iris, reloaded):
@@ -54,3 +57,14 @@ def test_bins_are_never_small_and_keep_ties_together(values, count):
     starts = bin_starts(ordered, np.arange(1, count) * len(ordered) // count, FEWEST_IN_BIN)
     assert (np.diff([*starts, len(ordered)]) >= FEWEST_IN_BIN).all()
     assert all(ordered[start - 1] < ordered[start] for start in starts[1:])
+
+
+def test_the_error_of_the_auc_counts_pairs_across_folds():
+    """Each fold ranks its own rows perfectly, but the folds' probabilities are shifted against each other."""
+    folds, y = np.arange(60) % 3, np.arange(60) >= 30
+    chance = 0.1 + 0.3 * y + np.array([0, 0.1, 0.5])[folds]
+    stack = Stack(take_sample("y ~ x", pd.DataFrame({"x": chance, "y": y}), {"folds": folds}))
+    found = assess(stack, chance[stack.rows, None], None).standard_errors["network"]["auc"]
+    without = [metrics.roc_auc_score(y[folds != fold], chance[folds != fold]) for fold in range(3)]
+    assert found == pytest.approx(np.sqrt(2 * np.var(without)))
+    assert found > 0.1

@@ -12,6 +12,7 @@ import jaxnn
 SCRIPT = "<script>document.title='run'</script>"
 IMAGE = '"><img src=x onerror="document.title=\'run\'">'
 LONG = "東京 $x_1$ {{ 7 * 7 }} \x07" + "long" * 40
+LINES = "cell => { const text = new Range(); text.selectNodeContents(cell); return text.getClientRects().length }"
 
 
 @pytest.fixture
@@ -99,6 +100,9 @@ def test_in_a_browser(hostile, tmp_path):
         for width in (375, 1280):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
+            # A score's name stays on one line.
+            name = page.get_by_role("rowheader", name="accuracy").first
+            assert name.evaluate(LINES) == 1
         assert page.title() == "A model of <b>y</b>"
         assert all(name in page.inner_text("body") for name in (SCRIPT, IMAGE, "{{ 7 * 7 }}"))
         assert page.locator("script, b, [onerror]").count() == 0
