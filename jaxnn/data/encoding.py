@@ -58,7 +58,8 @@ class Encoding:
 
     def targets(self, y: np.ndarray) -> np.ndarray:
         """What the network, with its offset added, is trained to give."""
-        return ((np.log(y) if self.log_response else y) - self.response_center) / self.response_scale
+        with np.errstate(all="ignore"):  # a row that weighs nothing may have no logarithm
+            return ((np.log(y) if self.log_response else y) - self.response_center) / self.response_scale
 
     def offset(self, predictors: Predictors) -> np.ndarray | None:
         """What to add to the network's raw outputs, (rows, outputs), or None if the formula has no offset."""
@@ -217,10 +218,14 @@ def _standardise(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _level_means(codes: np.ndarray, size: int, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """How far each level's mean response is from the mean of these rows, shrunk towards 0: (size, outputs)."""
+    """How far each level's mean response is from the mean of these rows, shrunk towards 0: (size, outputs).
+
+    A level with one row gets 0, or the model file would hold that row's response.
+    """
     codes = codes % size
     residuals = y - (weights @ y / weights.sum() if weights.any() else 0)
     sums = np.column_stack([np.bincount(codes, weights * values, size) for values in residuals.T])
+    sums[np.bincount(codes, weights > 0, size) < 2] = 0
     return sums / (np.bincount(codes, weights, size) + _SMOOTHING)[:, None]
 
 

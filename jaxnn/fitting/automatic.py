@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -63,21 +64,27 @@ def fit_automatic(formula: str, table: pd.DataFrame, settings: Settings) -> tupl
     report_divergence(np.array(pool.statuses), len(entries) > 0)
 
     outputs, everywhere = outputs[entries], np.arange(len(stack.rows))
-    shares = blend(stack, outputs, everywhere)
-    network = stack.cross_fit(lambda among, scored: np.tensordot(blend(stack, outputs, among), outputs[:, scored], 1))
+    shares, shift = blend(stack, outputs, everywhere)
+
+    def choose(among: np.ndarray, scored: np.ndarray) -> np.ndarray:
+        shares, shift = blend(stack, outputs, among)
+        return np.tensordot(shares, outputs[:, scored], 1) + shift
+
+    network = stack.cross_fit(choose)
     tried = pd.DataFrame([candidates[owner].settings for owner in pool.owners[entries]])
     tried = tried.assign(steps=[int(pool.networks[entry, 0][0].steps[0]) for entry in entries.tolist()], share=shares)
     tried[sample.metric] = sample.scorer.score(sample.metric, outputs, stack.y, stack.weights)
     assessment = assess(stack, network, stack.cross_fit_best(outputs[tried["recipe"] == "linear"]))
-    ensemble, kept = _gather(plan, pool, entries[shares > 0], shares[shares > 0])
+    ensemble, kept = _gather(plan, pool, entries[shares > 0], shares[shares > 0], shift)
     training = record(sample, settings, {}, tried, runner.lanes, kept)
     return Fitted(sample.design, sample.scorer, ensemble, False, training, assessment), stack.by_row(network)
 
 
-def blend(stack: Stack, outputs: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Each entry's share, chosen at the positions `among`, by greedy selection with replacement (Caruana et al. 2004).
+def blend(stack: Stack, outputs: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry's share, and a shift of the response, chosen at the positions `among`.
 
-    Each round adds the entry that most improves the average. Taking an early snapshot is how training stops early.
+    This is greedy selection with replacement (Caruana et al. 2004): each round adds the entry that most improves the
+    average. Taking an early snapshot is how training stops early.
     """
     among, scorer = among[:: -(-len(among) // MOST_ROWS_TO_CHOOSE_ON)], stack.sample.scorer
     outputs, y, weights = outputs[:, among], stack.y[among], stack.weights[among]
@@ -89,10 +96,16 @@ def blend(stack: Stack, outputs: np.ndarray, among: np.ndarray) -> np.ndarray:
         best = np.lexsort([scorer.cost(metric, trials, y, weights) for metric in metrics])[0]
         counts[best] += 1
         total += outputs[best]
-    return counts / ROUNDS
+    shift = np.zeros(y.shape[1])
+    if isinstance(scorer.loss, float) and weights.any():
+        # A quantile learned from the training rows' own residuals lies too near the middle for new rows.
+        shift = np.quantile(y - total / ROUNDS, scorer.loss, axis=0, weights=weights, method="inverted_cdf")
+    return counts / ROUNDS, shift
 
 
-def _gather(plan: Plan, pool: Pool, entries: np.ndarray, shares: np.ndarray) -> tuple[tuple[Members, ...], Result]:
+def _gather(
+    plan: Plan, pool: Pool, entries: np.ndarray, shares: np.ndarray, shift: np.ndarray
+) -> tuple[tuple[Members, ...], Result]:
     """The chosen entries' networks from every fold, grouped by shape and encoding."""
     groups: dict[Any, list[tuple[Result, float]]] = defaultdict(list)
     for entry, share in zip(entries, shares, strict=True):
@@ -106,5 +119,6 @@ def _gather(plan: Plan, pool: Pool, entries: np.ndarray, shares: np.ndarray) -> 
         networks, weights = zip(*group, strict=True)
         joined = Result.join(networks)
         results.append(joined._replace(points=joined.points[:, :0]))  # their lengths differ between groups
-        ensemble.append(Members(net, encoding, joined.points, np.array(weights), joined.objective))
+        shifted = replace(encoding, response_center=encoding.response_center + shift)
+        ensemble.append(Members(net, shifted, joined.points, np.array(weights), joined.objective))
     return tuple(ensemble), Result.join(results)

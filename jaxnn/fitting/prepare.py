@@ -53,7 +53,12 @@ def prepare(sample: Sample, fold: Fold, candidate: Candidate) -> Prepared:
 
     def as_rows(x: np.ndarray, predictors: Predictors, y: np.ndarray, weights: np.ndarray) -> Rows:
         weights = sample.training_weights(y, weights)[:, None]
-        return Rows(x, encoding.targets(y).astype(dtype), weights.astype(dtype), offset(predictors))
+        y, shift = encoding.targets(y), offset(predictors)
+        # A row that weighs nothing may hold anything, and 0 · ∞ is not 0. A row that counts takes its place.
+        for values in (x, y, shift):
+            if values is not None:
+                values[weights[:, 0] == 0] = values[weights.argmax()]
+        return Rows(x, y.astype(dtype), weights.astype(dtype), shift)
 
     rows = as_rows(encoding.training_inputs(predictors, y, weights, dtype), predictors, y, weights)
     validation = None

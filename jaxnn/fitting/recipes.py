@@ -70,11 +70,15 @@ def automatic_candidates(settings: Settings, sample: Sample) -> list[Candidate]:
 
     # Cross-entropy curves at most a quarter as much as squared error, so a penalty weighs more against it.
     penalties = LINEAR_PENALTIES[2:] if sample.design.response.classes else LINEAR_PENALTIES
-    linear = plain("linear", "range", penalties if rows <= LARGE else (40, 0.3), hidden=(), max_steps=80)
+    penalties, straight = penalties if rows <= LARGE else (40, 0.3), {"hidden": (), "max_steps": 80}
+    linear = plain("linear", "range", penalties, **straight)
     small = []
     if not is_lean and rows * len(sample.design.inputs) <= MOST_CELLS_FOR_SMALL:
         more = {"hidden": (12,), "activation": "tanh", "max_steps": math.ceil(150 * length), "restarts": restarts}
         small = plain("small", "soft", SMALL_PENALTIES, **more)
+    if _is_skewed(sample):
+        logged = plain("log-linear", "soft", penalties, **straight)
+        small += [replace(one, log_response=True) for one in logged]
     net = _embedded_network(sample, linear[0].network)
     recipes = RECIPES[:2] if is_lean else RECIPES
     return [_candidate(recipe, net, sample, length, restarts, linear[0].dtype) for recipe in recipes] + small + linear
@@ -126,19 +130,13 @@ def _has_three_values(values: np.ndarray) -> bool:
 
 def _is_skewed(sample: Sample) -> bool:
     """Whether the response is positive with a long right tail, which its logarithm shortens."""
-    if (
-        sample.design.response.classes
-        or sample.design.offsets
-        or sample.scorer.loss == "poisson"
-        or sample.y.min() <= 0
-    ):
+    y, design = sample.y[sample.weights > 0], sample.design
+    if design.response.classes or design.offsets or sample.scorer.loss not in ("squared", "absolute", "huber"):
         return False
-
-    def skewness(y: np.ndarray) -> np.ndarray:
-        return ((y - y.mean(0)) ** 3).mean(0) / y.std(0) ** 3
-
-    raw = skewness(sample.y / sample.y.max(0))
-    return not callable(sample.scorer.loss) and bool(((raw > 0.5) & (np.abs(skewness(np.log(sample.y))) < raw)).all())
+    if y.min() <= 0 or not np.ptp(y, axis=0).all():
+        return False
+    raw, logged = (((v - v.mean(0)) ** 3).mean(0) / v.std(0) ** 3 for v in (y / y.max(0), np.log(y)))
+    return bool(((raw > 0.5) & (np.abs(logged) < raw)).all())
 
 
 def _intercept(net: Network, rows: Rows) -> np.ndarray:

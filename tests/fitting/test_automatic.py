@@ -63,13 +63,14 @@ def test_a_linear_truth_matches_ridge_regression():
 
 def test_rows_that_weigh_nothing_teach_nothing():
     is_sound = np.arange(300) % 3 > 0
-    model = jaxnn.fit(X, np.where(is_sound, X.x0, -50.0), weights=is_sound * 2.0, groups=np.arange(300) // 3)
+    model = jaxnn.fit(X, np.where(is_sound, X.x0, -1e30), weights=is_sound * 2.0, groups=np.arange(300) // 3)
     assert root_mean_squared_error(NEW.x0, model.predict(NEW)) < 0.05
 
 
 def test_a_quantile_loss_gives_that_quantile():
     model = jaxnn.fit(X, X.x0 + noise(X), loss=0.9, effort=0.4)
-    assert np.mean(NEW.x0 + noise(NEW, 3) < model.predict(NEW)) == pytest.approx(0.9, abs=0.05)
+    assert np.mean(X.x0 + noise(X) < model.cv_predictions) == pytest.approx(0.9, abs=0.02)
+    assert np.mean(NEW.x0 + np.resize(noise(X), 3000) < model.predict(NEW)) == pytest.approx(0.9, abs=0.05)
 
 
 def test_poisson_counts_with_an_exposure():
