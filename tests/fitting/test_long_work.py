@@ -7,6 +7,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import jax.numpy as jnp
 import pytest
 from distributed import Client, LocalCluster
@@ -113,3 +114,15 @@ def test_a_dask_cluster_gives_the_same_result_though_a_worker_is_killed(table, e
         monkeypatch.setattr(runner, "run_all", run_and_kill)
         assert_frame_equal(fits(table, executor=client.get_executor()), expected, check_exact=True)
         assert not victims
+
+
+def test_tiles_shaped_for_a_gpu_give_the_same_lanes(table, monkeypatch):
+    def results():
+        settings = {"restarts": 2, "max_steps": 20, "dtype": "float64", "validation": 0.25}
+        automatic = jaxnn.fit("wave ~ a + b + c", table[:100], effort=0.05, dtype="float64")
+        return fits(table[:100], **settings), automatic.cv_table[["network"]]
+
+    on_cpu = results()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    for ours, expected in zip(results(), on_cpu, strict=True):
+        assert_frame_equal(ours, expected, rtol=1e-5)
