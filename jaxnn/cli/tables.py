@@ -11,7 +11,7 @@ from jaxnn.data.datasets import BUNDLED
 from jaxnn.data.design import Design
 from jaxnn.data.formula import parse
 from jaxnn.data.levels import spelling
-from jaxnn.data.read import read_table, read_with_cells
+from jaxnn.data.read import read_table
 from jaxnn.data.tables import fold_case
 from jaxnn.errors import JaxnnWarning
 
@@ -38,17 +38,14 @@ def new_table(
     """The table as the model needs it, and its cells as they were typed."""
     if _is_bundled(source):
         return BUNDLED[source](), BUNDLED[source]()
-    levels = {column.name: column.levels for column in design.columns}
-    if with_response:
-        levels |= {variable.name: design.response.classes for variable in design.response.variables}
-    texts = [name for name, labels in levels.items() if any(isinstance(label, str) for label in labels)]
-    options = options | {"missing": [*design.missing, *options.get("missing", ())]}
-    return read_with_cells(source, columns=list(levels), categories=texts, **options)
+    return design.read_file(source, with_response, **options)
 
 
 def answers(model: Any, table: pd.DataFrame, threshold: float | None, level: float | None) -> pd.DataFrame:
     """The columns that `jaxnn predict` adds."""
     predicted = model.predict(table, threshold)
+    if model.classes and all(isinstance(label, float) and label.is_integer() for label in model.classes):
+        predicted = predicted.convert_dtypes()  # a gap among the training labels 0 and 1 made them floats
     parts = [predicted.add_prefix("prediction_") if predicted.ndim == 2 else predicted.rename("prediction")]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", JaxnnWarning)  # `predict` has already named any unseen levels

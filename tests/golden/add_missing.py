@@ -1,6 +1,7 @@
 """Writes the saved models that every later release must open, each with what it predicts for rows.csv.
 
-Run `python tests/golden/regenerate.py` only while the format is unreleased. After that, add files and change none.
+To add one, list it in `RECIPES` under a new name and run `python tests/golden/add_missing.py`. A file that exists is
+never written again: it stands for the models that users have saved.
 """
 
 import json
@@ -31,12 +32,15 @@ def table(rows, seed):
     return pd.DataFrame(columns).round({"x": 3, "size": 3, "price": 3})
 
 
-def models(data):
-    plain = {"hidden": 3, "decay": 0.01, "restarts": 2, "folds": 3}
-    yield "classifier", jaxnn.fit("grade ~ x + size", data, **plain)
-    yield "regressor", jaxnn.fit("price ~ x * town + log(size) + age + day", data, **plain)
-    yield "neuralnet", jaxnn.neuralnet("grade ~ x + size", data, hidden=2, rep=2, threshold=0.5, linear_output=False)
-    yield "automatic", jaxnn.fit("price ~ . - grade", data, effort=0.1)
+PLAIN = {"hidden": 3, "decay": 0.01, "restarts": 2, "folds": 3}
+RECIPES = {
+    "classifier": lambda data: jaxnn.fit("grade ~ x + size", data, **PLAIN),
+    "regressor": lambda data: jaxnn.fit("price ~ x * town + log(size) + age + day", data, **PLAIN),
+    "neuralnet": lambda data: jaxnn.neuralnet(
+        "grade ~ x + size", data, hidden=2, rep=2, threshold=0.5, linear_output=False
+    ),
+    "automatic": lambda data: jaxnn.fit("price ~ . - grade", data, effort=0.1),
+}
 
 
 def outputs(model, rows):
@@ -44,8 +48,9 @@ def outputs(model, rows):
 
 
 if __name__ == "__main__":
-    table(8, seed=1).to_csv(FOLDER / "rows.csv", index=False)
-    for name, model in models(table(90, seed=0)):
-        model.save(FOLDER / f"{name}.jaxnn")
-        expected = outputs(model, jaxnn.read_table(FOLDER / "rows.csv")).tolist()
-        (FOLDER / f"{name}.json").write_text(json.dumps(expected) + "\n")
+    for name, fit in RECIPES.items():
+        if not (FOLDER / f"{name}.jaxnn").exists():
+            model = fit(table(90, seed=0))
+            model.save(FOLDER / f"{name}.jaxnn")
+            expected = outputs(model, jaxnn.read_table(FOLDER / "rows.csv")).tolist()
+            (FOLDER / f"{name}.json").write_text(json.dumps(expected) + "\n")

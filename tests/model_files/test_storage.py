@@ -21,7 +21,7 @@ from jaxnn.errors import FileError
 from jaxnn.fitted import Fitted
 from jaxnn.storage import codec
 from jaxnn.storage.functions import OwnFunctions
-from tests.golden.regenerate import outputs, table
+from tests.golden.add_missing import outputs, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Levels not seen in training")
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -110,6 +110,23 @@ def test_from_table_to_file_to_prediction(path, classes, levels, numbers):
     again = reloaded(model, path)
     assert sorted(map(repr, again.classes)) == sorted(map(repr, classes))
     pd.testing.assert_frame_equal(again.predict_proba(data), model.predict_proba(data), check_exact=True)
+
+
+_names = st.lists(st.text("aZ é東._-(", min_size=1, max_size=5), min_size=3, max_size=3)
+_gappy = st.lists(st.floats(-1e9, 1e9, allow_subnormal=False), min_size=11, max_size=11).map(lambda x: [*x, np.nan])
+
+
+@settings(max_examples=15)
+@given(_names, _gappy, st.sampled_from([(",", "."), (";", ","), ("\t", ".")]), st.sampled_from(["utf-8-sig", "utf-16"]))
+def test_from_spreadsheet_to_file_to_prediction(tmp_path_factory, names, numbers, marks, encoding):
+    sheet, saved = (tmp_path_factory.mktemp("trip") / name for name in ("table.txt", "model.jaxnn"))
+    y, x, kind = (f"{role}{name}!" for role, name in zip("yxk", names, strict=True))
+    data = pd.DataFrame({y: np.arange(12) / 16, x: numbers, kind: ["None", "1.10", "1.1", None] * 3})
+    data.to_csv(sheet, sep=marks[0], decimal=marks[1], encoding=encoding, index=False)
+    options = {"hidden": [], "decay": 0.1, "folds": None, "max_steps": 5}
+    jaxnn.fit(f"`{y}` ~ .", sheet, **options).save(saved)
+    expected = jaxnn.fit(f"`{y}` ~ .", data, **options).predict(data)
+    pd.testing.assert_series_equal(jaxnn.load(saved).predict(sheet), expected, check_exact=True)
 
 
 def test_the_file_holds_no_training_rows(path):

@@ -193,3 +193,8 @@ def test_a_closed_pipe_is_quiet():
     done = python("-m", "jaxnn", "predict", "regressor.jaxnn", "rows.csv", stdout=writer)
     os.close(writer)
     assert done.stderr == b""
+
+
+def test_whole_labels_stay_whole_when_one_is_missing():
+    run(f"fit - y~x -o whole.jaxnn {QUICK}", "x,y\n1,0\n2,0\n3,\n4,1\n5,1\n")
+    assert cells(run("predict whole.jaxnn -", "x\n0\n9\n").stdout)["prediction"].tolist() == ["0", "1"]
