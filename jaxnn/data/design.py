@@ -1,5 +1,6 @@
 """The structure of a model's inputs and outputs, learned from a formula and a table, and applied to any table."""
 
+import os
 import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
@@ -74,9 +75,26 @@ class Design:
 
     def targets(self, data: Any) -> tuple[np.ndarray, np.ndarray]:
         """The responses as float64 (rows, outputs), with indicators for classes, and which rows have a response."""
-        return self.response.read(as_frame(data), self.missing)
+        return self.response.read(self.frame(data), self.missing)
+
+    def frame(self, data: Any) -> pd.DataFrame:
+        """A table that may hold the response too, with its columns under their own names."""
+        return self.read_file(data, with_response=True)[0] if isinstance(data, str | os.PathLike) else as_frame(data)
+
+    def read_file(self, path: Any, with_response: bool = False, **options: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """A file's table, and its cells as typed. What was text in training stays text, so level 1.10 is not 1.1."""
+        from jaxnn.data.read import read_with_cells  # the readers of files are slow to import
+
+        levels = {column.name: column.levels for column in self.columns}
+        if with_response:
+            levels |= {variable.name: self.response.classes for variable in self.response.variables}
+        texts = [name for name, labels in levels.items() if any(isinstance(label, str) for label in labels)]
+        options["missing"] = [*self.missing, *options.get("missing", ())]
+        return read_with_cells(path, columns=list(levels), categories=texts, **options)
 
     def _table(self, data: Any) -> pd.DataFrame:
+        if isinstance(data, str | os.PathLike):
+            return self.read_file(data)[0]
         used = [column.name for column in self.columns]
         if isinstance(data, pd.Series) and data.index.inferred_type == "string" and used[0] in Names(data.index):
             return as_frame(data.to_frame().T.infer_objects())

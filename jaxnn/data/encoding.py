@@ -18,6 +18,7 @@ from jaxnn.errors import DataError
 # A level's mean response is shrunk towards the overall mean as if it had this many more rows at that mean.
 _SMOOTHING = 10.0
 _CROSS_FITS = 10
+_LARGEST_PRODUCT = 1e300
 _SOFT_LIMIT = 4.0  # standard deviations
 # Values this close, relative to their size, differ only by rounding, as 0.1 + 0.2 and 0.3 do.
 _ROUNDING = 4 * np.finfo(float).eps
@@ -94,7 +95,17 @@ class Encoding:
             unknown = np.isnan(values)
             return np.where(unknown, self.fill[i], values) if unknown.any() else values
 
-        return lambda j: reduce(np.multiply, map(filled, design.inputs[j]))
+        def product(j: int) -> np.ndarray:
+            with np.errstate(over="ignore", invalid="ignore"):
+                values = reduce(np.multiply, map(filled, design.inputs[j]))
+            if len(design.inputs[j]) > 1 and (outside := ~(np.abs(values) < _LARGEST_PRODUCT)).any():
+                raise DataError(
+                    f"The product {design.input_names[j]} is too large to compute with, in the row with index "
+                    f"{predictors.index[outside.argmax()]}. Correct the cells, or give the columns in larger units."
+                )
+            return values
+
+        return product
 
 
 def learn_encoding(

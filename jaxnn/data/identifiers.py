@@ -21,6 +21,8 @@ _IDENTIFIER = re.compile(
 # These may also name a measurement, so the numbers must look like a count.
 _COUNTER = re.compile(rf"no|nr|num|number|key|(s|sl|sr) ?no|{_THINGS}")
 _SPARSEST_COUNT = 20
+# Names with a few namesakes, and sparse notes, are free text too. As levels they would be copied into the model file.
+_NEARLY_ALL, _MANY_TEXTS = 0.95, 20
 
 
 def reason_to_skip(cells: pd.Series, rows: np.ndarray, rivals: Collection[str], missing: tuple[str, ...]) -> str | None:
@@ -54,6 +56,8 @@ def reason_to_skip(cells: pd.Series, rows: np.ndarray, rivals: Collection[str], 
     if column.levels:
         if different == len(values) > len(gaps) / 2:
             return "is different in every row"
+        if different >= max(_NEARLY_ALL * len(values), _MANY_TEXTS):
+            return "is different in nearly every row that has it"
         return "names the rows" if identifier else None
     counts = different == len(values) and values.min() >= 0 and np.ptp(values) <= _SPARSEST_COUNT * len(values)
     return "numbers the rows" if np.all(values % 1 == 0) and (identifier or counts) else None

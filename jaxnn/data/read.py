@@ -69,6 +69,8 @@ def read_table(
     Raises:
         FileError: The file cannot be read, or is ambiguous. The message names the line and the setting to give.
     """
+    if columns is not None and not pd.api.types.is_list_like(columns):
+        raise SettingError(f"columns must be a list of names, not {columns!r}.")
     options = ReadOptions(sheet, encoding, delimiter, decimal, dayfirst, missing, header)
     return _read(source, options, columns, kinds={})[0]
 
@@ -120,11 +122,14 @@ def _read(
 
 
 def _parser(options: ReadOptions) -> Parser:
+    for setting in ("decimal", "delimiter", "encoding"):
+        if not isinstance(getattr(options, setting), str | None):
+            raise SettingError(f"{setting} must be text, not {getattr(options, setting)!r}.")
     if options.decimal not in (None, ".", ","):
         raise SettingError(f'decimal must be "." or ",", not {options.decimal!r}.')
     for setting in ("dayfirst", "header"):
-        if getattr(options, setting) not in (None, True, False):
-            raise SettingError(f"{setting} must be True or False, not {getattr(options, setting)!r}.")
+        if not pd.api.types.is_scalar(value := getattr(options, setting)) or value not in (None, True, False):
+            raise SettingError(f"{setting} must be True or False, not {value!r}.")
     missing: Any = () if options.missing is None else options.missing
     spellings = missing if pd.api.types.is_list_like(missing) else [missing]
     return Parser(options.decimal, options.dayfirst, [str(spelling).strip() for spelling in spellings])
@@ -151,7 +156,7 @@ def _split(source: Source, options: ReadOptions) -> tuple[Grid | pd.DataFrame, s
     from jaxnn.data.delimited import decode, read_delimited
 
     delimiter = "\t" if options.delimiter in ("tab", "\\t") else options.delimiter
-    if delimiter is not None and (not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n'):
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise SettingError(f'delimiter must be one character, such as ";", or "tab", not {delimiter!r}.')
     text = decode(data, options.encoding)
     del data  # as large as the table

@@ -7,7 +7,7 @@ import pandas as pd
 
 from jaxnn.data import quantities
 from jaxnn.data.design import Design, Predictors
-from jaxnn.data.tables import Names, as_frame, listing
+from jaxnn.data.tables import Names, listing
 from jaxnn.errors import DataError, SettingError
 
 
@@ -15,12 +15,32 @@ def read_row_values(setting: str, given: Any, table: pd.DataFrame, rows: np.ndar
     """The values in `rows`, a Boolean mask. An array is matched to the table by position."""
     if isinstance(given, str):
         return table[Names(table.columns).find(given)][rows]
-    if np.ndim(given) != 1 or len(given) != len(table):
+    if (shape := np.shape(given if hasattr(given, "shape") else np.array(given, object))) != (len(table),):
         raise SettingError(
-            f"{setting} has shape {np.shape(given)}, but the table has {len(table):,} rows. "
+            f"{setting} has shape {shape}, but the table has {len(table):,} rows. "
             "Give a column's name, or one value for each row."
         )
+    if isinstance(given, pd.Series) and _is_reordered(given.index, table.index):
+        raise SettingError(
+            f"{setting} has the table's index in another order. To match it by label, give "
+            f"{setting}.reindex(table.index); by position, {setting}.to_numpy()."
+        )
     return pd.Series(np.asarray(given) if hasattr(given, "__array__") else given, table.index, name=setting)[rows]
+
+
+def _is_reordered(index: pd.Index, other: pd.Index) -> bool:
+    return not index.equals(other) and index.is_unique and set(index) == set(other)
+
+
+def read_row_labels(setting: str, given: Any, table: pd.DataFrame, rows: np.ndarray) -> pd.Series:
+    """As `read_row_values`, for groups and folds, of which no row may go without."""
+    labels = read_row_values(setting, given, table, rows)
+    if (gaps := labels.isna().to_numpy()).any():
+        row = np.flatnonzero(rows)[gaps.argmax()]
+        raise SettingError(
+            f"{setting} has no label for row {row + 1} (index {table.index[row]}). Fill it in, or drop the row."
+        )
+    return labels
 
 
 def read_weights(given: Any, table: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
@@ -42,7 +62,12 @@ def labelled_rows(
 
     Without `weights`, the column `usual_weights` is used if `data` has it.
     """
-    table = as_frame(data)
+    table = design.frame(data)
+    if absent := [v.name for v in design.response.variables if v.name not in Names(table.columns)]:
+        raise DataError(
+            f"The table has no column {absent[0]!r}, the response. Give the predictors and the response in one frame; "
+            f"this one has {listing(list(table.columns))}."
+        )
     if weights is None and usual_weights is not None and usual_weights in Names(table.columns):
         weights = usual_weights
     y, known = design.targets(table)

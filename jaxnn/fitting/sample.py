@@ -10,9 +10,9 @@ import pandas as pd
 
 from jaxnn.core.losses import LossLike
 from jaxnn.data.design import Design, Predictors, learn_design
-from jaxnn.data.levels import spelling
+from jaxnn.data.levels import read_levels
 from jaxnn.data.response import CLASSIFICATION, REGRESSION, Response
-from jaxnn.data.row_values import read_row_values, read_weights
+from jaxnn.data.row_values import read_row_labels, read_weights
 from jaxnn.data.splits import Fold, make_folds
 from jaxnn.data.tables import listing
 from jaxnn.errors import DataError, SettingError
@@ -74,7 +74,7 @@ def take_sample(formula: str, table: pd.DataFrame, settings: Settings, **design_
 
     response, seed = design.response, settings.get("seed", 0)
     weights = read_weights(settings.get("weights"), table, known)
-    groups = read_row_values("groups", settings["groups"], table, known).to_numpy() if "groups" in settings else None
+    groups = read_row_labels("groups", settings["groups"], table, known).to_numpy() if "groups" in settings else None
     class_weight = _read_class_weight(settings.get("class_weight"), response)
     scorer = _scorer(response, losses, y, weights, class_weight, settings.get("scale", True))
     folds = _folds(settings, table, known, response.codes(y) if response.classes else None, groups, seed)
@@ -113,17 +113,18 @@ def _read_class_weight(given: Any, response: Response) -> str | np.ndarray | Non
         raise SettingError("class_weight cannot apply to a regression. To weight rows, use weights.")
     if given is None or (isinstance(given, str) and given == "balanced"):
         return given
+    given = given.to_dict() if isinstance(given, pd.Series) else given
     if not isinstance(given, Mapping) or not all(
         isinstance(w, Real) and 0 <= float(w) < np.inf for w in given.values()
     ):
         raise refuse("class_weight", given, '"balanced", or a mapping from classes to numbers that are zero or more')
-    # Spellings too, because the command line can only name a class as text.
-    position = {key: k for k, label in enumerate(response.classes) for key in (spelling(label), label)}
     weights = np.ones(len(response.classes))
     for label, weight in given.items():
-        if label not in position:
+        # As a cell would be read, because the command line can only name a class as text.
+        (position,), _ = read_levels(pd.Series([label], dtype=object, name="class_weight"), response.classes, ())
+        if position < 0:
             raise SettingError(f"class_weight names {label!r}, but the classes are {listing(response.classes)}.")
-        weights[position[label]] = weight
+        weights[position] = weight
     return weights
 
 
@@ -160,5 +161,5 @@ def _folds(
             raise SettingError(f"{idle[0]} needs folds, but folds=None. Give folds=5, or leave {idle[0]} out.")
         return ()
     if isinstance(folds, str) or (pd.api.types.is_list_like(folds) and not hasattr(folds, "split")):
-        folds = read_row_values("folds", folds, table, known)
+        folds = read_row_labels("folds", folds, table, known)
     return make_folds(folds, rows=rows, classes=classes, groups=groups, seed=seed)

@@ -3,8 +3,9 @@
 import difflib
 import math
 import os
+import pickle
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ProcessPoolExecutor
 from numbers import Integral, Real
 from typing import Any
 
@@ -138,6 +139,18 @@ def _validation(name: str, value: Any) -> Any:
     return value
 
 
+def _executor(name: str, value: Any) -> Executor:
+    if not isinstance(value, Executor):
+        raise refuse(name, value, "a concurrent.futures.Executor; a Dask client has one as client.get_executor()")
+    # A forked worker would wait for ever on JAX's threads. The pool has no public way to tell its context.
+    if (context := getattr(value, "_mp_context", None)) and context.get_start_method() == "fork":
+        raise SettingError(
+            "This executor forks its workers, which JAX does not survive. "
+            'Give ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
+        )
+    return value
+
+
 def _grid(name: str, value: Any) -> dict[str, list[Any]]:
     if not isinstance(value, Mapping):
         raise refuse(name, value, 'a mapping from settings to their candidates, such as {"decay": [0, 0.01]}')
@@ -187,7 +200,7 @@ CHECKS: dict[str, Check] = {
     "task": _one_of("classification", "regression"),
     "scale": _one_of(True, False),
     "seed": _whole(0, 2**64 - 1),
-    "executor": _instance(Executor, "a concurrent.futures.Executor; a Dask client has one as client.get_executor()"),
+    "executor": _executor,
     "checkpoint": _instance(str | os.PathLike, "the path of a folder"),
     "progress": _one_of(True, False),
 }
@@ -215,7 +228,20 @@ def check_settings(given: Mapping[str, Any]) -> Settings:
             raise refuse(name, value, "a value of the kind that the manual lists for it") from error
     if twice := [name for name in settings.get("grid", ()) if name in settings]:
         raise SettingError(f"{twice[0]} is given both on its own and in grid. Give it once.")
+    if isinstance(settings.get("executor"), ProcessPoolExecutor):
+        _require_pickles(settings)
     return settings
+
+
+def _require_pickles(settings: Settings) -> None:
+    for name in ("activation", "loss", "solver"):
+        try:
+            pickle.dumps(values_of(settings, name))
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise SettingError(
+                f"A ProcessPoolExecutor cannot carry this {name} to its workers. Give a function that is defined at "
+                "the top of a module, or a name; or use threads or Dask."
+            ) from error
 
 
 def selects_plain(settings: Settings) -> bool:

@@ -285,3 +285,35 @@ def test_any_table_gives_finite_inputs_or_an_error_of_ours(a, b, new, formula):
         assert is_plain_data(encoding)
         for rows in (data, data | {"b": pd.Series(new, dtype=object)}):
             assert np.isfinite(encoding.inputs(design.predictors(rows, warn=False), np.float32)).all()
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [[f"Name {max(k, 1)}" for k in range(ROWS)], [None if k % 3 else f"note {k}" for k in range(ROWS)]],
+    ids=["namesakes", "sparse notes"],
+)
+def test_nearly_unique_text_stays_out_of_the_design_unless_named(cells):
+    assert used(learn_design("y ~ .", table(text=cells))) == ["a"]
+    assert used(learn_design("y ~ . + text", table(text=cells))) == ["a", "text"]
+
+
+def test_a_level_with_one_row_does_not_keep_that_rows_response():
+    data = table(who=["ann"] * 30 + ["bob"] * 29 + ["cy"])
+    design = learn_design("y ~ who", data, max_indicators=1)
+    encoding = learn_encoding(design, design.predictors(data), design.targets(data)[0], np.ones(ROWS))
+    ann, bob, cy = encoding.means[0][:3, 0]
+    assert ann < cy == 0 < bob
+
+
+def test_a_path_is_read_with_what_training_knew(tmp_path):
+    design = learn_design("label ~ version", table(version=["1.1", "1.10", "beta"], label=["2.0", "2.00", "x"]))
+    (path := tmp_path / "new.csv").write_text("version,label,unused\n1.10,2.00,01/02/2024\n1.1,2.0,01/02/2024\n")
+    assert design.predictors(path).column("version").tolist() == [1, 0]
+    assert design.targets(path)[0].argmax(1).tolist() == [1, 0]
+
+
+def test_a_product_that_overflows_is_named():
+    data = table(u=[1, 1e160], v=[2, 3, 1e160])
+    design = learn_design("y ~ u*v", data)
+    with pytest.raises(DataError, match=r"product u:v is too large.*index 5"):
+        learn_encoding(design, design.predictors(data), design.targets(data)[0], np.ones(ROWS))

@@ -291,3 +291,9 @@ def test_padding_never_changes_a_column(cells):
             return str(error)
 
     assert outcome("") == outcome(" ")
+
+
+@pytest.mark.parametrize("option", [{"encoding": 1252}, {"columns": "a"}, {"header": np.arange(2)}, {"delimiter": 9}])
+def test_an_option_of_the_wrong_type_is_named(option):
+    with pytest.raises(SettingError, match=f"{next(iter(option))} must be"):
+        read_table(io.BytesIO(b"a,b\n1,2\n"), **option)

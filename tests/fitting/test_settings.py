@@ -1,10 +1,15 @@
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 
 import jaxnn
 from jaxnn.errors import JaxnnError
 from jaxnn.fitting import runner
+from jaxnn.fitting.sample import take_sample
 
 
 @pytest.mark.parametrize(
@@ -43,6 +48,8 @@ from jaxnn.fitting import runner
         ({"effort": 2, "hidden": 3}, "only to the automatic model"),
         ({"weights": "weigth"}, "no column 'weigth'"),
         ({"weights": "noise"}, "zero or more"),
+        ({"weights": [[1], [1, 2]]}, "one value for each row"),
+        ({"weights": pd.Series(range(120))[::-1]}, "index in another order"),
         ({"class_weight": "balanced"}, "cannot apply to a regression"),
         ({"executor": 4}, "Executor"),
         ({"hidden": [10**6, 10**6]}, "GiB of memory"),
@@ -65,3 +72,35 @@ def test_other_mistakes(table):
         jaxnn.fit("wave ~ a", table, loss="poisson")
     with pytest.raises(JaxnnError, match="class_weight names 'maybe'"):
         jaxnn.fit("label ~ a", table, class_weight={"maybe": 2})
+
+
+def test_a_row_without_a_group_is_counted_in_the_whole_table(table):
+    gappy = table.assign(y=table.y.mask(table.index < 3), fold=table.fold.mask(table.index == 5))
+    with pytest.raises(JaxnnError, match=r"groups has no label for row 6 \(index 5\)"):
+        jaxnn.fit("y ~ a", gappy, groups="fold")
+
+
+def test_class_weights_name_classes_as_cells_do(table):
+    def weights(given):
+        return take_sample("y > 100 ~ a", table, {"class_weight": given}).class_weight.tolist()
+
+    assert weights({True: 3}) == weights({"TRUE": 3}) == weights({1: 3}) == weights(pd.Series({True: 3})) == [1, 3]
+
+
+def test_evaluate_says_where_the_response_belongs(table):
+    model = jaxnn.fit(x := table[["a", "b", "c"]], table.y, hidden=[], decay=0.1, folds=None)
+    with pytest.raises(JaxnnError, match="predictors and the response in one frame"):
+        model.evaluate(x, table.y)
+
+
+def test_what_cannot_reach_another_process_is_refused(table):
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    with pool, pytest.raises(JaxnnError, match="cannot carry this activation"):
+        jaxnn.fit("y ~ a", table, activation=lambda z: z, executor=pool)
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="This system cannot fork.")
+def test_a_forking_pool_is_refused_because_it_would_hang(table, monkeypatch):
+    monkeypatch.setattr(runner, "run_all", None)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool, pytest.raises(JaxnnError, match="spawn"):
+        jaxnn.fit("y ~ a", table, executor=pool)
