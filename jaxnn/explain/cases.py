@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxnn.data.design import Predictors
 from jaxnn.data.row_values import read_weights
-from jaxnn.data.tables import Names, as_frame, is_bare, listing
+from jaxnn.data.tables import Names, is_bare, listing
 from jaxnn.diagnostics import Diagnostics, diagnose
 from jaxnn.errors import DataError, SettingError
 from jaxnn.fitted import Fitted
@@ -45,7 +45,7 @@ def read_cases(fitted: Fitted, data: Any, weights: Any = None, with_response: bo
     if isinstance(data, Cases):
         return data
     design, usual, is_named = fitted.design, fitted.training.weights_column, not is_bare(data)
-    predictors = design.predictors(data := as_frame(data) if is_named else data)
+    predictors = design.predictors(data := design.frame(data) if is_named else data)
     if not len(predictors):
         raise DataError("The table has no rows.")
     table = data if is_named else pd.DataFrame(index=predictors.index)

@@ -166,3 +166,10 @@ def test_oldens_measure_is_the_slope_of_the_network_without_its_activations(two_
 def test_bad_requests(regressor, houses, ask, message):
     with pytest.raises(jaxnn.JaxnnError, match=message):
         ask(regressor, houses)
+
+
+def test_a_file_is_read_with_the_levels_of_training(tmp_path):
+    table = pd.DataFrame({"version": ["1.10", "1.1", "beta"] * 10, "y": np.tile([0.5, 9.5, 4.5], 10)})
+    model, part = jaxnn.fit("y ~ version", table, hidden=[], decay=0.01, folds=None), table[table.version != "beta"]
+    part.to_csv(path := tmp_path / "part.csv", index=False)
+    pd.testing.assert_frame_equal(model.importance(path), model.importance(part))
