@@ -124,7 +124,8 @@ class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Rows of one of the `groups` stay together in the model's own folds."""
         table, name = self._table(X, reset=True), _response_name(y)
-        y = column_or_1d(y, warn=True)
+        # scikit-learn would turn pandas' nullable whole numbers and Booleans into floats.
+        y = column_or_1d(y.to_numpy() if isinstance(y, pd.Series) else y, warn=True)
         if (unusable := pd.isna(y) | np.isin(y.astype(str), ("", "inf", "-inf"))).any():
             raise DataError(
                 f"y is NaN, empty or infinite in row {unusable.argmax() + 1}. Drop the rows without a class."

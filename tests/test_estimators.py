@@ -88,3 +88,11 @@ def test_a_search_over_a_pipeline_finds_the_better_decay():
     search = GridSearchCV(pipeline, {"neuralnetclassifier__decay": [100, 0.001]}, cv=2, scoring="neg_log_loss")
     assert search.fit(X, SPECIES).best_params_ == {"neuralnetclassifier__decay": 0.001}
     assert search.best_estimator_.score(X, SPECIES) > 0.95
+
+
+@pytest.mark.parametrize(("dtype", "kind"), [("Int64", "i"), ("boolean", "b")])
+def test_nullable_labels_keep_their_type(dtype, kind):
+    y = (SPECIES == "setosa").astype(dtype)
+    assert NeuralNetClassifier(**EXACT).fit(X, y).predict(X).dtype.kind == kind
+    with pytest.raises(jaxnn.JaxnnError, match="row 4"):
+        NeuralNetClassifier(**EXACT).fit(X, y.mask(y.index == 3))
