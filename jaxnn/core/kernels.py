@@ -10,13 +10,18 @@ import jax.numpy as jnp
 from jax import Array
 
 FEW, MANY = 6, 32  # units
-# On a CPU these cut the time to compile by a sixth, and the programs run as fast.
-QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+CPU_OPTIONS = {
+    # These cut the time to compile by a sixth, and the programs run as fast.
+    "xla_backend_optimization_level": 1,
+    "xla_llvm_disable_expensive_passes": True,
+    # Each core has a tile of its own, so handing a step's tiny operations between cores only costs time.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """`jax.jit` for the engine's programs. The device is looked up at the first call, so importing starts none."""
-    on = functools.cache(lambda cpu: jax.jit(function, compiler_options=QUICK_TO_COMPILE if cpu else None, **options))
+    on = functools.cache(lambda cpu: jax.jit(function, compiler_options=CPU_OPTIONS if cpu else None, **options))
     return functools.wraps(function)(lambda *arguments: on(jax.default_backend() == "cpu")(*arguments))
 
 
@@ -63,8 +68,12 @@ def logistic(z: Array) -> Array:
     """1 / (1 + exp(−z))."""
     if z.dtype == jnp.float64:
         return 1 / (1 + _exp64(-z))
-    # Faster, but exact only to about 1e-7 in the tails, which is all that float32 training can use.
-    return 0.5 + 0.5 * jnp.tanh(0.5 * z)
+    # A minimax ratio for tanh(z/2). Its absolute error is below 5e-7, and float32 training can use no more.
+    z = jnp.clip(z, -15, 15)
+    s = z * z
+    p = z * (0.499999973 + s * (0.0167577544 + s * (1.10181762e-4 + s * (1.65011941e-7 + s * 2.75374933e-11))))
+    q = 1 + s * (0.116848787 + s * (1.62444526e-3 + s * (5.21200913e-6 + s * 3.15374893e-9)))
+    return (q + p) / (2 * q)
 
 
 def _exp64(x: Array) -> Array:

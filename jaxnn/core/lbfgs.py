@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxnn.core.kernels import dot
 
-MEMORY = 10
+MEMORY = 16
 SUFFICIENT_DECREASE = 1e-4
 
 

@@ -25,6 +25,7 @@ from jaxnn.core.workers import check_cancelled
 SMALL_TILE, CPU_TILE, GPU_TILE = 2**16, 2**19, 2**28
 FEW_SLOTS, MOST_CPU_SLOTS = 4, 16
 ROUNDS = 8  # lanes per slot in a tile: more would idle less at the end, but leave fewer tiles to share out
+LONG_TAIL = 3000  # steps
 BURST_WORK = 2e9  # multiply-adds: a fraction of a second, so that Ctrl-C is felt
 
 
@@ -111,16 +112,15 @@ def _burst(
     def refill(fresh: Array, dials: Dials, start: Array, lane: Lane) -> Lane:
         return jax.tree.map(functools.partial(jnp.where, fresh), begin(solver, dials, start), lane)
 
-    def burst(over_folds: Any, lanes: Lane, problem: Problem, dials: Dials, fresh: Array, starts: Array) -> Lane:
-        lanes = over_folds(jax.vmap(refill))(fresh, dials, starts, lanes)
-        step_all = over_folds(jax.vmap(functools.partial(step, net, solver), (None, 0, 0)))
-        return loop(functools.partial(step_all, problem, dials), lanes, limits[0], stragglers=limits[1])
+    # XLA runs a vmap over one fold or one slot slowly, so such an axis is taken out and put back.
+    over_folds, over_slots = (jax.vmap if size > 1 else lambda function, in_axes=0: function for size in fresh.shape)
+    without = tuple(slice(None) if size > 1 else 0 for size in fresh.shape)
+    back = tuple(slice(None) if size > 1 else None for size in fresh.shape)
+    problem, (lanes, dials, fresh, starts) = take(problem, without[0]), take((lanes, dials, fresh, starts), without)
 
-    if len(fresh) > 1:
-        return burst(jax.vmap, lanes, problem, dials, fresh, starts)
-    # A vmap over one fold would cost copies in every step.
-    only = take((lanes, problem, dials, fresh, starts), 0)
-    return take(burst(lambda function: function, *only), None)
+    lanes = over_folds(over_slots(refill))(fresh, dials, starts, lanes)
+    step_all = over_folds(over_slots(functools.partial(step, net, solver), (None, 0, 0)))
+    return take(loop(functools.partial(step_all, problem, dials), lanes, limits[0], stragglers=limits[1]), back)
 
 
 @functools.lru_cache(256)
@@ -132,28 +132,34 @@ def run_tile(tile: Tile, watcher: Watcher | None = None) -> Outcome:
     """Trains every lane of the tile to its end. With a watcher, every burst is `tile.shape.burst` steps long."""
     (folds, count, weights), dtype, slots = tile.starts.shape, tile.starts.dtype, tile.shape.slots
     with jax.enable_x64(dtype == np.float64), jax.numpy_rank_promotion("allow"):
-        layout = _lane_layout(tile.solver, weights, dtype)
-        lanes = jax.device_put(jax.tree.map(lambda a: np.zeros((folds, slots, *a.shape), a.dtype), layout))
-        problem = jax.device_put(tile.problem)
+        layout, problem = _lane_layout(tile.solver, weights, dtype), jax.device_put(tile.problem)
+        lanes = jax.tree.map(lambda a: np.zeros((folds, slots, *a.shape), a.dtype), layout)
         outcome = Outcome(*(np.zeros((folds, count, *a.shape), a.dtype) for a in layout[: len(Outcome._fields)]))
-        fold = np.arange(folds)[:, None].repeat(slots, 1)
+        fold, first_waiting, tail = np.arange(folds)[:, None], np.full((folds, 1), slots), 0
         seated, fresh = np.tile(np.arange(slots), (folds, 1)), np.ones((folds, slots), bool)
         while (busy := seated < count).any():
             check_cancelled()
+            # Only a long run with half of the slots idle repays compiling a program with fewer.
+            needed = 1 << int(busy.sum(1).max() - 1).bit_length()
+            if (tail := tail + tile.shape.burst if needed <= slots // 2 else 0) > LONG_TAIL:
+                slots, tail = needed, 0
+                kept = fold, np.argsort(~busy, axis=1, kind="stable")[:, :slots]
+                lanes, seated, fresh, busy = take(jax.device_get((lanes, seated, fresh, busy)), kept)
             lane = np.minimum(seated, count - 1)
             dials = take(tile.dials, (fold, lane))
             dials = dials._replace(max_steps=dials.max_steps * busy)
             # While lanes are waiting, come back as soon as a quarter of the slots are free.
-            waiting = watcher is None and (seated.max(1) < count - 1).all()
+            waiting = watcher is None and (first_waiting < count).all()
             limits = np.array([tile.shape.burst, waiting * (3 * seated.size // 4)], np.int32)
             lanes = _burst(tile.net, tile.solver, lanes, problem, dials, fresh, tile.starts[fold, lane], limits)
             now = Outcome(*map(np.array, lanes[: len(Outcome._fields)]))
             if watcher:
                 _watch(watcher, seated, busy, now)
             fresh = busy & (now.status != Status.RUNNING)
-            for kept, value in zip(outcome, now, strict=True):
-                kept[fold[fresh], seated[fresh]] = value[fresh]
-            seated = np.where(fresh, seated.max(1, keepdims=True) + fresh.cumsum(1), seated)
+            for ended, value in zip(outcome, now, strict=True):
+                ended[fresh.nonzero()[0], seated[fresh]] = value[fresh]
+            seated = np.where(fresh, first_waiting + fresh.cumsum(1) - 1, seated)
+            first_waiting += fresh.sum(1, keepdims=True)
     return outcome
 
 

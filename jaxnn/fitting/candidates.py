@@ -14,7 +14,6 @@ MOST_CANDIDATES = 100_000
 LARGE = 50_000  # rows, above which mini-batches reach a good fit sooner than L-BFGS
 BATCH_SIZE = 256
 LEARNING_RATES = {"rprop": 0.1, "adam": 0.005, "gd": 0.1}
-MAX_STEPS = {"lbfgs": 300, "rprop": 1000}
 LINEAR_DECAYS = [float(f"{digit}e{power}") for power in range(-5, 1) for digit in (1, 3)] + [10.0]
 
 
@@ -106,7 +105,9 @@ def _defaults(given: Settings, sample: Sample) -> Settings:
     solver = given.get("solver", "adam" if wants_adam else "lbfgs")
     takes_batches = solver not in ("lbfgs", "rprop", "gd") and rows > 4 * BATCH_SIZE and "batch_size" not in given
     batch_size = BATCH_SIZE if takes_batches else given.get("batch_size")
-    steps = MAX_STEPS.get(solver, max(3000, min(10 * rows // (batch_size or rows), 100_000)))
+    # Numbers often have less noise than classes, and then repay a closer fit.
+    full_batch_steps = {"lbfgs": 200 if sample.design.response.classes else 400, "rprop": 1000}
+    steps = full_batch_steps.get(solver, max(3000, min(10 * rows // (batch_size or rows), 100_000)))
     return {
         "activation": "logistic",
         "loss": default_loss(sample.design.response),

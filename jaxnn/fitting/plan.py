@@ -1,6 +1,5 @@
 """Cuts candidates × folds × restarts into tiles, and builds each tile only when it is wanted."""
 
-import functools
 import itertools
 import zlib
 from collections import defaultdict
@@ -58,7 +57,9 @@ class Plan:
         alike = defaultdict(list)
         for position, candidate in enumerate(candidates):
             alike[candidate.network, candidate.solver, preparation(candidate)].append(position)
-        self.programs = [self._program(positions) for positions in alike.values()]
+        # The largest networks go first, so that the last tiles are short and no core waits long.
+        groups = sorted(alike.values(), key=lambda positions: -candidates[positions[0]].network.weight_count)
+        self.programs = list(map(self._program, groups))
         self._encodings: dict[Any, Encoding] = {}
         self._prepared: dict[Any, tuple[Prepared, ...]] = {}
         self._problems: dict[Any, Problem] = {}
@@ -109,16 +110,19 @@ class Plan:
 
     def _draw(self, fold: int, rows: Rows, candidates: list[Candidate], restarts: np.ndarray) -> tuple[Any, Any]:
         """Starts and seeds. Plain candidates share them, so that a difference in score is not one in luck."""
-        net = candidates[0].network
-
-        @functools.cache
-        def draw(init: Any, restart: int) -> tuple[np.ndarray, int]:
-            own = [zlib.crc32(init.name.encode())] if callable(init) else []
-            generator = np.random.default_rng([self.sample.seed, fold, restart, *own])
-            seed, noise = int(generator.integers(2**31)), generator.standard_normal(net.weight_count)
-            return init(net, noise, rows) if callable(init) else start_from(net, noise, init), seed
-
-        return tuple(zip(*map(draw, [candidate.init for candidate in candidates], restarts), strict=True))
+        net, inits = candidates[0].network, [candidate.init for candidate in candidates]
+        starts, seeds = np.empty((len(inits), net.weight_count)), np.empty(len(inits), int)
+        for init in dict.fromkeys(inits):
+            lanes, own = [one == init for one in inits], [zlib.crc32(init.name.encode())] if callable(init) else []
+            distinct, position = np.unique(restarts[lanes], return_inverse=True)
+            generators = [np.random.default_rng([self.sample.seed, fold, restart, *own]) for restart in distinct]
+            seeds[lanes] = np.array([generator.integers(2**31) for generator in generators])[position]
+            noise = np.array([generator.standard_normal(net.weight_count) for generator in generators])
+            drawn = (
+                np.array([init(net, one, rows) for one in noise]) if callable(init) else start_from(net, noise, init)
+            )
+            starts[lanes] = drawn[position]
+        return starts, seeds
 
     def _program(self, positions: list[int]) -> Program:
         # The least decayed lanes take longest, so they go first and the quick ones fill the gaps at the end.

@@ -148,3 +148,15 @@ def test_arrays_that_do_not_fit_the_network_are_refused():
         core.train_batch(NET, STARTS, X, Y[:, 0])
     with pytest.raises(DataError, match=r"leading axes \(tables, lanes\)"):
         core.train_batch(NET, reference.starts(NET, 2, 5), *zip(*TABLES, strict=True))
+
+
+def test_a_straggler_moves_to_a_smaller_program_and_ends_the_same(monkeypatch):
+    settings = {"solver": "gd", "learning_rate": 0.01, "tolerance": 0, "max_steps": [5, 9000] + [7] * (LANES - 2)}
+    slots, burst = [], tiles._burst
+    monkeypatch.setattr(tiles, "_burst", lambda *arguments: slots.append(arguments[5].size) or burst(*arguments))
+    moved = core.train_batch(NET, STARTS, X, Y, **settings)
+    assert min(slots) < max(slots)
+    monkeypatch.setattr(tiles, "LONG_TAIL", np.inf)
+    stayed = core.train_batch(NET, STARTS, X, Y, **settings)
+    assert_array_equal(moved.steps, settings["max_steps"])
+    assert_allclose(core.flatten(moved.params, 1), core.flatten(stayed.params, 1), atol=1e-9)
