@@ -18,7 +18,7 @@ HIDDEN = (64, 64)
 LARGE = 20_000  # rows
 LONG = 900  # rows, from which the first recipe gains from more steps
 # The penalty on the summed loss, rows · λ, which suits a table of any length.
-LINEAR_PENALTIES = (1000, 200, 40, 8, 1.6, 0.3, 0.03, 0.003)
+LINEAR_PENALTIES: tuple[float, ...] = (1000, 200, 40, 8, 1.6, 0.3, 0.03, 0.003)
 SMALL_PENALTIES = (10, 2, 0.4, 0.08)
 MOST_CELLS_FOR_SMALL = 3_000_000  # rows × inputs, beyond which full-batch steps cost more than they bring
 
