@@ -90,11 +90,11 @@ def test_tables_of_different_lengths_equal_each_table_alone(solver):
 def test_a_tile_of_several_folds_and_few_slots_equals_tiles_of_one_fold(monkeypatch):
     max_steps = np.random.default_rng(0).integers(1, 21, (3, LANES))
     arguments = NET, reference.starts(NET, 3, LANES), *zip(*TABLES, strict=True)
-    expected = core.train_batch(*arguments, decay=DECAYS, max_steps=max_steps)
+    expected = core.train_batch(*arguments, decay=DECAYS, max_steps=max_steps, tolerance=0)
     shape = tiles.tile_shape(NET, core.Solver(), 37, 3, LANES, np.float64)._replace(folds=3, lanes=23, slots=3, burst=7)
     monkeypatch.setattr(batch, "tile_shape", lambda *_: shape)
     finished = []
-    lanes = core.train_batch(*arguments, decay=DECAYS, max_steps=max_steps, progress=finished.append)
+    lanes = core.train_batch(*arguments, decay=DECAYS, max_steps=max_steps, tolerance=0, progress=finished.append)
     assert sorted(finished) == [3 * 17, 3 * 23]
     assert_array_equal(lanes.steps, max_steps)
     assert_array_equal(lanes.status, expected.status)

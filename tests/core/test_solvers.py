@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from jaxnn import core
+from jaxnn.core.lbfgs import MEMORY
 from jaxnn.core.rows import Rows, mini_batch
 from jaxnn.errors import SettingError
 from tests.core import reference
@@ -94,7 +95,7 @@ def test_lbfgs_follows_the_two_loop_recursion_with_backtracking():
     length = min(1, 1 / np.linalg.norm(gradient_at(START)))
     while len(points) < STEPS:
         point, gradient = points[-1], gradient_at(points[-1])
-        s = -length * two_loop(pairs[-10:], gradient)
+        s = -length * two_loop(pairs[-MEMORY:], gradient)
         y, slope, rise = gradient_at(point + s) - gradient, gradient @ s, value_at(point + s) - value_at(point)
         if rise > 1e-4 * slope:
             length, rejections = length * np.clip(slope / (2 * (slope - rise)), 0.1, 0.5), rejections + 1
@@ -106,7 +107,7 @@ def test_lbfgs_follows_the_two_loop_recursion_with_backtracking():
         else:
             length *= 4
     assert rejections > 0
-    assert len(pairs) > 10
+    assert len(pairs) > MEMORY
     assert_allclose(path("lbfgs"), points, atol=1e-8)
 
 
