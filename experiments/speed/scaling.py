@@ -28,5 +28,5 @@ def scaling(quick: bool) -> pd.DataFrame:
     """Two pairs of sweeps, each in a process of its own so that its peak of memory is its own."""
     shrink = 100 if quick else 1
     sizes = [(200, 2, n // shrink) for n in (2_000, 20_000)] + [(n // shrink, 50, 2) for n in (100_000, 1_000_000)]
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"), max_tasks_per_child=1) as pool:
         return pd.DataFrame(pool.map(_sweep, *zip(*sizes, strict=True)))

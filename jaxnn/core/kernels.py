@@ -10,13 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 
 FEW, MANY = 6, 32  # units
-CPU_OPTIONS = {
-    # These cut the time to compile by a sixth, and the programs run as fast.
-    "xla_backend_optimization_level": 1,
-    "xla_llvm_disable_expensive_passes": True,
-    # Each core has a tile of its own, so handing a step's tiny operations between cores only costs time.
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-}
+# On a CPU these cut the time to compile by a sixth, and the programs run as fast.
+CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:

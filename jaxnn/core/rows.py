@@ -33,9 +33,10 @@ def pad(rows: Rows, length: int) -> Rows:
 
 
 def thin(rows: Rows, most: int) -> Rows:
-    """At most `most` evenly spaced rows, with weights that sum to 1."""
-    rows = jax.tree.map(lambda a: a[:: -(-len(rows.x) // most)], rows)
-    return rows._replace(weights=rows.weights / (rows.weights.sum() or 1))
+    """At most `most` of the rows that weigh something, evenly spaced, with weights that sum to 1."""
+    counted = np.flatnonzero(rows.weights)
+    rows = jax.tree.map(lambda a: a[counted[:: -(-len(counted) // most)]], rows)
+    return rows._replace(weights=rows.weights / rows.weights.sum())
 
 
 def block_shape(length: int) -> tuple[int, int]:

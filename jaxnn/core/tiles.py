@@ -22,7 +22,7 @@ from jaxnn.core.train import Lane, Problem, Status, begin, loop, step
 from jaxnn.core.workers import check_cancelled
 
 # Bytes of activations in a tile: enough to be worth a step's overhead, and what stays in a core's cache.
-SMALL_TILE, CPU_TILE, GPU_TILE = 2**16, 2**19, 2**28
+SMALL_TILE, CPU_TILE, GPU_TILE = 2**17, 2**19, 2**28
 FEW_SLOTS, MOST_CPU_SLOTS = 4, 16
 ROUNDS = 8  # lanes per slot in a tile: more would idle less at the end, but leave fewer tiles to share out
 LONG_TAIL = 3000  # steps

@@ -71,7 +71,8 @@ class Design:
         if unseen and warn:
             message = f"Levels not seen in training count as the average level: {'; '.join(unseen)}."
             warnings.warn(message, JaxnnWarning, stacklevel=2)
-        return Predictors(self, tuple(values for values, _ in read), table.index)
+        # A frame may be stored row by row, and every fold would then read its columns slowly.
+        return Predictors(self, tuple(np.ascontiguousarray(values) for values, _ in read), table.index)
 
     def targets(self, data: Any) -> tuple[np.ndarray, np.ndarray]:
         """The responses as float64 (rows, outputs), with indicators for classes, and which rows have a response."""

@@ -36,8 +36,7 @@ class Recipe:
 
     def __call__(self, net: EmbeddedNetwork, noise: np.ndarray, rows: Rows) -> np.ndarray:
         embedding, _, *layers, last = params = unflatten(net, start_from(net, noise, "fan_in"))
-        seen = thin(rows, LARGE)
-        values = np.sort(seen.x[seen.weights[:, 0] > 0][:, list(net.embedded)].T.astype(float))
+        values = np.sort(thin(rows, LARGE).x[:, list(net.embedded)].T.astype(float))
         edges = values[:, np.linspace(0, values.shape[1] - 1, RAMPS + 1).round().astype(int)]
         slope, shift = ramps_between(edges)
         embedding.update(slope=slope, shift=shift, mix=self.mix_spread * embedding["mix"])
@@ -72,16 +71,14 @@ def automatic_candidates(settings: Settings, sample: Sample) -> list[Candidate]:
     penalties = LINEAR_PENALTIES[2:] if sample.design.response.classes else LINEAR_PENALTIES
     penalties, straight = penalties if rows <= LARGE else (40, 0.3), {"hidden": (), "max_steps": 80}
     linear = plain("linear", "range", penalties, **straight)
-    small = []
+    net, recipes = _embedded_network(sample, linear[0].network), RECIPES[:2] if is_lean else RECIPES
+    candidates = [_candidate(recipe, net, sample, length, restarts, linear[0].dtype) for recipe in recipes]
     if not is_lean and rows * len(sample.design.inputs) <= MOST_CELLS_FOR_SMALL:
         more = {"hidden": (12,), "activation": "tanh", "max_steps": math.ceil(150 * length), "restarts": restarts}
-        small = plain("small", "soft", SMALL_PENALTIES, **more)
+        candidates += plain("small", "soft", SMALL_PENALTIES, **more)
     if _is_skewed(sample):
-        logged = plain("log-linear", "soft", penalties, **straight)
-        small += [replace(one, log_response=True) for one in logged]
-    net = _embedded_network(sample, linear[0].network)
-    recipes = RECIPES[:2] if is_lean else RECIPES
-    return [_candidate(recipe, net, sample, length, restarts, linear[0].dtype) for recipe in recipes] + small + linear
+        candidates += [replace(one, log_response=True) for one in plain("log-linear", "soft", penalties, **straight)]
+    return candidates + linear
 
 
 def _candidate(recipe: Recipe, net: Network, sample: Sample, length: float, restarts: int, dtype: str) -> Candidate:
