@@ -79,7 +79,9 @@ def box_plots(results: pd.DataFrame, along: str, label: str, panels: dict[str, s
             style.title(ax, f"{function.capitalize()}, {title}")
         # Without decay a start can be wrong by any amount, which would flatten every box.
         top = own["relative_error"].quantile(0.98)
-        row[0].set(ylim=(1 - 0.03 * top, top), ylabel="Test error / Bayes error")
+        row[0].set(yscale="log", ylim=(0.9, top), ylabel="Test error / Bayes error")
+        row[0].set_yticks(ticks := [t for t in (1, 1.5, 2, 3, 5, 10, 20, 50) if t <= top], [f"{t:g}" for t in ticks])
+        row[0].minorticks_off()
     for ax in grid[-1]:
         ax.set_xlabel(label)
     return figure
