@@ -18,7 +18,7 @@ from matplotlib.patches import Patch
 import jaxnn
 from experiments import common
 from jaxnn import core, plots
-from jaxnn.core.batch import outputs
+from jaxnn.core.engine.batch import outputs
 from jaxnn.plots import style
 from jaxnn.r_interface import NeuralNet
 

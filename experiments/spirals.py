@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from experiments.common import start, write
 from jaxnn import core, datasets
-from jaxnn.core.batch import Lanes
+from jaxnn.core.engine.batch import Lanes
 from jaxnn.core.network import Params
 from jaxnn.plots import style
 

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 
 from experiments.common import start, write
 from jaxnn import core, datasets
-from jaxnn.core.rows import Rows, in_blocks
-from jaxnn.core.train import Lane, Problem, begin, loop, step
+from jaxnn.core.engine.rows import Rows, in_blocks
+from jaxnn.core.engine.train import Lane, Problem, begin, loop, step
 from jaxnn.plots import style
 
 NET = core.Network((2, 5, 5, 5, 1), activation="tanh", loss="cross_entropy", shortcuts=True)

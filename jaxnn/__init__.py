@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 from jaxnn.errors import JaxnnError, JaxnnWarning
 
 if TYPE_CHECKING:
-    from jaxnn import core, plots
+    from jaxnn import core, datasets, plots
+    from jaxnn._plumbing.cache import enable_cache
     from jaxnn.api import cross_validate, fit, load
-    from jaxnn.cache import enable_cache
-    from jaxnn.data import datasets
-    from jaxnn.data.read import read_table
+    from jaxnn.files.read import read_table
     from jaxnn.fitting.sweep import Sweep
     from jaxnn.model import Model
     from jaxnn.r_interface import neuralnet
@@ -33,16 +32,16 @@ __all__ = [
 ]
 
 # JAX, pandas and matplotlib take seconds to import, so each name is imported when it is first used.
-_MODULES = {"core": "jaxnn.core", "datasets": "jaxnn.data.datasets", "plots": "jaxnn.plots"}
+_MODULES = {"core": "jaxnn.core", "datasets": "jaxnn.datasets", "plots": "jaxnn.plots"}
 _HOMES = {
     "Model": "jaxnn.model",
     "Sweep": "jaxnn.fitting.sweep",
     "cross_validate": "jaxnn.api",
-    "enable_cache": "jaxnn.cache",
+    "enable_cache": "jaxnn._plumbing.cache",
     "fit": "jaxnn.api",
     "load": "jaxnn.api",
     "neuralnet": "jaxnn.r_interface",
-    "read_table": "jaxnn.data.read",
+    "read_table": "jaxnn.files.read",
 }
 
 

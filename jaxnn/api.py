@@ -6,14 +6,14 @@ from typing import Any
 import pandas as pd
 
 from jaxnn import storage
-from jaxnn.data.tables import as_frame, join
 from jaxnn.errors import FormulaError
-from jaxnn.fitted import Fitted
 from jaxnn.fitting.automatic import fit_automatic
 from jaxnn.fitting.plain import cross_validate_plain, fit_plain
 from jaxnn.fitting.settings import check_settings, selects_plain
 from jaxnn.fitting.sweep import Sweep
 from jaxnn.model import Model
+from jaxnn.results.fitted import Fitted
+from jaxnn.tables.frames import as_frame, join
 
 
 def fit(formula: Any, data: Any, **settings: Any) -> Model:

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jaxnn import api
-from jaxnn.data.tables import as_frame, join
 from jaxnn.errors import DataError, SettingError
+from jaxnn.tables.frames import as_frame, join
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

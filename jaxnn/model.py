@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxnn import export, intervals, predictions, report, storage, summary
+from jaxnn import export, report, storage
 from jaxnn.errors import SettingError
 from jaxnn.explain import cases, effects, importance, slopes
-from jaxnn.fitted import Fitted, HeldOut
 from jaxnn.fitting.sweep import Sweep
-from jaxnn.wiring import Wiring
+from jaxnn.results import intervals, predictions, summary
+from jaxnn.results.fitted import Fitted, HeldOut
+from jaxnn.results.wiring import Wiring
 
 
 class Model:

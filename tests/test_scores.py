@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from jaxnn.data.design import learn_design
-from jaxnn.scores import Scorer
+from jaxnn.encoders.design import learn_design
+from jaxnn.results.scores import Scorer
 
 rng = np.random.default_rng(0)
 WEIGHTS = rng.uniform(size=60)

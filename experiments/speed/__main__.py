@@ -17,7 +17,7 @@ from experiments import esl, speed, spirals
 from experiments.common import start, write
 from experiments.speed import jobs
 from experiments.speed.timing import Timed, fresh, in_r, once, r_has, warm
-from jaxnn.core.workers import core_count
+from jaxnn.core.engine.workers import core_count
 from jaxnn.plots import style
 
 Row = dict[str, Any]

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.speed.jobs import PEER_ITERATIONS
-from jaxnn.core.workers import core_count
+from jaxnn.core.engine.workers import core_count
 
 CALL_FROM_STDIN = "import pickle, sys; pickle.load(sys.stdin.buffer)()"
 

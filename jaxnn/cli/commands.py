@@ -87,7 +87,7 @@ def predict(
     """
     check_outputs([None if output == "-" else output], [model_file, data])
     from jaxnn.cli.tables import answers, beside, new_table
-    from jaxnn.data.write import write_table
+    from jaxnn.files.write import write_table
 
     model = _load(model_file)
     table, cells = new_table(data, model.fitted.design, _given(options))

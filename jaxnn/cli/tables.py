@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from jaxnn.data.datasets import BUNDLED
-from jaxnn.data.design import Design
-from jaxnn.data.formula import parse
-from jaxnn.data.levels import spelling
-from jaxnn.data.read import read_table
-from jaxnn.data.tables import fold_case
+from jaxnn.datasets import BUNDLED
+from jaxnn.encoders.design import Design
 from jaxnn.errors import JaxnnWarning
+from jaxnn.files.read import read_table
+from jaxnn.tables.formula import parse
+from jaxnn.tables.frames import fold_case
+from jaxnn.tables.levels import spelling
 
 
 def _is_bundled(source: str) -> bool:

@@ -6,13 +6,13 @@
 """
 
 from jaxnn.core.backprop import backprop, objective
-from jaxnn.core.batch import train_batch
-from jaxnn.core.lbfgs import lbfgs
+from jaxnn.core.engine.batch import train_batch
+from jaxnn.core.engine.lbfgs import lbfgs
+from jaxnn.core.engine.rprop import rprop
+from jaxnn.core.engine.solvers import Dials, Solver
+from jaxnn.core.engine.train import Status, train
 from jaxnn.core.network import Network, flatten, forward, init, neurons, unflatten
-from jaxnn.core.optimizers import Dials, Solver
 from jaxnn.core.patches import patch_map, patches
-from jaxnn.core.rprop import rprop
-from jaxnn.core.train import Status, train
 from jaxnn.core.weight_map import FIXED, WeightMap, weight_map
 
 __all__ = [

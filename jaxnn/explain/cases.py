@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxnn.data.design import Predictors
-from jaxnn.data.row_values import read_weights
-from jaxnn.data.tables import Names, is_bare, listing
-from jaxnn.diagnostics import Diagnostics, diagnose
+from jaxnn.encoders.design import Predictors
+from jaxnn.encoders.row_values import read_weights
 from jaxnn.errors import DataError, SettingError
-from jaxnn.fitted import Fitted
+from jaxnn.results.diagnostics import Diagnostics, diagnose
+from jaxnn.results.fitted import Fitted
+from jaxnn.tables.frames import Names, is_bare, listing
 
 BUDGET = 2 * 10**10  # multiplications by a weight, which take some seconds
 COST_OF_ENCODING = 30  # one input, in such multiplications

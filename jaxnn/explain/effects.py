@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxnn.data.columns import Column
-from jaxnn.data.tables import listing
+from jaxnn.encoders.columns import Column
 from jaxnn.errors import DataError, SettingError
 from jaxnn.explain.cases import Cases, affordable_rows, read_cases, whole_number
-from jaxnn.fitted import Fitted
+from jaxnn.results.fitted import Fitted
+from jaxnn.tables.frames import listing
 
 METHODS = {"ale": "accumulated local effect", "pd": "partial dependence"}
 MOST_BINS = 1000

@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxnn.errors import DataError
 from jaxnn.explain.cases import Cases, affordable_rows, read_cases, whole_number
-from jaxnn.fitted import Fitted
+from jaxnn.results.fitted import Fitted
 
 MOST_REPEATS = 1000
 

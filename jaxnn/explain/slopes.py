@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxnn.data.design import Predictors
+from jaxnn.encoders.design import Predictors
 from jaxnn.errors import DataError
 from jaxnn.explain.effects import output_labels
-from jaxnn.fitted import Fitted
+from jaxnn.results.fitted import Fitted
 
 STEP = 1e-6  # of a column's spread in training
 

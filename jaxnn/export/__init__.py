@@ -6,7 +6,7 @@ import os
 from jaxnn.errors import FileError
 from jaxnn.export.equations import equation
 from jaxnn.export.weights import weight_tables
-from jaxnn.fitted import Fitted
+from jaxnn.results.fitted import Fitted
 
 __all__ = ["equation", "require_onnx", "to_onnx", "weight_tables"]
 

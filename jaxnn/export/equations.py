@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxnn.data.cells import MISSING
-from jaxnn.data.inputs import Part
-from jaxnn.data.levels import GAP, spelling
+from jaxnn.encoders.inputs import Part
 from jaxnn.export.weights import in_own_units, unit_names
-from jaxnn.fitted import Fitted
+from jaxnn.files.cells import MISSING
+from jaxnn.results.fitted import Fitted
+from jaxnn.tables.levels import GAP, spelling
 
 # An equation begins with those of these that it calls. Each may call the ones before it.
 _DEFINITIONS = {

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from onnx import numpy_helper
 
-from jaxnn.data.cells import MISSING
-from jaxnn.data.columns import Column
-from jaxnn.data.levels import GAP, UNSEEN, Label, spelling
-from jaxnn.data.tables import fold_case
+from jaxnn.encoders.columns import Column
 from jaxnn.errors import DataError
 from jaxnn.export.onnx_graph import Graph
+from jaxnn.files.cells import MISSING
+from jaxnn.tables.frames import fold_case
+from jaxnn.tables.levels import GAP, UNSEEN, Label, spelling
 
 # What ONNX Runtime's Python binding makes of a missing object in an array of text.
 _GAPS_AS_TEXT = ("None", "nan", "<NA>")

@@ -11,16 +11,16 @@ import numpy as np
 from onnx import helper
 
 import jaxnn
-from jaxnn.data.design import Design
-from jaxnn.data.encoding import Encoding
-from jaxnn.data.levels import GAP, spelling
-from jaxnn.data.response import Response
+from jaxnn._plumbing.atomic import replacing
+from jaxnn.encoders.design import Design
+from jaxnn.encoders.encoding import Encoding
 from jaxnn.errors import LimitError
 from jaxnn.export.onnx_columns import read_column
 from jaxnn.export.onnx_graph import OPSETS, Graph
 from jaxnn.export.onnx_layers import export_network
-from jaxnn.files import replacing
-from jaxnn.fitted import Fitted, Members
+from jaxnn.results.fitted import Fitted, Members
+from jaxnn.tables.levels import GAP, spelling
+from jaxnn.tables.response import Response
 
 MAX_WEIGHTS = 250_000_000  # as doubles, about the 2 GiB that an ONNX file can hold
 

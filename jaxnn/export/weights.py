@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from jaxnn.fitted import Fitted
-from jaxnn.wiring import Wiring
+from jaxnn.results.fitted import Fitted
+from jaxnn.results.wiring import Wiring
 
 BIAS = "(bias)"
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from jaxnn.diagnostics import diagnose
-from jaxnn.fitted import Assessment
 from jaxnn.fitting.calibrate import calibrate
 from jaxnn.fitting.held_out import Stack
 from jaxnn.fitting.sample import Sample
-from jaxnn.scores import as_cost, mean_and_error
+from jaxnn.results.diagnostics import diagnose
+from jaxnn.results.fitted import Assessment
+from jaxnn.results.scores import as_cost, mean_and_error
 
 MOST_JACKKNIFE_PARTS = 10
 

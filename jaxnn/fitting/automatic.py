@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxnn.core.train import Status
+from jaxnn.core.engine.train import Status
 from jaxnn.errors import SettingError
-from jaxnn.fitted import Fitted, HeldOut, Members
 from jaxnn.fitting.assess import assess
 from jaxnn.fitting.candidates import Candidate
 from jaxnn.fitting.held_out import Stack
@@ -22,6 +21,7 @@ from jaxnn.fitting.sample import take_sample
 from jaxnn.fitting.settings import Settings
 from jaxnn.fitting.sweep import report_divergence
 from jaxnn.fitting.task import Result
+from jaxnn.results.fitted import Fitted, HeldOut, Members
 
 ROUNDS = 16
 MOST_ROWS_TO_CHOOSE_ON = 50_000

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxnn.diagnostics import bin_starts, effective_rows
-from jaxnn.fitted import HeldOut
 from jaxnn.fitting.sample import Sample
-from jaxnn.noise import Noise, NoiseScale, NoiseTerm, natural_scale, noise_features
+from jaxnn.results.diagnostics import bin_starts, effective_rows
+from jaxnn.results.fitted import HeldOut
+from jaxnn.results.noise import Noise, NoiseScale, NoiseTerm, natural_scale, noise_features
 
 MOST_ROWS, MOST_BINS, MOST_TERMS, MOST_QUANTILES = 20_000, 30, 6, 199
 FEWEST_ROWS, FEWEST_IN_BIN = 50, 10  # with fewer rows the scale is constant

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from jaxnn.core.engine.solvers import Dials, Solver
 from jaxnn.core.network import Network
-from jaxnn.core.optimizers import Dials, Solver
 from jaxnn.errors import LimitError, SettingError
 from jaxnn.fitting.sample import Sample, default_loss
 from jaxnn.fitting.settings import IN_GRID, Settings, values_of

@@ -11,12 +11,12 @@ import jax
 import numpy as np
 
 from jaxnn import __version__
+from jaxnn._plumbing.atomic import replacing
+from jaxnn.core.engine.solvers import Solver
+from jaxnn.core.engine.train import train
 from jaxnn.core.network import Network, unflatten
-from jaxnn.core.optimizers import Solver
-from jaxnn.core.train import train
-from jaxnn.data.row_values import labelled_rows
+from jaxnn.encoders.row_values import labelled_rows
 from jaxnn.errors import FileError, SettingError
-from jaxnn.files import replacing
 from jaxnn.fitting.plan import Plan
 from jaxnn.fitting.task import Result
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from jaxnn.fitted import HeldOut
 from jaxnn.fitting.sample import Sample
+from jaxnn.results.fitted import HeldOut
 
 
 class Stack:

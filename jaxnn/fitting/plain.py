@@ -5,10 +5,8 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from jaxnn.core.train import Status
-from jaxnn.data.splits import Fold
+from jaxnn.core.engine.train import Status
 from jaxnn.errors import SettingError
-from jaxnn.fitted import Fitted, HeldOut, Members
 from jaxnn.fitting.assess import assess
 from jaxnn.fitting.candidates import Candidate, full_grid, linear_baseline, plain_candidates
 from jaxnn.fitting.held_out import Stack
@@ -19,6 +17,8 @@ from jaxnn.fitting.sample import Sample, take_sample
 from jaxnn.fitting.settings import Settings
 from jaxnn.fitting.sweep import Sweep, make_sweep, report_divergence, run_folds
 from jaxnn.fitting.task import Result
+from jaxnn.results.fitted import Fitted, HeldOut, Members
+from jaxnn.tables.folds import Fold
 
 
 def _set_up(formula: str, table: pd.DataFrame, settings: Settings) -> tuple[Sample, list[Settings], list[Candidate]]:

@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxnn.core.batch import stack_problems
+from jaxnn._plumbing.memory import check_memory
+from jaxnn.core.engine.batch import stack_problems
+from jaxnn.core.engine.rows import Rows, block_shape
+from jaxnn.core.engine.tiles import Shape, Tile, as_dials, tile_shape
+from jaxnn.core.engine.train import Problem
+from jaxnn.core.engine.workers import core_count
 from jaxnn.core.network import start_from
-from jaxnn.core.rows import Rows, block_shape
-from jaxnn.core.tiles import Shape, Tile, as_dials, tile_shape
-from jaxnn.core.train import Problem
-from jaxnn.core.workers import core_count
-from jaxnn.data.encoding import Encoding
-from jaxnn.data.splits import Fold
+from jaxnn.encoders.encoding import Encoding
 from jaxnn.fitting.candidates import Candidate
 from jaxnn.fitting.prepare import Prepared, preparation, prepare, training_rows
 from jaxnn.fitting.sample import Sample
 from jaxnn.fitting.task import LOOKS, Task
-from jaxnn.limits import check_memory
+from jaxnn.tables.folds import Fold
 
 COPIES_IN_TRAINING = 64  # of a lane's weights: L-BFGS's history twice over, gradients and working space
 BYTES_PER_FIT = 300  # in the table of results

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxnn.core.rows import Rows
-from jaxnn.data.design import Predictors
-from jaxnn.data.encoding import Encoding, learn_encoding
-from jaxnn.data.row_values import labelled_rows
-from jaxnn.data.splits import Fold, hold_out
+from jaxnn.core.engine.rows import Rows
+from jaxnn.encoders.design import Predictors
+from jaxnn.encoders.encoding import Encoding, learn_encoding
+from jaxnn.encoders.row_values import labelled_rows
 from jaxnn.fitting.candidates import Candidate
 from jaxnn.fitting.sample import Sample
+from jaxnn.tables.folds import Fold, hold_out
 
 
 class Prepared(NamedTuple):

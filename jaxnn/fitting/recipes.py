@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxnn.core.adamw import Restraints
 from jaxnn.core.embedding import RAMPS, EmbeddedNetwork, ramps_between
+from jaxnn.core.engine.adamw import Restraints
+from jaxnn.core.engine.rows import Rows, thin
+from jaxnn.core.engine.solvers import AdamW, Dials
 from jaxnn.core.network import Network, flatten, start_from, unflatten
-from jaxnn.core.optimizers import AdamW, Dials
-from jaxnn.core.rows import Rows, thin
 from jaxnn.fitting.candidates import Candidate, plain_candidate
 from jaxnn.fitting.sample import Sample
 from jaxnn.fitting.settings import Settings

@@ -5,10 +5,10 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from jaxnn.fitted import Training, fingerprint
 from jaxnn.fitting.sample import Sample
 from jaxnn.fitting.settings import Settings, as_source
 from jaxnn.fitting.task import Result
+from jaxnn.results.fitted import Training, fingerprint
 
 MOST_CANDIDATES_KEPT = 1000
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from jaxnn.core.workers import run_all
+from jaxnn._plumbing.progress import progress_bar
+from jaxnn.core.engine.workers import run_all
 from jaxnn.fitting.checkpoint import Checkpoint
 from jaxnn.fitting.plan import Part, Plan
 from jaxnn.fitting.settings import Settings
 from jaxnn.fitting.task import Result, Task, work
-from jaxnn.progress import progress_bar
 
 
 class Runner:

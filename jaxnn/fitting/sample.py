@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from jaxnn.core.losses import LossLike
-from jaxnn.data.design import Design, Predictors, learn_design
-from jaxnn.data.levels import read_levels
-from jaxnn.data.response import CLASSIFICATION, REGRESSION, Response
-from jaxnn.data.row_values import read_row_labels, read_weights
-from jaxnn.data.splits import Fold, make_folds
-from jaxnn.data.tables import listing
+from jaxnn.encoders.design import Design, Predictors, learn_design
+from jaxnn.encoders.row_values import read_row_labels, read_weights
 from jaxnn.errors import DataError, SettingError
 from jaxnn.fitting.settings import Settings, as_source, refuse, values_of
-from jaxnn.scores import Scorer
+from jaxnn.results.scores import Scorer
+from jaxnn.tables.folds import Fold, make_folds
+from jaxnn.tables.frames import listing
+from jaxnn.tables.levels import read_levels
+from jaxnn.tables.response import CLASSIFICATION, REGRESSION, Response
 
 DEFAULT_FOLDS = 5
 

@@ -14,9 +14,9 @@ import numpy as np
 import optax
 
 from jaxnn.core.activations import get_activation
+from jaxnn.core.engine.solvers import Solver
 from jaxnn.core.losses import get_loss, get_penalty
 from jaxnn.core.network import INITS
-from jaxnn.core.optimizers import Solver
 from jaxnn.errors import JaxnnError, SettingError
 
 Settings = dict[str, Any]

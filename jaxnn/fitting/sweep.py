@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxnn.core.train import Status
+from jaxnn.core.engine.train import Status
 from jaxnn.errors import JaxnnWarning, TrainingError
 from jaxnn.fitting.candidates import Candidate
 from jaxnn.fitting.held_out import Stack
@@ -18,7 +18,7 @@ from jaxnn.fitting.plan import Part, Plan
 from jaxnn.fitting.runner import Runner
 from jaxnn.fitting.settings import Settings
 from jaxnn.fitting.task import Result
-from jaxnn.scores import as_cost, mean_and_error
+from jaxnn.results.scores import as_cost, mean_and_error
 
 ADVICE = "Lower learning_rate, raise decay, leave scale=True, or use the default solver."
 NOT_FOR_REFIT = ("grid", "metric", "executor", "checkpoint", "progress")

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxnn.core.batch import losses, objectives, outputs
+from jaxnn.core.engine.batch import losses, objectives, outputs
+from jaxnn.core.engine.rows import BLOCK, thin
+from jaxnn.core.engine.tiles import Outcome, Tile, run_tile, take
+from jaxnn.core.engine.train import Status
 from jaxnn.core.network import Network
-from jaxnn.core.rows import BLOCK, thin
-from jaxnn.core.tiles import Outcome, Tile, run_tile, take
-from jaxnn.core.train import Status
 from jaxnn.fitting.prepare import Prepared
 
 LOOKS = 100  # at the validation rows, in `max_steps` steps

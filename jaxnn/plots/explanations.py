@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxnn.data.columns import Column
-from jaxnn.data.design import Predictors
+from jaxnn.encoders.columns import Column
+from jaxnn.encoders.design import Predictors
 from jaxnn.errors import DataError, SettingError
 from jaxnn.explain import effects as explain_effects
 from jaxnn.explain import importance as explain_importance
 from jaxnn.explain.cases import Cases, read_cases, whole_number
-from jaxnn.fitted import Fitted
 from jaxnn.plots import style
 from jaxnn.plots.subjects import MOST_SERIES, fitted_of, label, name_ticks, short, side_legend, some
-from jaxnn.scores import class_probabilities
+from jaxnn.results.fitted import Fitted
+from jaxnn.results.scores import class_probabilities
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

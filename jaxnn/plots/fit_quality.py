@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxnn.diagnostics import diagnose
 from jaxnn.errors import SettingError
 from jaxnn.explain.cases import class_diagnostics, diagnostics, read_cases
 from jaxnn.explain.effects import output_labels, response_position
 from jaxnn.plots import style
 from jaxnn.plots.subjects import MOST_SERIES, fitted_of, label, name_ticks, short, some, source
+from jaxnn.results.diagnostics import diagnose
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

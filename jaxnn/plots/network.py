@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxnn.errors import DataError, LimitError, SettingError
 from jaxnn.plots import style
-from jaxnn.wiring import Wiring
+from jaxnn.results.wiring import Wiring
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxnn.errors import SettingError
-from jaxnn.fitted import Fitted
 from jaxnn.plots import style
+from jaxnn.results.fitted import Fitted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxnn.core.train import Status
-from jaxnn.data.tables import listing
+from jaxnn.core.engine.train import Status
 from jaxnn.errors import SettingError
-from jaxnn.fitted import Fitted
 from jaxnn.fitting.settings import as_source
 from jaxnn.fitting.sweep import Sweep
 from jaxnn.plots import style
 from jaxnn.plots.subjects import MOST_SERIES, MOST_TICKS, fitted_of, label, name_ticks, side_legend, some
-from jaxnn.scores import as_cost
+from jaxnn.results.fitted import Fitted
+from jaxnn.results.scores import as_cost
+from jaxnn.tables.frames import listing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -15,10 +15,10 @@ from jax.scipy.special import xlog1py, xlogy
 
 from jaxnn.core import Network, Solver
 from jaxnn.core.activations import ACTIVATIONS
-from jaxnn.core.rprop import VARIANTS
-from jaxnn.data.tables import listing
+from jaxnn.core.engine.rprop import VARIANTS
 from jaxnn.errors import JaxnnWarning, LimitError, SettingError
 from jaxnn.r_interface.order import matrices
+from jaxnn.tables.frames import listing
 
 MAX_LAYERS = 100  # compiling takes longer with each
 FIRST_STEP = 0.1

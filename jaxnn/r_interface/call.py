@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from jaxnn import core
-from jaxnn.core.rows import BLOCK
+from jaxnn._plumbing.memory import check_memory
+from jaxnn.core.engine.rows import BLOCK
 from jaxnn.errors import DataError, JaxnnWarning, SettingError, TrainingError
-from jaxnn.limits import check_memory
 from jaxnn.r_interface import arguments
 from jaxnn.r_interface.columns import learn_columns
 from jaxnn.r_interface.lifesign import Lifesign

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from jaxnn.data.columns import is_gap
-from jaxnn.data.design import Design, Predictors, learn_design
-from jaxnn.data.encoding import Encoding, learn_encoding
-from jaxnn.data.formula import Formula, Operation, Variable, parse
-from jaxnn.data.identifiers import reason_to_skip
-from jaxnn.data.levels import Label, spelling
-from jaxnn.data.response import CLASSIFICATION, REGRESSION
-from jaxnn.data.tables import Names, as_frame, listing
+from jaxnn.encoders.columns import is_gap
+from jaxnn.encoders.design import Design, Predictors, learn_design
+from jaxnn.encoders.encoding import Encoding, learn_encoding
+from jaxnn.encoders.identifiers import reason_to_skip
 from jaxnn.errors import DataError, FormulaError, JaxnnWarning, LimitError
+from jaxnn.tables.formula import Formula, Operation, Variable, parse
+from jaxnn.tables.frames import Names, as_frame, listing
+from jaxnn.tables.levels import Label, spelling
+from jaxnn.tables.response import CLASSIFICATION, REGRESSION
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from jaxnn import core
+from jaxnn._plumbing.memory import check_memory
 from jaxnn.core import Network
-from jaxnn.limits import check_memory
 
 ROWS_AT_ONCE, DIRECTIONS_AT_ONCE = 256, 8  # of derivatives, so that memory follows the result's size
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxnn.core import Status
-from jaxnn.core.tiles import Outcome
+from jaxnn.core.engine.tiles import Outcome
 
 ENDINGS: dict[int, str] = {
     Status.CONVERGED: "converged",

@@ -13,17 +13,17 @@ import numpy as np
 import pandas as pd
 
 from jaxnn import plots, storage
+from jaxnn._plumbing.memory import check_memory
 from jaxnn.core import Status, unflatten
 from jaxnn.core.activations import ACTIVATIONS
-from jaxnn.core.batch import outputs
-from jaxnn.data.tables import listing
+from jaxnn.core.engine.batch import outputs
 from jaxnn.errors import JaxnnWarning, SettingError
-from jaxnn.limits import check_memory
 from jaxnn.r_interface import inference
 from jaxnn.r_interface.arguments import cross_entropy, flag, is_number
 from jaxnn.r_interface.order import from_core, matrices, to_core
 from jaxnn.r_interface.repetitions import Repetitions
-from jaxnn.wiring import Wiring
+from jaxnn.results.wiring import Wiring
+from jaxnn.tables.frames import listing
 
 _ERRORS = {"sse": lambda output, target: (output - target) ** 2 / 2, "ce": cross_entropy}
 

@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 
 import jaxnn
-from jaxnn import plots, summary
+from jaxnn import plots
+from jaxnn._plumbing.atomic import replacing
 from jaxnn.errors import FileError
 from jaxnn.explain.cases import Cases, read_cases
 from jaxnn.explain.effects import effects
 from jaxnn.explain.importance import importance, influence
-from jaxnn.files import replacing
-from jaxnn.fitted import Fitted, fingerprint
 from jaxnn.report.figures import SIZE, Picture, picture
+from jaxnn.results import summary
+from jaxnn.results.fitted import Fitted, fingerprint
 
 MOST_EFFECTS, MOST_BARS, MOST_RESPONSES = 6, 15, 6
 MEANINGS = {

@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 import jaxnn
+from jaxnn._plumbing.atomic import replacing
 from jaxnn.errors import FileError, LimitError, SettingError
-from jaxnn.files import replacing
 from jaxnn.storage.checks import check_model
 from jaxnn.storage.codec import decode, encode
 from jaxnn.storage.functions import OwnFunctions

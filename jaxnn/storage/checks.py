@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from jaxnn.core.network import Network
-from jaxnn.data.design import Design
-from jaxnn.data.encoding import Encoding
-from jaxnn.fitted import Assessment, Fitted
+from jaxnn.encoders.design import Design
+from jaxnn.encoders.encoding import Encoding
+from jaxnn.results.fitted import Assessment, Fitted
 
 _PART_KINDS = {
     "number": ("value", "log", "sqrt", "gap"),

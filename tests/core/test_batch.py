@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxnn import core
-from jaxnn.core import batch, tiles
-from jaxnn.core.rows import BLOCK
+from jaxnn.core.engine import batch, tiles
+from jaxnn.core.engine.rows import BLOCK
 from jaxnn.errors import DataError
 from tests.core import reference
 

@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxnn import core
-from jaxnn.core.adamw import Restraints, adamw
 from jaxnn.core.backprop import Batch, loss_and_gradient, total_loss
 from jaxnn.core.embedding import RAMPS, EmbeddedNetwork, Embedding, ramps_between, survivors
+from jaxnn.core.engine.adamw import Restraints, adamw
 from jaxnn.core.layers import Dropout
 from jaxnn.core.network import propagate
 

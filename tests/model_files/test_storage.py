@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import jaxnn
 from jaxnn.errors import FileError
-from jaxnn.fitted import Fitted
+from jaxnn.results.fitted import Fitted
 from jaxnn.storage import codec
 from jaxnn.storage.functions import OwnFunctions
 from tests.golden.add_missing import outputs, table
@@ -84,7 +84,7 @@ def test_every_class_that_a_model_can_hold_is_listed():
         for inner in typing.get_type_hints(hint).values() if dataclasses.is_dataclass(hint) else typing.get_args(hint):
             yield from homes(inner)
 
-    assert {"jaxnn.data.inputs:Part"} < set(homes(Fitted)) <= set(codec.KNOWN.values())
+    assert {"jaxnn.encoders.inputs:Part"} < set(homes(Fitted)) <= set(codec.KNOWN.values())
 
 
 _scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(exclude_categories=()))

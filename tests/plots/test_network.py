@@ -10,7 +10,7 @@ from matplotlib.colors import same_color
 from jaxnn import core, plots
 from jaxnn.errors import DataError, SettingError
 from jaxnn.plots import style
-from jaxnn.wiring import Wiring
+from jaxnn.results.wiring import Wiring
 
 
 @pytest.fixture(autouse=True)

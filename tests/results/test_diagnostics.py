@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import jaxnn
-from jaxnn.data.response import Response
-from jaxnn.diagnostics import FEWEST_IN_BIN, bin_starts, diagnose
 from jaxnn.fitting.assess import assess
 from jaxnn.fitting.held_out import Stack
 from jaxnn.fitting.sample import take_sample
+from jaxnn.results.diagnostics import FEWEST_IN_BIN, bin_starts, diagnose
+from jaxnn.tables.response import Response
 
 
 def test_confusion_counts_the_held_out_predictions(classifier, iris, reloaded):

@@ -6,11 +6,11 @@ import pytest
 from sklearn.model_selection import RepeatedKFold
 
 import jaxnn
-from jaxnn.fitted import Fitted
 from jaxnn.fitting.assess import assess
 from jaxnn.fitting.held_out import Stack
 from jaxnn.fitting.sample import take_sample
-from jaxnn.intervals import predict_interval
+from jaxnn.results.fitted import Fitted
+from jaxnn.results.intervals import predict_interval
 
 # The noise's standard deviation. `x1` and `group` do not move the mean.
 SCALES = {

@@ -1,0 +1,1 @@
+"""Trains networks in batches: programs, the loop, stopping rules, tiles, workers and solvers."""

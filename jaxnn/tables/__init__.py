@@ -1,0 +1,1 @@
+"""Frames, formulas and folds, and cells as numbers or levels."""

@@ -1,0 +1,162 @@
+"""The left side of a formula: whether it is classified or regressed, and its values as numbers."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxnn.errors import DataError, FormulaError, LimitError, SettingError
+from jaxnn.tables import quantities
+from jaxnn.tables.formula import Variable, quote
+from jaxnn.tables.frames import Names, listing
+from jaxnn.tables.levels import GAP, UNSEEN, Label, find_levels, read_levels, spelling
+from jaxnn.tables.quantities import Notation
+
+CLASSIFICATION, REGRESSION = "classification", "regression"
+MAX_CLASSES = 1_000
+_MAX_INDICATORS = 250_000_000  # rows × classes
+_FEW_VALUES = 10
+_COMPARE = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+@dataclass(frozen=True)
+class Response:
+    """What is predicted. `classes` is empty for a regression; of two classes, the one output stands for the second."""
+
+    variables: tuple[Variable, ...]
+    task: str
+    classes: tuple[Label, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """A name for each response, such as `price` or `log(price)`."""
+        return tuple(variable.label for variable in self.variables)
+
+    @property
+    def outputs(self) -> int:
+        """How many outputs a network needs."""
+        return len(self.classes) if len(self.classes) > 2 else len(self.variables)
+
+    def labels(self, codes: Any) -> np.ndarray:
+        """The classes at positions `codes`, in their own type."""
+        types = {type(label) for label in self.classes}
+        is_plain = len(types) == 1 and str not in types
+        return np.array(self.classes, dtype=None if is_plain else object)[np.asarray(codes)]
+
+    def codes(self, y: np.ndarray) -> np.ndarray:
+        """The position in `classes` of each row of indicators."""
+        return y.argmax(axis=1) if len(self.classes) > 2 else y[:, 0].astype(int)
+
+    def read(self, table: pd.DataFrame, missing: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """The targets, (rows, outputs), and which rows have them. The other rows hold zeros."""
+        names = Names(table.columns)
+        cells = [table[names.find(variable.name)] for variable in self.variables]
+        if self.task == REGRESSION or self.variables[0].comparison:
+            y = np.column_stack([_numbers(v, c, missing) for v, c in zip(self.variables, cells, strict=True)])
+            known = ~np.isnan(y).any(axis=1)
+            y[~known] = 0
+            return y, known
+        codes, unseen = read_levels(cells[0], self.classes, missing)
+        if unseen:
+            raise DataError(
+                f"{quantities.locate(cells[0], np.argmax(codes == UNSEEN))}, a class not seen in training. "
+                f"The classes are {listing(self.classes)}. Correct the cell, or drop the row."
+            )
+        indicated = np.arange(len(self.classes))[-self.outputs :]
+        return (codes[:, None] == indicated).astype(float), codes != GAP
+
+
+def learn_response(
+    variables: tuple[Variable, ...], table: pd.DataFrame, task: str | None, missing: tuple[str, ...]
+) -> Response:
+    """Settle the task and the classes. `variables` bear the table's own spelling of their columns."""
+    if task not in (None, CLASSIFICATION, REGRESSION):
+        raise SettingError(f'task={task!r} cannot be: give "classification" or "regression".')
+    if len(set(variables)) < len(variables):
+        raise FormulaError("The formula names a response twice. Name each one once.")
+    first = variables[0]
+    has_factor = any(variable.function == "factor" and not variable.comparison for variable in variables)
+    if len(variables) > 1 and (has_factor or task == CLASSIFICATION):
+        raise SettingError(
+            "Several responses can only be regressed. Put the classes in one column, or fit a model for each."
+        )
+    if has_factor and task == REGRESSION:
+        raise SettingError(
+            f"factor({quote(first.name)}) asks for classification, but the task or loss is a regression."
+        )
+    is_transformed = first.function in ("log", "sqrt") and not first.comparison
+    if is_transformed and task == CLASSIFICATION:
+        raise SettingError(f"{first.label} cannot be classified. Name the column alone, or regress it.")
+    if task == REGRESSION or len(variables) > 1 or is_transformed:
+        return Response(variables, REGRESSION)
+    if first.comparison:
+        return Response(variables, CLASSIFICATION, (False, True))
+    cells = table[first.name]
+    if not (has_factor or task) and cells.dtype.kind in "iuf" and cells.nunique() > _FEW_VALUES + len(missing):
+        return Response(variables, REGRESSION)
+    codes, levels = find_levels(cells, missing)
+    if not (has_factor or task or _is_classes(cells, levels, int(np.sum(codes != GAP)), missing)):
+        return Response(variables, REGRESSION)
+    most = min(MAX_CLASSES, _MAX_INDICATORS // len(table))
+    if len(levels) > max(most, 2):
+        raise LimitError(
+            f"The response {first.name!r} has {len(levels):,} different values, and this table can have {most:,} "
+            'classes. If it is a measurement, give task="regression"; otherwise merge its rare classes.'
+        )
+    return Response(variables, CLASSIFICATION, levels)
+
+
+def require_variation(response: Response, y: np.ndarray) -> None:
+    """Refuse training targets from which nothing can be learned."""
+    if not len(y):
+        raise DataError(f"No row has a value for {listing(response.names)}, so there is nothing to learn from.")
+    for name, values in zip(response.names, y.T, strict=False):
+        if values.min() == values.max():
+            value = response.classes[-int(values[0])] if response.classes else float(values[0])
+            where = "its one row (one sample)" if len(y) == 1 else "every row"
+            raise DataError(
+                f"The response {name!r} has a single value, {value!r}, in {where}. "
+                f"A model needs more than one {'class' if response.classes else 'value'} to learn from."
+            )
+
+
+def _is_classes(cells: pd.Series, levels: tuple[Label, ...], rows: int, missing: tuple[str, ...]) -> bool:
+    parsed = quantities.recognise(cells, Notation(missing))
+    if parsed.kind == "date":
+        raise DataError(f"The response {cells.name!r} holds dates. Predict a number, such as the days from a start.")
+    if cells.dtype.kind == "m":
+        return False
+    is_text = any(isinstance(level, str) for level in levels)
+    if parsed.kind == "text" or len(levels) <= (_FEW_VALUES if is_text else 2):
+        return True
+    may_be_codes = len(levels) <= (5 * _FEW_VALUES if is_text else _FEW_VALUES) and rows >= 3 * len(levels)
+    if may_be_codes and not np.any(parsed.values % 1 > 0):
+        raise DataError(
+            f"The response {cells.name!r} holds {len(levels)} whole numbers ({listing(levels)}), which may be "
+            f'class codes or counts. For classes write factor({quote(str(cells.name))}) or give task="classification"; '
+            'for numbers give task="regression".'
+        )
+    return False
+
+
+def _numbers(variable: Variable, cells: pd.Series, missing: tuple[str, ...]) -> np.ndarray:
+    """One response as numbers, with NaN for gaps. A comparison gives 0 and 1."""
+    if isinstance(variable.value, str):
+        codes, levels = find_levels(cells, missing)
+        equal = np.array([spelling(level) == variable.value for level in levels] + [False])[codes]
+        return np.where(codes == GAP, np.nan, equal == (variable.comparison == "=="))
+    values = quantities.read(cells, "number", Notation(missing))
+    quantities.require_domain(cells, values, variable.function)
+    values = quantities.transform(values, variable.function)
+    if variable.comparison is None or variable.value is None:
+        return values
+    return np.where(np.isnan(values), np.nan, _COMPARE[variable.comparison](values, variable.value))
