@@ -1,69 +1,108 @@
-"""Reading the rows of an xlsx workbook."""
+"""Reading the table in an xlsx workbook."""
 
+import datetime
 import io
-import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
 
+import numpy as np
 import openpyxl
+import pandas as pd
 
 from jaxnn.errors import FileError, JaxnnError, LimitError
-from jaxnn.files.layout import SAMPLE_ROWS, Grid, Row, arrange
+from jaxnn.files.cells import NO_VALUE, Parsed
+from jaxnn.files.grid import BlockGrid, Grid
+from jaxnn.files.layout import collect, find_layout
+from jaxnn.files.names import fold_case
+from jaxnn.files.rows import SAMPLE_ROWS, Row
+from jaxnn.files.sheets import (
+    Cells,
+    Merge,
+    Sheet,
+    check_size,
+    may_be_uncomputed,
+    merged_ranges,
+    show_uncomputed,
+    stored_rows,
+)
 
-MAX_SHEET_CELLS = 50_000_000
+_DAY_ZERO = datetime.datetime(1899, 12, 31)
 
-_UNCOMPUTED = re.compile(rb'(?<!t="str")><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+
+class SheetGrid(BlockGrid):
+    """Cells in the types that a workbook stores."""
+
+    def typed(self, name: str, missing: Collection[str]) -> Parsed | None:
+        """Durations and times of day, which have no spelling that `Parser` reads."""
+        cells = self.cells([name])[name]
+        if not any(isinstance(cell, datetime.time | datetime.timedelta) for cell in cells):
+            return None
+        gaps = NO_VALUE.union(missing)
+        times = [None if str(cell).strip() in gaps else cell for cell in cells]
+        if all(isinstance(cell, datetime.time | None) for cell in times):
+            return Parsed(np.array(times, dtype=object))
+        durations = [_duration(cell) for cell in times]
+        if all(isinstance(cell, datetime.timedelta | None) for cell in durations):
+            return Parsed(pd.to_timedelta(durations).as_unit("us").to_numpy())
+        return None
+
+    def texts(self, name: str) -> tuple[Sequence[str], Collection[str]]:
+        cells = self.cells([name])[name]
+        return list(map(str, cells)), {str(cell) for cell in cells if type(cell) in (int, float)}
+
+    def without_last_row(self) -> Grid:
+        return SheetGrid(self._blocks_but_last(), self.lines[:-1], None)
 
 
 def read_workbook(data: bytes, sheet: str | int | None, header: bool | None, max_bytes: int) -> Grid:
     """The cells of one sheet, as numbers, dates, Booleans and text."""
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            if sum(member.file_size for member in archive.infolist()) > max_bytes:
-                raise LimitError(f"it unpacks to more than {max_bytes >> 20} MiB. Save the table as CSV or Parquet.")
-            sheets = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))
-            has_uncomputed = any(_UNCOMPUTED.search(archive.read(name)) for name in sheets)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # about styles and charts
-            title, rows = _load(data, sheet, computed=True)
-            if has_uncomputed:  # a formula that was never computed is shown as it is, not taken for a gap
-                rows = _overlay(rows, _load(data, title, computed=False)[1])
+            cells, merges = _load(data, sheet, max_bytes)
     except (JaxnnError, MemoryError):
         raise
     except Exception as error:  # openpyxl passes on whatever zipfile, zlib and the XML parser raise
         raise FileError(f"it is damaged, or an archive other than xlsx ({error}). Save it as xlsx or CSV.") from error
-    width = max((len(cells) for _, cells in rows), default=0)
-    if width * len(rows) > MAX_SHEET_CELLS:
-        raise _too_large()
-    left = min((next(k for k, cell in enumerate(cells) if cell != "") for _, cells in rows), default=0)
-    return arrange(((line, cells[left:] + [""] * (width - len(cells))) for line, cells in rows), header, workbook=True)
+    width = max(map(len, cells.values()), default=0)
+    check_size(width * len(cells))
+    margin = min(map(_first_filled, cells.values()), default=0)
+    for row in cells.values():
+        row.extend([""] * (width - len(row)))
+    for merge in merges:
+        _fill_down(cells, merge)
+
+    layout = find_layout(_rows(cells, margin), header, workbook=True)
+    first_line = layout.body[0].line if layout.body else max(cells) + 1
+    body = {line: row for line, row in cells.items() if line >= first_line}
+    named = {margin + position for position, name in enumerate(layout.names) if name}
+    for merge in merges:
+        _fill_across(body, merge, named)
+    blocks, lines = collect(layout, _rows(body, margin))
+    return SheetGrid(blocks, lines, None)
 
 
-def _too_large() -> LimitError:
-    return LimitError(f"its sheet spans more than {MAX_SHEET_CELLS:,} cells. Save the table as CSV or Parquet.")
+def _load(data: bytes, wanted: str | int | None, max_bytes: int) -> tuple[Cells, list[Merge]]:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > max_bytes:
+            raise LimitError(f"it unpacks to more than {max_bytes >> 20} MiB. Save the table as CSV or Parquet.")
+        with closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as book:
+            sheet = _choose(book.worksheets, wanted)
+            cells = dict(stored_rows(sheet))
+            xml = archive.read(sheet._worksheet_path)  # openpyxl's quick mode gives no other way to the merged cells
+            has_placeholders = bool(book.calculation and book.calculation.fullCalcOnLoad)
+    if may_be_uncomputed(xml, has_placeholders):
+        with closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True)) as book:
+            cells = show_uncomputed(cells, book[sheet.title], xml, has_placeholders)
+    return cells, merged_ranges(xml)
 
 
-def _load(data: bytes, sheet: str | int | None, computed: bool) -> tuple[str, list[Row]]:
-    with closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=computed)) as book:
-        chosen = _choose(book.worksheets, sheet)
-        return chosen.title, list(_rows(chosen))
-
-
-def _overlay(values: list[Row], formulas: list[Row]) -> list[Row]:
-    computed = {line: dict(enumerate(cells)) for line, cells in values}
-    return [
-        (line, [cell if (value := computed.get(line, {}).get(k, "")) == "" else value for k, cell in enumerate(cells)])
-        for line, cells in formulas
-    ]
-
-
-def _choose(sheets: list[Any], wanted: str | int | None) -> Any:
+def _choose(sheets: list[Sheet], wanted: str | int | None) -> Sheet:
     if wanted is not None:
         for position, sheet in enumerate(sheets):
-            if wanted == position or str(wanted).strip().casefold() == sheet.title.strip().casefold():
+            if wanted == position or fold_case(str(wanted)) == fold_case(sheet.title):
                 return sheet
         raise FileError(f"it has no sheet {wanted!r}. Its sheets are {_titles(sheets)}.")
     ranks = [_table_likeness(sheet) for sheet in sheets]
@@ -73,34 +112,57 @@ def _choose(sheets: list[Any], wanted: str | int | None) -> Any:
     return best[0]
 
 
-def _titles(sheets: list[Any]) -> str:
+def _titles(sheets: list[Sheet]) -> str:
     return ", ".join(repr(sheet.title) for sheet in sheets)
 
 
-def _table_likeness(sheet: Any) -> tuple[bool, ...]:
-    rows = [[cell for cell in cells if cell != ""] for _, cells in islice(_rows(sheet), SAMPLE_ROWS)]
+def _table_likeness(sheet: Sheet) -> tuple[bool, ...]:
+    rows = [[cell for cell in cells if cell != ""] for _, cells in islice(stored_rows(sheet), SAMPLE_ROWS)]
     wide = [cells for cells in rows if len(cells) > 1]
-    numbers = sum(isinstance(cell, int | float) for cells in wide for cell in cells)
+    numbers = sum(isinstance(cell, int | float) for cell in chain.from_iterable(wide))
     return bool(rows), sheet.sheet_state == "visible", len(wide) > 1, numbers > 1
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
-    """The rows that hold something, without the empty cells at their end."""
-    sheet.reset_dimensions()  # the size that a file states is often wrong
-    spanned = 0
-    for line, row in enumerate(sheet.iter_rows(), 1):
-        spanned += len(row) + 1
-        if spanned > MAX_SHEET_CELLS:
-            raise _too_large()
-        cells = [_value(cell) for cell in row]
-        while cells and cells[-1] == "":
-            cells.pop()
-        if cells:
-            yield line, cells
+def _first_filled(row: list[object]) -> int:
+    return next(position for position, cell in enumerate(row) if cell != "")
 
 
-def _value(cell: Any) -> Any:
-    value = cell.value
-    if type(value) is int and re.fullmatch("00+", cell.number_format):  # an identifier shown as 00007
-        return f"{value:0{len(cell.number_format)}}"
-    return "" if value is None else value
+def _rows(cells: Cells, margin: int) -> Iterator[Row]:
+    for line, row in cells.items():
+        values = row[margin:]
+        yield Row(line, list(map(str, values)), values)
+
+
+def _lines_within(cells: Cells, lines: range) -> list[int]:
+    """The lines of a range that hold something. A range may be far longer than the table."""
+    if len(lines) > len(cells):
+        return [line for line in cells if line in lines]
+    return [line for line in lines if line in cells]
+
+
+def _fill_down(cells: Cells, merge: Merge) -> None:
+    """A cell that is merged over several rows belongs to each of them."""
+    top = cells.get(merge.lines[0], [])
+    column = merge.columns[0]
+    if column < len(top):
+        for line in _lines_within(cells, merge.lines):
+            cells[line][column] = top[column]
+
+
+def _fill_across(body: Cells, merge: Merge, named: set[int]) -> None:
+    """In a record, a cell also belongs to each named column that it covers. A heading or a note stays one cell."""
+    for line in _lines_within(body, merge.lines):
+        row = body[line]
+        covered = range(len(row))[merge.columns.start : merge.columns.stop]
+        if any(cell != "" for position, cell in enumerate(row) if position not in covered):
+            for position in named.intersection(covered):
+                row[position] = row[covered[0]]
+
+
+def _duration(cell: object) -> object:
+    """A clock's format shows a duration as a time of day or, from 24 hours on, as a day in January 1900."""
+    if isinstance(cell, datetime.time):
+        return datetime.datetime.combine(_DAY_ZERO, cell) - _DAY_ZERO
+    if isinstance(cell, datetime.datetime) and cell < datetime.datetime(1900, 2, 28):
+        return cell - _DAY_ZERO
+    return cell

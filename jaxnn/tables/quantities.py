@@ -158,19 +158,17 @@ def _parse_cells(cells: pd.Series, notation: Notation, mode: text_cells.Kind) ->
 def _parse_text(
     texts: list[str], cells: pd.Series, notation: Notation, mode: text_cells.Kind
 ) -> tuple[pd.Series, Notation]:
-    parser = text_cells.Parser(notation.decimal, notation.dayfirst, notation.missing)
-    while True:
-        try:
-            parsed = parser.parse(texts, mode)
-        except text_cells.AmbiguousCell as error:
-            if error.usual is None:
-                row = np.argmax([isinstance(cell, str) and cell.strip() == error.cell for cell in cells])
-                advice = "Those are settings of read_table; in a DataFrame, convert the column first."
-                raise DataError(f"{locate(cells, row)}. {error} {advice}") from None
-            setattr(parser, error.setting, error.usual)
-        else:
-            shown = {name: min(seen) if len(seen) == 1 else getattr(parser, name) for name, seen in parser.seen.items()}
-            return parsed, Notation(notation.missing, shown["decimal"], shown["dayfirst"])
+    order = {True: "dmy", False: "mdy", None: None}[notation.dayfirst]
+    fallback = text_cells.Conventions(decimal=notation.decimal, order=order)
+    try:
+        parsed = text_cells.Parser(missing=notation.missing, fallback=fallback).parse(texts, mode)
+    except text_cells.AmbiguousCell as error:
+        row = np.argmax([isinstance(cell, str) and cell.strip() == error.cell for cell in cells])
+        advice = "Those are settings of read_table; in a DataFrame, convert the column first."
+        raise DataError(f"{locate(cells, row)}. {error} {advice}") from None
+    settled = parsed.settled.otherwise(fallback)
+    dayfirst = {"dmy": True, "mdy": False}.get(settled.order or "")
+    return pd.Series(parsed.values), Notation(notation.missing, settled.decimal, dayfirst)
 
 
 def _value(cell: Any) -> tuple[str, float]:

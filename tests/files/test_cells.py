@@ -4,12 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxnn.errors import DataError
-from jaxnn.files.cells import parse_column
+from jaxnn.files.cells import AmbiguousCell, Parser
 
 
-def parse(*cells, **settings):
-    column = parse_column(pd.Series(cells, name="x", dtype=object), **settings)
+def parse(*cells, kind=None, **settings):
+    column = pd.Series(Parser(**settings).parse(cells, kind).values)
     return [None if pd.isna(value) else value for value in column]
 
 
@@ -104,28 +103,23 @@ def test_spellings_of_a_date(cell):
 
 
 def test_day_and_month_are_settled_by_a_cell_or_a_setting():
-    assert parse("01/02/2024", "13/02/2024")[0] == parse("01/02/2024", dayfirst=True)[0] == pd.Timestamp(2024, 2, 1)
-    assert parse("01/02/2024", "01/13/2024")[0] == parse("01/02/2024", dayfirst=False)[0] == pd.Timestamp(2024, 1, 2)
+    assert parse("01/02/2024", "13/02/2024")[0] == parse("01/02/2024", order="dmy")[0] == pd.Timestamp(2024, 2, 1)
+    assert parse("01/02/2024", "01/13/2024")[0] == parse("01/02/2024", order="mdy")[0] == pd.Timestamp(2024, 1, 2)
     assert parse("01.02.2024") == [pd.Timestamp(2024, 2, 1)]
 
 
 @pytest.mark.parametrize(
     ("cells", "settings", "message"),
     [
-        (("5", "1,234"), {}, "'x', row 1: '1,234'.*decimal="),
-        (("01/02/2024",), {}, "'x', row 0: '01/02/2024'.*dayfirst="),
+        (("5", "1,234"), {}, "'1,234'.*decimal="),
+        (("01/02/2024",), {}, "'01/02/2024'.*dayfirst="),
         (("13/02/2024", "02/13/2024"), {}, "Write all dates alike"),
-        (("13/02/2024",), {"dayfirst": False}, "no date with dayfirst=False"),
+        (("13/02/2024",), {"order": "mdy"}, "no date with dayfirst=False"),
     ],
 )
 def test_two_readings_are_an_error(cells, settings, message):
-    with pytest.raises(DataError, match=message):
+    with pytest.raises(AmbiguousCell, match=message):
         parse(*cells, **settings)
-
-
-def test_index_and_name_are_kept():
-    column = parse_column(pd.Series(["1", None, "3"], index=["a", "a", "b"], name="x"))
-    pd.testing.assert_series_equal(column, pd.Series([1, np.nan, 3], index=["a", "a", "b"], name="x"))
 
 
 @given(st.lists(st.floats(allow_nan=False), min_size=1), st.sampled_from(".,"))
@@ -134,8 +128,8 @@ def test_floats_are_exact(values, mark):
 
 
 @given(st.lists(st.text("0123456789.,-+e/: %()$\nTNA", max_size=10), max_size=5))
-def test_any_cells_give_a_column_or_a_data_error(cells):
+def test_any_cells_give_a_column_or_name_an_ambiguous_one(cells):
     try:
         assert len(parse(*cells)) == len(cells)
-    except DataError as error:
-        assert "Column 'x', row" in str(error)
+    except AmbiguousCell as error:
+        assert error.cell in map(str.strip, cells)

@@ -1,0 +1,125 @@
+"""Tables whose columns are lined up by spaces, as programs print them."""
+
+import re
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+
+from jaxnn.files.cells import is_number
+from jaxnn.files.delimiters import first_lines
+from jaxnn.files.remarks import is_marked
+from jaxnn.files.rows import SAMPLE_ROWS, is_value
+from jaxnn.files.splitting import split_lines
+
+_FIELD = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+')
+_WIDE_GAP = re.compile(r"\S  +\S")
+_RULE = re.compile(r"\s*[-=_]{3,}[-=_ ]*\s*")
+_LONGEST_LINE = 10_000
+
+
+def with_tabs(text: str, delimiter: str) -> str | None:
+    """The text with one tab between cells, if blanks line them up in a way that `delimiter` would split wrongly."""
+    sample = [line.rstrip() for line in first_lines(text)[:SAMPLE_ROWS] if not _RULE.fullmatch(line)]
+    if len(sample) < 2 or not any(" " in line for line in sample):
+        return None
+    if any("\t" in line for line in sample):
+        return _split_at_blanks(text) if delimiter == "\t" and _mixes_tabs_and_spaces(sample) else None
+    if delimiter not in " \t" and 10 * sum(delimiter in line for line in sample) > 9 * len(sample):
+        return None
+    if 2 * sum(bool(_WIDE_GAP.search(line)) for line in sample) <= len(sample):
+        return None
+    return _split_at_gutters(text)
+
+
+def _mixes_tabs_and_spaces(lines: list[str]) -> bool:
+    """Whether any blanks part the rows evenly, and tabs alone would leave several numbers in one cell."""
+    width, rows = Counter(len(_FIELD.findall(line)) for line in lines).most_common(1)[0]
+    if rows < 0.9 * len(lines) - 1 or width <= lines[-1].count("\t") + 1:
+        return False
+    header = lines[0].split("\t")
+    if len(_FIELD.findall(lines[0])) != width and len(header) == lines[-1].count("\t") + 1:
+        return False
+    is_headed_by_tabs = not any(" " in name.strip() for name in header) and len(header) < width
+    return not is_headed_by_tabs and 2 * sum(map(_has_run_of_numbers, lines)) >= len(lines)
+
+
+def _has_run_of_numbers(line: str) -> bool:
+    texts = (cell for cell in line.split("\t") if not is_value(cell))
+    return any(sum(map(is_number, _FIELD.findall(text))) > 1 for text in texts)
+
+
+def _split_at_blanks(text: str) -> str:
+    return "".join("\t".join(_FIELD.findall(line)) + "\n" for line in split_lines(text))
+
+
+def _split_at_gutters(text: str) -> str | None:
+    """Cut each line where all lines are blank, so that a cell may be empty or hold several words."""
+    lines = ["" if _RULE.fullmatch(line) else line.rstrip() for line in split_lines(text)]
+    rows = _table_rows(lines)
+    if len(rows) < 2 or max(len(lines[row]) for row in rows) > _LONGEST_LINE:
+        return None
+    table = [lines[row] for row in rows]
+    counts = {len(_FIELD.findall(line)) for line in table}
+    if len(counts) == 1:
+        cells = [_FIELD.findall(line) for line in table]
+    else:
+        cuts = _cuts(table)
+        cells = [[line[start:end].strip() for start, end in pairwise(cuts)] for line in table]
+        if not _is_sound(cells):
+            return None
+    if not any(map(is_number, cells[-1] + cells[1])) and len(cells[0]) < 2:
+        return None
+    for row, fields in zip(rows, cells, strict=True):
+        lines[row] = "\t".join(fields)
+    return "\n".join(lines) + "\n"
+
+
+def _table_rows(lines: list[str]) -> list[int]:
+    """The lines from the first to the last with a wide gap, and their neighbours that have as many fields."""
+    filled = [row for row, line in enumerate(lines) if line and not is_marked([line])]
+    gapped = [position for position, row in enumerate(filled) if _WIDE_GAP.search(lines[row])]
+    if not gapped:
+        return []
+    first = gapped[0]
+    last = gapped[-1]
+    while first > 0 and _goes_with(lines[filled[first - 1]], lines[filled[first]]):
+        first -= 1
+    while last + 1 < len(filled) and _goes_with(lines[filled[last + 1]], lines[filled[last]]):
+        last += 1
+    return filled[first : last + 1]
+
+
+def _goes_with(line: str, row: str) -> bool:
+    fields = line.split()
+    if len(line) == len(row) or (line.startswith(" ") and len(fields) > 1):
+        return True
+    return len(fields) == len(row.split()) and (any(map(is_number, fields)) or any(map(is_number, row.split()[1:])))
+
+
+def _cuts(table: list[str]) -> list[int]:
+    """Where each column starts, and where the last ends."""
+    width = max(map(len, table))
+    is_used = np.zeros(width + 1, bool)
+    for line in table:
+        is_used[: len(line)] |= np.frombuffer(line.encode("utf-32-le", "replace"), np.uint32) != ord(" ")
+    edges = np.flatnonzero(np.diff(is_used, prepend=False)).tolist()
+    starts = edges[::2]
+    ends = edges[1::2]
+    cuts = [0]
+    for previous_end, start, end in zip(ends, starts[1:], ends[1:], strict=False):
+        left = [line[cuts[-1] : previous_end].strip() for line in table]
+        right = [line[start:end].strip() for line in table]
+        if start - previous_end > 1 or not _is_same_column(left, right):
+            cuts.append(start)
+    return [*cuts, width]
+
+
+def _is_same_column(left: list[str], right: list[str]) -> bool:
+    """Whether a single blank in all lines is only the space inside the cells, or inside the name, of one column."""
+    return not right[0] or not any(right[1:]) or not any(left[1:])
+
+
+def _is_sound(cells: list[list[str]]) -> bool:
+    """Cuts in lines that do not line up leave one column, or several numbers in a cell."""
+    return len(cells[0]) > 1 and not any(_has_run_of_numbers("\t".join(row)) for row in cells[1:SAMPLE_ROWS])

@@ -1,0 +1,42 @@
+"""How a column writes its numbers and dates, where that cannot be told from one cell."""
+
+from dataclasses import asdict, dataclass, replace
+
+from jaxnn.errors import DataError
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What the cells of a column settled. None means that they left it open."""
+
+    decimal: str | None = None
+    """The decimal mark: "." or ","."""
+
+    grouped: bool | None = None
+    """Whether the other of those two marks was seen to separate thousands."""
+
+    order: str | None = None
+    """The order of day, month and year in a date such as 01/02/03: "dmy", "mdy" or "ymd"."""
+
+    first_year: int | None = None
+    """The first of the hundred years that two digits stand for."""
+
+    utc_offset: int | None = None
+    """Minutes ahead of UTC. If it is set, the column's times have been converted to UTC."""
+
+    def otherwise(self, fallback: "Conventions") -> "Conventions":
+        """These conventions, and those of `fallback` where these are open."""
+        known = {name: value for name, value in asdict(self).items() if value is not None}
+        return replace(fallback, **known)
+
+
+OPEN = Conventions()
+"""Nothing is settled."""
+
+
+class AmbiguousCell(DataError):
+    """A cell has two readings, and the rest of its column does not decide."""
+
+    def __init__(self, message: str, cell: str = "") -> None:
+        super().__init__(message)
+        self.cell = cell

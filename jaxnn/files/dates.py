@@ -1,0 +1,245 @@
+"""The dates and times that text spells.
+
+Cells that differ only in their digits have the same form. One of them is matched against the patterns, and the digits
+of all are then read at once.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from jaxnn.files.conventions import Conventions
+from jaxnn.files.short_dates import ShortDates, calendar_days, century_window, in_century, window_around
+
+_LONGEST = 60
+_SPACES = str.maketrans("\xa0\u202f", "  ")
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH = {name[:letters]: month for month, name in enumerate(_MONTHS.split(), 1) for letters in (3, 4, 9)}
+_TIME = re.compile(
+    r"(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.(?P<fraction>\d{1,6})\d*)?)? ?(?P<half>[ap]m)?"
+    r" ?(?P<zone>z|utc|gmt|(?P<sign>[-+])(?P<zone_hours>\d\d)(?::?(?P<zone_minutes>\d\d))?)?$",
+    re.IGNORECASE | re.ASCII,
+)
+# The groups `first` and `middle` are numbers whose meaning depends on the order that the column has.
+_DAYS = [
+    re.compile(pattern, re.IGNORECASE | re.ASCII)
+    for pattern in (
+        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?|[a-z]{3,9})\2(?P<day>\d\d?)",
+        r"(?P<year>(?:19|20)\d\d)-(?P<month>\d\d)",
+        r"(?P<first>\d\d?)([-/])(?P<middle>\d\d?)\2(?P<year>\d{4}|\d\d)",
+        r"(?P<first>\d\d?)\. ?(?P<middle>\d\d?)\. ?(?P<year>\d{4})",
+        r"(?P<first>\d\d)\.(?P<middle>\d\d)\.(?P<year>\d\d)",
+        r"(?:[a-z]+, )?(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- /]?(?P<month>[a-z]{3,9})[.,]?[- /]?(?P<year>\d{4}|\d\d)",
+        r"(?:[a-z]+, )?(?P<month>[a-z]{3,9})\.?[- ](?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ](?P<year>\d{4})",
+        r"(?P<month>[a-z]{3,9})[- ](?P<year>\d{4})",
+    )
+]
+
+
+@dataclass(frozen=True)
+class Dates:
+    """A column's times. `assumed` says that no cell proved the order of day, month and year."""
+
+    values: np.ndarray
+    settled: Conventions
+    assumed: bool
+
+
+@dataclass(frozen=True)
+class _Form:
+    """Where the parts of a date stand in a cell."""
+
+    day: re.Match[str]
+    time: re.Match[str] | None
+
+
+class _Parts:
+    """The numbers in each cell. Where `is_short`, `day` and `month` hold the first two in the order as written."""
+
+    def __init__(self, cells: int) -> None:
+        self.year = np.zeros(cells, np.int32)
+        self.month = np.zeros(cells, np.int32)
+        self.day = np.ones(cells, np.int32)
+        self.microseconds = np.zeros(cells, np.int64)
+        self.utc_offset = np.zeros(cells, np.int64)
+        self.has_zone = np.zeros(cells, bool)
+        self.has_century = np.zeros(cells, bool)
+        self.is_short = np.zeros(cells, bool)
+
+
+def is_date(cell: str) -> bool:
+    """Whether a cell has the form of a date."""
+    return _form(cell.strip().translate(_SPACES)) is not None
+
+
+def read_dates(cells: Sequence[str], order: str | None, fallback: Conventions) -> Dates | None:
+    """Read cells that are all dates, in the `order` that was asked for, or else proved, or else that of `fallback`."""
+    if not is_date(cells[0]):
+        return None
+    parts = _split(cells)
+    if parts is None:
+        return None
+
+    assumed = False
+    if parts.is_short.any():
+        order, assumed = _put_in_order(parts, cells, order, fallback.order)
+    else:
+        order = None
+    first_year = _add_centuries(parts, cells, fallback.first_year)
+    days = calendar_days(parts.year, parts.month, parts.day)
+    if np.isnat(days).any():
+        return None
+
+    times = days.astype("datetime64[us]") + parts.microseconds.view("timedelta64[us]")
+    utc_offset = _own_offset(parts, times, fallback.utc_offset)
+    if utc_offset is not None:
+        # A time without a zone is in that of training, or else taken as it stands.
+        minutes = np.where(parts.has_zone, parts.utc_offset, fallback.utc_offset or 0)
+        times -= minutes.astype("timedelta64[m]")
+    return Dates(times, Conventions(order=order, first_year=first_year, utc_offset=utc_offset), assumed)
+
+
+def _form(cell: str) -> _Form | None:
+    if not 6 <= len(cell) <= _LONGEST:
+        return None
+    time = _TIME.search(cell)
+    end = time.start() if time else len(cell)
+    for pattern in _DAYS:
+        if day := pattern.fullmatch(cell, 0, end):
+            month = day.groupdict().get("month", "")
+            if month.isalpha() and month.lower() not in _MONTH:
+                return None
+            return _Form(day, time)
+    return None
+
+
+def _split(cells: Sequence[str]) -> _Parts | None:
+    characters = _characters(cells)
+    if characters is None:
+        return None
+    parts = _Parts(len(cells))
+    for rows in _rows_by_form(characters):
+        block = characters[rows]
+        form = _form(block[0].tobytes().rstrip(b"\0").decode())
+        if form is None:
+            return None
+        digits = block - np.uint8(ord("0"))
+        if not _read_day(parts, rows, digits, form.day):
+            return None
+        if form.time and not _read_time(parts, rows, digits, form.time):
+            return None
+    return parts
+
+
+def _characters(cells: Sequence[str]) -> np.ndarray | None:
+    """A row of ASCII codes for each cell, with zeros after its end."""
+    joined = "\0".join(cells) + "\0"
+    if not joined.isascii():
+        joined = joined.translate(_SPACES)
+    if not joined.isascii():
+        return None
+    codes = np.frombuffer(joined.encode(), np.uint8)
+    ends = np.flatnonzero(codes == 0)
+    lengths = np.diff(ends, prepend=-1)
+    width = lengths.max()
+    if len(ends) != len(cells) or width > _LONGEST + 1:
+        return None
+    if lengths.min() == width:
+        return codes.reshape(len(cells), width)
+    characters = np.zeros((len(cells), width), np.uint8)
+    characters[np.arange(width) < lengths[:, None]] = codes
+    return characters
+
+
+def _rows_by_form(characters: np.ndarray) -> Sequence[np.ndarray | slice]:
+    is_digit = characters - np.uint8(ord("0")) < 10
+    forms = characters * ~is_digit + is_digit
+    if forms.tobytes() == forms[0].tobytes() * len(forms):
+        return [slice(None)]
+    codes, _ = pd.factorize(forms.view(f"S{forms.shape[1]}").ravel().astype(object))
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+
+def _number(digits: np.ndarray, match: re.Match[str], group: str) -> np.ndarray:
+    """The number that each row has where the group matched, or 0 if it did not."""
+    number = np.zeros(len(digits), np.int32)
+    for position in range(*match.span(group)):
+        number *= 10
+        number += digits[:, position]
+    return number
+
+
+def _read_day(parts: _Parts, rows: np.ndarray | slice, digits: np.ndarray, match: re.Match[str]) -> bool:
+    groups = match.groupdict()
+    years = _number(digits, match, "year")
+    parts.year[rows] = years
+    parts.has_century[rows] = len(groups["year"]) == 4
+    if "first" in groups:
+        parts.is_short[rows] = True
+        parts.day[rows] = _number(digits, match, "first")
+        parts.month[rows] = _number(digits, match, "middle")
+        return True
+    if groups["month"].isalpha():
+        parts.month[rows] = _MONTH[groups["month"].lower()]
+    else:
+        parts.month[rows] = _number(digits, match, "month")
+    if "day" in groups:
+        parts.day[rows] = _number(digits, match, "day")
+        return True
+    return groups["month"].isalpha() or bool(np.isin(years // 100, (19, 20)).all())  # 4711-03 is a code
+
+
+def _read_time(parts: _Parts, rows: np.ndarray | slice, digits: np.ndarray, match: re.Match[str]) -> bool:
+    hours = _number(digits, match, "hour")
+    minutes = _number(digits, match, "minute")
+    seconds = _number(digits, match, "second")
+    if match["half"]:
+        hours = hours % 12 + 12 * (match["half"].lower() == "pm")
+    whole_seconds = (hours * 60 + minutes) * 60 + seconds
+    fraction = _number(digits, match, "fraction") * 10 ** (6 - len(match["fraction"] or ""))
+    parts.microseconds[rows] = whole_seconds.astype(np.int64) * 10**6 + fraction
+    if match["zone"]:
+        offset = 60 * _number(digits, match, "zone_hours") + _number(digits, match, "zone_minutes")
+        parts.has_zone[rows] = True
+        parts.utc_offset[rows] = -offset if match["sign"] == "-" else offset
+        if offset.max() >= 24 * 60:
+            return False
+    return bool(hours.max() < 24 and minutes.max() < 60 and seconds.max() < 60)
+
+
+def _put_in_order(
+    parts: _Parts, cells: Sequence[str], asked: str | None, fallback: str | None
+) -> tuple[str | None, bool]:
+    """Move the numbers of short dates to their places. Gives the order, if it matters, and whether it was assumed."""
+    rows = np.flatnonzero(parts.is_short)
+    short = ShortDates(
+        first=parts.day[rows],
+        middle=parts.month[rows],
+        last=parts.year[rows],
+        has_century=bool(parts.has_century[rows].any()),
+        cell=lambda row: cells[rows[row]],
+    )
+    order, assumed = short.find_order(asked, fallback)
+    if order is not None:
+        parts.year[rows], parts.month[rows], parts.day[rows] = short.year_month_day(order)
+    return order, assumed
+
+
+def _add_centuries(parts: _Parts, cells: Sequence[str], first_year: int | None) -> int | None:
+    """Complete the years of two digits. Gives the first of the hundred years that they stand for."""
+    rows = np.flatnonzero(~parts.has_century)
+    if len(rows):
+        start = first_year or century_window(parts.year[rows], cells[rows[0]])
+        parts.year[rows] = in_century(parts.year[rows], start)
+    return first_year or window_around(parts.year)
+
+
+def _own_offset(parts: _Parts, times: np.ndarray, fallback: int | None) -> int | None:
+    """The offset of the latest time that has one, since new rows mostly follow it."""
+    rows = np.flatnonzero(parts.has_zone)
+    if not len(rows):
+        return fallback
+    return int(parts.utc_offset[rows[times[rows].argmax()]])
