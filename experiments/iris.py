@@ -18,7 +18,7 @@ from matplotlib.patches import Patch
 import jaxnn
 from experiments import common
 from jaxnn import core, plots
-from jaxnn.core.engine.batch import outputs
+from jaxnn.core.predict import predict
 from jaxnn.plots import style
 from jaxnn.r_interface import NeuralNet
 
@@ -65,13 +65,13 @@ def repeat(flowers: Split, starts: np.ndarray, stepmax: int = STEPMAX) -> pd.Dat
 
     def errors(points: np.ndarray, table: pd.DataFrame) -> np.ndarray:
         x, y = arrays(table)
-        return np.not_equal(outputs(net, points, x).argmax(2), y.argmax(1)).mean(1)
+        return np.not_equal(predict(net, points, x.T).argmax(1), y.argmax(1)).mean(1)
 
     x, y = zip(*(arrays(training[folds != fold]) for fold in FOLDS), strict=True)
     lanes = core.train_batch(
         net, core.unflatten(net, starts), x, y, solver="rprop", summed=True, tolerance=0.01, max_steps=stepmax
     )
-    points = core.flatten(lanes.params, lane_axes=2)
+    points = np.asarray(core.flatten(lanes.params, lane_axes=2))
     held_out = np.array([errors(points[fold - 1], training[folds == fold]) for fold in FOLDS])
     best, start = held_out.argmin(0), np.arange(starts.shape[1])
     return pd.DataFrame(

@@ -38,7 +38,7 @@ def sweep(
     results = lanes.assign(
         objective=trained.objective, train_error=np.mean((fitted > 0.5) != y.T, 1), test_error=data.test_error(lattice)
     )
-    return results, core.flatten(trained.params, lane_axes=1), lattice
+    return results, np.asarray(core.flatten(trained.params, lane_axes=1)), lattice
 
 
 def remedies(data: esl.Mixture, decays: np.ndarray, starts: int, steps: int) -> pd.DataFrame:

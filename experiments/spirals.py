@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from experiments.common import start, write
 from jaxnn import core, datasets
-from jaxnn.core.engine.batch import Lanes
+from jaxnn.core.engine.train import Trained
 from jaxnn.core.network import Params
 from jaxnn.plots import style
 
@@ -26,7 +26,7 @@ def spirals(seed: int, points: int = 100) -> tuple[np.ndarray, np.ndarray]:
     return table[["x1", "x2"]].to_numpy(), pd.get_dummies(table["arm"]).to_numpy(float)
 
 
-def sweep(draws: int = 5, moves: int = 1500) -> Lanes:
+def sweep(draws: int = 5, moves: int = 1500) -> Trained:
     """Trains (draws, decays) lanes. A draw has its own spirals, `spirals(draw)`, and one start for all decays."""
     x, y = zip(*map(spirals, range(draws)), strict=True)
     noise = np.random.default_rng(0).standard_normal((draws, 1, NET.weight_count), np.float32)

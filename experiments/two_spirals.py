@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 
 from experiments.common import start, write
 from jaxnn import core, datasets
-from jaxnn.core.engine.rows import Rows, in_blocks
-from jaxnn.core.engine.train import Lane, Problem, begin, loop, step
+from jaxnn.core.engine.train import Lane, begin, loop, pose, step
+from jaxnn.core.rows import Rows
 from jaxnn.plots import style
 
 NET = core.Network((2, 5, 5, 5, 1), activation="tanh", loss="cross_entropy", shortcuts=True)
@@ -29,7 +29,7 @@ X, Y = TABLE[["x1", "x2"]].to_numpy(np.float32), TABLE[["spiral"]].eq("a").to_nu
 
 
 def probability(point: jax.Array, x: np.ndarray) -> jax.Array:
-    return core.forward(NET, core.unflatten(NET, point), x)
+    return jnp.asarray(core.forward(NET, core.unflatten(NET, point), x))
 
 
 def points_right(point: jax.Array) -> jax.Array:
@@ -39,12 +39,14 @@ def points_right(point: jax.Array) -> jax.Array:
 @functools.partial(jax.jit, static_argnums=0)
 def race(solver: core.Solver, dials: core.Dials, starts: jax.Array) -> tuple[Lane, jax.Array]:
     """The engine's training loop with one more reason to stop: every point is on its own side."""
-    problem = Problem(in_blocks(Rows(X, Y, np.full_like(Y, 1 / len(Y))), len(Y)), len(Y))
+    problem = pose(solver, Rows(X.T, Y.T, np.full_like(Y.T, 1 / len(Y))), len(Y))
 
     def step_until_solved(lane: Lane) -> Lane:
         lane = step(NET, solver, problem, dials, lane)
         solved = points_right(lane.point) == len(Y)
-        return lane._replace(status=jnp.where(solved, core.Status.STOPPED_EARLY, lane.status))
+        ending = lane.progress.ending
+        ending = ending._replace(status=jnp.where(solved, core.Status.STOPPED_EARLY, ending.status))
+        return lane._replace(progress=lane.progress._replace(ending=ending))
 
     lanes = loop(
         jax.vmap(step_until_solved), jax.vmap(functools.partial(begin, solver, dials))(starts), dials.max_steps
@@ -80,7 +82,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         solver, rate = SOLVERS[name]
         dials = core.Dials(learning_rate=rate, tolerance=0.0, max_steps=max_steps)
         lanes, right = jax.device_get(race(solver, dials, starts))
-        outcome = {"steps": lanes.steps, "train_accuracy": right / len(Y), "solved": right == len(Y)}
+        outcome = {"steps": lanes.progress.ending.steps, "train_accuracy": right / len(Y), "solved": right == len(Y)}
         return pd.DataFrame({"solver": name, "start": range(count), **outcome, "point": list(lanes.point)})
 
     with ThreadPoolExecutor() as pool:

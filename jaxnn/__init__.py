@@ -1,7 +1,7 @@
 """Neural networks for tables, in JAX: tuned, restarted and cross-validated in one call."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxnn.errors import JaxnnError, JaxnnWarning
 
@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from jaxnn._plumbing.cache import enable_cache
     from jaxnn.api import cross_validate, fit, load
     from jaxnn.files.read import read_table
-    from jaxnn.fitting.sweep import Sweep
     from jaxnn.model import Model
     from jaxnn.r_interface import neuralnet
+    from jaxnn.results.sweep import Sweep
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,7 +35,7 @@ __all__ = [
 _MODULES = {"core": "jaxnn.core", "datasets": "jaxnn.datasets", "plots": "jaxnn.plots"}
 _HOMES = {
     "Model": "jaxnn.model",
-    "Sweep": "jaxnn.fitting.sweep",
+    "Sweep": "jaxnn.results.sweep",
     "cross_validate": "jaxnn.api",
     "enable_cache": "jaxnn._plumbing.cache",
     "fit": "jaxnn.api",
@@ -45,7 +45,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in _MODULES:
         return importlib.import_module(_MODULES[name])
     if name in _HOMES:

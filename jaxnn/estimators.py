@@ -1,15 +1,20 @@
 """`jaxnn.fit` under scikit-learn's protocol, for pipelines, searches and meta-estimators."""
 
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, make_dataclass
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from jaxnn import api
+from jaxnn._plumbing.arguments import methods_suggest_keywords
 from jaxnn.errors import DataError, SettingError
-from jaxnn.tables.frames import as_frame, join
+from jaxnn.fitting.settings import Default, Settings
+from jaxnn.tables.frames import Table, as_frame, join
+from jaxnn.tables.levels import Label
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -20,46 +25,36 @@ except ImportError as error:
     raise ImportError("jaxnn.estimators needs scikit-learn 1.6 or later: pip install -U scikit-learn") from error
 
 
-@dataclass(eq=False, repr=False)
-class _NeuralNet(BaseEstimator):
-    hidden: Any = None
-    _: KW_ONLY
-    activation: Any = None
-    decay: float | None = None
-    loss: Any = None
-    solver: Any = None
-    max_steps: int | None = None
-    tolerance: float | None = None
-    learning_rate: float | None = None
-    batch_size: int | None = None
-    init: str | None = None
-    dtype: Any = None
-    penalty: str | None = None
-    shortcuts: bool | None = None
-    validation: float | None = None
-    restarts: int | None = None
-    combine: str | None = None
-    folds: Any = "auto"  # None already means no folds
-    grid: Any = None
-    metric: str | None = None
-    effort: float | None = None
-    scale: bool | None = None
-    missing: Any = None
-    executor: Any = None
-    checkpoint: Any = None
-    progress: bool | None = None
-    seed: int | None = None
-    random_state: Any = None
+# scikit-learn has its own ways to give these.
+_ELSEWHERE = ("weights", "groups", "task", "class_weight")
+
+
+def _parameters() -> type:
+    """A parameter for each setting. Only `hidden` may be given by position."""
+    shared = [setting for setting in fields(Settings) if setting.name not in _ELSEWHERE]
+    defaults = {setting.name: setting.default for setting in shared} | {"folds": Default.AUTO.value}
+    parameters = [
+        (one.name, one.type, field(default=defaults[one.name], kw_only=one.name != "hidden")) for one in shared
+    ]
+    return make_dataclass("_Parameters", parameters, eq=False, repr=False)
+
+
+_Parameters: Any = _parameters()
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _NeuralNet(_Parameters, BaseEstimator):
+    random_state: int | np.random.RandomState | np.random.Generator | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    def _fit(self, table: pd.DataFrame, y: Any, task: str, **per_row: Any) -> None:
+    def _fit(self, table: pd.DataFrame, y: Table, task: str, **per_row: ArrayLike | None) -> None:
         settings = self.get_params(deep=False) | {"task": task}
         settings |= {name: np.asarray(values) for name, values in per_row.items() if values is not None}
-        if isinstance(self.folds, str) and self.folds == "auto":
+        if isinstance(self.folds, str) and self.folds == Default.AUTO.value:
             del settings["folds"]
         settings["seed"] = _seed(self.seed, settings.pop("random_state"))
         formula, joined = join(table, y)
@@ -67,7 +62,7 @@ class _NeuralNet(BaseEstimator):
             formula = formula.removesuffix(".") + " + ".join(table.columns)
         self.model_ = api.fit(formula, joined, **settings)
 
-    def _table(self, X: Any, reset: bool) -> pd.DataFrame:
+    def _table(self, X: Table, reset: bool) -> pd.DataFrame:
         """X under the names that the model knows. `reset` is for training, and records them."""
         is_frame = hasattr(X, "columns")
         is_named = is_frame and all(isinstance(name, str) for name in X.columns)
@@ -87,12 +82,12 @@ class _NeuralNet(BaseEstimator):
         names = getattr(self, "feature_names_in_", [f"x{j + 1}" for j in range(self.n_features_in_)])
         return as_frame(X).set_axis(list(names), axis=1)
 
-    def _new_rows(self, X: Any) -> pd.DataFrame:
+    def _new_rows(self, X: Table) -> pd.DataFrame:
         check_is_fitted(self, "model_")
         return self._table(X, reset=False)
 
 
-def _seed(seed: Any, random_state: Any) -> Any:
+def _seed(seed: int | None, random_state: object) -> int | None:
     """Meta-estimators set `random_state` on their own, so it shifts a given `seed` and does not replace it."""
     if random_state is None:
         return seed
@@ -103,10 +98,11 @@ def _seed(seed: Any, random_state: Any) -> Any:
     return (seed or 0) + int(random_state)
 
 
-def _response_name(y: Any) -> str:
+def _response_name(y: Table) -> str:
     return y.name if isinstance(getattr(y, "name", None), str) and y.name else "y"
 
 
+@methods_suggest_keywords
 @dataclass(eq=False, repr=False, kw_only=True)
 class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
     """Classifies with `jaxnn.fit`, whose settings are its parameters. By default it is the automatic model.
@@ -119,11 +115,12 @@ class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
         classes_: The sorted labels, in the order of `predict_proba`'s columns.
     """
 
-    class_weight: Any = None
+    class_weight: str | Mapping[Label, float] | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Table, y: Table, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
         """Rows of one of the `groups` stay together in the model's own folds."""
-        table, name = self._table(X, reset=True), _response_name(y)
+        table = self._table(X, reset=True)
+        name = _response_name(y)
         # scikit-learn would turn pandas' nullable whole numbers and Booleans into floats.
         y = column_or_1d(y.to_numpy() if isinstance(y, pd.Series) else y, warn=True)
         if (unusable := pd.isna(y) | np.isin(y.astype(str), ("", "inf", "-inf"))).any():
@@ -138,22 +135,24 @@ class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
             raise DataError("A label of y is blank, or is named in missing=. Drop the rows without a class.")
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Table) -> np.ndarray:
         """The probabilities, (rows, classes)."""
         rows = self._new_rows(X)
         return self.model_.predict_proba(rows).to_numpy(copy=True)
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: Table) -> np.ndarray:
         """Their logarithms."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Table) -> np.ndarray:
         """The most probable class of each row."""
         codes = self.predict_proba(X).argmax(1)
         return self.classes_[codes]
 
 
+@methods_suggest_keywords
+@dataclass(eq=False, repr=False)
 class NeuralNetRegressor(RegressorMixin, _NeuralNet):
     """Regresses one or several responses with `jaxnn.fit`, whose settings are its parameters.
 
@@ -170,23 +169,19 @@ class NeuralNetRegressor(RegressorMixin, _NeuralNet):
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Table, y: Table, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
         """Rows of one of the `groups` stay together in the model's own folds."""
         table = self._table(X, reset=True)
         if y is None:
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=self)
-        named = (
-            y
-            if isinstance(y, pd.DataFrame)
-            else pd.Series(values, name=_response_name(y))
-            if values.ndim == 1
-            else values
-        )
+        named = y if isinstance(y, pd.DataFrame) else values
+        if values.ndim == 1:
+            named = pd.Series(values, name=_response_name(y))
         self._fit(table, named, task="regression", weights=sample_weight, groups=groups)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Table) -> np.ndarray:
         """The predictions: (rows,), or (rows, responses) for several."""
         rows = self._new_rows(X)
         return self.model_.predict(rows).to_numpy(copy=True)

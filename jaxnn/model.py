@@ -1,20 +1,25 @@
 """`Model`, the object that users hold. Its methods only delegate."""
 
 import os
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxnn import export, report, storage
+from jaxnn._plumbing.arguments import methods_suggest_keywords
 from jaxnn.errors import SettingError
 from jaxnn.explain import cases, effects, importance, slopes
-from jaxnn.fitting.sweep import Sweep
 from jaxnn.results import intervals, predictions, summary
-from jaxnn.results.fitted import Fitted, HeldOut
+from jaxnn.results.assessment import HeldOut
+from jaxnn.results.fitted import Fitted
+from jaxnn.results.sweep import Sweep
 from jaxnn.results.wiring import Wiring
+from jaxnn.tables.frames import Table
+from jaxnn.tables.levels import Label
+from jaxnn.tables.row_values import RowValues
 
 
+@methods_suggest_keywords
 class Model:
     """A fitted model, from `jaxnn.fit` or `jaxnn.load`.
 
@@ -26,43 +31,45 @@ class Model:
     """
 
     def __init__(self, fitted: Fitted, held_out: HeldOut | None = None, sweep: Sweep | None = None) -> None:
-        self.fitted, self._held_out, self.sweep = fitted, held_out, sweep
+        self.fitted = fitted
+        self.sweep = sweep
+        self._held_out = held_out
 
     @property
     def task(self) -> str:
-        """ "classification" or "regression"."""
+        """Either "classification" or "regression"."""
         return self.fitted.design.response.task
 
     @property
-    def classes(self) -> tuple[Any, ...]:
+    def classes(self) -> tuple[Label, ...]:
         """The classes in the order of `predict_proba`'s columns. Empty for a regression."""
         return self.fitted.design.response.classes
 
-    def predict(self, new: Any, threshold: float | None = None) -> pd.Series | pd.DataFrame:
+    def predict(self, new: Table, threshold: float | None = None) -> pd.Series | pd.DataFrame:
         """A label or number for each row, on `new`'s index; a DataFrame for several responses.
 
         With two classes, the second is predicted where its probability is at least `threshold`.
         """
         rows = self.fitted.design.predictors(new)
-        return predictions.as_predictions(rows.design.response, self.fitted.outputs(rows), rows.index, threshold)
+        return predictions.as_predictions(rows.design.response, self.fitted.predict(rows), rows.index, threshold)
 
-    def predict_proba(self, new: Any) -> pd.DataFrame:
+    def predict_proba(self, new: Table) -> pd.DataFrame:
         """A column of probabilities for each class, labelled with the class itself."""
         rows = self.fitted.design.predictors(new)
-        return predictions.as_probabilities(rows.design.response, self.fitted.outputs(rows), rows.index)
+        return predictions.as_probabilities(rows.design.response, self.fitted.predict(rows), rows.index)
 
-    def predict_interval(self, new: Any, level: float = 0.9) -> pd.DataFrame:
+    def predict_interval(self, new: Table, level: float = 0.9) -> pd.DataFrame:
         """`lower` and `upper`, between which a share `level` of new responses fall. Wider where the noise is larger.
 
         With several responses, each of the two has a column per response.
         """
         return intervals.predict_interval(self.fitted, new, level)
 
-    def predict_members(self, new: Any) -> np.ndarray:
+    def predict_members(self, new: Table) -> np.ndarray:
         """Each network's own outputs, (members, rows, outputs). Of two classes, the one output is the second's."""
-        return self.fitted.member_outputs(self.fitted.design.predictors(new))
+        return self.fitted.predict_members(self.fitted.design.predictors(new))
 
-    def evaluate(self, new: Any, weights: Any = None) -> pd.Series:
+    def evaluate(self, new: Table, weights: RowValues | None = None) -> pd.Series:
         """The scores on the rows of `new` that have a response. The column that weighted the fit weights them too."""
         return predictions.evaluate(self.fitted, new, weights)
 
@@ -107,11 +114,20 @@ class Model:
         """The `training` and `validation` loss of each `restart` by `step`, for a fit with `validation`."""
         return self.fitted.training.curve_table()
 
-    def confusion(self, data: Any = None) -> pd.DataFrame:
+    def confusion(self, data: Table | None = None) -> pd.DataFrame:
         """Rows counted by observed and predicted class: the held-out predictions, or else those for `data`."""
         return cases.confusion(self.fitted, data)
 
-    def importance(self, data: Any, **options: Any) -> pd.DataFrame:
+    def importance(
+        self,
+        data: Table,
+        *,
+        metric: str | None = None,
+        repeats: int = 5,
+        seed: int = 0,
+        weights: RowValues | None = None,
+        max_rows: int | None = None,
+    ) -> pd.DataFrame:
         """How much the score worsens when each column of `data` is shuffled: `importance` and its `std`, largest first.
 
         Args:
@@ -120,9 +136,18 @@ class Model:
             weights: As for `evaluate`.
             max_rows: The rows drawn for each shuffle. By default, as many as take some seconds.
         """
-        return importance.importance(self.fitted, data, **options)
+        return importance.importance(self.fitted, data, metric, repeats, seed, weights, max_rows)
 
-    def effects(self, data: Any, column: str, method: str = "ale", **options: Any) -> pd.DataFrame:
+    def effects(
+        self,
+        data: Table,
+        column: str,
+        method: str = "ale",
+        *,
+        bins: int = 20,
+        weights: RowValues | None = None,
+        max_rows: int | None = None,
+    ) -> pd.DataFrame:
         """How the prediction moves with `column`: its values, `effect`, a band from `lower` to `upper`, and `rows`.
 
         With several classes or responses the rows repeat for each, under `output`.
@@ -132,9 +157,9 @@ class Model:
             bins: The number of quantile bins of a number or date, 20 by default.
             weights, max_rows: As for `importance`.
         """
-        return effects.effects(self.fitted, data, column, method, **options)
+        return effects.effects(self.fitted, data, column, method, bins, weights, max_rows)
 
-    def gradients(self, data: Any) -> pd.DataFrame:
+    def gradients(self, data: Table) -> pd.DataFrame:
         """The derivative of each row's prediction in each numeric column, per unit (for a date, per day).
 
         With several classes or responses the columns are (output, column).
@@ -145,7 +170,7 @@ class Model:
         """Olden's measure of one plain network: the products of its weights, summed over paths from input to output."""
         return slopes.olden(self.fitted, member)
 
-    def report(self, data: Any, path: str | os.PathLike[str]) -> None:
+    def report(self, data: Table, path: str | os.PathLike[str]) -> None:
         """Writes one HTML page: what was fitted, how good it is, what drives it on `data`, and how to reproduce it."""
         report.write_report(self.fitted, data, path)
 
@@ -182,7 +207,7 @@ class Model:
     def _repr_html_(self) -> str:
         return report.notebook_html(self.fitted)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         # An optax transformation is made of closures, which pickle refuses. Only the sweep holds one.
         has_closures = any("<optax" in source for source in self.fitted.training.given.values())
         return self.__dict__ | {"sweep": None if has_closures else self.sweep}

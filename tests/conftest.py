@@ -26,3 +26,24 @@ def compilation_cache(tmp_path_factory):
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     jaxnn.enable_cache(os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder)))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def forget_programs():
+    """What the tests' own `jax.jit` compiled would otherwise pile up in each worker."""
+    yield
+    jax.clear_caches()
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry whenever JAX compiles anything."""
+    events = []
+
+    def listen(event, seconds, **details):
+        if event == "/jax/core/compile/backend_compile_duration":
+            events.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)

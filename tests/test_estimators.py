@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jaxnn
 from jaxnn.estimators import NeuralNetClassifier, NeuralNetRegressor
-from jaxnn.fitting.settings import CHECKS
+from jaxnn.fitting.settings import ABOUT
 
 SMALL = {"hidden": 3, "decay": 0.001, "restarts": 1, "folds": None, "max_steps": 60}
 EXACT = {"hidden": [], "decay": 0.01, "folds": None, "scale": False, "dtype": "float64"}
@@ -32,8 +32,8 @@ def test_scikit_learns_checks(estimator, check):
 
 def test_every_setting_is_a_parameter():
     given_to_fit = {"weights", "groups", "task"}
-    assert set(NeuralNetClassifier().get_params()) == set(CHECKS) - given_to_fit | {"random_state"}
-    assert set(NeuralNetRegressor().get_params()) == set(CHECKS) - given_to_fit - {"class_weight"} | {"random_state"}
+    assert set(NeuralNetClassifier().get_params()) == set(ABOUT) - given_to_fit | {"random_state"}
+    assert set(NeuralNetRegressor().get_params()) == set(ABOUT) - given_to_fit - {"class_weight"} | {"random_state"}
     assert repr(clone(NeuralNetRegressor([5, 4], decay=0.1))) == "NeuralNetRegressor(decay=0.1, hidden=[5, 4])"
 
 
@@ -67,7 +67,7 @@ def test_text_and_gaps_work_in_any_kind_of_table():
 def test_no_column_of_a_bare_array_is_left_out():
     x = np.array([[f"name {k}", k % 5, np.nan] for k in range(12)], object)
     design = NeuralNetRegressor(**SMALL).fit(x, np.arange(12.0)).model_.fitted.design
-    assert [column.name for column in design.columns] == ["x1", "x2", "x3"]
+    assert list(design.columns) == ["x1", "x2", "x3"]
 
 
 @pytest.mark.parametrize("labels", [["NA", "None", "b"], [-1, 30, 2], [2.0, 1.0, 0.0]])

@@ -15,13 +15,13 @@ from matplotlib.figure import Figure
 import jaxnn
 from experiments import esl, speed, spirals
 from experiments.common import start, write
-from experiments.speed import jobs
+from experiments.speed import jobs, serving
 from experiments.speed.timing import Timed, fresh, in_r, once, r_has, warm
 from jaxnn.core.engine.workers import core_count
 from jaxnn.plots import style
 
 Row = dict[str, Any]
-PARTS = ("mixture", "spam", "neuralnet", "spirals", "fresh", "scaling")
+PARTS = ("mixture", "spam", "neuralnet", "spirals", "serving", "fresh", "scaling")
 HAS_SKLEARN = importlib.util.find_spec("sklearn") is not None
 
 
@@ -78,6 +78,14 @@ def spiral_rows(quick: bool) -> Iterator[Row]:
     yield {"job": "spirals", "tool": "matrix product", "seconds": seconds * operations / (2 * len(square) ** 3)}
 
 
+def serving_rows() -> Iterator[Row]:
+    if HAS_SKLEARN:
+        tables = {"one iris": (jaxnn.datasets.iris(), "Species"), "one mixed row": (serving.mixed_table(), "y")}
+        for job, (table, response) in tables.items():
+            for tool, seconds in serving.one_row(table, response).items():
+                yield {"job": job, "tool": tool, "seconds": seconds}
+
+
 def fresh_rows(job: jobs.Job) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as cache:
         first, second = (fresh(partial(jobs.with_jaxnn, job), Path(cache)) for _ in range(2))
@@ -121,6 +129,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         "spam": sweep_rows(spam, options.quick),
         "neuralnet": neuralnet_rows(options.quick),
         "spirals": spiral_rows(options.quick),
+        "serving": serving_rows(),
         "fresh": fresh_rows(mixture),
     }
     wanted, outputs = options.only or (PARTS[:4] if options.quick else PARTS), {}

@@ -5,6 +5,7 @@ import resource
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,14 @@ def _sweep(rows: int, columns: int, restarts: int) -> dict[str, float]:
     table = pd.DataFrame(rng.normal(size=(rows, columns)), copy=False).add_prefix("x")
     table["y"] = table["x0"] * table["x1"] + rng.normal(size=rows) > 0
     # With no tolerance to stop at, a lane does the same number of steps at every size.
-    settings = {"hidden": 5, "decay": 1e-4, "solver": "lbfgs", "max_steps": 30, "tolerance": 0, "progress": False}
+    settings: dict[str, Any] = {
+        "hidden": 5,
+        "decay": 1e-4,
+        "solver": "lbfgs",
+        "max_steps": 30,
+        "tolerance": 0,
+        "progress": False,
+    }
     seconds, sweep = warm(partial(jaxnn.cross_validate, "y ~ .", table, restarts=restarts, **settings), 1)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {"rows": rows, "columns": columns, "lanes": len(sweep.fits), "seconds": seconds, "peak_gib": peak / 2**30}

@@ -1,7 +1,6 @@
 """The progress bar: fits done, and time left."""
 
 import sys
-from typing import Any
 
 from tqdm import tqdm
 
@@ -10,7 +9,7 @@ class _Bar(tqdm):
     monitor_interval = 0  # otherwise tqdm leaves a thread running
 
 
-def progress_bar(fits: int, title: str, show: bool | None = None) -> Any:
+def progress_bar(fits: int, title: str, show: bool | None = None) -> tqdm:
     """By default it appears on terminals and in notebooks, once the work has taken a second."""
     is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     return _Bar(

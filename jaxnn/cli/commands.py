@@ -6,9 +6,10 @@ import click
 
 import jaxnn
 from jaxnn.cli.console import PlainGroup
-from jaxnn.cli.options import FILE_OPTIONS, file_options, model_options, text
+from jaxnn.cli.options import FILE_OPTIONS, file_options, model_options
 from jaxnn.cli.paths import check_outputs
 from jaxnn.errors import FileError
+from jaxnn.fitting.kinds import text
 
 
 @click.group(cls=PlainGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -112,8 +113,7 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None and value != ()}
 
 
-def _load(path: str) -> Any:
-    jaxnn.enable_cache()
+def _load(path: str) -> "jaxnn.Model":
     model = jaxnn.load(path)
     if not isinstance(model, jaxnn.Model):
         raise FileError(f"{path} holds a result of jaxnn.neuralnet. Use it in Python, through jaxnn.load.")

@@ -10,9 +10,10 @@ import pandas as pd
 from jaxnn.datasets import BUNDLED
 from jaxnn.encoders.design import Design
 from jaxnn.errors import JaxnnWarning
+from jaxnn.files.names import fold_case
 from jaxnn.files.read import read_table
+from jaxnn.model import Model
 from jaxnn.tables.formula import parse
-from jaxnn.tables.frames import fold_case
 from jaxnn.tables.levels import spelling
 
 
@@ -41,7 +42,7 @@ def new_table(
     return design.read_file(source, with_response, **options)
 
 
-def answers(model: Any, table: pd.DataFrame, threshold: float | None, level: float | None) -> pd.DataFrame:
+def answers(model: Model, table: pd.DataFrame, threshold: float | None, level: float | None) -> pd.DataFrame:
     """The columns that `jaxnn predict` adds."""
     predicted = model.predict(table, threshold)
     if model.classes and all(isinstance(label, float) and label.is_integer() for label in model.classes):

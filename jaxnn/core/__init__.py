@@ -1,19 +1,28 @@
 """The pure functions, for your own `jit`, `vmap` and `grad`, and the engine that runs them in batches.
 
+>>> import jax
 >>> net = Network((4, 5, 3), activation="relu", loss="cross_entropy")
 >>> params = init(net, jax.random.key(0))
->>> value, gradient = backprop(net, params, x, y, decay=0.01)
+>>> value, gradient = backprop(net, params, x=jax.numpy.ones((1, 4)), y=[[0, 1, 0]], decay=0.01)
+>>> [layer["w"].shape for layer in gradient]
+[(5, 4), (3, 5)]
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from jaxnn.core.backprop import backprop, objective
-from jaxnn.core.engine.batch import train_batch
-from jaxnn.core.engine.lbfgs import lbfgs
-from jaxnn.core.engine.rprop import rprop
-from jaxnn.core.engine.solvers import Dials, Solver
-from jaxnn.core.engine.train import Status, train
+from jaxnn.core.ending import Status
 from jaxnn.core.network import Network, flatten, forward, init, neurons, unflatten
 from jaxnn.core.patches import patch_map, patches
 from jaxnn.core.weight_map import FIXED, WeightMap, weight_map
+
+if TYPE_CHECKING:
+    from jaxnn.core.engine.batch import train_batch
+    from jaxnn.core.engine.lbfgs import lbfgs
+    from jaxnn.core.engine.rprop import rprop
+    from jaxnn.core.engine.solvers import Dials, Solver
+    from jaxnn.core.engine.train import train
 
 __all__ = [
     "FIXED",
@@ -37,3 +46,23 @@ __all__ = [
     "unflatten",
     "weight_map",
 ]
+
+# The engine imports JAX, which predicting does not need.
+_IN_ENGINE = {
+    "Dials": "solvers",
+    "Solver": "solvers",
+    "lbfgs": "lbfgs",
+    "rprop": "rprop",
+    "train": "train",
+    "train_batch": "batch",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _IN_ENGINE:
+        raise AttributeError(f"module 'jaxnn.core' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"jaxnn.core.engine.{_IN_ENGINE[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

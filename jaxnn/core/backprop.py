@@ -3,7 +3,7 @@
 For layers hₗ = σ(Wₗ hₗ₋₁ + bₗ), with h₀ = X and probabilities P = softmax(z) from the last layer's z:
 
     L       = mean loss + λ/2 · Σ ‖Wₗ‖²
-    error   = (P − Y) / N                       at the top: `Loss.derivative`
+    error   = (P − Y) / N                       at the top: `Family.gradient`
     δₗ      = error ⊙ σ'(zₗ)                    for ReLU, error ⊙ 1{hₗ > 0}
     ∂L/∂Wₗ  = δₗ hₗ₋₁ᵀ + λ Wₗ
     ∂L/∂bₗ  = δₗ summed over rows
@@ -12,83 +12,98 @@ For layers hₗ = σ(Wₗ hₗ₋₁ + bₗ), with h₀ = X and probabilities P 
 The last four lines, less the penalty, are `Dense.backward`.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
 
-import jax
-import jax.numpy as jnp
-from jax import Array
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
-from jaxnn.core.layers import Dropout
-from jaxnn.core.losses import get_penalty
+from jaxnn._plumbing.arguments import suggests_keywords
+from jaxnn._plumbing.arrays import Array, namespace
+from jaxnn.core.layers import Dropout, Role
 from jaxnn.core.network import Network, Params, propagate, rows_last
+from jaxnn.core.penalties import get_penalty
+from jaxnn.core.rows import Rows
 from jaxnn.errors import DataError
 
 
-class Batch(NamedTuple):
-    """Rows as the layers take them. The loss is Σ weight · loss of the row, so weights of 1/N give the mean."""
-
-    x: Array  # (inputs, rows)
-    y: Array  # (outputs, rows)
-    weights: Array  # (1, rows)
-    offset: Array | None = None  # (1, rows), added to the last layer's z
+def total_loss(net: Network, z: Array, rows: Rows) -> Array:
+    return (rows.weights[0] * net.family.loss(z, rows.y)).sum()
 
 
-def total_loss(net: Network, z: Array, batch: Batch) -> Array:
-    return (batch.weights[0] * net.loss_pair.value(z, batch.y)).sum()
-
-
-def total_penalty(net: Network, params: Params) -> Array:
-    penalty = get_penalty(net.penalty)
-    return sum(penalty.value(weights["w"]).sum() for weights in params if "w" in weights)  # type: ignore[return-value]
-
-
-def loss_and_gradient(
-    net: Network, params: Params, batch: Batch, dropout: Dropout | None = None
-) -> tuple[Array, Params]:
+def loss_and_gradient(net: Network, params: Params, rows: Rows, dropout: Dropout | None = None) -> tuple[Array, Params]:
     """The backward pass: the layers folded in reverse."""
-    z, memos = propagate(net, params, batch.x, batch.offset, dropout)
-    error = batch.weights * net.loss_pair.derivative(z, batch.y)
+    z, memos = propagate(net, params, rows.x, rows.offset, dropout)
+    error = rows.weights * net.family.gradient(z, rows.y)
     gradients = []
-    for layer, weights, memo in reversed(list(zip(net.layers, params, memos, strict=True))):
-        gradient, error = layer.backward(weights, memo, error)
-        gradients.append(gradient)
-    return total_loss(net, z, batch), tuple(reversed(gradients))
+    for layer, arrays, memo in reversed(list(zip(net.layers, params, memos, strict=True))):
+        gradient, error = layer.backward(arrays, memo, error)
+        constants = {name: namespace(z).zeros_like(array) for name, array in arrays.items() if name not in gradient}
+        gradients.append(gradient | constants)
+    return total_loss(net, z, rows), tuple(reversed(gradients))
 
 
-def penalize(net: Network, params: Params, decay: ArrayLike, loss: Array, gradients: Params) -> tuple[Array, Params]:
+def _penalized(net: Network) -> Iterator[tuple[int, str]]:
+    """The layer and the name of each W."""
+    for depth, layer in enumerate(net.layers):
+        yield from ((depth, name) for name, parameter in layer.parameters.items() if parameter.role is Role.WEIGHT)
+
+
+def total_penalty(net: Network, params: Params) -> Array | float:
+    penalty = get_penalty(net.penalty)
+    return sum(penalty.value(params[depth][name]).sum() for depth, name in _penalized(net))
+
+
+def penalize(
+    net: Network, params: Params, decay: Array | float, loss: Array, gradients: Params
+) -> tuple[Array, Params]:
     """Adds λ · penalty to the loss, and its derivative (for L2, λ W) to the gradient of each W."""
-    derivative = get_penalty(net.penalty).derivative
-    gradients = tuple(
-        {**gradient, "w": gradient["w"] + decay * derivative(weights["w"])} if "w" in weights else gradient
-        for gradient, weights in zip(gradients, params, strict=True)
-    )
+    penalty = get_penalty(net.penalty)
+    gradients = tuple(dict(gradient) for gradient in gradients)
+    for depth, name in _penalized(net):
+        gradients[depth][name] = gradients[depth][name] + decay * penalty.derivative(params[depth][name])
     return loss + decay * total_penalty(net, params), gradients
 
 
-def as_batch(net: Network, params: Params, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> Batch:
-    dtype = jax.tree.leaves(params)[0].dtype
-    x, y = rows_last(x, net.sizes[0], "x").astype(dtype), rows_last(y, net.sizes[-1], "y").astype(dtype)
-    weights = jnp.ones(x.shape[1], dtype) if weights is None else jnp.asarray(weights, dtype)
-    if not x.shape[1:] == y.shape[1:] == weights.shape:
-        raise DataError(f"x has {x.shape[1]} rows, y has {y.shape[1]}, and weights has shape {weights.shape}.")
-    return Batch(x, y, weights[None] / weights.sum())
+def as_rows(net: Network, params: Params, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> Rows:
+    """A user's arrays in JAX, in the parameters' type, with weights that sum to 1."""
+    dtype = next(iter(params[0].values())).dtype
+    inputs = rows_last(x, net.sizes[0], "x").astype(dtype)
+    targets = rows_last(y, net.family.width, "y").astype(dtype)
+    xp = namespace(inputs)
+    shares = xp.ones(inputs.shape[1], dtype) if weights is None else xp.asarray(weights, dtype)
+    if not inputs.shape[1:] == targets.shape[1:] == shares.shape:
+        raise DataError(
+            f"x has {inputs.shape[1]} rows, y has {targets.shape[1]}, and weights has shape {shares.shape}."
+        )
+    return Rows(inputs, targets, shares[None] / shares.sum())
 
 
+@suggests_keywords
 def objective(
-    net: Network, params: Params, x: ArrayLike, y: ArrayLike, decay: ArrayLike = 0.0, weights: ArrayLike | None = None
+    net: Network,
+    params: Params,
+    x: ArrayLike,
+    y: ArrayLike,
+    decay: Array | float = 0.0,
+    weights: ArrayLike | None = None,
 ) -> Array:
     """The mean loss, weighted by row if `weights` are given, plus decay/2 · Σ‖W‖².
 
     x is (rows, inputs) and y is (rows, outputs); for classes y holds indicators.
     """
-    batch = as_batch(net, params, x, y, weights)
-    z, _ = propagate(net, params, batch.x)
-    return total_loss(net, z, batch) + decay * total_penalty(net, params)
+    rows = as_rows(net, params, x, y, weights)
+    z, _ = propagate(net, params, rows.x)
+    return total_loss(net, z, rows) + decay * total_penalty(net, params)
 
 
+@suggests_keywords
 def backprop(
-    net: Network, params: Params, x: ArrayLike, y: ArrayLike, decay: ArrayLike = 0.0, weights: ArrayLike | None = None
+    net: Network,
+    params: Params,
+    x: ArrayLike,
+    y: ArrayLike,
+    decay: Array | float = 0.0,
+    weights: ArrayLike | None = None,
 ) -> tuple[Array, Params]:
     """What `jax.value_and_grad(objective, 1)` returns, computed by hand."""
-    return penalize(net, params, decay, *loss_and_gradient(net, params, as_batch(net, params, x, y, weights)))
+    loss, gradients = loss_and_gradient(net, params, as_rows(net, params, x, y, weights))
+    return penalize(net, params, decay, loss, gradients)

@@ -2,16 +2,13 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxnn.core.activations import ACTIVATIONS
-from jaxnn.core.kernels import dot, logistic, scramble
-from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Layer, Weights
+from jaxnn._plumbing.arrays import Array, namespace
+from jaxnn.core.kernels import dot, fast_logistic, scramble
+from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, LayerParams, Memo, Parameter, Role
 from jaxnn.core.network import Network
 
 RAMPS = 24
@@ -19,8 +16,10 @@ RAMPS = 24
 
 def survivors(seed: Array, rate: Array, like: Array) -> Array:
     """A mask like `like`: 0 with chance `rate`, and otherwise 1 / (1 − rate), so that its mean is 1."""
-    chance = scramble(seed, jnp.arange(like.size, dtype=jnp.int32).reshape(like.shape)).astype(like.dtype) / 2.0**31
-    return jnp.where(chance >= rate, 1 / (1 - rate), 0).astype(like.dtype)
+    xp = namespace(like)
+    counters = xp.arange(like.size, dtype=np.int32).reshape(like.shape)
+    chance = scramble(seed, counters).astype(like.dtype) / 2.0**31
+    return xp.where(chance >= rate, 1 / (1 - rate), 0).astype(like.dtype)
 
 
 def ramps_between(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -43,39 +42,57 @@ class Embedding:
     width: int
 
     @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
+    def parameters(self) -> dict[str, Parameter]:
         count = len(self.embedded)
-        fixed = {"slope": (count, RAMPS), "shift": (count, RAMPS)}
-        return {"gain": (self.inputs,), "mix": (count, self.width, RAMPS), "level": (count, self.width), **fixed}
+        return {
+            "gain": Parameter((self.inputs,), Role.GAIN),
+            "level": Parameter((count, self.width), Role.BIAS),
+            "mix": Parameter((count, self.width, RAMPS), Role.CURVE),
+            "shift": Parameter((count, RAMPS), Role.CONSTANT),
+            "slope": Parameter((count, RAMPS), Role.CONSTANT),
+        }
 
-    def start(self, noise: Weights) -> Weights:
+    def start(self, noise: LayerParams) -> LayerParams:
         """With ramps evenly over [−3, 3]. Where the inputs are known, put them between their quantiles."""
         slope, shift = ramps_between(np.linspace(-3, 3, RAMPS + 1)[None])
-        constants = {"gain": 1, "level": 0, "slope": slope, "shift": shift}
-        return {name: 0 * noise[name] + value for name, value in constants.items()} | {"mix": noise["mix"] / RAMPS**0.5}
-
-    def forward(self, weights: Weights, below: Array, dropout: Dropout | None) -> tuple[Array, Any]:
-        at = np.array(self.embedded, int)
-        slope, shift = jax.lax.stop_gradient((weights["slope"][..., None], weights["shift"][..., None]))
-        ramps = jnp.clip(slope * below[at, None] + shift, -1, 1)
-        curves = dot(weights["mix"], ramps) + weights["level"][..., None]
-        mask = jnp.ones_like(below) if dropout is None else survivors(dropout.seed, dropout.inputs, below)
-        gain = weights["gain"][:, None] * mask
-        scaled = (gain[at, None] * curves).reshape(len(at) * self.width, below.shape[1])
-        return jnp.concatenate([gain * below, scaled]), (below, ramps, curves, mask, gain)
-
-    def backward(self, weights: Weights, memo: Any, error: Array) -> tuple[Weights, Array]:
-        at, (below, ramps, curves, mask, gain) = np.array(self.embedded, int), memo
-        direct, through_curves = error[: self.inputs], error[self.inputs :].reshape(curves.shape)
-        delta = through_curves * gain[at, None]
-        gradient = {
-            "gain": (direct * below * mask).sum(1).at[at].add((through_curves * curves * mask[at, None]).sum((1, 2))),
-            "mix": dot(delta, ramps.mT),
-            "level": delta.sum(2),
-            **{name: jnp.zeros_like(weights[name]) for name in ("slope", "shift")},
+        return {
+            "gain": 0 * noise["gain"] + 1,
+            "level": 0 * noise["level"],
+            "mix": noise["mix"] / RAMPS**0.5,
+            "shift": 0 * noise["shift"] + shift,
+            "slope": 0 * noise["slope"] + slope,
         }
-        through_ramps = dot(weights["mix"].mT, delta) * weights["slope"][..., None] * (jnp.abs(ramps) < 1)
-        return gradient, (direct * gain).at[at].add(through_ramps.sum(1))
+
+    def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Array, Memo]:
+        xp = namespace(below)
+        at = np.array(self.embedded, int)
+        ramps = (params["slope"][..., None] * below[..., at, None, :] + params["shift"][..., None]).clip(-1, 1)
+        curves = dot(params["mix"], ramps) + params["level"][..., None]
+        mask = xp.ones_like(below) if dropout is None else survivors(dropout.seed, dropout.inputs, below)
+        gain = params["gain"][..., None] * mask
+        scaled = gain[..., at, None, :] * curves
+        scaled = scaled.reshape(*below.shape[:-2], len(at) * self.width, below.shape[-1])
+        return xp.concatenate([gain * below, scaled], axis=-2), (below, ramps, curves, mask, gain)
+
+    def backward(self, params: LayerParams, memo: Memo, error: Array) -> tuple[LayerParams, Array]:
+        below, ramps, curves, mask, gain = memo
+        at = np.array(self.embedded, int)
+        direct = error[: self.inputs]
+        through_curves = error[self.inputs :].reshape(curves.shape)
+        delta = through_curves * gain[at, None]
+        gain_by_curves = (through_curves * curves * mask[at, None]).sum((1, 2))
+        gradient = {
+            "gain": _added_at((direct * below * mask).sum(1), at, gain_by_curves),
+            "level": delta.sum(2),
+            "mix": dot(delta, ramps.mT),
+        }
+        through_ramps = dot(params["mix"].mT, delta) * params["slope"][..., None] * (namespace(ramps).abs(ramps) < 1)
+        return gradient, _added_at(direct * gain, at, through_ramps.sum(1))
+
+
+def _added_at(whole: Array, positions: np.ndarray, part: Array) -> Array:
+    assert not isinstance(whole, np.ndarray), "only JAX trains these layers"
+    return whole.at[positions].add(part)
 
 
 @dataclass(frozen=True)
@@ -85,35 +102,42 @@ class Gate:
     position: int  # among the network's gates, which each need a mask of their own
 
     @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {"sharpness": (1,)}
+    def parameters(self) -> dict[str, Parameter]:
+        return {"sharpness": Parameter((1,), Role.CONSTANT)}
 
-    def start(self, noise: Weights) -> Weights:
+    def start(self, noise: LayerParams) -> LayerParams:
         return {"sharpness": 0 * noise["sharpness"] + 1}
 
-    def forward(self, weights: Weights, below: Array, dropout: Dropout | None) -> tuple[Array, Any]:
-        sharpened = jax.lax.stop_gradient(weights["sharpness"][0]) * below
-        opening = logistic(sharpened)
-        kept = opening if dropout is None else opening * survivors(dropout.seed + self.position, dropout.hidden, below)
+    def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Array, Memo]:
+        sharpened = params["sharpness"][..., None] * below
+        opening = fast_logistic(sharpened)
+        kept = opening
+        if dropout is not None:
+            kept = opening * survivors(dropout.seed + self.position, dropout.hidden, below)
         return below * kept, (sharpened, opening, kept)
 
-    def backward(self, weights: Weights, memo: Any, error: Array) -> tuple[Weights, Array]:
+    def backward(self, params: LayerParams, memo: Memo, error: Array) -> tuple[LayerParams, Array]:
         sharpened, opening, kept = memo
-        return {"sharpness": jnp.zeros_like(weights["sharpness"])}, error * kept * (1 + sharpened * (1 - opening))
+        return {}, error * kept * (1 + sharpened * (1 - opening))
 
 
 @dataclass(frozen=True)
 class EmbeddedNetwork(Network):
     """An `Embedding` of the inputs at the positions `embedded`, then layers of `Gate` units beside a linear path."""
 
+    kind = "embedded"
     embedded: tuple[int, ...] = ()
     width: int = 4
 
-    @property
+    @cached_property
     def layers(self) -> tuple[Layer, ...]:
-        sizes, stack = (self.sizes[0] + len(self.embedded) * self.width, *self.sizes[1:]), list[Layer]()
-        for position, (inputs, units) in enumerate(itertools.pairwise(sizes), 1):
-            stack += [Dense(inputs, units, ACTIVATIONS["identity"]), Gate(position)]
-        *hidden, last, _ = stack
-        embedding, fork = Embedding(self.sizes[0], self.embedded, self.width), Fork(self.sizes[0], self.sizes[-1])
-        return embedding, fork, *map(Beside, hidden), Beside(last, joins=True)
+        inputs, *hidden, outputs = self.sizes
+        widths = [inputs + len(self.embedded) * self.width, *hidden]
+        layers: list[Layer] = [Embedding(inputs, self.embedded, self.width), Fork(inputs, outputs)]
+        for position, (below, units) in enumerate(itertools.pairwise(widths), 1):
+            layers += [Beside(Dense(below, units)), Beside(Gate(position))]
+        return (*layers, Join(Dense(widths[-1], outputs)))
+
+    @property
+    def widest(self) -> int:
+        return max(super().widest, len(self.embedded) * RAMPS)

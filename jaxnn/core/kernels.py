@@ -1,70 +1,60 @@
-"""Arithmetic, written the way XLA runs it fastest. The tricks for speed stay here, out of the mathematics."""
+"""Arithmetic, written the way XLA runs it fastest. The tricks for speed stay here, out of the mathematics.
+
+NumPy arrays, which may have leading axes of members, take the plain way.
+"""
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+import operator
 
-import jax
-import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
-FEW, MANY = 6, 32  # units
-# On a CPU these cut the time to compile by a sixth, and the programs run as fast.
-CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+from jaxnn._plumbing.arrays import FEW, Array, logistic, namespace
 
-
-def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`jax.jit` for the engine's programs. The device is looked up at the first call, so importing starts none."""
-    on = functools.cache(lambda cpu: jax.jit(function, compiler_options=CPU_OPTIONS if cpu else None, **options))
-    return functools.wraps(function)(lambda *arguments: on(jax.default_backend() == "cpu")(*arguments))
+MANY = 32  # units
 
 
 def dot(a: Array, b: Array) -> Array:
     """a @ b, in full precision on a GPU too. For vectors it is also faster than a product and a sum."""
-    return jnp.matmul(a, b, precision="highest")
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return a @ b
+    xp = namespace(b if isinstance(a, np.ndarray) else a)
+    return xp.matmul(a, b, precision="highest")
 
 
 def product(a: Array, b: Array) -> Array:
     """a @ b. XLA fuses a short sum with its neighbours, but runs even a tiny matrix product as a call of its own."""
-    if len(b) <= FEW:
-        return functools.reduce(jnp.add, (a[:, i, None] * b[i, None] for i in range(len(b))))
-    return dot(a, b)
+    if isinstance(b, np.ndarray) or len(b) > FEW:
+        return dot(a, b)
+    return functools.reduce(operator.add, (a[:, i, None] * b[i, None] for i in range(len(b))))
 
 
 def over_rows(a: Array, b: Array) -> tuple[Array, Array]:
     """a @ b.T and a.sum(1): the two sums over the table's rows that a layer's gradient needs."""
+    xp = namespace(a)
     if len(b) > FEW:
         return dot(a, b.T), row_sum(a) if len(a) < MANY else a.sum(1)
     if len(a) > FEW or len(b) <= 2:
-        both = dot(a, jnp.concatenate([b, jnp.ones_like(b[:1])]).T)
+        both = dot(a, xp.concatenate([b, xp.ones_like(b[:1])]).T)
         return both[:, :-1], both[:, -1]
     # A few matrix-vector products cost less than one tiny matrix product.
-    return jnp.stack([row_sum(a, weights) for weights in b], axis=1), row_sum(a)
+    return xp.stack([row_sum(a, factors) for factors in b], axis=1), row_sum(a)
 
 
-def row_sum(a: Array, weights: Array | float = 1) -> Array:
-    """The weighted sum over the last axis of `a`, (units, rows)."""
+def row_sum(a: Array, factors: Array | float = 1) -> Array:
+    """The sum over the rows of `a`, (units, rows), each times its factor."""
     # XLA vectorises this only as a product in which each lane has its own vector. Adding 0 · a gives it one.
-    return dot(a, weights + 0 * a[0])
+    return dot(a, factors + 0 * a[0])
 
 
-def unit_sum(a: Array) -> Array:
-    """The sum over units, as (1, rows)."""
-    return functools.reduce(jnp.add, jnp.split(a, len(a))) if len(a) <= FEW else a.sum(0, keepdims=True)
-
-
-def unit_max(a: Array) -> Array:
-    """The maximum over units, as (1, rows)."""
-    return functools.reduce(jnp.maximum, jnp.split(a, len(a))) if len(a) <= FEW else a.max(0, keepdims=True)
-
-
-def logistic(z: Array) -> Array:
+def fast_logistic(z: Array) -> Array:
     """1 / (1 + exp(−z))."""
-    if z.dtype == jnp.float64:
+    if isinstance(z, np.ndarray):
+        return logistic(z)
+    if z.dtype == np.float64:
         return 1 / (1 + _exp64(-z))
     # A minimax ratio for tanh(z/2). Its absolute error is below 5e-7, and float32 training can use no more.
-    z = jnp.clip(z, -15, 15)
+    z = z.clip(-15, 15)
     s = z * z
     p = z * (0.499999973 + s * (0.0167577544 + s * (1.10181762e-4 + s * (1.65011941e-7 + s * 2.75374933e-11))))
     q = 1 + s * (0.116848787 + s * (1.62444526e-3 + s * (5.21200913e-6 + s * 3.15374893e-9)))
@@ -73,19 +63,20 @@ def logistic(z: Array) -> Array:
 
 def _exp64(x: Array) -> Array:
     """exp(x) in float64, to rounding, for |x| ≤ 700: 2ᵏ times a Padé ratio. Faster than XLA's, which covers all x."""
-    x = jnp.clip(x, -700, 700)
-    k = jnp.round(x / math.log(2))
+    x = x.clip(-700, 700)
+    k = (x / math.log(2)).round()
     r = x - k * 0.693145751953125 - k * 1.4286068203094172e-06  # log 2 in two parts, the first exact when multiplied
     q = r * r
-    odd, even = r * (1 / 2 + q * (1 / 66 + q / 15840)), 1 + q * (5 / 44 + q * (1 / 792 + q / 665280))
+    odd = r * (1 / 2 + q * (1 / 66 + q / 15840))
+    even = 1 + q * (5 / 44 + q * (1 / 792 + q / 665280))
     # Adding 2⁵² leaves the biased exponent in the lowest bits, from where it is shifted into place.
-    power = ((k + (2.0**52 + 1023)).view(jnp.int64) << 52).view(jnp.float64)
+    power = ((k + (2.0**52 + 1023)).view(np.int64) << 52).view(np.float64)
     return power * (even + odd) / (even - odd)
 
 
 def scramble(seed: Array, counter: Array) -> Array:
     """A random-looking 31-bit number for each counter. It compiles and runs much faster than `jax.random`."""
-    bits = seed.astype(jnp.uint32) * jnp.uint32(0x9E3779B9) + counter.astype(jnp.uint32)
+    bits = seed.astype(np.uint32) * np.uint32(0x9E3779B9) + counter.astype(np.uint32)
     for multiplier in (0x85EBCA6B, 0xC2B2AE35):
-        bits = (bits ^ (bits >> 15)) * jnp.uint32(multiplier)
-    return ((bits ^ (bits >> 16)) >> 1).astype(jnp.int32)
+        bits = (bits ^ (bits >> 15)) * np.uint32(multiplier)
+    return ((bits ^ (bits >> 16)) >> 1).astype(np.int32)

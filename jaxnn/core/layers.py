@@ -1,15 +1,35 @@
-"""Layers, each a (forward, backward) pair. Activations are (units, rows): with rows last, vector registers fill."""
+"""Layers, each a (forward, backward) pair. Activations are (units, rows): with rows last, vector registers fill.
+
+Training runs `forward` on JAX arrays. Predicting runs it on NumPy arrays, with a leading axis of members.
+"""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from enum import Enum, auto
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
-import jax.numpy as jnp
-from jax import Array
-
-from jaxnn.core.activations import Activation
+from jaxnn._plumbing.arrays import Array, namespace
+from jaxnn.core.activations import ActivationLike, get_activation
 from jaxnn.core.kernels import over_rows, product
 
-Weights = dict[str, Any]  # of JAX arrays, or of NumPy arrays outside a trace
+LayerParams: TypeAlias = dict[str, Array]
+Memo: TypeAlias = tuple[Array, ...]
+Below = TypeVar("Below")
+Above = TypeVar("Above")
+
+
+class Role(Enum):
+    """How training treats a parameter."""
+
+    WEIGHT = auto()  # the penalty and the weight decay apply
+    BIAS = auto()  # free
+    GAIN = auto()  # switches an input on or off
+    CURVE = auto()  # shapes an input
+    CONSTANT = auto()  # set at the start, and never moved
+
+
+class Parameter(NamedTuple):
+    shape: tuple[int, ...]
+    role: Role
 
 
 class Dropout(NamedTuple):
@@ -20,21 +40,21 @@ class Dropout(NamedTuple):
     inputs: Array
 
 
-class Layer(Protocol):
-    """One step of a network. The penalty applies to the weights named "w"."""
+class Layer(Protocol[Below, Above]):
+    """One step of a network. Static and hashable."""
 
     @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        """The shape of each array of weights."""
+    def parameters(self) -> dict[str, Parameter]:
+        """The shape and role of each of its arrays."""
 
-    def start(self, noise: Weights) -> Weights:
+    def start(self, noise: LayerParams) -> LayerParams:
         """A random start near zero, from standard normal noise of those shapes."""
 
-    def forward(self, weights: Weights, below: Array, dropout: Dropout | None) -> tuple[Array, Any]:
+    def forward(self, params: LayerParams, below: Below, dropout: Dropout | None) -> tuple[Above, Memo]:
         """The layer's output, and a memo of what `backward` needs."""
 
-    def backward(self, weights: Weights, memo: Any, error: Array) -> tuple[Weights, Array]:
-        """From the loss's derivative in the layer's output, those in its weights and in its input."""
+    def backward(self, params: LayerParams, memo: Memo, error: Above) -> tuple[LayerParams, Below]:
+        """From the loss's derivative in the output, those in the input and in each parameter that is no constant."""
 
 
 @dataclass(frozen=True)
@@ -43,25 +63,25 @@ class Dense:
 
     inputs: int
     units: int
-    activation: Activation
+    activation: ActivationLike = "identity"
 
     @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {"b": (self.units,), "w": (self.units, self.inputs)}
+    def parameters(self) -> dict[str, Parameter]:
+        return {"b": Parameter((self.units,), Role.BIAS), "w": Parameter((self.units, self.inputs), Role.WEIGHT)}
 
-    def start(self, noise: Weights) -> Weights:
+    def start(self, noise: LayerParams) -> LayerParams:
         return {name: values / self.inputs**0.5 for name, values in noise.items()}
 
-    def forward(self, weights: Weights, below: Array, dropout: Dropout | None) -> tuple[Array, Any]:
-        z = product(weights["w"], below) + weights["b"][:, None]
-        h = self.activation.value(z)
+    def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Array, Memo]:
+        z = product(params["w"], below) + params["b"][..., None]
+        h = get_activation(self.activation).value(z)
         return h, (below, z, h)
 
-    def backward(self, weights: Weights, memo: Any, error: Array) -> tuple[Weights, Array]:
+    def backward(self, params: LayerParams, memo: Memo, error: Array) -> tuple[LayerParams, Array]:
         below, z, h = memo
-        delta = error * self.activation.derivative(z, h)
+        delta = error * get_activation(self.activation).derivative(z, h)
         dw, db = over_rows(delta, below)  # δ · belowᵀ, and δ summed over rows
-        return {"b": db, "w": dw}, product(weights["w"].T, delta)
+        return {"b": db, "w": dw}, product(params["w"].T, delta)
 
 
 @dataclass(frozen=True)
@@ -71,64 +91,86 @@ class Shortcut:
     layer: Dense
 
     @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return self.layer.shapes
+    def parameters(self) -> dict[str, Parameter]:
+        return self.layer.parameters
 
-    def start(self, noise: Weights) -> Weights:
+    def start(self, noise: LayerParams) -> LayerParams:
         return self.layer.start(noise)
 
-    def forward(self, weights: Weights, below: Array, dropout: Dropout | None) -> tuple[Array, Any]:
-        h, memo = self.layer.forward(weights, below, dropout)
-        return jnp.concatenate([below, h]), memo
+    def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Array, Memo]:
+        h, memo = self.layer.forward(params, below, dropout)
+        return namespace(h).concatenate([below, h], axis=-2), memo
 
-    def backward(self, weights: Weights, memo: Any, error: Array) -> tuple[Weights, Array]:
-        direct, through_layer = jnp.split(error, [self.layer.inputs])
-        gradient, error = self.layer.backward(weights, memo, through_layer)
+    def backward(self, params: LayerParams, memo: Memo, error: Array) -> tuple[LayerParams, Array]:
+        direct, through_layer = namespace(error).split(error, [self.layer.inputs])
+        gradient, error = self.layer.backward(params, memo, through_layer)
         return gradient, direct + error
+
+
+class Forked(NamedTuple):
+    """What passes between a `Fork` and its `Join`."""
+
+    main: Array
+    path: Array
 
 
 @dataclass(frozen=True)
 class Fork:
-    """Starts a linear path from its first `inputs` inputs to the outputs. It gives the pair (its input, that path)."""
+    """Starts a linear path from its first `inputs` inputs to the outputs."""
 
     inputs: int
     outputs: int
 
     @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {"w": (self.outputs, self.inputs)}
+    def parameters(self) -> dict[str, Parameter]:
+        return {"w": Parameter((self.outputs, self.inputs), Role.WEIGHT)}
 
-    def start(self, noise: Weights) -> Weights:
+    def start(self, noise: LayerParams) -> LayerParams:
         return {"w": 0 * noise["w"]}
 
-    def forward(self, weights: Weights, below: Array, dropout: Dropout | None) -> tuple[Any, Any]:
-        return (below, product(weights["w"], below[: self.inputs])), below[: self.inputs]
+    def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Forked, Memo]:
+        taken = below[..., : self.inputs, :]
+        return Forked(below, product(params["w"], taken)), (taken,)
 
-    def backward(self, weights: Weights, memo: Any, error: Any) -> tuple[Weights, Array]:
-        main, delta = error
-        direct = jnp.pad(product(weights["w"].T, delta), ((0, len(main) - self.inputs), (0, 0)))
-        return {"w": over_rows(delta, memo)[0]}, main + direct
+    def backward(self, params: LayerParams, memo: Memo, error: Forked) -> tuple[LayerParams, Array]:
+        (taken,) = memo
+        dw, _ = over_rows(error.path, taken)
+        direct = product(params["w"].T, error.path)
+        others = len(error.main) - self.inputs
+        return {"w": dw}, error.main + namespace(direct).pad(direct, ((0, others), (0, 0)))
 
 
 @dataclass(frozen=True)
-class Beside:
-    """A layer beside the path that a `Fork` started. The last one `joins` them: it adds the path to its output."""
-
-    layer: Layer
-    joins: bool = False
+class _Wrapper:
+    layer: Layer[Array, Array]
 
     @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return self.layer.shapes
+    def parameters(self) -> dict[str, Parameter]:
+        return self.layer.parameters
 
-    def start(self, noise: Weights) -> Weights:
+    def start(self, noise: LayerParams) -> LayerParams:
         return self.layer.start(noise)
 
-    def forward(self, weights: Weights, below: Any, dropout: Dropout | None) -> tuple[Any, Any]:
-        (h, memo), path = self.layer.forward(weights, below[0], dropout), below[1]
-        return h + path if self.joins else (h, path), memo
 
-    def backward(self, weights: Weights, memo: Any, error: Any) -> tuple[Weights, Any]:
-        main, path = (error, error) if self.joins else error
-        gradient, main = self.layer.backward(weights, memo, main)
-        return gradient, (main, path)
+class Beside(_Wrapper):
+    """A layer beside the path that a `Fork` started."""
+
+    def forward(self, params: LayerParams, below: Forked, dropout: Dropout | None) -> tuple[Forked, Memo]:
+        h, memo = self.layer.forward(params, below.main, dropout)
+        return Forked(h, below.path), memo
+
+    def backward(self, params: LayerParams, memo: Memo, error: Forked) -> tuple[LayerParams, Forked]:
+        gradient, main = self.layer.backward(params, memo, error.main)
+        return gradient, Forked(main, error.path)
+
+
+class Join(_Wrapper):
+    """A layer to whose output that path is added."""
+
+    def forward(self, params: LayerParams, below: Forked, dropout: Dropout | None) -> tuple[Array, Memo]:
+        h, memo = self.layer.forward(params, below.main, dropout)
+        return h + below.path, memo
+
+    def backward(self, params: LayerParams, memo: Memo, error: Array) -> tuple[LayerParams, Forked]:
+        gradient, main = self.layer.backward(params, memo, error)
+        return gradient, Forked(main, error)

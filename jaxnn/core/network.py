@@ -3,25 +3,30 @@
 import itertools
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
+from jaxnn._plumbing.arguments import methods_suggest_keywords, suggests_keywords
+from jaxnn._plumbing.arrays import Array, namespace
 from jaxnn.core.activations import ActivationLike, get_activation
-from jaxnn.core.layers import Dense, Dropout, Layer, Shortcut, Weights
-from jaxnn.core.losses import Loss, LossLike, get_loss, get_penalty, on_probabilities
+from jaxnn.core.layers import Dense, Dropout, Layer, LayerParams, Memo, Role, Shortcut
+from jaxnn.core.penalties import get_penalty
 from jaxnn.errors import DataError, SettingError
+from jaxnn.families import Family, LossLike, for_classes, get_family
 
-Params = tuple[Weights, ...]
+if TYPE_CHECKING:
+    import jax
+
+Params: TypeAlias = Sequence[LayerParams]
 INITS = ("fan_in", "normal")
 
 
+@methods_suggest_keywords
 @dataclass(frozen=True)
 class Network:
     """The shape of a feed-forward network and what it minimises. Static and hashable; it holds no weights.
@@ -37,6 +42,8 @@ class Network:
             on probabilities; cross-entropy has it built in.
     """
 
+    kind: ClassVar[str] = "plain"  # what a model file calls it
+
     sizes: Sequence[int]
     activation: ActivationLike | Sequence[ActivationLike] = "logistic"
     loss: LossLike = "squared"
@@ -51,109 +58,133 @@ class Network:
         if isinstance(self.activation, list | tuple):
             object.__setattr__(self, "activation", tuple(self.activation))
         else:
-            get_activation(self.activation)  # type: ignore[arg-type]
+            get_activation(self.activation)
         if len(self.activations) != len(self.sizes) - 1:
             raise SettingError(
                 f"activation lists {len(self.activations) - 1} functions for {len(self.sizes) - 2} hidden layers. "
                 "Give one for all layers, or one for each."
             )
         # Looking these up now reports an unknown name here, and not deep inside a trace.
-        _ = self.layers, self.loss_pair, get_penalty(self.penalty)
+        for activation in self.activations:
+            get_activation(activation)
+        get_penalty(self.penalty)
+        if self.family.outputs != self.sizes[-1]:
+            raise SettingError(
+                f"The {self.family.label} loss needs {self.family.outputs} outputs, not {self.sizes[-1]}."
+            )
 
     @property
-    def activations(self) -> tuple[Any, ...]:
+    def activations(self) -> tuple[ActivationLike, ...]:
         """One for each layer, the last included."""
-        hidden = self.activation if isinstance(self.activation, tuple) else (self.activation,) * (len(self.sizes) - 2)
-        return (*hidden, "identity" if self.output_activation == "softmax" else self.output_activation)
+        last = "identity" if self.output_activation == "softmax" else self.output_activation
+        if isinstance(self.activation, str) or callable(self.activation):
+            return (*[self.activation] * (len(self.sizes) - 2), last)
+        return (*self.activation, last)
 
-    @property
+    @cached_property
     def layers(self) -> tuple[Layer, ...]:
         inputs = itertools.accumulate(self.sizes) if self.shortcuts else self.sizes
-        *hidden, last = map(Dense, inputs, self.sizes[1:], map(get_activation, self.activations))
-        return (*(map(Shortcut, hidden) if self.shortcuts else hidden), last)
+        *hidden, last = map(Dense, inputs, self.sizes[1:], self.activations)
+        if self.shortcuts:
+            return (*map(Shortcut, hidden), last)
+        return (*hidden, last)
 
-    @property
-    def loss_pair(self) -> Loss:
-        loss = get_loss(self.loss, self.sizes[-1])
-        needs_softmax = self.output_activation == "softmax" and self.loss != "cross_entropy"
-        return on_probabilities(loss, self.sizes[-1]) if needs_softmax else loss
+    @cached_property
+    def family(self) -> Family:
+        family = get_family(self.loss, self.sizes[-1])
+        return for_classes(family) if self.output_activation == "softmax" else family
 
-    @property
-    def layout(self) -> tuple[tuple[str, int], ...]:
-        """The name and size of each array of weights, in the order of `flatten`."""
-        return tuple((name, math.prod(shape)) for layer in self.layers for name, shape in sorted(layer.shapes.items()))
+    @cached_property
+    def roles(self) -> tuple[tuple[Role, int], ...]:
+        """The role and size of each array of parameters, in the order of `flatten`."""
+        arrays = (parameter for layer in self.layers for _, parameter in sorted(layer.parameters.items()))
+        return tuple((role, math.prod(shape)) for shape, role in arrays)
 
     @property
     def weight_count(self) -> int:
-        """Biases included."""
-        return sum(size for _, size in self.layout)
+        """The length of its point, biases included."""
+        return sum(size for _, size in self.roles)
+
+    @property
+    def widest(self) -> int:
+        """The most numbers that a layer holds for one row."""
+        return max(self.sizes)
 
 
-def flatten(params: Any, lane_axes: int = 0) -> Any:
+def flatten(params: Sequence[Mapping[str, Array]] | Array, lane_axes: int = 0) -> Array:
     """The parameters as one vector, a *point*: layer by layer, each layer's arrays in order of name.
 
     The first `lane_axes` axes are kept, and NumPy arrays stay NumPy arrays.
     """
-    leaves = jax.tree.leaves(params)
-    xp = np if all(isinstance(leaf, np.ndarray) for leaf in leaves) else jnp
-    return xp.concatenate(
-        [leaf.reshape(*leaf.shape[:lane_axes], math.prod(leaf.shape[lane_axes:])) for leaf in leaves], axis=-1
-    )
+    arrays = [layer[name] for layer in params for name in sorted(layer)] if isinstance(params, Sequence) else [params]
+    xp = namespace(next((array for array in arrays if not isinstance(array, np.ndarray)), arrays[0]))
+    flat = [array.reshape(*array.shape[:lane_axes], math.prod(array.shape[lane_axes:])) for array in arrays]
+    return xp.concatenate(flat, axis=-1)
 
 
-def unflatten(net: Network, point: Any) -> Params:
+def unflatten(net: Network, point: Array) -> tuple[LayerParams, ...]:
     """The inverse of `flatten`. Leading axes are kept."""
-    params, start = [], 0
+    params = []
+    start = 0
     for layer in net.layers:
-        weights = {}
-        for name, shape in sorted(layer.shapes.items()):
+        arrays = {}
+        for name, (shape, _) in sorted(layer.parameters.items()):
             end = start + math.prod(shape)
-            weights[name], start = point[..., start:end].reshape(*point.shape[:-1], *shape), end
-        params.append(weights)
+            arrays[name] = point[..., start:end].reshape(*point.shape[:-1], *shape)
+            start = end
+        params.append(arrays)
     return tuple(params)
 
 
-def start_from(net: Network, noise: Any, scheme: str) -> Any:
+def start_from(net: Network, noise: Array, scheme: str) -> Array:
     """Turns standard normal noise, (..., weights), into random starts."""
     if scheme not in INITS:
         raise SettingError(f"Unknown init {scheme!r}. Use {' or '.join(INITS)}.")
     if scheme == "normal":
         return noise
-    starts = [layer.start(weights) for layer, weights in zip(net.layers, unflatten(net, noise), strict=True)]
+    starts = [layer.start(arrays) for layer, arrays in zip(net.layers, unflatten(net, noise), strict=True)]
     return flatten(starts, noise.ndim - 1).astype(noise.dtype)
 
 
-def init(net: Network, key: Array, scheme: str = "fan_in", dtype: DTypeLike = float) -> Params:
+@suggests_keywords
+def init(net: Network, key: "jax.Array", scheme: str = "fan_in", dtype: "jax.typing.DTypeLike" = float) -> Params:
     """A random start: for each layer a dict of "w", (units, inputs), and "b", (units,).
 
     "fan_in" draws near zero, from N(0, 1 / inputs of the layer). "normal" draws from N(0, 1).
     """
-    return unflatten(net, start_from(net, jax.random.normal(key, (net.weight_count,), dtype), scheme))
+    import jax
+
+    noise = jax.random.normal(key, (net.weight_count,), dtype)
+    return unflatten(net, start_from(net, noise, scheme))
 
 
-def rows_last(array: ArrayLike, columns: int, name: str) -> Array:
-    """A user's (rows, columns) array in the layout of the layers."""
-    array = jnp.asarray(array)
-    if array.ndim != 2 or array.shape[1] != columns:
-        raise DataError(f"{name} has shape {array.shape}, but this network needs (rows, {columns}).")
-    return array.T
+def rows_last(array: ArrayLike, columns: int, name: str) -> "jax.Array":
+    """A user's (rows, columns) array in JAX, in the layout of the layers."""
+    import jax.numpy as jnp
+
+    values = jnp.asarray(array)
+    if values.ndim != 2 or values.shape[1] != columns:
+        raise DataError(f"{name} has shape {values.shape}, but this network needs (rows, {columns}).")
+    return values.T
 
 
 def propagate(
     net: Network, params: Params, h: Array, offset: Array | None = None, dropout: Dropout | None = None
-) -> tuple[Array, list[Any]]:
+) -> tuple[Array, list[Memo]]:
     """The forward pass, a fold over the layers, with rows last: the last layer's z, and each layer's memo."""
     memos = []
-    for layer, weights in zip(net.layers, params, strict=True):
-        h, memo = layer.forward(weights, h, dropout)
+    for layer, arrays in zip(net.layers, params, strict=True):
+        h, memo = layer.forward(arrays, h, dropout)
         memos.append(memo)
-    return h if offset is None else h + offset, memos
+    if offset is not None:
+        h = h + offset
+    return h, memos
 
 
 def forward(net: Network, params: Params, x: ArrayLike) -> Array:
     """The outputs, (rows, outputs), for x, (rows, inputs). Under cross-entropy they are probabilities."""
     z, _ = propagate(net, params, rows_last(x, net.sizes[0], "x"))
-    return net.loss_pair.output(z).T
+    return net.family.predict(z).T
 
 
 def neurons(net: Network, params: Params, x: ArrayLike) -> list[Array]:

@@ -2,15 +2,16 @@
 
 import itertools
 import math
-from typing import Any
 
 import numpy as np
 
+from jaxnn._plumbing.arguments import suggests_keywords
 from jaxnn.core.network import Network, unflatten
 from jaxnn.core.weight_map import FIXED, WeightMap, weight_map
 from jaxnn.errors import SettingError
 
 
+@suggests_keywords
 def patches(below: tuple[int, int, int], size: int, stride: int = 1, maps: int = 1, shared: bool = False) -> np.ndarray:
     """Labels the weights, (units, inputs), of a layer in which each unit sees one square patch of every map below.
 
@@ -38,10 +39,11 @@ def patches(below: tuple[int, int, int], size: int, stride: int = 1, maps: int =
 
 def patch_map(net: Network, *layers: np.ndarray) -> WeightMap:
     """The weight map of a network whose first layers are laid out by `patches`. Biases and later layers are free."""
-    labels: Any = unflatten(net, np.arange(net.weight_count))
-    needed, given = [weights["w"].shape for weights in labels], [layer.shape for layer in layers]
+    labels = unflatten(net, np.arange(net.weight_count))
+    needed = [arrays["w"].shape for arrays in labels]
+    given = [layer.shape for layer in layers]
     if given != needed[: len(given)]:
         raise SettingError(f"The patches have the shapes {given}, but the layers' (units, inputs) are {needed}.")
-    for weights, layer in zip(labels, layers, strict=False):
-        weights["w"] = np.where(layer == FIXED, FIXED, weights["w"].min() + layer)
+    for arrays, layer in zip(labels, layers, strict=False):
+        arrays["w"] = np.where(layer == FIXED, FIXED, arrays["w"].min() + layer)
     return weight_map(labels)

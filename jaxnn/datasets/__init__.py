@@ -6,6 +6,7 @@ from importlib.resources import files
 import numpy as np
 import pandas as pd
 
+from jaxnn._plumbing.arguments import suggests_keywords
 from jaxnn.errors import SettingError
 
 
@@ -15,6 +16,7 @@ def iris() -> pd.DataFrame:
         return pd.read_csv(file)
 
 
+@suggests_keywords
 def spirals(arms: int = 5, points: int = 100, noise: float = 0.35, seed: int = 0) -> pd.DataFrame:
     """Noisy spiral arms of `points` points each, with columns `x1`, `x2` and the class `arm`.
 
@@ -36,7 +38,8 @@ def two_spirals() -> pd.DataFrame:
     Point i of the first spiral has angle iπ/16 and radius 6.5(104 − i)/104. The second spiral is its mirror image.
     """
     step = np.repeat(np.arange(97), 2)
-    angle, radius = step * np.pi / 16, np.tile([1, -1], 97) * 6.5 * (104 - step) / 104
+    angle = step * np.pi / 16
+    radius = np.tile([1, -1], 97) * 6.5 * (104 - step) / 104
     labels = pd.Categorical(["a", "b"] * 97)
     return pd.DataFrame({"x1": radius * np.sin(angle), "x2": radius * np.cos(angle), "spiral": labels})
 

@@ -1,131 +1,162 @@
-"""The structure of a model's inputs and outputs, learned from a formula and a table, and applied to any table."""
+"""What a model knows of its table, and how it reads any other table in the same way."""
 
 import os
-import warnings
-from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from jaxnn.encoders.columns import Column, learn_column
-from jaxnn.encoders.identifiers import reason_to_skip
-from jaxnn.encoders.inputs import Part, lay_out
-from jaxnn.errors import DataError, FormulaError, JaxnnWarning, SettingError
-from jaxnn.tables.formula import Formula, Term, Variable, parse, quote
-from jaxnn.tables.frames import Names, as_frame, is_bare, listing
-from jaxnn.tables.levels import spelling
-from jaxnn.tables.quantities import other_gaps, require_domain, transform
-from jaxnn.tables.response import Response, learn_response, require_variation
+from jaxnn._plumbing.warn import warn
+from jaxnn._plumbing.wording import listing
+from jaxnn.encoders.encoder import Encoder
+from jaxnn.errors import DataError
+from jaxnn.tables.formula import Term, Variable
+from jaxnn.tables.frames import Names, Table, as_frame, is_bare
+from jaxnn.tables.levels import UNSEEN, labels_of
+from jaxnn.tables.quantities import require_domain, transform
+from jaxnn.tables.response import Response
 
 
 @dataclass(frozen=True)
 class Design:
-    """What every fold of a model shares: the columns, their levels, and how they make the network's inputs.
-
-    Input j is the product of `parts[i] for i in inputs[j]`. `candidates` names all of the training table's columns but
-    the responses, and `missing` the user's own spellings of a gap.
-    """
+    """What every fold of a model shares: the response, an encoder for each column that is used, and the terms."""
 
     formula: str
     response: Response
-    columns: tuple[Column, ...]
+    encoders: tuple[Encoder, ...]
+    terms: tuple[Term, ...]
     offsets: tuple[Variable, ...]
-    parts: tuple[Part, ...]
-    inputs: tuple[tuple[int, ...], ...]
-    left_out: tuple[tuple[str, str], ...]
-    candidates: tuple[str, ...]
-    missing: tuple[str, ...]
+    left_out: tuple[tuple[str, str], ...]  # the columns that `.` skipped, each with its reason
+    offered: tuple[str, ...]  # all of the training table's columns but the responses
+    missing: tuple[str, ...]  # the user's own spellings of a gap
 
-    @property
-    def input_names(self) -> tuple[str, ...]:
-        """A name for each of the network's inputs, such as `log(area)`, `town[Ayr]` or `missing(age)`."""
-        outputs = [spelling(c) for c in self.response.classes[-self.response.outputs :]] or self.response.names
-        names = [part.name(self.columns[part.column], outputs) for part in self.parts]
-        return tuple(":".join(names[i] for i in product) for product in self.inputs)
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The names of those that are used."""
+        return tuple(encoder.name for encoder in self.encoders)
+
+    @cached_property
+    def transformed(self) -> tuple[Variable, ...]:
+        """The columns inside `log` or `sqrt`."""
+        variables = dict.fromkeys([*(variable for term in self.terms for variable in term), *self.offsets])
+        return tuple(variable for variable in variables if variable.function in ("log", "sqrt"))
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.columns)}
 
     def position(self, name: str) -> int:
-        """Where in `columns` the column called `name` is."""
-        used = [column.name for column in self.columns]
-        if name in used:
-            return used.index(name)
-        if str(name) not in Names(used):
-            raise DataError(f"The model does not use a column {name!r}. It uses {listing(used)}.")
-        return used.index(Names(used).find(str(name)))
+        """Where in `columns` the one called `name` is."""
+        if isinstance(name, str) and name in self._positions:
+            return self._positions[name]
+        names = Names(self.columns)
+        if str(name) not in names:
+            raise DataError(f"The model does not use a column {name!r}. It uses {listing(self.columns)}.")
+        return self._positions[names.find(str(name))]
 
-    def predictors(self, data: Any, warn: bool = True) -> "Predictors":
-        """Parse the columns that the model uses. Frames are matched by name, and bare arrays by position."""
+    def encoder(self, name: str) -> Encoder:
+        return self.encoders[self.position(name)]
+
+    def predictors(self, data: Table, warns: bool = True) -> "Predictors":
+        """Parses the columns that the model uses. Frames are matched by name, and bare arrays by position."""
         table = self._table(data)
-        names = Names(table.columns)
-        absent = [column.name for column in self.columns if column.name not in names]
+        names = Names(table.columns.tolist())
+        absent = [name for name in self.columns if name not in names]
         if len(absent) > 1:
             raise DataError(f"The table lacks the columns {listing(absent)}, which the model needs.")
-        cells = [table[names.find(column.name)] for column in self.columns]
-        read = [column.read(c) for column, c in zip(self.columns, cells, strict=True)]
-        functions = [(part.column, part.kind) for part in self.parts if part.is_number]
-        for j, function in [*functions, *((self.position(offset.name), offset.function) for offset in self.offsets)]:
-            require_domain(cells[j], read[j][0], function)
-        unseen = [f"{listing(new)} in {c.name!r}" for c, (_, new) in zip(self.columns, read, strict=True) if new]
-        if unseen and warn:
-            message = f"Levels not seen in training count as the average level: {'; '.join(unseen)}."
-            warnings.warn(message, JaxnnWarning, stacklevel=2)
+        cells = [table[names.find(name)] for name in self.columns]
         # A frame may be stored row by row, and every fold would then read its columns slowly.
-        return Predictors(self, tuple(np.ascontiguousarray(values) for values, _ in read), table.index)
+        values = tuple(np.ascontiguousarray(encoder.read(c)) for encoder, c in zip(self.encoders, cells, strict=True))
+        for variable in self.transformed:
+            position = self.position(variable.name)
+            require_domain(cells[position], values[position], variable.function)
+        if warns:
+            self._warn_of_unseen_levels(cells, values)
+        return Predictors(self, values, table.index)
 
-    def targets(self, data: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The responses as float64 (rows, outputs), with indicators for classes, and which rows have a response."""
+    def targets(self, data: Table) -> tuple[np.ndarray, np.ndarray]:
+        """The responses as float64 (rows, width), with indicators for classes, and which rows have a response."""
         return self.response.read(self.frame(data), self.missing)
 
-    def frame(self, data: Any) -> pd.DataFrame:
+    def frame(self, data: Table) -> pd.DataFrame:
         """A table that may hold the response too, with its columns under their own names."""
-        return self.read_file(data, with_response=True)[0] if isinstance(data, str | os.PathLike) else as_frame(data)
+        if isinstance(data, str | os.PathLike):
+            table, _ = self.read_file(data, with_response=True)
+            return table
+        return as_frame(data)
 
-    def read_file(self, path: Any, with_response: bool = False, **options: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def read_file(
+        self, path: str | os.PathLike[str], with_response: bool = False, **options: Any
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
         """A file's table, and its cells as typed. What was text in training stays text, so level 1.10 is not 1.1."""
         from jaxnn.files.read import read_with_cells  # the readers of files are slow to import
 
-        levels = {column.name: column.levels for column in self.columns}
+        levels = {encoder.name: encoder.levels for encoder in self.encoders}
         if with_response:
             levels |= {variable.name: self.response.classes for variable in self.response.variables}
         texts = [name for name, labels in levels.items() if any(isinstance(label, str) for label in labels)]
         options["missing"] = [*self.missing, *options.get("missing", ())]
         return read_with_cells(path, columns=list(levels), categories=texts, **options)
 
-    def _table(self, data: Any) -> pd.DataFrame:
+    def _warn_of_unseen_levels(self, cells: list[pd.Series], values: tuple[np.ndarray, ...]) -> None:
+        unseen = []
+        for encoder, column, codes in zip(self.encoders, cells, values, strict=True):
+            if encoder.has_levels and (is_unseen := codes == UNSEEN).any():
+                _, labels = labels_of(column[is_unseen])
+                unseen.append(f"{listing(labels)} in {encoder.name!r}")
+        if unseen:
+            warn(f"Levels not seen in training count as the average level: {'; '.join(unseen)}.")
+
+    def _table(self, data: Table) -> pd.DataFrame:
         if isinstance(data, str | os.PathLike):
-            return self.read_file(data)[0]
-        used = [column.name for column in self.columns]
-        if isinstance(data, pd.Series) and data.index.inferred_type == "string" and used[0] in Names(data.index):
-            return as_frame(data.to_frame().T.infer_objects())
-        if is_bare(data) and (flat := np.asarray(data, object if isinstance(data, list | tuple) else None)).ndim == 1:
-            data = flat[:, None] if len(used) == 1 else flat[None, :]
-        table = as_frame(data)
-        is_numbered = isinstance(data, pd.DataFrame) and isinstance(data.columns, pd.RangeIndex)
-        if not (is_bare(data) or (is_numbered and not any(name.isdigit() for name in used))):
+            table, _ = self.read_file(data)
             return table
-        for names in (used, self.candidates):
+        if self._is_one_record(data):
+            return as_frame(data.to_frame().T.infer_objects())
+        if is_bare(data):
+            return self._by_position(as_frame(self._two_dimensional(data)))
+        is_numbered = isinstance(data, pd.DataFrame) and isinstance(data.columns, pd.RangeIndex)
+        if is_numbered and not any(name.isdigit() for name in self.columns):
+            return self._by_position(as_frame(data))
+        return as_frame(data)
+
+    def _is_one_record(self, data: Table) -> bool:
+        if not isinstance(data, pd.Series) or data.index.inferred_type != "string":
+            return False
+        return self.columns[0] in Names(data.index)
+
+    def _two_dimensional(self, data: Table) -> Table:
+        """A flat array is the one column of a model that has one, and otherwise one row."""
+        array = np.asarray(data, object if isinstance(data, list | tuple) else None)
+        if array.ndim != 1:
+            return data
+        return array[:, None] if len(self.columns) == 1 else array[None, :]
+
+    def _by_position(self, table: pd.DataFrame) -> pd.DataFrame:
+        for names in (self.columns, self.offered):
             if len(names) == table.shape[1]:
                 return table.set_axis(list(names), axis=1)
         raise DataError(
-            f"The array has {table.shape[1]} columns, but the model needs {len(used)}: {listing(used)}. "
-            "Give those in that order, or a DataFrame with their names."
+            f"The array has {table.shape[1]} columns, but the model needs {len(self.columns)}: "
+            f"{listing(self.columns)}. Give those in that order, or a DataFrame with their names."
         )
 
 
 @dataclass(frozen=True, eq=False)
 class Predictors:
-    """A table's parsed columns, in the order of `design.columns`, as `Column.read` gives them."""
+    """A table's parsed columns, in the order of `design.columns`, as `Encoder.read` gives them."""
 
     design: Design
     values: tuple[np.ndarray, ...]
     index: pd.Index
 
     def __len__(self) -> int:
-        return len(self.index)
+        return len(self.values[0])
 
-    def take(self, rows: Any) -> "Predictors":
+    def take(self, rows: np.ndarray | slice) -> "Predictors":
         """The rows at the given positions, in a slice, or under a Boolean mask."""
         return Predictors(self.design, tuple(values[rows] for values in self.values), self.index[rows])
 
@@ -133,11 +164,12 @@ class Predictors:
         """One column's parsed values."""
         return self.values[self.design.position(name)]
 
-    def replace(self, name: str, values: Any) -> "Predictors":
+    def replace(self, name: str, values: ArrayLike) -> "Predictors":
         """The same rows with other parsed values, or one for all, in a column. The other columns are not copied."""
-        j = self.design.position(name)
-        values = np.broadcast_to(np.asarray(values, self.values[j].dtype), len(self))
-        return replace(self, values=(*self.values[:j], values, *self.values[j + 1 :]))
+        columns = list(self.values)
+        position = self.design.position(name)
+        columns[position] = np.broadcast_to(np.asarray(values, columns[position].dtype), len(self))
+        return replace(self, values=tuple(columns))
 
     @cached_property
     def offset(self) -> np.ndarray | None:
@@ -153,88 +185,3 @@ class Predictors:
                     f"{self.index[np.isnan(total).argmax()]}. An offset cannot be guessed: fill it in, or drop the row."
                 )
         return total
-
-
-def learn_design(
-    formula: str | Formula,
-    table: Any,
-    *,
-    task: str | None = None,
-    reserved: Collection[str] = (),
-    missing: str | Iterable[str] | None = None,
-    max_indicators: int = 200,
-) -> Design:
-    """Learn the structure from the rows of `table` that have a response.
-
-    `reserved` names the columns of weights and groups, which `.` leaves out. `missing` names further spellings of a
-    gap in text. A column with more than `max_indicators` levels has indicators for that many, and its mean response.
-    """
-    formula = formula if isinstance(formula, Formula) else parse(formula)
-    table, gaps = as_frame(table), other_gaps(missing)
-    if not len(table):
-        raise DataError("The table has no rows.")
-    names = Names(table.columns, FormulaError)
-
-    def find(name: str) -> str:
-        if name in ("0", "1") and name not in names:
-            raise FormulaError(f"A network always has its biases, so the formula takes no {name}. Name only columns.")
-        return names.find(name)
-
-    response = learn_response(tuple(replace(v, name=find(v.name)) for v in formula.responses), table, task, gaps)
-    y, known = response.read(table, gaps)
-    require_variation(response, y[known])
-    offsets = tuple(replace(v, name=find(v.name)) for v in formula.offsets)
-    if offsets and (len(response.classes) > 2 or any(offset.function == "factor" for offset in offsets)):
-        raise FormulaError(
-            "An offset is a number that is added to a numeric response, or to the log odds of two classes."
-        )
-
-    responses = {variable.name for variable in response.variables}
-    candidates = tuple(name for name in table.columns if name not in responses)
-    offered = [name for name in candidates if formula.has_dot and all(name != offset.name for offset in offsets)]
-    skipped = _skipped(table, [find(name) for name in offered], known, {find(str(name)) for name in reserved}, gaps)
-    terms = _merge_factors(formula.terms([name for name in offered if name not in skipped], find))
-    variables = [*dict.fromkeys(variable for term in terms for variable in term), *offsets]
-    used = dict.fromkeys(variable.name for variable in variables)
-    if formula.has_dot:  # so that a bare array has the table's own order
-        used = {name: None for name in table.columns if name in used}
-    left_out = tuple((name, reason) for name, reason in skipped.items() if name not in used)
-    _require_predictors(terms, responses, left_out)
-
-    factors = {variable.name for variable in variables if variable.function == "factor"}
-    numbers = {variable.name for variable in variables if variable.function in ("log", "sqrt") or variable in offsets}
-    if both := factors & numbers:
-        raise FormulaError(f"{min(both)!r} is used both as a factor and as a number. Copy the column to use it twice.")
-    kinds = dict.fromkeys(factors, "category") | dict.fromkeys(numbers, "number")
-    columns, values = zip(*(learn_column(table[name], known, kinds.get(name), gaps) for name in used), strict=True)
-    if not isinstance(max_indicators, int) or max_indicators < 1:
-        raise SettingError(f"max_indicators={max_indicators!r} cannot be: give a whole number of at least 1.")
-    parts, inputs = lay_out(terms, columns, values, response.outputs, max_indicators)
-    return Design(formula.text, response, columns, offsets, parts, inputs, left_out, candidates, gaps)
-
-
-def _skipped(
-    table: pd.DataFrame, offered: list[str], known: np.ndarray, reserved: set[str], missing: tuple[str, ...]
-) -> dict[str, str]:
-    """The columns that `.` leaves out, each with its reason."""
-    rivals = set(offered) - reserved
-    reasons = {
-        name: "holds the weights or groups" if name in reserved else reason_to_skip(table[name], known, rivals, missing)
-        for name in offered
-    }
-    return {name: reason for name, reason in reasons.items() if reason}
-
-
-def _merge_factors(terms: tuple[Term, ...]) -> tuple[Term, ...]:
-    """A column that is a factor anywhere is one everywhere, so that `. + factor(code)` does not count it twice."""
-    factors = {Variable(v.name): v for term in terms for v in term if v.function == "factor"}
-    merged = [tuple(dict.fromkeys(factors.get(variable, variable) for variable in term)) for term in terms]
-    return tuple({frozenset(term): term for term in merged}.values())
-
-
-def _require_predictors(terms: tuple[Term, ...], responses: set[str], left_out: tuple[tuple[str, str], ...]) -> None:
-    if both := responses & {variable.name for term in terms for variable in term}:
-        raise FormulaError(f"{min(both)!r} is both a response and a predictor. Take it off the right side.")
-    if not terms:
-        hints = "".join(f" {name!r} {reason}: write + {quote(name)} to keep it." for name, reason in left_out[:5])
-        raise FormulaError(f"The formula leaves no column to predict from.{hints}")

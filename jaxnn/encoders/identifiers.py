@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from jaxnn.encoders.columns import is_gap, learn_column
+from jaxnn.encoders import recognise
 from jaxnn.errors import DataError
 
 _UNNAMED = re.compile(r"|unnamed: \d+(\.\d+)?|\.\.\.\d+|_duplicated_\d+|__index_level_\d+__|level_0|row.?names?")
@@ -22,7 +22,8 @@ _IDENTIFIER = re.compile(
 _COUNTER = re.compile(rf"no|nr|num|number|key|(s|sl|sr) ?no|{_THINGS}")
 _SPARSEST_COUNT = 20
 # Names with a few namesakes, and sparse notes, are free text too. As levels they would be copied into the model file.
-_NEARLY_ALL, _MANY_TEXTS = 0.95, 20
+_NEARLY_ALL = 0.95
+_MANY_TEXTS = 20
 
 
 def reason_to_skip(cells: pd.Series, rows: np.ndarray, rivals: Collection[str], missing: tuple[str, ...]) -> str | None:
@@ -39,21 +40,22 @@ def reason_to_skip(cells: pd.Series, rows: np.ndarray, rivals: Collection[str], 
     counter = bool(_COUNTER.fullmatch(words)) if words else name.strip() == "#"
     counter |= name in ("X", "X.1") and len(rivals) > 1 and "Y" not in rivals
     try:
-        column, values = learn_column(cells, rows, None, missing)
+        encoder = recognise(cells, rows, missing)
+        values = encoder.read(cells)[rows]
     except DataError:  # raised again if the formula keeps the column
         return "names the rows" if identifier and 2 * cells.astype(str).nunique() > len(cells) else None
-    gaps = is_gap(values)
+    gaps = ~encoder.is_known(values)
     if gaps.all():
         return "is empty"
-    if column.kind == "date" or column.is_boolean or not (identifier or counter or column.levels):
+    if not encoder.may_identify or encoder.is_boolean or not (identifier or counter or encoder.levels):
         return None
     values = values[~gaps]
     different = len(pd.unique(values))
     if different <= max(len(values) / 2, 2):
         return None
-    if unnamed and (column.levels or np.all(values % 1 == 0)):
+    if unnamed and (encoder.levels or np.all(values % 1 == 0)):
         return "holds the row names"
-    if column.levels:
+    if encoder.levels:
         if different == len(values) > len(gaps) / 2:
             return "is different in every row"
         if different >= max(_NEARLY_ALL * len(values), _MANY_TEXTS):

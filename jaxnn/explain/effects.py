@@ -1,28 +1,31 @@
 """How the prediction moves with one column: accumulated local effects (Apley and Zhu, 2020), or partial dependence."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from jaxnn.encoders.columns import Column
+from jaxnn._plumbing.arguments import suggests_keywords, whole_number
+from jaxnn._plumbing.wording import listing
+from jaxnn.encoders.cases import Cases
+from jaxnn.encoders.encoder import Encoder
 from jaxnn.errors import DataError, SettingError
-from jaxnn.explain.cases import Cases, affordable_rows, read_cases, whole_number
+from jaxnn.explain.cases import affordable_rows, read_cases
 from jaxnn.results.fitted import Fitted
-from jaxnn.tables.frames import listing
+from jaxnn.tables.frames import Table
+from jaxnn.tables.row_values import RowValues
 
 METHODS = {"ale": "accumulated local effect", "pd": "partial dependence"}
 MOST_BINS = 1000
 BAND = 2  # standard deviations among the members
 
 
+@suggests_keywords
 def effects(
     fitted: Fitted,
-    data: Any,
+    data: Table,
     column: str,
     method: str = "ale",
     bins: int = 20,
-    weights: Any = None,
+    weights: RowValues | None = None,
     max_rows: int | None = None,
 ) -> pd.DataFrame:
     """A row per value of `column`: `effect`, its band from `lower` to `upper`, and the `rows` nearest that value.
@@ -32,28 +35,30 @@ def effects(
     method = "pd" if method in ("pdp", "partial", "partial_dependence") else method
     if method not in tuple(METHODS):
         raise SettingError(f'method={method!r} cannot be: give "ale", or "pd" for the partial dependence.')
-    found, bins = fitted.design.columns[fitted.design.position(column)], whole_number("bins", bins, 1, MOST_BINS)
-    cases, is_category = read_cases(fitted, data, weights, with_response=False), found.kind == "category"
-    values = cases.predictors.column(found.name)
-    known = values >= 0 if is_category else ~np.isnan(values)
+    encoder = fitted.design.encoder(column)
+    bins = whole_number("bins", bins, 1, MOST_BINS)
+    cases = read_cases(fitted, data, weights, with_response=False)
+    values = cases.predictors.column(encoder.name)
+    known = encoder.is_known(values)
     if not known.any():
-        raise DataError(f"No row has a known value of {found.name!r}, so it has no effect to show. Give other rows.")
+        raise DataError(f"No row has a known value of {encoder.name!r}, so it has no effect to show. Give other rows.")
     grid = np.unique(values[known])
-    if not is_category and len(grid) > bins + 1:
+    if not encoder.has_levels and len(grid) > bins + 1:
         grid = np.unique(np.quantile(values[known], np.linspace(0, 1, bins + 1), method="inverted_cdf"))
     if method == "pd":
-        curves = _partial_dependence(fitted, cases, found.name, grid, affordable_rows(fitted, len(grid), max_rows))
+        curves = _partial_dependence(fitted, cases, encoder.name, grid, affordable_rows(fitted, len(grid), max_rows))
     else:
-        accumulate = _across_levels if is_category else _along_numbers
-        curves = accumulate(fitted, cases.take(known), found.name, grid, affordable_rows(fitted, 3, max_rows))
+        accumulate = _across_levels if encoder.has_levels else _along_numbers
+        curves = accumulate(fitted, cases.take(known), encoder.name, grid, affordable_rows(fitted, 3, max_rows))
     nearest = np.searchsorted(grid[:-1] + np.diff(grid) / 2, values[known])
-    return _table(fitted, found, method, grid, curves, np.bincount(nearest, minlength=len(grid)))
+    return _table(fitted, encoder, method, grid, curves, np.bincount(nearest, minlength=len(grid)))
 
 
 def _partial_dependence(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, most: int) -> np.ndarray:
     """Each member's mean output with the column set to each value: (grid, members, outputs)."""
-    predictors, _, weights = cases.take(_spread_over(np.zeros(len(cases.y), int), most))
-    return np.array([np.average(fitted.member_outputs(predictors.replace(name, at)), 1, weights) for at in grid])
+    drawn = cases.take(_spread_over(np.zeros(len(cases), int), most))
+    each = (fitted.predict_members(drawn.predictors.replace(name, at)) for at in grid)
+    return np.array([np.average(predictions, 1, drawn.weights) for predictions in each])
 
 
 def _along_numbers(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, most: int) -> np.ndarray:
@@ -73,13 +78,16 @@ def _along_numbers(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, mo
 def _across_levels(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, most: int) -> np.ndarray:
     """Levels have no order, so neighbours are those whose other columns predict alike. Rows move to both of theirs."""
     levels = np.searchsorted(grid, cases.predictors.column(name))
-    mass, rows = np.bincount(levels, cases.weights), _spread_over(levels, most)
-    cases, levels = cases.take(rows), levels[rows]
-    others = fitted.outputs(cases.predictors.replace(name, grid[mass.argmax()]))
+    mass = np.bincount(levels, cases.weights)
+    rows = _spread_over(levels, most)
+    cases = cases.take(rows)
+    levels = levels[rows]
+    others = fitted.predict(cases.predictors.replace(name, grid[mass.argmax()]))
     means = _means(others, levels, cases.weights)
     order = np.argsort(means[:, (means / fitted.scorer.scale).var(0).argmax()], kind="stable")
     rank = order.argsort()[levels]
-    up, down = np.flatnonzero(rank < len(grid) - 1), np.flatnonzero(rank > 0)
+    up = np.flatnonzero(rank < len(grid) - 1)
+    down = np.flatnonzero(rank > 0)
     curves = _accumulate(fitted, cases.take(np.r_[up, down]), name, grid[order], np.r_[rank[up], rank[down] - 1])
     curves = curves[order.argsort()]
     return curves - np.average(curves, 0, mass)
@@ -87,7 +95,7 @@ def _across_levels(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, mo
 
 def _accumulate(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """Sums the mean changes in output, as each row goes from `grid[step]` to `grid[step + 1]`."""
-    low, high = (fitted.member_outputs(cases.predictors.replace(name, grid[at])) for at in (steps, steps + 1))
+    low, high = (fitted.predict_members(cases.predictors.replace(name, grid[at])) for at in (steps, steps + 1))
     changes = _means((high - low).swapaxes(0, 1), steps, cases.weights)
     return np.concatenate([np.zeros((1, *changes.shape[1:])), changes.cumsum(0)])
 
@@ -117,28 +125,34 @@ def _disagreement(curves: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 def _table(
-    fitted: Fitted, column: Column, method: str, grid: np.ndarray, curves: np.ndarray, rows: np.ndarray
+    fitted: Fitted, encoder: Encoder, method: str, grid: np.ndarray, curves: np.ndarray, rows: np.ndarray
 ) -> pd.DataFrame:
-    response, shares = fitted.design.response, fitted.shares
-    effect, margin = shares[shares > 0] @ curves[:, shares > 0], BAND * _disagreement(curves, shares)
-    limits = (0, 1) if response.classes and method == "pd" else (-np.inf, np.inf)
+    shares = fitted.shares
+    effect = shares[shares > 0] @ curves[:, shares > 0]
+    margin = BAND * _disagreement(curves, shares)
+    limits = fitted.scorer.family.bounds if method == "pd" else (-np.inf, np.inf)
     figures = {"effect": effect, "lower": np.clip(effect - margin, *limits), "upper": np.clip(effect + margin, *limits)}
     table = pd.DataFrame({name: values.T.ravel() for name, values in figures.items()})
-    table["rows"], outputs = np.tile(rows, response.outputs), output_labels(fitted)
+    outputs = output_labels(fitted)
+    table["rows"] = np.tile(rows, len(outputs))
     if len(outputs) > 1:
         table.insert(0, "output", outputs.repeat(len(grid)))
-    values = in_own_units(column, np.tile(grid, len(outputs)))
-    table.insert(0, column.name + "_" * (column.name in table), values)
-    of = f"P({outputs[0]})" if len(response.classes) == 2 else "probability" if response.classes else "prediction"
-    of = response.names[0] if len(outputs) == 1 and not response.classes else of
-    table.attrs = {"column": column.name, "kind": column.kind, "method": method, "of": of}
+    name = f"{encoder.name}_" if encoder.name in table else encoder.name
+    table.insert(0, name, encoder.in_own_units(np.tile(grid, len(outputs))))
+    table.attrs = {"column": encoder.name, "has_levels": encoder.has_levels, "method": method, "of": _subject(fitted)}
     return table
 
 
-def output_labels(fitted: Fitted) -> pd.Index:
-    """The class or response that each output stands for."""
+def _subject(fitted: Fitted) -> str:
+    """What an effect is on."""
     response = fitted.design.response
-    return pd.Index(response.classes[-response.outputs :] or response.names, name="output")
+    if response.width > 1:
+        return "probability" if response.classes else "prediction"
+    return f"P({response.classes[1]})" if response.classes else response.names[0]
+
+
+def output_labels(fitted: Fitted) -> pd.Index:
+    return pd.Index(fitted.design.response.output_labels, name="output")
 
 
 def response_position(fitted: Fitted, name: str | None) -> int:
@@ -147,10 +161,3 @@ def response_position(fitted: Fitted, name: str | None) -> int:
     if name is not None and name not in names:
         raise SettingError(f"response={name!r} is not a response of this model, which has {listing(names)}.")
     return 0 if name is None else names.index(name)
-
-
-def in_own_units(column: Column, values: np.ndarray) -> Any:
-    """Parsed values as the table has them: levels, dates in UTC, or numbers."""
-    if column.kind == "category":
-        return pd.Index(column.levels)[values]
-    return np.round(values * 86_400_000).astype("datetime64[ms]") if column.kind == "date" else values

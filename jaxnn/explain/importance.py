@@ -1,42 +1,47 @@
 """Permutation importance: how much is lost when one of the table's columns is shuffled."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxnn._plumbing.arguments import suggests_keywords, whole_number
+from jaxnn.encoders.cases import Cases
 from jaxnn.errors import DataError
-from jaxnn.explain.cases import Cases, affordable_rows, read_cases, whole_number
+from jaxnn.explain.cases import affordable_rows, read_cases
 from jaxnn.results.fitted import Fitted
+from jaxnn.tables.frames import Table
+from jaxnn.tables.row_values import RowValues
 
 MOST_REPEATS = 1000
 
 
+@suggests_keywords
 def importance(
     fitted: Fitted,
-    data: Any,
+    data: Table,
     metric: str | None = None,
     repeats: int = 5,
     seed: int = 0,
-    weights: Any = None,
+    weights: RowValues | None = None,
     max_rows: int | None = None,
 ) -> pd.DataFrame:
     """How much `metric` worsens, as the mean (`importance`) and the deviation (`std`) over shuffles. Largest first."""
-    metric, repeats = fitted.scorer.metric(metric), whole_number("repeats", repeats, 1, MOST_REPEATS)
+    metric = fitted.scorer.metric(metric)
+    repeats = whole_number("repeats", repeats, 1, MOST_REPEATS)
     cases = read_cases(fitted, data, weights).labelled("importance")
-    if len(cases.y) < 2:
+    if len(cases) < 2:
         raise DataError("importance shuffles rows, so it needs at least two that have a response.")
     drawn, shuffled = _shuffles(fitted, cases, repeats, whole_number("seed", seed, 0), max_rows)
 
-    def costs(outputs: np.ndarray) -> np.ndarray:
-        each = zip(*(np.split(array, repeats) for array in (outputs, drawn.y, drawn.weights)), strict=True)
+    def costs(predictions: np.ndarray) -> np.ndarray:
+        each = zip(*(np.split(array, repeats) for array in (predictions, drawn.y, drawn.weights)), strict=True)
         return np.array([fitted.scorer.cost(metric, *repeat) for repeat in each])
 
-    intact = costs(fitted.outputs(drawn.predictors))
+    intact = costs(fitted.predict(drawn.predictors))
     if not (defined := np.isfinite(intact)).any():
         raise DataError(f"{metric} is undefined on these rows. Give more rows or a larger max_rows, or another metric.")
-    losses = np.array([costs(outputs)[defined] - intact[defined] for outputs in shuffled])
+    losses = np.array([costs(predictions)[defined] - intact[defined] for predictions in shuffled])
     with np.errstate(invalid="ignore"):
         spread = losses.std(1, ddof=int(defined.sum() > 1))
     table = _ranked(fitted, importance=losses.mean(1), std=spread)
@@ -47,26 +52,31 @@ def importance(
 def influence(fitted: Fitted, cases: Cases) -> pd.DataFrame:
     """How far a shuffle moves the predictions (root mean square). It ranks the columns where there is no response."""
     drawn, shuffled = _shuffles(fitted, cases, 1, 0, None)
-    intact, scale = fitted.outputs(drawn.predictors), fitted.scorer.scale
-    moves = [np.average((((outputs - intact) / scale) ** 2).mean(1), weights=drawn.weights) for outputs in shuffled]
+    intact = fitted.predict(drawn.predictors)
+    scale = fitted.scorer.scale
+    moves = [
+        np.average((((predictions - intact) / scale) ** 2).mean(1), weights=drawn.weights) for predictions in shuffled
+    ]
     return _ranked(fitted, influence=np.sqrt(moves))
 
 
 def _shuffles(
     fitted: Fitted, cases: Cases, repeats: int, seed: int, max_rows: int | None
 ) -> tuple[Cases, Iterator[np.ndarray]]:
-    """The rows of each repeat, end to end, and for each column their outputs with that column shuffled."""
-    columns, generator = fitted.design.columns, np.random.default_rng(seed)
-    rows = min(len(cases.y), affordable_rows(fitted, repeats * len(columns), max_rows))
-    positions = np.array([generator.choice(len(cases.y), rows, replace=False) for _ in range(repeats)])
+    """The rows of each repeat, end to end, and for each column their predictions with that column shuffled."""
+    columns = fitted.design.columns
+    generator = np.random.default_rng(seed)
+    rows = min(len(cases), affordable_rows(fitted, repeats * len(columns), max_rows))
+    positions = np.array([generator.choice(len(cases), rows, replace=False) for _ in range(repeats)])
     # The rows are in random order, so each takes its neighbour's value, and none keeps its own.
-    drawn, donors = cases.take(positions.ravel()), np.roll(positions, 1, axis=1).ravel()
+    drawn = cases.take(positions.ravel())
+    donors = np.roll(positions, 1, axis=1).ravel()
     return drawn, (
-        fitted.outputs(drawn.predictors.replace(column.name, values[donors]))
+        fitted.predict(drawn.predictors.replace(column, values[donors]))
         for column, values in zip(columns, cases.predictors.values, strict=True)
     )
 
 
 def _ranked(fitted: Fitted, **figures: np.ndarray) -> pd.DataFrame:
-    table = pd.DataFrame(figures, pd.Index([column.name for column in fitted.design.columns], name="column"))
+    table = pd.DataFrame(figures, pd.Index(fitted.design.columns, name="column"))
     return table.sort_values(table.columns[0], ascending=False, kind="stable")

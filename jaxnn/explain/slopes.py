@@ -1,7 +1,5 @@
 """Slopes of the prediction: each row's gradient, and Olden's products of weights."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -9,34 +7,36 @@ from jaxnn.encoders.design import Predictors
 from jaxnn.errors import DataError
 from jaxnn.explain.effects import output_labels
 from jaxnn.results.fitted import Fitted
+from jaxnn.tables.frames import Table
 
 STEP = 1e-6  # of a column's spread in training
 
 
-def gradients(fitted: Fitted, data: Any) -> pd.DataFrame:
+def gradients(fitted: Fitted, data: Table) -> pd.DataFrame:
     """The derivative of each row's prediction in each numeric column, per unit (for a date, per day).
 
     Central differences in float64 see through any encoding, and agree with the exact derivative to about six digits.
     With several classes or responses the columns are (output, column).
     """
-    numeric = [j for j, column in enumerate(fitted.design.columns) if column.kind != "category"]
+    numeric = [j for j, column in enumerate(fitted.design.encoders) if not column.has_levels]
     if not numeric:
         raise DataError("The model uses only categories, which have no gradient. Use effects.")
-    predictors, outputs = fitted.design.predictors(data), output_labels(fitted)
+    predictors = fitted.design.predictors(data)
+    outputs = output_labels(fitted)
     slopes = np.stack([_slopes(fitted, predictors, j) for j in numeric], -1)
-    names = pd.Index([fitted.design.columns[j].name for j in numeric], name="column")
+    names = pd.Index([fitted.design.columns[j] for j in numeric], name="column")
     columns = pd.MultiIndex.from_product([outputs, names]) if len(outputs) > 1 else names
     return pd.DataFrame(slopes.reshape(len(slopes), len(columns)), predictors.index, columns)
 
 
 def _slopes(fitted: Fitted, predictors: Predictors, j: int) -> np.ndarray:
     """(rows, outputs). NaN at a gap, and for a square root at zero."""
-    design, values = fitted.design, predictors.values[j]
-    name, step = design.columns[j].name, np.maximum(STEP * fitted.training.spreads[j], 4 * np.abs(np.spacing(values)))
-    functions = {part.kind for part in design.parts if part.column == j}
-    if {"log", "sqrt"} & (functions | {offset.function for offset in design.offsets if offset.name == name}):
+    name = fitted.design.columns[j]
+    values = predictors.values[j]
+    step = np.maximum(STEP * fitted.training.spreads[j], 4 * np.abs(np.spacing(values)))
+    if any(variable.name == name for variable in fitted.design.transformed):
         step = np.minimum(step, 100 * STEP * values)
-    low, high = (fitted.outputs(predictors.replace(name, values + sign * step)) for sign in (-1, 1))
+    low, high = (fitted.predict(predictors.replace(name, values + sign * step)) for sign in (-1, 1))
     run = (values + step) - (values - step)
     return (high - low) / np.where(run > 0, run, np.nan)[:, None]
 
@@ -51,6 +51,5 @@ def olden(fitted: Fitted, member: int | None = None) -> pd.DataFrame:
     for weights in reversed(hidden):
         inputs = weights.shape[1]
         last = last[:, :inputs] + last[:, inputs:] @ weights if wiring.network.shortcuts else last @ weights
-    return pd.DataFrame(
-        last.T, pd.Index(wiring.input_names, name="input"), output_labels(fitted).rename(wiring.caption)
-    )
+    outputs = output_labels(fitted).rename(wiring.caption)
+    return pd.DataFrame(last[: len(outputs)].T, pd.Index(wiring.input_names, name="input"), outputs)

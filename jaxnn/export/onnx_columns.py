@@ -1,45 +1,42 @@
-"""`Column.read` in ONNX: each column is an input, and becomes numbers with NaN for gaps, or codes of levels."""
+"""`Encoder.read` in ONNX: each column is an input, and becomes numbers with NaN for gaps, or codes of levels."""
 
 import re
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
-import pandas as pd
 from onnx import numpy_helper
 
-from jaxnn.encoders.columns import Column
+from jaxnn.encoders.encoder import Encoder
 from jaxnn.errors import DataError
 from jaxnn.export.onnx_graph import Graph
 from jaxnn.files.cells import MISSING
-from jaxnn.tables.frames import fold_case
+from jaxnn.files.names import fold_case
 from jaxnn.tables.levels import GAP, UNSEEN, Label, spelling
 
 # What ONNX Runtime's Python binding makes of a missing object in an array of text.
 _GAPS_AS_TEXT = ("None", "nan", "<NA>")
 # These keep each regular expression within the memory that RE2 allows it.
-_BITS, _LONGEST_LEVEL = 8, 100
+_BITS = 8
+_LONGEST_LEVEL = 100
 
 
-def read_column(graph: Graph, column: Column) -> str:
+def read_column(graph: Graph, encoder: Encoder) -> str:
     """Declares the column's input, and returns its parsed values, (rows, 1)."""
-    if not column.name:
+    if not encoder.name:
         raise DataError("An ONNX input needs a name, but one of the model's columns has none. Name it, and fit again.")
-    gaps = pd.to_numeric(list(column.notation.missing), errors="coerce").astype(float)
-    gaps = np.unique(gaps[~np.isnan(gaps)]).tolist()
-    if column.kind != "category":
-        meaning = "Days since 1970-01-01 in UTC" if column.kind == "date" else "A number"
-        graph.input(column.name, float, f"{meaning}; NaN for a gap.")
-        values = column.name
-        for gap in gaps if column.kind == "number" else ():
+    if not encoder.has_levels:
+        graph.input(encoder.name, float, f"{encoder.unit}; NaN for a gap.")
+        values = encoder.name
+        for gap in encoder.numbers_for_gaps:
             values = graph("Where", graph("Equal", values, gap), np.nan, values)
-    elif all(map(_is_double, column.levels)):
-        graph.input(column.name, float, "A level, with 0 for False and 1 for True; NaN for a gap.")
-        codes = dict.fromkeys(gaps, GAP) | {float(level): code for code, level in enumerate(column.levels)}
-        values = graph("Where", graph("IsNaN", column.name), GAP, _look_up(graph, column.name, codes, float))
+    elif all(map(_is_double, encoder.levels)):
+        graph.input(encoder.name, float, "A level, with 0 for False and 1 for True; NaN for a gap.")
+        codes = dict.fromkeys(encoder.numbers_for_gaps, GAP)
+        codes |= {float(level): code for code, level in enumerate(encoder.levels)}
+        values = graph("Where", graph("IsNaN", encoder.name), GAP, _look_up(graph, encoder.name, codes, float))
     else:
-        graph.input(column.name, object, "A level; empty for a gap.")
-        values = _read_text(graph, column)
+        graph.input(encoder.name, object, "A level; empty for a gap.")
+        values = _read_text(graph, encoder)
     return graph("Unsqueeze", values, [1])
 
 
@@ -47,7 +44,7 @@ def _is_double(level: Label) -> bool:
     return not isinstance(level, str) and abs(level) <= 2**53
 
 
-def _look_up(graph: Graph, cells: str, codes: dict[Any, int], dtype: Any) -> str:
+def _look_up(graph: Graph, cells: str, codes: dict[str, int] | dict[float, int], dtype: type) -> str:
     return graph(
         "LabelEncoder",
         cells,
@@ -58,14 +55,14 @@ def _look_up(graph: Graph, cells: str, codes: dict[Any, int], dtype: Any) -> str
     )
 
 
-def _read_text(graph: Graph, column: Column) -> str:
+def _read_text(graph: Graph, encoder: Encoder) -> str:
     """A cell is the level that it spells; or else a gap; or else the one level that it resembles."""
-    spellings = list(map(spelling, column.levels))
+    spellings = list(map(spelling, encoder.levels))
     codes = dict.fromkeys(_GAPS_AS_TEXT, GAP) | {text: code for code, text in enumerate(spellings)}
-    exact = _look_up(graph, column.name, codes, object)
+    exact = _look_up(graph, encoder.name, codes, object)
     is_other = graph("Equal", exact, UNSEEN)
-    others = graph("Where", is_other, column.name, np.array("", object))  # so that most cells cost no matching
-    is_gap = _matches(graph, others, [*MISSING, *column.notation.missing])
+    others = graph("Where", is_other, encoder.name, np.array("", object))  # so that most cells cost no matching
+    is_gap = _matches(graph, others, [*MISSING, *encoder.notation.missing])
     return graph("Where", is_other, graph("Where", is_gap, GAP, _resembled(graph, others, spellings)), exact)
 
 
@@ -81,7 +78,8 @@ def _resembled(graph: Graph, cells: str, spellings: list[str]) -> str:
     codes = [found[0] for key, found in alike.items() if len(found) == 1 and len(key) <= _LONGEST_LEVEL]
     result = graph.constant(UNSEEN)
     for start in range(0, len(codes), 2**_BITS - 1):
-        run, number = codes[start : start + 2**_BITS - 1], graph.constant(0)
+        run = codes[start : start + 2**_BITS - 1]
+        number = graph.constant(0)
         for bit in (2**power for power in range(len(run).bit_length())):
             texts = [spellings[code] for position, code in enumerate(run, 1) if position & bit]
             forms = [form for text in texts for form in dict.fromkeys((text.strip().lower(), fold_case(text)))]

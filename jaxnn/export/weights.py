@@ -11,17 +11,25 @@ from jaxnn.results.wiring import Wiring
 BIAS = "(bias)"
 
 
+def folds_response(fitted: Fitted) -> bool:
+    """Whether the last layer can give the response itself, because no link stands between them."""
+    members = fitted.ensemble[0]
+    return not members.network.family.link and not members.encoding.response.is_logged
+
+
 def in_own_units(fitted: Fitted, member: int | None) -> Wiring:
-    """A network that takes the inputs before they are centred and scaled, and gives the responses as they are."""
-    wiring, encoding = fitted.wiring(member), fitted.ensemble[0].encoding
+    """A network that takes the inputs before they are centred and scaled."""
+    wiring = fitted.wiring(member)
+    encoding = fitted.ensemble[0].encoding
     layers = [{name: np.array(array, float) for name, array in layer.items()} for layer in wiring.params]
     for layer in layers if wiring.network.shortcuts else layers[:1]:
-        on_inputs = layer["w"][:, : len(encoding.scale)]
-        on_inputs *= encoding.active / encoding.scale
-        layer["b"] -= on_inputs @ encoding.center
-    layers[-1]["w"] *= encoding.response_scale[:, None]
-    layers[-1]["b"] = layers[-1]["b"] * encoding.response_scale + encoding.response_center
-    return replace(wiring, params=tuple(layers))
+        on_inputs = layer["w"][:, : len(encoding.layout)]
+        on_inputs /= encoding.standardise.scale
+        layer["b"] -= on_inputs @ encoding.standardise.center
+    if folds_response(fitted):
+        layers[-1]["w"] *= encoding.response.scale[:, None]
+        layers[-1]["b"] = layers[-1]["b"] * encoding.response.scale + encoding.response.center
+    return replace(wiring, params=tuple({**layer} for layer in layers))
 
 
 def unit_names(layer: int, units: int) -> list[str]:
@@ -31,13 +39,13 @@ def unit_names(layer: int, units: int) -> list[str]:
 
 def weight_tables(fitted: Fitted, member: int | None = None) -> list[pd.DataFrame]:
     """A table for each layer: a column for each unit, and a row for the bias and for each thing that feeds it."""
-    wiring, tables = in_own_units(fitted, member), []
+    wiring = in_own_units(fitted, member)
     below = list(wiring.input_names)
+    tables = []
     for depth, layer in enumerate(wiring.params, 1):
         units = unit_names(depth, len(layer["b"])) if depth < len(wiring.params) else list(wiring.output_names)
-        table = pd.DataFrame(
-            np.vstack([layer["b"], layer["w"].T]), [BIAS, *below], pd.Index(units, name=wiring.caption)
-        )
+        values = np.vstack([layer["b"], layer["w"].T])
+        table = pd.DataFrame(values, [BIAS, *below], pd.Index(units, name=wiring.caption))
         table.attrs["member"] = fitted.member(member)
         tables.append(table)
         below = below + units if wiring.network.shortcuts else units

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxnn._plumbing.arguments import suggests_keywords
 from jaxnn.errors import FileError, JaxnnWarning, LimitError, SettingError
 from jaxnn.files.cells import Conventions, Kind, Parsed, Parser
 from jaxnn.files.columns import Expected, type_columns
@@ -34,6 +35,7 @@ class Reading:
     """Gives the same rows and columns as they were typed: strings from text, and the types of xlsx and Parquet."""
 
 
+@suggests_keywords
 def read_table(
     source: Source,
     *,

@@ -1,1 +1,1 @@
-"""Plans the lanes, runs them, and chooses among them."""
+"""Checks the settings, plans the lanes, runs them, chooses among them, and assesses the result."""

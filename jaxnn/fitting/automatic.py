@@ -1,124 +1,112 @@
-"""The automatic model: many unlike networks on the same folds, blended by their held-out predictions."""
+"""The search for the automatic model: many unlike networks on the same folds, blended by their held-out predictions."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxnn.core.engine.train import Status
+from jaxnn.core.ending import Ending
 from jaxnn.errors import SettingError
-from jaxnn.fitting.assess import assess
-from jaxnn.fitting.candidates import Candidate
 from jaxnn.fitting.held_out import Stack
-from jaxnn.fitting.plan import Part, Plan
 from jaxnn.fitting.recipes import automatic_candidates
-from jaxnn.fitting.record import record
-from jaxnn.fitting.runner import Runner
-from jaxnn.fitting.sample import take_sample
+from jaxnn.fitting.sample import Sample
+from jaxnn.fitting.search import Conclusion, Stage
 from jaxnn.fitting.settings import Settings
-from jaxnn.fitting.sweep import report_divergence
-from jaxnn.fitting.task import Result
-from jaxnn.results.fitted import Fitted, HeldOut, Members
+from jaxnn.fitting.trials import Trials
+from jaxnn.results.ensemble import Members
 
 ROUNDS = 16
 MOST_ROWS_TO_CHOOSE_ON = 50_000
 
 
-class Pool:
-    """Collects the *entries* that a blend can take: each candidate at each of its snapshots, over all folds."""
-
-    def __init__(self, stack: Stack, candidates: Sequence[Candidate]) -> None:
-        self.stack, self.candidates = stack, candidates
-        snapshots = [max(candidate.snapshots, 1) for candidate in candidates]
-        self.owners = np.repeat(np.arange(len(candidates)), snapshots)
-        self.totals = stack.empty(len(self.owners))
-        self.networks: dict[tuple[int, int], list[Result]] = defaultdict(list)  # by entry and fold; none diverged
-        self.statuses: list[int] = []
-
-    def __call__(self, fold: int, part: Part, result: Result) -> None:
-        entries = np.concatenate([np.flatnonzero(self.owners == candidate) for candidate in part.candidates])
-        self.statuses.extend(result.status[:: len(entries) // len(part.candidates)])
-        for lane in np.flatnonzero(result.status != Status.DIVERGED):
-            self.totals[entries[lane], self.stack.folds[fold]] += result.held_out[lane]
-            network = Result(*(a[lane : lane + 1] for a in result._replace(held_out=result.held_out[:, :0].copy())))
-            self.networks[entries[lane], fold].append(network)
-
-    def outputs(self) -> np.ndarray:
-        """(entries, stack, outputs), each the mean of its starts. NaN in a fold where all of them diverged."""
-        counts = [[len(self.networks[e, f]) for f in range(len(self.stack.folds))] for e in range(len(self.owners))]
-        return self.stack.means(self.totals, np.array(counts))
+class Blend(NamedTuple):
+    shares: np.ndarray  # of each entry
+    shift: np.ndarray  # of the prediction
 
 
-def fit_automatic(formula: str, table: pd.DataFrame, settings: Settings) -> tuple[Fitted, HeldOut]:
-    if settings.get("folds", 5) is None:
-        raise SettingError("The automatic model needs folds, but folds=None. Give folds=5, or give hidden and decay.")
-    sample = take_sample(formula, table, settings)
-    stack, candidates, runner = Stack(sample), automatic_candidates(settings, sample), Runner(settings)
-    plan = Plan(sample, sample.folds, candidates, keeps_all=True)
-    runner.run(plan, "Fitting", pool := Pool(stack, candidates))
-    outputs = pool.outputs()
-    (entries,) = np.nonzero(np.isfinite(outputs).all((1, 2)))
-    report_divergence(np.array(pool.statuses), len(entries) > 0)
+class AutomaticSearch:
+    def __init__(self, sample: Sample, settings: Settings) -> None:
+        if not sample.folds:
+            raise SettingError(
+                "The automatic model needs folds, but folds=None. Give folds=5, or give hidden and decay."
+            )
+        self.sample = sample
+        self.settings = settings
 
-    outputs, everywhere = outputs[entries], np.arange(len(stack.rows))
-    shares, shift = blend(stack, outputs, everywhere)
+    def next_stage(self, done: Sequence[Trials]) -> Stage | None:
+        if done:
+            return None
+        return Stage("Fitting", automatic_candidates(self.settings, self.sample), self.sample.folds, keeps_points=True)
 
-    def choose(among: np.ndarray, scored: np.ndarray) -> np.ndarray:
-        shares, shift = blend(stack, outputs, among)
-        return np.tensordot(shares, outputs[:, scored], 1) + shift
+    def conclude(self, done: Sequence[Trials]) -> Conclusion:
+        (trials,) = done
+        trials.report_divergence()
+        stack = trials.stack
+        held_out = trials.held_out()
+        (entries,) = np.nonzero(np.isfinite(held_out).all((1, 2)))
+        held_out = held_out[entries]
+        chosen = blend(stack, held_out, np.arange(len(stack.rows)))
 
-    network = stack.cross_fit(choose)
-    tried = pd.DataFrame([candidates[owner].settings for owner in pool.owners[entries]])
-    tried = tried.assign(steps=[int(pool.networks[entry, 0][0].steps[0]) for entry in entries.tolist()], share=shares)
-    tried[sample.metric] = sample.scorer.score(sample.metric, outputs, stack.y, stack.weights)
-    assessment = assess(stack, network, stack.cross_fit_best(outputs[tried["recipe"] == "linear"]))
-    ensemble, kept = _gather(plan, pool, entries[shares > 0], shares[shares > 0], shift)
-    training = record(sample, settings, {}, tried, runner.lanes, kept)
-    return Fitted(sample.design, sample.scorer, ensemble, False, training, assessment), stack.by_row(network)
+        def choose(among: np.ndarray, scored: np.ndarray) -> np.ndarray:
+            shares, shift = blend(stack, held_out, among)
+            return np.tensordot(shares, held_out[:, scored], 1) + shift
+
+        tried = pd.DataFrame([trials.candidates[owner].words for owner in trials.owners[entries]])
+        tried["steps"] = trials.ending.steps[trials.first_fit[entries]]
+        tried["share"] = chosen.shares
+        tried[self.sample.metric] = self.sample.scorer.score(self.sample.metric, held_out, stack.y, stack.weights)
+        ensemble, ending = _gather(trials, entries, chosen)
+        linear = stack.cross_fit_best(held_out[tried["recipe"] == "linear"])
+        return Conclusion(ensemble, ending, network=stack.cross_fit(choose), linear=linear, tried=tried)
 
 
-def blend(stack: Stack, outputs: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each entry's share, and a shift of the response, chosen at the positions `among`.
+def blend(stack: Stack, held_out: np.ndarray, among: np.ndarray) -> Blend:
+    """The blend of the entries that serves the positions `among` best.
 
     This is greedy selection with replacement (Caruana et al. 2004): each round adds the entry that most improves the
     average. Taking an early snapshot is how training stops early.
     """
-    among, scorer = among[:: -(-len(among) // MOST_ROWS_TO_CHOOSE_ON)], stack.sample.scorer
-    outputs, y, weights = outputs[:, among], stack.y[among], stack.weights[among]
+    among = among[:: -(-len(among) // MOST_ROWS_TO_CHOOSE_ON)]
+    scorer = stack.sample.scorer
+    held_out = held_out[:, among]
+    y = stack.y[among]
+    weights = stack.weights[among]
     # The loss settles ties, which are common in a score that counts errors.
     metrics = list(dict.fromkeys([scorer.default_metric, stack.sample.metric]))
-    counts, total = np.zeros(len(outputs)), np.zeros_like(y)
+    counts = np.zeros(len(held_out))
+    total = np.zeros_like(held_out[0])
     for size in range(1, ROUNDS + 1):
-        trials = (total + outputs) / size
-        best = np.lexsort([scorer.cost(metric, trials, y, weights) for metric in metrics])[0]
+        with_each = (total + held_out) / size
+        best = np.lexsort([scorer.cost(metric, with_each, y, weights) for metric in metrics])[0]
         counts[best] += 1
-        total += outputs[best]
-    shift = np.zeros(y.shape[1])
-    if isinstance(scorer.loss, float) and weights.any():
-        # A quantile learned from the training rows' own residuals lies too near the middle for new rows.
-        shift = np.quantile(y - total / ROUNDS, scorer.loss, axis=0, weights=weights, method="inverted_cdf")
-    return counts / ROUNDS, shift
+        total += held_out[best]
+    shift = np.zeros(total.shape[-1])
+    if weights.any():
+        shift = scorer.family.correction((y - total / ROUNDS).T, weights)
+    return Blend(counts / ROUNDS, shift)
 
 
-def _gather(
-    plan: Plan, pool: Pool, entries: np.ndarray, shares: np.ndarray, shift: np.ndarray
-) -> tuple[tuple[Members, ...], Result]:
+def _gather(trials: Trials, entries: np.ndarray, chosen: Blend) -> tuple[tuple[Members, ...], Ending[np.ndarray]]:
     """The chosen entries' networks from every fold, grouped by shape and encoding."""
-    groups: dict[Any, list[tuple[Result, float]]] = defaultdict(list)
-    for entry, share in zip(entries, shares, strict=True):
-        candidate = pool.candidates[pool.owners[entry]]
-        for fold in range(len(plan.folds)):
-            starts = pool.networks[entry, fold]
-            key = candidate.network, plan.encoding(fold, candidate)
-            groups[key] += [(network, share / len(starts) / len(plan.folds)) for network in starts]
-    ensemble, results = [], []
-    for (net, encoding), group in groups.items():
-        networks, weights = zip(*group, strict=True)
-        joined = Result.join(networks)
-        results.append(joined._replace(points=joined.points[:, :0]))  # their lengths differ between groups
-        shifted = replace(encoding, response_center=encoding.response_center + shift)
-        ensemble.append(Members(net, shifted, joined.points, np.array(weights), joined.objective))
-    return tuple(ensemble), Result.join(results)
+    folds = len(trials.stack.folds)
+    alike = defaultdict(list)
+    for position in np.flatnonzero(chosen.shares):
+        for fold in range(folds):
+            members, fits = trials.members(entries[position], fold, chosen.shares[position] / folds)
+            alike[members.network, members.encoding].append((members, fits))
+    ensemble = []
+    for (net, encoding), group in alike.items():
+        response = replace(encoding.response, center=encoding.response.center + chosen.shift)
+        joined = Members(
+            net,
+            replace(encoding, response=response),
+            points=np.concatenate([members.points for members, _ in group]),
+            shares=np.concatenate([members.shares for members, _ in group]),
+            objectives=np.concatenate([members.objectives for members, _ in group]),
+        )
+        ensemble.append(joined)
+    kept = np.concatenate([fits for group in alike.values() for _, fits in group])
+    return tuple(ensemble), trials.ending.take(kept)

@@ -12,13 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnn.fitting.sample import Sample
+from jaxnn.results.assessment import HeldOut
 from jaxnn.results.diagnostics import bin_starts, effective_rows
-from jaxnn.results.fitted import HeldOut
-from jaxnn.results.noise import Noise, NoiseScale, NoiseTerm, natural_scale, noise_features
+from jaxnn.results.noise import Noise, NoiseScale, NoiseTerm, noise_features
 
-MOST_ROWS, MOST_BINS, MOST_TERMS, MOST_QUANTILES = 20_000, 30, 6, 199
-FEWEST_ROWS, FEWEST_IN_BIN = 50, 10  # with fewer rows the scale is constant
-CROSS_FITS, SWEEPS = 5, 6
+MOST_ROWS = 20_000
+MOST_BINS = 30
+MOST_TERMS = 6
+MOST_QUANTILES = 199
+FEWEST_ROWS = 50  # with fewer the scale is constant
+FEWEST_IN_BIN = 10
+CROSS_FITS = 5
+SWEEPS = 6
 OUTLIER = 4.0  # times the scale: a larger residual counts as this large, so that no single row bends the scale
 PRIOR_VARIANCES = np.array([0.1, 0.3, 1.0, 3.0, 10.0])  # of the change in log scale from end to end of a feature
 POWERS = np.linspace(1, 1.5, 11)
@@ -40,23 +45,24 @@ def calibrate(sample: Sample, held_out: HeldOut) -> tuple[Noise, ...]:
         return ()
     if len(rows) > MOST_ROWS:
         rows = np.sort(np.random.default_rng(sample.seed).choice(rows, MOST_ROWS, replace=False))
-    outputs, weights = held_out.outputs[rows], held_out.weights[rows]
-    features, loss = noise_features(sample.predictors.take(rows), outputs), sample.scorer.loss
-    bases, parts = _bases(features) if len(rows) >= FEWEST_ROWS else None, _parts(sample, rows)
+    features = noise_features(sample.cases.predictors.take(rows), held_out.outputs[rows])
+    bases = _bases(features) if len(rows) >= FEWEST_ROWS else None
+    parts = _parts(sample, rows)
     noises = []
     for prediction, y in enumerate(held_out.y[rows].T, len(sample.design.columns)):
-        residuals, natural = y - features[prediction], natural_scale(features[prediction], loss)
+        residuals = y - features[prediction]
+        natural = sample.family.noise_scale(features[prediction])
         scale, cross_fitted = _choose_scale(bases, features, np.abs(residuals / natural), parts)
         if bases and (power := _balancing_power(residuals, natural * cross_fitted)) != 1:
-            terms, cross_fitted = [replace(term, logs=power * term.logs) for term in scale.terms], cross_fitted**power
-            if loss == "poisson":  # the natural scale takes the power too
-                knots = bases.knots[prediction]
-                terms.append(
-                    NoiseTerm(prediction, knots, np.append((power - 1) * np.log(natural_scale(knots, loss)), 0))
-                )
+            terms = [replace(term, logs=power * term.logs) for term in scale.terms]
+            cross_fitted = cross_fitted**power
+            knots = bases.knots[prediction]
+            logs = (power - 1) * np.log(sample.family.noise_scale(knots))
+            if logs.any():  # the family's own scale takes the power too
+                terms.append(NoiseTerm(prediction, knots, np.append(logs, 0)))
                 cross_fitted *= np.exp(terms[-1](features[prediction]))
             scale = NoiseScale(power * scale.level, tuple(terms))
-        noises.append(_with_quantiles(scale, residuals / (natural * cross_fitted), weights))
+        noises.append(_with_quantiles(scale, residuals / (natural * cross_fitted), held_out.weights[rows]))
     return tuple(noises)
 
 
@@ -65,7 +71,8 @@ def _balancing_power(residuals: np.ndarray, scale: np.ndarray) -> float:
 
     Smoothing flattens a step in the noise, and small counts have short tails: both favour the quiet half.
     """
-    relative, rows = scale / np.median(scale), len(scale)
+    relative = scale / np.median(scale)
+    rows = len(scale)
     half = np.sign(relative - 1) - np.sign(relative - 1).mean()
     in_tail = np.interp(np.abs(2 * (np.arange(rows) + 0.5) / rows - 1), [0.8, 0.98], [0, 1])  # by rank
     excess = half[(residuals / relative ** POWERS[:, None]).argsort(1)] @ in_tail / (in_tail.std() * np.sqrt(rows))
@@ -74,7 +81,7 @@ def _balancing_power(residuals: np.ndarray, scale: np.ndarray) -> float:
 
 def _parts(sample: Sample, rows: np.ndarray) -> np.ndarray:
     """The part of the cross-fit that each row is in. The folds keep groups whole, so they serve if there are enough."""
-    parts = np.zeros(len(sample.y), int)
+    parts = np.zeros(len(sample), int)
     for position, fold in enumerate(sample.folds):
         parts[fold.test] = position % CROSS_FITS
     return parts[rows] if len(np.unique(parts[rows])) > 2 else np.arange(len(rows)) % CROSS_FITS
@@ -114,8 +121,11 @@ def _level(sizes: np.ndarray) -> float:
 
 def _fit_scale(bases: Bases, sizes: np.ndarray, among: np.ndarray) -> NoiseScale:
     """Forward selection on the rows `among`, with Fisher scoring of one term at a time."""
-    bins, sizes, (count, width) = bases.bins[:, among], sizes[among], bases.variances.shape
-    level, coefficients = _level(sizes), dict[int, np.ndarray]()
+    bins = bases.bins[:, among]
+    sizes = sizes[among]
+    count, width = bases.variances.shape
+    level = _level(sizes)
+    coefficients: dict[int, np.ndarray] = {}
     logs = np.full(len(sizes), level)
 
     def pull(features: np.ndarray) -> tuple[np.ndarray, float]:
@@ -133,12 +143,14 @@ def _fit_scale(bases: Bases, sizes: np.ndarray, among: np.ndarray) -> NoiseScale
         coefficients[int(evidence.argmax())] = np.zeros(width)
         for feature in SWEEPS * list(reversed(coefficients)):
             (step,), variance = pull(np.array([feature]))
-            old, variances = coefficients[feature], bases.variances[feature]
+            old = coefficients[feature]
+            variances = bases.variances[feature]
             prior = PRIOR_VARIANCES[_evidence(old + step, variance, variances).argmax()] * variances
             coefficients[feature] = (old + step) * prior / (prior + variance)
             logs += (bases.functions[feature] @ (coefficients[feature] - old))[bins[feature]]
             shift = np.log(np.minimum(sizes / np.exp(logs), OUTLIER).mean())
-            level, logs = level + shift, logs + shift
+            level += shift
+            logs += shift
     terms = (
         NoiseTerm(f, bases.knots[f], (bases.functions[f] @ c)[[*range(len(bases.knots[f])), -1]])
         for f, c in coefficients.items()
@@ -187,7 +199,8 @@ def _group(codes: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _with_quantiles(scale: NoiseScale, scores: np.ndarray, weights: np.ndarray) -> Noise:
     """Of n scores, a new one falls below the k-th with chance k / (n + 1): that is the finite-sample correction."""
-    order, rows = scores.argsort(), round(effective_rows(weights))
+    order = scores.argsort()
+    rows = round(effective_rows(weights))
     shares = weights[order] / weights.sum()
     logits = np.linspace(-1, 1, np.clip(rows // 4, 3, MOST_QUANTILES)) * np.log(rows)
     ranks = (rows + 1) / (1 + np.exp(-logits))

@@ -1,98 +1,132 @@
 """A folder of finished tiles, from which a job that was killed carries on."""
 
 import hashlib
+import io
 import os
-import re
-import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxnn import __version__
 from jaxnn._plumbing.atomic import replacing
+from jaxnn.core.ending import Ending
+from jaxnn.core.engine.program import Program, computing
 from jaxnn.core.engine.solvers import Solver
-from jaxnn.core.engine.train import train
+from jaxnn.core.engine.train import Trained, train
 from jaxnn.core.network import Network, unflatten
-from jaxnn.encoders.row_values import labelled_rows
+from jaxnn.encoders.cases import Cases
 from jaxnn.errors import FileError, SettingError
 from jaxnn.fitting.plan import Plan
 from jaxnn.fitting.task import Result
 
+SEAL_BYTES = hashlib.sha256().digest_size
+
 
 class Checkpoint:
-    """The tiles of one stage of a job, such as its sweep or its final fit."""
+    """The tiles of one stage. Each file ends in a hash of itself, its name and the work that it belongs to."""
 
     def __init__(self, folder: str | os.PathLike[str], stage: int, plan: Plan) -> None:
         self.folder = Path(folder).expanduser() / f"stage-{stage}"
-        mark, fingerprint = self.folder / "fingerprint", _fingerprint(plan)
+        self.fingerprint = _fingerprint(plan)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            if mark.exists() and mark.read_bytes() != fingerprint:
-                raise SettingError(
-                    f"The checkpoint {folder} holds work on other data or settings, or from another version of jaxnn "
-                    "or JAX. Give a new folder, or delete that one."
-                )
         except OSError as error:
             raise FileError(f"Cannot use {folder} as a checkpoint folder: {error.strerror}.") from error
-        if not mark.exists():
-            for stale in self.folder.glob("tile-*.npz"):
-                stale.unlink()
-            with replacing(mark) as file:
-                file.write(fingerprint)
+        found = self._read("fingerprint", b"")
+        if found is None:
+            self._write("fingerprint", b"", self.fingerprint)
+        elif found != self.fingerprint:
+            raise SettingError(
+                f"The checkpoint {folder} holds work on other data or settings, or from another version of jaxnn "
+                "or JAX. Give a new folder, or delete that one."
+            )
 
     def read(self, tile: int) -> list[Result] | None:
         """None if the tile is not there, or is damaged: it is then trained again."""
-        try:
-            with (self.folder / f"tile-{tile}.npz").open("rb") as file, np.load(file) as arrays:
-                folds = range(len(arrays) // len(Result._fields))
-                return [Result(*(arrays[f"{name}-{fold}"] for name in Result._fields)) for fold in folds]
-        except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+        content = self._read(f"tile-{tile}", self.fingerprint)
+        if content is None:
             return None
+        with np.load(io.BytesIO(content)) as archive:
+            arrays = list(archive.values())
+        one = Result(np.zeros(0), Ending(*np.zeros((len(Ending._fields), 0))), np.zeros(0), np.zeros(0))
+        folds = len(arrays) // len(jax.tree.leaves(one))
+        return jax.tree.unflatten(jax.tree.structure([one] * folds), arrays)
 
     def write(self, tile: int, results: list[Result]) -> None:
-        arrays = {f"{name}-{fold}": a for fold, result in enumerate(results) for name, a in result._asdict().items()}
-        with replacing(self.folder / f"tile-{tile}.npz") as file:
-            np.savez(file, **arrays)
+        content = io.BytesIO()
+        np.savez(content, *jax.tree.leaves(results))
+        self._write(f"tile-{tile}", self.fingerprint, content.getvalue())
+
+    def _read(self, name: str, work: bytes) -> bytes | None:
+        try:
+            sealed = (self.folder / name).read_bytes()
+        except OSError:
+            return None
+        content = sealed[:-SEAL_BYTES]
+        return content if sealed[-SEAL_BYTES:] == _seal(name, work, content) else None
+
+    def _write(self, name: str, work: bytes, content: bytes) -> None:
+        with replacing(self.folder / name) as file:
+            file.write(content)
+            file.write(_seal(name, work, content))
+
+
+def _seal(name: str, work: bytes, content: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + work + content).digest()
 
 
 def _fingerprint(plan: Plan) -> bytes:
-    """A hash of everything that the tiles' results depend on."""
-    sample, digest = plan.sample, hashlib.sha256()
-
-    def add(*values: Any) -> None:
-        for value in values:
-            is_numbers = isinstance(value, np.ndarray) and value.dtype != object
-            digest.update(
-                np.ascontiguousarray(value).data if is_numbers and value.dtype.kind in "biuf" else repr(value).encode()
-            )
-
-    add(__version__, jax.__version__, sample.design, sample.seed, sample.class_weight, sample.y, sample.weights)
-    add(*sample.predictors.values, None if sample.groups is None else sample.groups.tolist())
-    add(*(rows for fold in plan.folds for rows in (fold.train, fold.test)))
-    for program in plan.programs:
-        first = plan.candidates[program.candidates[0]]
-        add(
-            program.shape,
-            program.candidates,
-            _computation(first.network, first.solver),
-            first.dtype,
-            first.scale,
-            first.limit,
-        )
-        if first.validation is None or isinstance(first.validation, float):
-            add(first.validation)
+    digest = hashlib.sha256()
+    for fact in _facts(plan):
+        if isinstance(fact, np.ndarray) and fact.dtype.kind in "biuf":
+            digest.update(np.ascontiguousarray(fact).data)
         else:
-            predictors, y, weights = labelled_rows(sample.design, first.validation, usual_weights=sample.weights_column)
-            add(*predictors.values, y, weights)
-    add([(candidate.dials, candidate.init) for candidate in plan.candidates])
+            digest.update(repr(fact).encode(errors="backslashreplace"))
     return digest.hexdigest().encode()
 
 
-def _computation(net: Network, solver: Solver) -> str:
-    """The traced training program, which tells users' own functions apart by what they compute."""
-    x, y = (np.ones((1, size), np.float32) for size in (net.sizes[0], net.sizes[-1]))
-    trace = jax.make_jaxpr(lambda point, x, y: train(net, unflatten(net, point), x, y, solver=solver))
-    program = trace(np.ones(net.weight_count, np.float32), x, y)
-    return re.sub(r"0x[0-9a-f]+", "", f"{program} {[np.asarray(c).tolist() for c in program.consts]}")
+def _facts(plan: Plan) -> Iterator[object]:
+    """Everything that the tiles' results depend on."""
+    sample = plan.sample
+    yield from (__version__, jax.__version__, sample.design, sample.seed, sample.class_weight)
+    yield from _arrays(sample.cases)
+    yield None if sample.groups is None else sample.groups.tolist()
+    for fold in plan.stage.folds:
+        yield from (fold.train, fold.test)
+    for job in plan.jobs:
+        first = plan.stage.candidates[job.candidates[0]]
+        wanted = first.preparation
+        yield from (job.tiling, job.candidates, first.snapshots, _source(first.network, first.solver))
+        yield from (wanted.layout.input_names, wanted.dtype, wanted.is_scaled, wanted.limit, wanted.logs_response)
+        yield from _arrays(wanted.watched) if isinstance(wanted.watched, Cases) else [wanted.watched]
+    yield [(candidate.dials, candidate.init) for candidate in plan.stage.candidates]
+
+
+def _arrays(cases: Cases) -> list[np.ndarray]:
+    return [*cases.predictors.values, cases.y, cases.weights]
+
+
+class Example(NamedTuple):
+    point: np.ndarray
+    x: np.ndarray
+    y: np.ndarray
+
+
+@dataclass(frozen=True)
+class OneFit(Program[Example, Trained]):
+    net: Network
+    solver: Solver
+
+    def compute(self, inputs: Example) -> Trained:
+        return train(self.net, unflatten(self.net, inputs.point), inputs.x, inputs.y, solver=self.solver)
+
+
+def _source(net: Network, solver: Solver) -> str:
+    """What training computes, which tells users' own functions apart whatever they are called."""
+    shapes = [(net.weight_count,), (1, net.sizes[0]), (1, net.family.width)]
+    with computing(np.float32):
+        return OneFit(net, solver).source(Example(*(np.ones(shape, np.float32) for shape in shapes)))

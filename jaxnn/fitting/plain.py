@@ -1,71 +1,126 @@
-"""Plain networks: sweep the candidates over the folds, then refit the winner's restarts on all rows."""
+"""The search for plain networks: sweep the candidates over the folds, then refit the winner's restarts on all rows."""
 
 import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from jaxnn.core.engine.train import Status
-from jaxnn.errors import SettingError
-from jaxnn.fitting.assess import assess
-from jaxnn.fitting.candidates import Candidate, full_grid, linear_baseline, plain_candidates
-from jaxnn.fitting.held_out import Stack
-from jaxnn.fitting.plan import Plan
-from jaxnn.fitting.record import record
-from jaxnn.fitting.runner import Runner
-from jaxnn.fitting.sample import Sample, take_sample
+from jaxnn.encoders.cases import Cases, labelled_cases
+from jaxnn.errors import LimitError, SettingError
+from jaxnn.fitting.candidates import LINEAR_DECAYS, Candidate, linear_baseline, plain_candidate
+from jaxnn.fitting.sample import Sample
+from jaxnn.fitting.search import Conclusion, Stage
 from jaxnn.fitting.settings import Settings
-from jaxnn.fitting.sweep import Sweep, make_sweep, report_divergence, run_folds
-from jaxnn.fitting.task import Result
-from jaxnn.results.fitted import Fitted, HeldOut, Members
+from jaxnn.fitting.sweep import make_sweep
+from jaxnn.fitting.trials import Trials
+from jaxnn.results.sweep import Sweep
 from jaxnn.tables.folds import Fold
 
-
-def _set_up(formula: str, table: pd.DataFrame, settings: Settings) -> tuple[Sample, list[Settings], list[Candidate]]:
-    if "effort" in settings:
-        raise SettingError("effort applies only to the automatic model, not to plain networks. Use restarts and grid.")
-    sample = take_sample(formula, table, settings)
-    grid = full_grid(settings, sample)
-    if grid and not sample.folds:
-        raise SettingError(f"Choosing {' and '.join(grid)} needs folds, but folds=None. Give a value, or give folds=5.")
-    combinations = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    return sample, combinations, plain_candidates(settings, combinations, sample)
+MOST_CANDIDATES = 100_000
+CANNOT_APPLY = {
+    "learning_rate": 'L-BFGS and optax transformations set their own. Use solver="adam", "gd" or "rprop"',
+    "activation": "a linear model has no hidden layer",
+    "shortcuts": "a linear model has no layer to skip",
+}
 
 
-def cross_validate_plain(formula: str, table: pd.DataFrame, settings: Settings) -> Sweep:
-    if settings.get("folds", 5) is None:
-        raise SettingError("cross_validate needs folds, but folds=None. Give folds=5, or use fit.")
-    sample, combinations, candidates = _set_up(formula, table, settings)
-    return make_sweep(run_folds(Stack(sample), candidates, Runner(settings)), combinations, settings)[0]
+class PlainSearch:
+    def __init__(self, sample: Sample, settings: Settings) -> None:
+        if settings.effort is not None:
+            raise SettingError(
+                "effort applies only to the automatic model, not to plain networks. Use restarts and grid."
+            )
+        grid = _full_grid(settings, len(sample))
+        if grid and not sample.folds:
+            raise SettingError(
+                f"Choosing {' and '.join(grid)} needs folds, but folds=None. Give a value, or give folds=5."
+            )
+        self.sample = sample
+        self.settings = settings
+        self.combinations = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+        self.candidates = self._candidates()
+        self._chosen: tuple[Sweep, int] | None = None
+
+    def next_stage(self, done: Sequence[Trials]) -> Stage | None:
+        is_swept = bool(self.sample.folds)
+        if is_swept and not done:
+            is_linear = all(len(candidate.network.sizes) == 2 for candidate in self.candidates)
+            return self.sweep_stage([] if is_linear else linear_baseline(self.settings, self.sample))
+        if len(done) > is_swept:
+            return None
+        best = self.choose(done[0])[1] if is_swept else 0
+        every_row = Fold(None, np.arange(len(self.sample)), np.arange(0))
+        return Stage("Fitting", [self.candidates[best]], [every_row], keeps_points=True)
+
+    def conclude(self, done: Sequence[Trials]) -> Conclusion:
+        refit = done[-1]
+        refit.report_divergence()
+        members, _ = refit.members(entry=0, fold=0)
+        curves = np.array([refit.curves[fit] for fit in refit.fits_of(0, 0).tolist()])
+        conclusion = Conclusion(
+            (members,), refit.ending, chosen=refit.candidates[0].words, curves=curves if curves.size else None
+        )
+        if not self.sample.folds:
+            return conclusion
+        swept = done[0]
+        sweep, _ = self.choose(swept)
+        own, baseline = np.split(swept.held_out(), [len(self.candidates)])
+        linear = swept.stack.cross_fit_best(baseline) if len(baseline) else None
+        return replace(
+            conclusion, network=swept.stack.cross_fit_best(own), linear=linear, tried=sweep.scores, sweep=sweep
+        )
+
+    def sweep_stage(self, beside: Sequence[Candidate] = ()) -> Stage:
+        return Stage("Cross-validating", [*self.candidates, *beside], self.sample.folds, scores_lanes=True)
+
+    def choose(self, swept: Trials) -> tuple[Sweep, int]:
+        """The sweep, and the position of its best candidate."""
+        if self._chosen is None:
+            self._chosen = make_sweep(swept, self.combinations, self.settings)
+        return self._chosen
+
+    def _candidates(self) -> list[Candidate]:
+        watched = {id(value): self._watched(value) for value in self.settings.values_of("validation")}
+        candidates = []
+        for combination in self.combinations:
+            given = replace(self.settings, **combination)  # type: ignore[arg-type]
+            has_full_batches = "batch_size" in combination and given.batch_size is None
+            candidates.append(plain_candidate(given, self.sample, watched.get(id(given.validation)), has_full_batches))
+        for name, reason in CANNOT_APPLY.items():
+            if any(self.settings.values_of(name)) and not any(name in candidate.words for candidate in candidates):
+                raise SettingError(f"{name} cannot apply: {reason}. Or leave {name} out.")
+        return candidates
+
+    def _watched(self, validation: object) -> float | Cases | None:
+        if validation is None or isinstance(validation, float):
+            return validation
+        return labelled_cases(self.sample.design, validation, None, self.sample.weights_column)
 
 
-def fit_plain(formula: str, table: pd.DataFrame, settings: Settings) -> tuple[Fitted, HeldOut | None, Sweep | None]:
-    sample, combinations, candidates = _set_up(formula, table, settings)
-    runner, winner = Runner(settings), candidates[0]
-    assessment = held_out = sweep = None
-    if sample.folds:
-        stack, count = Stack(sample), len(candidates)
-        is_linear = all(len(candidate.network.sizes) == 2 for candidate in candidates)
-        tally = run_folds(stack, candidates + ([] if is_linear else linear_baseline(settings, sample)), runner)
-        sweep, best = make_sweep(tally, combinations, settings)
-        winner, outputs = candidates[best], tally.outputs()
-        network = stack.cross_fit_best(outputs[:count])
-        assessment = assess(stack, network, None if is_linear else stack.cross_fit_best(outputs[count:]))
-        held_out = stack.by_row(network)
-    members, ended = _refit(sample, winner, runner)
-    training = record(sample, settings, winner.settings, None if sweep is None else sweep.scores, runner.lanes, ended)
-    return Fitted(sample.design, sample.scorer, (members,), True, training, assessment), held_out, sweep
+def _full_grid(settings: Settings, rows: int) -> dict[str, Sequence[object]]:
+    """The user's grid, with a small search added for `hidden` and `decay` if they were left out."""
+    grid = dict(settings.grid or {})
+    hidden = settings.values_of("hidden")
+    if not hidden:
+        depth = max((len(one) for one in settings.values_of("activation") if isinstance(one, tuple)), default=1)
+        grid["hidden"] = [(width,) * depth for width in _default_widths(rows)]
+    if not settings.values_of("decay"):
+        grid["decay"] = LINEAR_DECAYS if hidden == [()] else _default_decays(rows)
+    count = math.prod(map(len, grid.values()))
+    if count > MOST_CANDIDATES:
+        raise LimitError(f"The grid has {count:,} candidates, and the limit is {MOST_CANDIDATES:,}. Use a coarser one.")
+    return grid
 
 
-def _refit(sample: Sample, candidate: Candidate, runner: Runner) -> tuple[Members, Result]:
-    plan, results = Plan(sample, [Fold(None, np.arange(len(sample.y)), np.arange(0))], [candidate], keeps_all=True), []
-    runner.run(plan, "Fitting", lambda fold, part, result: results.append(result))
-    ended = Result.join(results)
-    alive = ended.status != Status.DIVERGED
-    report_divergence(ended.status, alive.any())
-    objectives = ended.objective[alive]
-    votes = (
-        np.arange(len(objectives)) == objectives.argmin() if candidate.combine == "best" else np.ones(len(objectives))
-    )
-    encoding = plan.encoding(0, candidate)
-    return Members(candidate.network, encoding, ended.points[alive], votes / votes.sum(), objectives), ended
+def _default_widths(rows: int) -> tuple[int, ...]:
+    if rows < 500:
+        return 3, 10
+    if rows < 5000:
+        return 3, 10, 25
+    return 10, 30
+
+
+def _default_decays(rows: int) -> list[float]:
+    return [1e-5, 1e-4, 1e-3, 1e-2, 1e-1] if rows < 5000 else [1e-6, 1e-5, 1e-4, 1e-3]

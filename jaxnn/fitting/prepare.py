@@ -1,76 +1,82 @@
 """One fold's rows, encoded by what its own training rows say and by nothing else."""
 
-from numbers import Real
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxnn.core.engine.rows import Rows
-from jaxnn.encoders.design import Predictors
-from jaxnn.encoders.encoding import Encoding, learn_encoding
-from jaxnn.encoders.row_values import labelled_rows
-from jaxnn.fitting.candidates import Candidate
+from jaxnn.core.rows import Rows
+from jaxnn.encoders.cases import Cases
+from jaxnn.encoders.encoding import Encoding, Limit, Replaced, learn_encoding, learn_response_scale, unscaled_response
+from jaxnn.encoders.layout import Layout
+from jaxnn.families import Family
 from jaxnn.fitting.sample import Sample
 from jaxnn.tables.folds import Fold, hold_out
 
 
+@dataclass(frozen=True)
+class Preparation:
+    """How a candidate wants its rows. Candidates for which this is equal share them."""
+
+    layout: Layout
+    family: Family
+    dtype: str = "float32"
+    is_scaled: bool = True
+    limit: Limit | None = None
+    logs_response: bool = False
+    watched: float | Cases | None = None  # a share of the training rows, or other rows
+
+
 class Prepared(NamedTuple):
     encoding: Encoding
-    train: Rows
-    watched: Rows | None
-    held_out: Rows  # only `x` and `offset`
+    train: Rows[np.ndarray]
+    watched: Rows[np.ndarray] | None
+    held_out: Rows[np.ndarray]
 
 
-def preparation(candidate: Candidate) -> tuple[Any, ...]:
-    """Candidates for which this is equal can share a fold's prepared rows."""
-    validation = candidate.validation if isinstance(candidate.validation, Real | None) else id(candidate.validation)
-    return candidate.dtype, validation, *_encoding_options(candidate).values()
-
-
-def _encoding_options(candidate: Candidate) -> dict[str, Any]:
-    options = {name: getattr(candidate, name) for name in ("scale", "limit", "log_response")}
-    return options | {"scale_response": candidate.network.loss != "poisson"}
-
-
-def training_rows(sample: Sample, fold: Fold, candidate: Candidate) -> tuple[np.ndarray, np.ndarray | None]:
+def split_off_watched(sample: Sample, fold: Fold, preparation: Preparation) -> tuple[np.ndarray, np.ndarray | None]:
     """The positions of the rows that train, and of those that a validation share takes from them."""
-    if not isinstance(candidate.validation, Real):
+    if not isinstance(preparation.watched, float):
         return fold.train, None
-    classes, groups = (None if values is None else values[fold.train] for values in (sample.classes, sample.groups))
-    share = float(candidate.validation)
-    train, watched = hold_out(share, rows=len(fold.train), classes=classes, groups=groups, seed=sample.seed)
+    classes = None if sample.classes is None else sample.classes[fold.train]
+    groups = None if sample.groups is None else sample.groups[fold.train]
+    train, watched = hold_out(
+        preparation.watched, rows=len(fold.train), classes=classes, groups=groups, seed=sample.seed
+    )
     return fold.train[train], fold.train[watched]
 
 
-def prepare(sample: Sample, fold: Fold, candidate: Candidate) -> Prepared:
-    dtype, (train, watched) = candidate.dtype, training_rows(sample, fold, candidate)
-    predictors, y, weights = _take(sample, train)
-    encoding = learn_encoding(sample.design, predictors, y, weights, **_encoding_options(candidate))
+def prepare(sample: Sample, fold: Fold, preparation: Preparation) -> Prepared:
+    train_rows, watched_rows = split_off_watched(sample, fold, preparation)
+    train = sample.cases.take(train_rows)
+    family = preparation.family
+    if preparation.is_scaled and family.is_standardised:
+        response = learn_response_scale(train, preparation.logs_response)
+    else:
+        response = unscaled_response(family.width)
+    encoding, replaced = learn_encoding(
+        preparation.layout, train, response, scale=preparation.is_scaled, limit=preparation.limit
+    )
 
-    def offset(predictors: Predictors) -> np.ndarray | None:
-        values = encoding.offset(predictors)
-        return None if values is None else values.astype(dtype)
+    def encode(cases: Cases, replaced: Replaced | None = None) -> Rows[np.ndarray]:
+        x = encoding.inputs(cases.predictors, preparation.dtype, replaced)
+        return Rows(
+            x, response.targets(cases.y), cases.weights[None], response.offset(cases.predictors, family.outputs)
+        )
 
-    def as_rows(x: np.ndarray, predictors: Predictors, y: np.ndarray, weights: np.ndarray) -> Rows:
-        weights = sample.training_weights(y, weights)[:, None]
-        y, shift = encoding.targets(y), offset(predictors)
+    def for_loss(cases: Cases, replaced: Replaced | None = None) -> Rows[np.ndarray]:
+        weights = sample.loss_weights(cases)
+        rows = encode(cases, replaced)
         # A row that weighs nothing may hold anything, and 0 · ∞ is not 0. A row that counts takes its place.
-        for values in (x, y, shift):
+        for values in (rows.x, rows.y, rows.offset):
             if values is not None:
-                values[weights[:, 0] == 0] = values[weights.argmax()]
-        return Rows(x, y.astype(dtype), weights.astype(dtype), shift)
+                values[:, weights == 0] = values[:, weights.argmax(), None]
+        return rows._replace(weights=weights[None]).map(lambda array: array.astype(preparation.dtype, copy=False))
 
-    rows = as_rows(encoding.training_inputs(predictors, y, weights, dtype), predictors, y, weights)
-    validation = None
-    if candidate.validation is not None:
-        if watched is None:
-            table = labelled_rows(sample.design, candidate.validation, usual_weights=sample.weights_column)
-        else:
-            table = _take(sample, watched)
-        validation = as_rows(encoding.inputs(table[0], dtype), *table)
-    test = sample.predictors.take(fold.test)
-    return Prepared(encoding, rows, validation, Rows(encoding.inputs(test, dtype), None, None, offset(test)))
-
-
-def _take(sample: Sample, rows: np.ndarray) -> tuple[Predictors, np.ndarray, np.ndarray]:
-    return sample.predictors.take(rows), sample.y[rows], sample.weights[rows]
+    watched = preparation.watched if watched_rows is None else sample.cases.take(watched_rows)
+    return Prepared(
+        encoding,
+        train=for_loss(train, replaced),
+        watched=for_loss(watched) if isinstance(watched, Cases) else None,
+        held_out=encode(sample.cases.take(fold.test)),
+    )

@@ -1,21 +1,25 @@
 """What the automatic model tries. The numbers were chosen on the tables that docs/accuracy.md lists."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from jaxnn.core.embedding import RAMPS, EmbeddedNetwork, ramps_between
 from jaxnn.core.engine.adamw import Restraints
-from jaxnn.core.engine.rows import Rows, thin
 from jaxnn.core.engine.solvers import AdamW, Dials
 from jaxnn.core.network import Network, flatten, start_from, unflatten
+from jaxnn.core.rows import Rows, thin
+from jaxnn.encoders.encoder import Feature, Form
+from jaxnn.encoders.encoding import Limit
 from jaxnn.fitting.candidates import Candidate, plain_candidate
+from jaxnn.fitting.prepare import Preparation
 from jaxnn.fitting.sample import Sample
 from jaxnn.fitting.settings import Settings
 
 HIDDEN = (64, 64)
-LARGE = 20_000  # rows
+LEAN_FROM = 20_000  # rows, above which fewer recipes are tried
 LONG = 900  # rows, from which the first recipe gains from more steps
 # The penalty on the summed loss, rows · λ, which suits a table of any length.
 LINEAR_PENALTIES: tuple[float, ...] = (1000, 200, 40, 8, 1.6, 0.3, 0.03, 0.003)
@@ -34,17 +38,19 @@ class Recipe:
     mix_spread: float = 0.15
     takes_logarithm: bool = False  # of a skewed response
 
-    def __call__(self, net: EmbeddedNetwork, noise: np.ndarray, rows: Rows) -> np.ndarray:
-        embedding, _, *layers, last = params = unflatten(net, start_from(net, noise, "fan_in"))
-        values = np.sort(thin(rows, LARGE).x[:, list(net.embedded)].T.astype(float))
+    def __call__(self, net: Network, noise: np.ndarray, rows: Rows[np.ndarray]) -> np.ndarray:
+        assert isinstance(net, EmbeddedNetwork)
+        params = unflatten(net, start_from(net, noise, "fan_in"))
+        embedding, _, *layers, last = params
+        values = np.sort(thin(rows, LEAN_FROM).x[list(net.embedded)].astype(float))
         edges = values[:, np.linspace(0, values.shape[1] - 1, RAMPS + 1).round().astype(int)]
         slope, shift = ramps_between(edges)
         embedding.update(slope=slope, shift=shift, mix=self.mix_spread * embedding["mix"])
         for dense, gate in zip(layers[::2], layers[1::2], strict=True):
             dense.update(b=0 * dense["b"])
             gate.update(sharpness=self.sharpness * gate["sharpness"])
-        last.update(w=0.1 * last["w"], b=_intercept(net, rows))
-        return flatten(params)
+        last.update(w=0.1 * last["w"], b=rows_intercept(net, rows))
+        return np.asarray(flatten(params))
 
 
 RECIPES = (
@@ -55,67 +61,94 @@ RECIPES = (
 )
 
 
+def rows_intercept(net: Network, rows: Rows[np.ndarray]) -> np.ndarray:
+    """The output biases of a network that has found no signal."""
+    y = rows.y.astype(float)
+    offset = np.zeros_like(y) if rows.offset is None else rows.offset[: len(y)].astype(float)
+    return net.family.intercept(y, rows.weights[0].astype(float), offset)
+
+
 def automatic_candidates(settings: Settings, sample: Sample) -> list[Candidate]:
     """Whole multiples of `effort` buy further starts, and the rest of it longer or shorter training."""
-    effort, rows = settings.get("effort", 1.0), len(sample.y)
-    restarts = settings.get("restarts", max(1, math.floor(effort)))
-    length = effort / max(1, math.floor(effort))
-    is_lean = rows > LARGE or effort < 0.5
-    shared = {"loss": sample.scorer.loss, "dtype": settings.get("dtype"), "solver": "lbfgs", "tolerance": 1e-4}
+    rows = len(sample)
+    effort = settings.effort or 1.0
+    multiple = max(1, math.floor(effort))
+    restarts = settings.restarts or multiple
+    length = effort / multiple
+    is_lean = rows > LEAN_FROM or effort < 0.5
+    shared = Settings(loss=sample.family, dtype=settings.dtype, solver="lbfgs", tolerance=1e-4)
+    straight = replace(shared, hidden=(), max_steps=80)
 
-    def plain(name: str, limit: str, penalties: tuple[float, ...], **more: object) -> list[Candidate]:
-        made = (plain_candidate(shared | more | {"decay": penalty / rows}, sample) for penalty in penalties)
-        return [replace(one, settings={"recipe": name, "decay": one.dials.decay}, limit=limit) for one in made]
+    def plain(
+        name: str, given: Settings, penalties: Sequence[float], limit: Limit, logs: bool = False
+    ) -> list[Candidate]:
+        candidates = []
+        for penalty in penalties:
+            candidate = plain_candidate(replace(given, decay=penalty / rows), sample)
+            preparation = replace(candidate.preparation, limit=limit, logs_response=logs)
+            candidates.append(
+                replace(candidate, preparation=preparation, words={"recipe": name, "decay": penalty / rows})
+            )
+        return candidates
 
-    # Cross-entropy curves at most a quarter as much as squared error, so a penalty weighs more against it.
-    penalties = LINEAR_PENALTIES[2:] if sample.design.response.classes else LINEAR_PENALTIES
-    penalties, straight = penalties if rows <= LARGE else (40, 0.3), {"hidden": (), "max_steps": 80}
-    linear = plain("linear", "range", penalties, **straight)
-    net, recipes = _embedded_network(sample, linear[0].network), RECIPES[:2] if is_lean else RECIPES
-    candidates = [_candidate(recipe, net, sample, length, restarts, linear[0].dtype) for recipe in recipes]
-    if not is_lean and rows * len(sample.design.inputs) <= MOST_CELLS_FOR_SMALL:
-        more = {"hidden": (12,), "activation": "tanh", "max_steps": math.ceil(150 * length), "restarts": restarts}
-        candidates += plain("small", "soft", SMALL_PENALTIES, **more)
-    if _is_skewed(sample):
-        candidates += [replace(one, log_response=True) for one in plain("log-linear", "soft", penalties, **straight)]
+    penalties = _linear_penalties(sample)
+    linear = plain("linear", straight, penalties, "range")
+    net = _embedded_network(sample)
+    is_skewed = _is_skewed(sample)
+    candidates = []
+    for recipe in RECIPES[:2] if is_lean else RECIPES:
+        preparation = replace(linear[0].preparation, limit="soft", logs_response=recipe.takes_logarithm and is_skewed)
+        candidates.append(_deep_candidate(recipe, net, preparation, rows, length, restarts))
+    if not is_lean and rows * len(sample.layout) <= MOST_CELLS_FOR_SMALL:
+        small = replace(shared, hidden=(12,), activation="tanh", max_steps=math.ceil(150 * length), restarts=restarts)
+        candidates += plain("small", small, SMALL_PENALTIES, "soft")
+    if is_skewed:
+        candidates += plain("log-linear", straight, penalties, "soft", logs=True)
     return candidates + linear
 
 
-def _candidate(recipe: Recipe, net: Network, sample: Sample, length: float, restarts: int, dtype: str) -> Candidate:
-    rows, restraints = len(sample.y), recipe.restraints
-    batch_size, snapshots = (64, 6) if rows <= LARGE else (256, 3)
-    steps = length * math.sqrt(600 * rows) * (2 if recipe is RECIPES[0] and LONG <= rows <= LARGE else 1)
-    steps = snapshots * math.ceil(steps / snapshots)
+def _linear_penalties(sample: Sample) -> tuple[float, ...]:
+    if len(sample) > LEAN_FROM:
+        return 40, 0.3
+    # Cross-entropy curves at most a quarter as much as squared error, so a penalty weighs more against it.
+    return LINEAR_PENALTIES[2:] if sample.design.response.classes else LINEAR_PENALTIES
+
+
+def _deep_candidate(
+    recipe: Recipe, net: Network, preparation: Preparation, rows: int, length: float, restarts: int
+) -> Candidate:
+    batch_size = 64 if rows <= LEAN_FROM else 256
+    snapshots = 6 if rows <= LEAN_FROM else 3
+    steps = length * math.sqrt(600 * rows)
+    if recipe is RECIPES[0] and LONG <= rows <= LEAN_FROM:
+        steps *= 2
     # Many rows overfit less, and decay acts at every step, so a long run needs less of both.
-    ease = min(1, math.sqrt(LARGE / 4 / rows))
-    restraints = Restraints(*(ease * value for value in restraints))._replace(mix_rate=restraints.mix_rate)
+    ease = min(1, math.sqrt(LEAN_FROM / 4 / rows))
+    restraints = Restraints(*(ease * value for value in recipe.restraints))
+    dials = Dials[float](
+        learning_rate=recipe.learning_rate,
+        tolerance=0.0,
+        max_steps=snapshots * math.ceil(steps / snapshots),
+        restraints=restraints._replace(mix_rate=recipe.restraints.mix_rate),
+    )
+    solver = AdamW(batch_size=batch_size, roles=net.roles)
     return Candidate(
-        net,
-        AdamW(batch_size=batch_size, layout=net.layout),
-        Dials(0.0, recipe.learning_rate, 0.0, steps, restraints=restraints),
-        {"recipe": recipe.name},
-        restarts,
-        init=recipe,
-        dtype=dtype,
-        limit="soft",
-        log_response=recipe.takes_logarithm and _is_skewed(sample),
-        snapshots=snapshots,
+        net, solver, dials, preparation, {"recipe": recipe.name}, restarts, init=recipe, snapshots=snapshots
     )
 
 
-def _embedded_network(sample: Sample, linear: Network) -> EmbeddedNetwork:
-    design, values = sample.design, sample.predictors.values
-
-    def is_curved(product: tuple[int, ...]) -> bool:
+def _embedded_network(sample: Sample) -> EmbeddedNetwork:
+    def is_curved(feature: Feature) -> bool:
         """A curve of an indicator, or of a number with two values, would add nothing."""
-        parts = [design.parts[i] for i in product]
-        return any(p.kind == "mean" or (p.is_number and _has_three_values(values[p.column])) for p in parts)
+        if feature.form is Form.NUMBER:
+            return _has_three_values(sample.cases.predictors.column(feature.column))
+        return feature.form is Form.SCORE
 
-    embedded = tuple(j for j, product in enumerate(design.inputs) if is_curved(product))
+    layout = sample.layout
+    embedded = tuple(np.flatnonzero(layout.inputs_from(list(map(is_curved, layout.features)))).tolist())
     return EmbeddedNetwork(
-        (linear.sizes[0], *HIDDEN, linear.sizes[-1]),
-        loss=linear.loss,
-        output_activation=linear.output_activation,
+        (len(layout), *HIDDEN, sample.family.outputs),
+        loss=sample.family,
         embedded=embedded if len(embedded) <= 1000 else (),
         width=4 if len(embedded) <= 100 else 2,
     )
@@ -127,22 +160,12 @@ def _has_three_values(values: np.ndarray) -> bool:
 
 def _is_skewed(sample: Sample) -> bool:
     """Whether the response is positive with a long right tail, which its logarithm shortens."""
-    y, design = sample.y[sample.weights > 0], sample.design
-    if design.response.classes or design.offsets or sample.scorer.loss not in ("squared", "absolute", "huber"):
+    y = sample.cases.counted().y
+    if not sample.family.suits_logarithm or sample.design.offsets or y.min() <= 0 or not np.ptp(y, axis=0).all():
         return False
-    if y.min() <= 0 or not np.ptp(y, axis=0).all():
-        return False
-    raw, logged = (((v - v.mean(0)) ** 3).mean(0) / v.std(0) ** 3 for v in (y / y.max(0), np.log(y)))
-    return bool(((raw > 0.5) & (np.abs(logged) < raw)).all())
+    raw = _skewness(y / y.max(0))
+    return bool(((raw > 0.5) & (np.abs(_skewness(np.log(y))) < raw)).all())
 
 
-def _intercept(net: Network, rows: Rows) -> np.ndarray:
-    """The output biases at which a network with no signal predicts the mean."""
-    mean = (rows.weights * rows.y).sum(0, dtype=float)
-    if net.loss == "poisson":
-        exposure = 1 if rows.offset is None else (rows.weights * np.exp(rows.offset.astype(float))).sum(0)
-        return np.log(np.maximum(mean, 1e-6) / exposure)
-    if net.loss != "cross_entropy" and net.output_activation != "softmax":
-        return np.zeros_like(mean)
-    shares = np.clip(mean, 1e-3, 1 - 1e-3)
-    return np.log(shares / (1 - shares) if len(shares) == 1 else shares)
+def _skewness(values: np.ndarray) -> np.ndarray:
+    return ((values - values.mean(0)) ** 3).mean(0) / values.std(0) ** 3

@@ -1,54 +1,57 @@
-"""Runs a plan's tiles on the executor, with the checkpoint and the progress bar."""
+"""Runs a search: each stage's tiles on the executor, with the checkpoint and the progress bar."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 from jaxnn._plumbing.progress import progress_bar
 from jaxnn.core.engine.workers import run_all
 from jaxnn.fitting.checkpoint import Checkpoint
-from jaxnn.fitting.plan import Part, Plan
+from jaxnn.fitting.plan import Cut, Plan
+from jaxnn.fitting.sample import Sample
+from jaxnn.fitting.search import Search, Stage
 from jaxnn.fitting.settings import Settings
 from jaxnn.fitting.task import Result, Task, work
+from jaxnn.fitting.trials import Trials
 
 
-class Runner:
-    """Runs the stages of one job."""
+def run_search(search: Search, sample: Sample, settings: Settings) -> list[Trials]:
+    done: list[Trials] = []
+    while stage := search.next_stage(done):
+        done.append(run_stage(stage, sample, settings, number=len(done) + 1))
+    return done
 
-    def __init__(self, settings: Settings) -> None:
-        self.executor, self.folder, self.progress = map(settings.get, ("executor", "checkpoint", "progress"))
-        self.stages = self.lanes = 0
 
-    def run(self, plan: Plan, title: str, collect: Callable[[int, Part, Result], None]) -> None:
-        """Calls `collect(fold, part, result)` for each fold of each tile.
+def run_stage(stage: Stage, sample: Sample, settings: Settings, number: int = 1) -> Trials:
+    """Results are collected in the plan's order, whichever tile finishes first, so that sums always round alike."""
+    plan = Plan(sample, stage)
+    trials = Trials(plan)
+    checkpoint = None if settings.checkpoint is None else Checkpoint(settings.checkpoint, number, plan)
+    early: dict[int, tuple[Cut, list[Result]]] = {}
+    collected = 0
 
-        The calls come in the plan's order, whichever tile finishes first, so that sums round the same way every time.
-        """
-        self.stages, self.lanes = self.stages + 1, self.lanes + plan.lanes
-        checkpoint = None if self.folder is None else Checkpoint(self.folder, self.stages, plan)
-        early: dict[int, tuple[Part, list[Result]]] = {}
-        collected = 0
+    def arrive(tile: int, cut: Cut, results: list[Result]) -> None:
+        nonlocal collected
+        bar.update(len(cut.folds) * len(cut.candidates))
+        early[tile] = cut, results
+        while collected in early:
+            cut, results = early.pop(collected)
+            for fold, result in zip(cut.folds, results, strict=True):
+                trials.add(fold, cut, result)
+            collected += 1
 
-        def arrive(tile: int, part: Part, results: list[Result]) -> None:
-            nonlocal collected
-            bar.update(len(part.folds) * len(part.candidates))
-            early[tile] = part, results
-            while collected in early:
-                part, results = early.pop(collected)
-                for fold, result in zip(part.folds, results, strict=True):
-                    collect(fold, part, result)
-                collected += 1
+    def done(key: tuple[int, Cut], results: list[Result]) -> None:
+        tile, cut = key
+        if checkpoint:
+            checkpoint.write(tile, results)
+        arrive(tile, cut, results)
 
-        def done(key: tuple[int, Part], results: list[Result]) -> None:
-            if checkpoint:
-                checkpoint.write(key[0], results)
-            arrive(*key, results)
+    def tasks() -> Iterator[tuple[tuple[int, Cut], Task]]:
+        for tile, cut in enumerate(plan.cuts()):
+            if checkpoint and (results := checkpoint.read(tile)):
+                arrive(tile, cut, results)
+            else:
+                yield (tile, cut), plan.task(cut)
 
-        def tasks() -> Iterator[tuple[Any, Task]]:
-            for tile, part in enumerate(plan.parts()):
-                if checkpoint and (results := checkpoint.read(tile)):
-                    arrive(tile, part, results)
-                else:
-                    yield (tile, part), plan.task(part)
-
-        with progress_bar(plan.lanes, title, self.progress) as bar:
-            run_all(work, tasks(), done, self.executor, plan.task_bytes)
+    with progress_bar(plan.lanes, stage.title, settings.progress) as bar:
+        run_all(work, tasks(), done, settings.executor, plan.task_bytes)
+    plan.release()
+    return trials

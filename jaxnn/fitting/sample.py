@@ -1,23 +1,26 @@
 """The user's table, made ready for training: parsed once, weighted, and split into folds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from jaxnn.core.losses import LossLike
-from jaxnn.encoders.design import Design, Predictors, learn_design
-from jaxnn.encoders.row_values import read_row_labels, read_weights
+from jaxnn._plumbing.arguments import is_number, refuse
+from jaxnn._plumbing.wording import as_source, listing
+from jaxnn.encoders.cases import Cases
+from jaxnn.encoders.design import Design
+from jaxnn.encoders.layout import Layout, lay_out
+from jaxnn.encoders.learn import learn_design
 from jaxnn.errors import DataError, SettingError
-from jaxnn.fitting.settings import Settings, as_source, refuse, values_of
-from jaxnn.results.scores import Scorer
+from jaxnn.families import Family, LossLike, default_loss, for_classes, get_family
+from jaxnn.fitting.settings import Default, Settings
+from jaxnn.results.scorer import Scorer
 from jaxnn.tables.folds import Fold, make_folds
-from jaxnn.tables.frames import listing
-from jaxnn.tables.levels import read_levels
+from jaxnn.tables.levels import LevelReader
 from jaxnn.tables.response import CLASSIFICATION, REGRESSION, Response
+from jaxnn.tables.row_values import read_row_labels, read_weights
 
 DEFAULT_FOLDS = 5
 
@@ -26,9 +29,8 @@ DEFAULT_FOLDS = 5
 class Sample:
     """The rows that have a response."""
 
-    predictors: Predictors
-    y: np.ndarray
-    weights: np.ndarray
+    cases: Cases
+    layout: Layout  # the inputs of a plain network
     groups: np.ndarray | None
     folds: tuple[Fold, ...]  # empty with folds=None
     class_weight: str | np.ndarray | None  # "balanced", or a weight for each class
@@ -38,128 +40,164 @@ class Sample:
     rows_without_response: int
     weights_column: str | None
 
+    def __len__(self) -> int:
+        return len(self.cases)
+
     @property
     def design(self) -> Design:
-        return self.predictors.design
+        return self.cases.design
+
+    @property
+    def family(self) -> Family:
+        """The one that scores. In a grid of losses, each candidate trains by its own."""
+        return self.scorer.family
 
     @property
     def classes(self) -> np.ndarray | None:
         """Each row's position among the classes."""
-        return self.design.response.codes(self.y) if self.design.response.classes else None
+        return _classes(self.cases)
 
-    def training_weights(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def loss_weights(self, cases: Cases) -> np.ndarray:
         """What rows weigh in the loss: their own weights times their classes', summing to 1."""
-        response = self.design.response
+        weights = cases.weights
         if self.class_weight is not None:
-            weights = weights * _class_weights(self.class_weight, response, y, weights)[response.codes(y)]
+            weights = weights * _class_weights(self.class_weight, cases)[_classes(cases)]
         if not weights.any():
             raise DataError("A fold's rows all weigh zero. Give more rows or classes a weight, or use fewer folds.")
         return weights / weights.sum()
 
 
-def take_sample(formula: str, table: pd.DataFrame, settings: Settings, **design_options: Any) -> Sample:
-    losses = values_of(settings, "loss")
-    reserved = [settings[name] for name in ("weights", "groups", "folds") if isinstance(settings.get(name), str)]
-    task = settings.get("task") or _task_of(losses)
-    design = learn_design(
-        formula, table, task=task, reserved=reserved, missing=settings.get("missing"), **design_options
-    )
+def take_sample(formula: str, table: pd.DataFrame, settings: Settings) -> Sample:
+    losses = cast(Sequence[LossLike], settings.values_of("loss"))
+    reserved = [name for name in (settings.weights, settings.groups, settings.folds) if isinstance(name, str)]
+    task = settings.task or _task_of(losses)
+    design = learn_design(formula, table, task=task, reserved=reserved, missing=settings.missing)
     y, known = design.targets(table)
-    predictors = design.predictors(table, warn=False)
+    predictors = design.predictors(table, warns=False)
     if not known.all():
-        predictors, y = predictors.take(known), y[known]
+        predictors = predictors.take(known)
     _ = predictors.offset  # a gap in an offset is reported now
-    for loss in losses:
-        _check_loss(loss, design.response, y, predictors.index)
+    cases = Cases(predictors, y[known], read_weights(settings.weights, table, known))
 
-    response, seed = design.response, settings.get("seed", 0)
-    weights = read_weights(settings.get("weights"), table, known)
-    groups = read_row_labels("groups", settings["groups"], table, known).to_numpy() if "groups" in settings else None
-    class_weight = _read_class_weight(settings.get("class_weight"), response)
-    scorer = _scorer(response, losses, y, weights, class_weight, settings.get("scale", True))
-    folds = _folds(settings, table, known, response.codes(y) if response.classes else None, groups, seed)
-    metric = scorer.metric(settings.get("metric"))
-    column = settings["weights"] if isinstance(settings.get("weights"), str) else None
+    families = {checked_family(loss, cases) for loss in losses}
+    # Candidates with different losses still have to be compared by one.
+    family = families.pop() if len(families) == 1 else family_of(None, design.response)
+    class_weight = _read_class_weight(settings.class_weight, design.response)
+    scorer = _scorer(cases, family, class_weight, scale=settings.scale is not False)
+    groups = None
+    if settings.groups is not None:
+        groups = read_row_labels("groups", settings.groups, table, known).to_numpy()
     return Sample(
-        predictors, y, weights, groups, folds, class_weight, scorer, metric, seed, len(table) - len(y), column
+        cases=cases,
+        layout=lay_out(predictors),
+        groups=groups,
+        folds=_folds(settings, table, known, _classes(cases), groups),
+        class_weight=class_weight,
+        scorer=scorer,
+        metric=scorer.metric(settings.metric),
+        seed=settings.seed or 0,
+        rows_without_response=len(table) - len(cases),
+        weights_column=settings.weights if isinstance(settings.weights, str) else None,
     )
 
 
-def default_loss(response: Response) -> str:
-    return "cross_entropy" if response.classes else "squared"
+def family_of(loss: LossLike | None, response: Response) -> Family:
+    if loss is None:
+        loss = default_loss(bool(response.classes))
+    family = get_family(loss, response.width)
+    return for_classes(family) if response.classes else family
 
 
-def _task_of(losses: list[LossLike]) -> str | None:
-    """A user's own function says nothing about the task."""
-    if "cross_entropy" in losses:
-        return CLASSIFICATION
-    return REGRESSION if any(not callable(loss) for loss in losses) else None
-
-
-def _check_loss(loss: LossLike, response: Response, y: np.ndarray, index: pd.Index) -> None:
-    suits_both = callable(loss) or loss == "squared"
-    if not suits_both and (loss == "cross_entropy") != bool(response.classes):
+def checked_family(loss: LossLike, cases: Cases) -> Family:
+    """The family of a loss that the user named, if the response suits it."""
+    response = cases.design.response
+    family = get_family(loss, response.width)
+    if not family.suits_classes and family.classifies != bool(response.classes):
         raise SettingError(f"loss={as_source(loss)} cannot apply to a {response.task}. Change the loss or the task.")
-    if loss == "poisson" and (y < 0).any():
-        row, column = np.argwhere(y < 0)[0]
+    if not (is_valid := family.is_valid(cases.y)).all():
+        row, column = np.argwhere(~is_valid)[0]
         raise DataError(
-            f"The Poisson loss needs counts, but {response.names[column]!r} is {y[row, column]:g} in the row with "
-            f"index {index[row]}. Correct it, or use another loss."
+            f"The {family.label} loss needs {family.needs}, but {response.names[column]!r} is "
+            f"{cases.y[row, column]:g} in the row with index {cases.predictors.index[row]}. "
+            "Correct it, or use another loss."
         )
+    return family_of(loss, response)
 
 
-def _read_class_weight(given: Any, response: Response) -> str | np.ndarray | None:
-    if given is not None and not response.classes:
+def _classes(cases: Cases) -> np.ndarray | None:
+    response = cases.design.response
+    return response.codes(cases.y) if response.classes else None
+
+
+def _task_of(losses: Sequence[LossLike]) -> str | None:
+    """A user's own function says nothing about the task."""
+    named = [get_family(loss, 1) for loss in losses if not callable(loss)]
+    if any(family.classifies for family in named):
+        return CLASSIFICATION
+    return REGRESSION if named else None
+
+
+def _read_class_weight(given: object, response: Response) -> str | np.ndarray | None:
+    if given is None:
+        return None
+    if not response.classes:
         raise SettingError("class_weight cannot apply to a regression. To weight rows, use weights.")
-    if given is None or (isinstance(given, str) and given == "balanced"):
+    if isinstance(given, str) and given == "balanced":
         return given
-    given = given.to_dict() if isinstance(given, pd.Series) else given
-    if not isinstance(given, Mapping) or not all(
-        isinstance(w, Real) and 0 <= float(w) < np.inf for w in given.values()
-    ):
+    if isinstance(given, pd.Series):
+        given = given.to_dict()
+    if not isinstance(given, Mapping) or not all(is_number(weight) and weight >= 0 for weight in given.values()):
         raise refuse("class_weight", given, '"balanced", or a mapping from classes to numbers that are zero or more')
+    # As cells would be read, because the command line can only name a class as text.
+    labels = pd.Series(list(given), dtype=object, name="class_weight")
+    positions = LevelReader(response.classes, ()).read(labels)
+    if (positions < 0).any():
+        unknown = labels[positions < 0].iloc[0]
+        raise SettingError(f"class_weight names {unknown!r}, but the classes are {listing(response.classes)}.")
     weights = np.ones(len(response.classes))
-    for label, weight in given.items():
-        # As a cell would be read, because the command line can only name a class as text.
-        (position,), _ = read_levels(pd.Series([label], dtype=object, name="class_weight"), response.classes, ())
-        if position < 0:
-            raise SettingError(f"class_weight names {label!r}, but the classes are {listing(response.classes)}.")
-        weights[position] = weight
+    weights[positions] = list(given.values())
     return weights
 
 
-def _class_weights(
-    class_weight: str | np.ndarray, response: Response, y: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
+def _class_weights(class_weight: str | np.ndarray, cases: Cases) -> np.ndarray:
     """A weight for each class, scaled so that the rows weigh as much in all as without them."""
-    totals = np.bincount(response.codes(y), weights, len(response.classes))
+    response = cases.design.response
+    totals = np.bincount(response.codes(cases.y), cases.weights, len(response.classes))
     each = 1 / np.where(totals > 0, totals, np.inf) if isinstance(class_weight, str) else class_weight
     return each * totals.sum() / (each @ totals or 1)
 
 
-def _scorer(
-    response: Response, losses: list[LossLike], y: np.ndarray, weights: np.ndarray, class_weight: Any, scale: bool
-) -> Scorer:
-    # Candidates with different losses still have to be compared by one.
-    loss = losses[0] if len(set(losses)) == 1 else default_loss(response)
-    center, spread = np.zeros(response.outputs), np.ones(response.outputs)
+def _scorer(cases: Cases, family: Family, class_weight: str | np.ndarray | None, scale: bool) -> Scorer:
+    response = cases.design.response
+    center = np.zeros(response.width)
+    spread = np.ones(response.width)
     if scale and not response.classes:
-        center = np.average(y, 0, weights)
-        spread = np.sqrt(np.average((y - center) ** 2, 0, weights))
-    class_weights = None if class_weight is None else _class_weights(class_weight, response, y, weights)
-    return Scorer(response, loss, center, np.where(spread > 0, spread, 1), class_weights)
+        center = np.average(cases.y, 0, cases.weights)
+        spread = np.sqrt(np.average((cases.y - center) ** 2, 0, cases.weights))
+    class_weights = None if class_weight is None else _class_weights(class_weight, cases)
+    return Scorer(response, family, center, np.where(spread > 0, spread, 1), class_weights)
 
 
 def _folds(
-    settings: Settings, table: pd.DataFrame, known: np.ndarray, classes: Any, groups: Any, seed: int
+    settings: Settings, table: pd.DataFrame, known: np.ndarray, classes: np.ndarray | None, groups: np.ndarray | None
 ) -> tuple[Fold, ...]:
     rows = int(known.sum())
-    folds = settings.get("folds", max(2, min(DEFAULT_FOLDS, rows if groups is None else len(pd.unique(groups)))))
+    folds = settings.folds
     if folds is None:
-        uses_groups = isinstance(settings.get("validation"), Real)
-        if idle := [name for name in ("grid", "metric", "groups")[: 3 - uses_groups] if name in settings]:
-            raise SettingError(f"{idle[0]} needs folds, but folds=None. Give folds=5, or leave {idle[0]} out.")
+        _refuse_what_needs_folds(settings)
         return ()
-    if isinstance(folds, str) or (pd.api.types.is_list_like(folds) and not hasattr(folds, "split")):
-        folds = read_row_labels("folds", folds, table, known)
-    return make_folds(folds, rows=rows, classes=classes, groups=groups, seed=seed)
+    if folds is Default.AUTO:
+        units = rows if groups is None else len(pd.unique(groups))
+        folds = max(2, min(DEFAULT_FOLDS, units))
+    elif isinstance(folds, str) or (pd.api.types.is_list_like(folds) and not hasattr(folds, "split")):
+        folds = read_row_labels("folds", folds, table, known)  # type: ignore[arg-type]
+    return make_folds(folds, rows=rows, classes=classes, groups=groups, seed=settings.seed or 0)
+
+
+def _refuse_what_needs_folds(settings: Settings) -> None:
+    names = ["grid", "metric"]
+    if not is_number(settings.validation):  # a share for validation keeps groups together too
+        names.append("groups")
+    for name in names:
+        if getattr(settings, name) is not None:
+            raise SettingError(f"{name} needs folds, but folds=None. Give folds=5, or leave {name} out.")

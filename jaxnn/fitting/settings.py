@@ -1,33 +1,30 @@
-"""Checks the settings of `fit` and `cross_validate` before any work is done."""
+"""The settings of a fit, from which its keywords, the command's options and the estimators' parameters follow."""
 
-import difflib
-import math
 import os
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
-from numbers import Integral, Real
-from typing import Any
+from dataclasses import dataclass, field, fields
+from enum import Enum
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-import jax
-import numpy as np
-import optax
-
-from jaxnn.core.activations import get_activation
-from jaxnn.core.engine.solvers import Solver
-from jaxnn.core.losses import get_loss, get_penalty
+from jaxnn._plumbing.arguments import check_keywords, refuse
+from jaxnn.core.activations import ACTIVATIONS, ActivationLike
 from jaxnn.core.network import INITS
 from jaxnn.errors import JaxnnError, SettingError
+from jaxnn.families import LossLike, loss_names
+from jaxnn.fitting import kinds
 
-Settings = dict[str, Any]
-Check = Callable[[str, Any], Any]
+if TYPE_CHECKING:
+    import optax
+    from numpy.typing import DTypeLike
 
-MOST_LAYERS = 100
-# Any of these selects plain networks, because the automatic model could not honour it.
-PLAIN = (
-    *("hidden", "activation", "decay", "solver", "max_steps", "tolerance", "learning_rate", "batch_size", "grid"),
-    *("init", "penalty", "shortcuts", "validation"),
-)
+    from jaxnn.tables.folds import FoldsLike
+    from jaxnn.tables.frames import Table
+    from jaxnn.tables.levels import Label
+    from jaxnn.tables.row_values import RowValues
+
+MOST_IN_GRID = 10**6
 IN_OTHER_TOOLS = {
     **dict.fromkeys(("hidden_layer_sizes", "size"), "hidden"),
     **dict.fromkeys(("max_iter", "maxit", "stepmax", "epochs"), "max_steps"),
@@ -40,233 +37,174 @@ IN_OTHER_TOOLS = {
 }
 
 
-def refuse(name: str, value: Any, wanted: str) -> SettingError:
-    return SettingError(f"{name}={as_source(value)} cannot be: give {wanted}.")
+class Default(Enum):
+    """Marks `folds` as left out, since None there means no folds."""
+
+    AUTO = "auto"
+
+    def __repr__(self) -> str:
+        return self.value
 
 
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
+class About(NamedTuple):
+    """What is known of a setting beside its type."""
+
+    kind: kinds.Kind
+    help: str
+    is_plain: bool = False  # it selects plain networks, because the automatic model could not honour it
+    in_grid: bool = False
+    is_per_row: bool = False  # it may hold a value for each row, which is data and is not kept
+    shapes_result: bool = True  # False if it only says how the work is run
 
 
-def _is_sequence(value: Any) -> bool:
-    return isinstance(value, list | tuple | range) or np.ndim(value) > 0
+def _setting(kind: kinds.Kind, help: str, default: object = None, **flags: bool) -> Any:
+    return field(default=default, metadata={"about": About(kind, help, **flags)})
 
 
-def _whole(least: int, most: float = 2**31 - 1) -> Check:
-    def check(name: str, value: Any) -> int:
-        if not _is_whole(value) or not least <= value <= most:
-            raise refuse(name, value, f"a whole number from {least} to {most:,}")
-        return int(value)
-
-    return check
+def _plain(kind: kinds.Kind, help: str) -> Any:
+    return _setting(kind, help, is_plain=True, in_grid=True)
 
 
-def _number(zero: bool) -> Check:
-    def check(name: str, value: Any) -> float:
-        is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-        if not is_number or value < 0 or (value == 0 and not zero):
-            several = f'. To compare several, use grid={{"{name}": [...]}}' if _is_sequence(value) else ""
-            raise refuse(name, value, f"a number, zero or more{several}" if zero else f"a positive number{several}")
-        return float(value)
-
-    return check
-
-
-def _one_of(*allowed: Any) -> Check:
-    def check(name: str, value: Any) -> Any:
-        if not isinstance(value, str | bool | np.bool_) or value not in allowed:
-            raise refuse(name, value, " or ".join(map(repr, allowed)))
-        return allowed[allowed.index(value)]
-
-    return check
-
-
-def _instance(kind: Any, wanted: str) -> Check:
-    def check(name: str, value: Any) -> Any:
-        if not isinstance(value, kind):
-            raise refuse(name, value, wanted)
-        return value
-
-    return check
-
-
-def _hidden(name: str, value: Any) -> tuple[int, ...]:
-    widths = tuple(value) if _is_sequence(value) else (value,)
-    if len(widths) > MOST_LAYERS or not all(_is_whole(width) and width > 0 for width in widths):
-        raise refuse(name, value, f"positive widths for at most {MOST_LAYERS} layers, such as 5 or [5, 4], or []")
-    return tuple(map(int, widths))
-
-
-def _try_out(name: str, function: Callable[..., Any], *shapes: tuple[int, ...]) -> Any:
-    """Traces a user's function now, so that its failure is reported as the setting's."""
-    try:
-        return jax.eval_shape(function, *(np.ones(shape, np.float32) for shape in shapes))
-    except Exception as error:
-        cause = str(error).partition("\n")[0]
-        raise SettingError(f"JAX cannot differentiate the {name} function: {cause} Write it with jax.numpy.") from error
-
-
-def _activation(name: str, value: Any) -> Any:
-    for one in value if isinstance(value, list | tuple) else [value]:
-        pair = get_activation(one)
-        if callable(one) and _try_out(
-            name, lambda z, pair=pair: pair.value(z) * pair.derivative(z, z).sum(), (2, 3)
-        ).shape != (2, 3):
-            raise refuse(name, one, "a function that acts on each element, and keeps the array's shape")
-    return tuple(value) if isinstance(value, list | tuple) else value
-
-
-def _loss(name: str, value: Any) -> Any:
-    value = float(value) if isinstance(value, np.floating) else value
-    if isinstance(value, str) and value == "binary_cross_entropy":
-        raise refuse(name, value, '"cross_entropy", which serves two classes too')
-    pair = get_loss(value, 1)
-    if callable(value):
-        _try_out(name, pair.derivative, (1, 3), (1, 3))
-    return value
-
-
-def _dtype(name: str, value: Any) -> str:
-    for dtype in ("float32", "float64"):
-        if np.ndim(value) == 0 and np.dtype(dtype) == value:
-            return dtype
-    raise refuse(name, value, '"float32" or "float64"')
-
-
-def _validation(name: str, value: Any) -> Any:
-    if isinstance(value, Real) and not 0 < float(value) < 1:
-        raise refuse(name, value, "a share of the rows between 0 and 1, such as 0.2, or a table")
-    return value
-
-
-def _executor(name: str, value: Any) -> Executor:
-    if not isinstance(value, Executor):
-        raise refuse(name, value, "a concurrent.futures.Executor; a Dask client has one as client.get_executor()")
-    # A forked worker would wait for ever on JAX's threads. The pool has no public way to tell its context.
-    if (context := getattr(value, "_mp_context", None)) and context.get_start_method() == "fork":
-        raise SettingError(
-            "This executor forks its workers, which JAX does not survive. "
-            'Give ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
-        )
-    return value
-
-
-def _grid(name: str, value: Any) -> dict[str, list[Any]]:
+def _check_grid(name: str, value: object) -> dict[str, list[object]]:
     if not isinstance(value, Mapping):
         raise refuse(name, value, 'a mapping from settings to their candidates, such as {"decay": [0, 0.01]}')
+    check_keywords(value, ABOUT, IN_OTHER_TOOLS)
     grid = {}
     for setting, values in value.items():
-        if setting not in IN_GRID:
-            _check_name(setting)
-            raise SettingError(f"{setting} cannot vary in a grid. These can: {', '.join(IN_GRID)}.")
-        if not _is_sequence(values) or not len(values):
+        if not ABOUT[setting].in_grid:
+            can_vary = [other for other, about in ABOUT.items() if about.in_grid]
+            raise SettingError(f"{setting} cannot vary in a grid. These can: {', '.join(can_vary)}.")
+        if not kinds.is_sequence(values) or not isinstance(values, Collection) or not len(values):
             raise refuse(f"grid[{setting!r}]", values, "a list of one or more candidates")
-        if len(values) > 10**6:
+        if len(values) > MOST_IN_GRID:
             raise SettingError(f"grid[{setting!r}] has {len(values):,} candidates. Give at most a million.")
-        optional = setting in ("batch_size", "validation")
-        grid[setting] = [None if one is None and optional else CHECKS[setting](setting, one) for one in values]
+        is_optional = setting in ("batch_size", "validation")
+        grid[setting] = [None if one is None and is_optional else _checked(setting, one) for one in values]
     return grid
 
 
-def _as_it_is(name: str, value: Any) -> Any:
-    """For settings that can only be checked against the table."""
-    return value
+GRID = kinds.Kind(_check_grid, str)
 
 
-IN_GRID: dict[str, Check] = {
-    "hidden": _hidden,
-    "activation": _activation,
-    "decay": _number(zero=True),
-    "loss": _loss,
-    "solver": lambda name, value: Solver(value).method,
-    "max_steps": _whole(1),
-    "tolerance": _number(zero=True),
-    "learning_rate": _number(zero=False),
-    "batch_size": _whole(1),
-    "init": _one_of(*INITS),
-    "dtype": _dtype,
-    "penalty": lambda name, value: get_penalty(value) and value,
-    "shortcuts": _one_of(False, True),
-    "validation": _validation,
-    "restarts": _whole(1),
-    "combine": _one_of("average", "best"),
-}
-CHECKS: dict[str, Check] = {
-    **IN_GRID,
-    **dict.fromkeys(("folds", "groups", "weights", "class_weight", "missing"), _as_it_is),
-    "grid": _grid,
-    "metric": _instance(str, 'the name of a score, such as "error" or "mae"'),
-    "effort": _number(zero=False),
-    "task": _one_of("classification", "regression"),
-    "scale": _one_of(True, False),
-    "seed": _whole(0, 2**64 - 1),
-    "executor": _executor,
-    "checkpoint": _instance(str | os.PathLike, "the path of a folder"),
-    "progress": _one_of(True, False),
-}
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Settings:
+    """A setting that is None was left out. `check_settings` makes one from what a user gives."""
+
+    hidden: int | Sequence[int] | None = _plain(kinds.WIDTHS, "The width of each layer; none is a linear model.")
+    activation: ActivationLike | Sequence[ActivationLike] | None = _plain(
+        kinds.ACTIVATION, f"{', '.join(ACTIVATIONS)}, or a JAX function; or one for each layer."
+    )
+    decay: float | None = _plain(kinds.number(may_be_zero=True), "λ in: mean loss + λ/2 · Σ‖W‖².")
+    loss: LossLike | None = _setting(
+        kinds.LOSS,
+        f"{', '.join(loss_names())}, a quantile such as 0.9, or a JAX function of (output, target).",
+        in_grid=True,
+    )
+    solver: "str | optax.GradientTransformation | None" = _plain(
+        kinds.SOLVER, "lbfgs, rprop, adam, gd, or an optax transformation."
+    )
+    max_steps: int | None = _plain(kinds.whole(1), "The most steps for each start.")
+    tolerance: float | None = _plain(kinds.number(may_be_zero=True), "The gradient at which a start has converged.")
+    learning_rate: float | None = _plain(kinds.number(may_be_zero=False), "For adam, gd and rprop.")
+    batch_size: int | None = _plain(kinds.whole(1), "The rows in a mini-batch.")
+    init: str | None = _plain(kinds.one_of(*INITS), "How starts are drawn: fan_in or normal.")
+    dtype: "DTypeLike | None" = _setting(kinds.DTYPE, "float32 or float64, for training.", in_grid=True)
+    penalty: str | None = _plain(kinds.PENALTY, "l2 or elimination.")
+    shortcuts: bool | None = _plain(kinds.SWITCH, "Links that skip layers.")
+    validation: "float | Table | None" = _plain(
+        kinds.VALIDATION, "A share of the rows, or a table, that is watched to stop training early."
+    )
+    restarts: int | None = _setting(kinds.whole(1), "The number of random starts.", in_grid=True)
+    combine: str | None = _setting(
+        kinds.one_of("average", "best"), "average the starts, or keep the best of plain networks.", in_grid=True
+    )
+    grid: Mapping[str, Sequence[object]] | None = _setting(
+        GRID, "Candidates for settings, among which the folds choose.", is_plain=True
+    )
+    folds: "FoldsLike | str | Literal[Default.AUTO] | None" = _setting(
+        kinds.FOLDS,
+        "A count (5 by default), a column or array of labels, a scikit-learn splitter, or None.",
+        default=Default.AUTO,
+        is_per_row=True,
+    )
+    groups: "RowValues | None" = _setting(kinds.COLUMN, "Rows with the same value stay in one fold.", is_per_row=True)
+    weights: "RowValues | None" = _setting(kinds.COLUMN, "How much each row counts.", is_per_row=True)
+    class_weight: "str | Mapping[Label, float] | None" = _setting(
+        kinds.CLASS_WEIGHT, "balanced, or a weight for each class."
+    )
+    metric: str | None = _setting(
+        kinds.instance(str, 'the name of a score, such as "error" or "mae"', "SCORE"),
+        "The held-out score to choose by, such as error, auc or mae.",
+    )
+    effort: float | None = _setting(
+        kinds.number(may_be_zero=False), "The automatic model's work, as a multiple of the default."
+    )
+    task: str | None = _setting(
+        kinds.one_of("classification", "regression"), "classification or regression, where the response leaves it open."
+    )
+    scale: bool | None = _setting(kinds.SWITCH, "Standardise numbers, or leave them as they are for plain networks.")
+    missing: str | Iterable[object] | None = _setting(kinds.against_table(None), "Further spellings of a missing cell.")
+    seed: int | None = _setting(kinds.whole(0, 2**64 - 1), "The same seed gives the same model.")
+    executor: Executor | None = _setting(kinds.EXECUTOR, "Runs the work, on a cluster too.", shapes_result=False)
+    checkpoint: str | os.PathLike[str] | None = _setting(
+        kinds.FOLDER, "A folder that keeps finished work, to resume from.", shapes_result=False
+    )
+    progress: bool | None = _setting(
+        kinds.SWITCH, "The progress bar. By default it shows on a terminal.", shapes_result=False
+    )
+
+    def given(self) -> dict[str, object]:
+        """Those that were not left out."""
+        values = {one.name: (getattr(self, one.name), one.default) for one in fields(self)}
+        return {name: value for name, (value, default) in values.items() if value is not default}
+
+    def values_of(self, name: str) -> Sequence[object]:
+        """Every value that a setting takes, on its own or in the grid. Empty if it was left out."""
+        value = getattr(self, name)
+        if value is not None:
+            return [value]
+        return (self.grid or {}).get(name, [])
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        assert isinstance(self.hidden, tuple), "checked settings of a plain network have them"
+        return self.hidden
+
+    @property
+    def selects_plain(self) -> bool:
+        return any(ABOUT[name].is_plain for name in self.given()) or self.combine == "best" or self.scale is False
 
 
-def _check_name(name: Any) -> None:
-    if name not in CHECKS:
-        near = [IN_OTHER_TOOLS[name]] if name in IN_OTHER_TOOLS else difflib.get_close_matches(str(name), CHECKS, 1)
-        advice = f"Did you mean {near[0]}?" if near else f"The settings are {', '.join(CHECKS)}."
-        raise SettingError(f"There is no setting {name!r}. {advice}")
+ABOUT: dict[str, About] = {one.name: one.metadata["about"] for one in fields(Settings)}
 
 
-def check_settings(given: Mapping[str, Any]) -> Settings:
-    """The settings that were given, each in one standard form. None means left out, except for `folds`."""
-    for name in given:
-        _check_name(name)
-    settings = {}
-    for name, value in given.items():
-        try:
-            if value is not None or name == "folds":
-                settings[name] = CHECKS[name](name, value)
-        except JaxnnError:
-            raise
-        except (TypeError, ValueError) as error:  # such as a ragged list, which NumPy cannot even measure
-            raise refuse(name, value, "a value of the kind that the manual lists for it") from error
-    if twice := [name for name in settings.get("grid", ()) if name in settings]:
+def check_settings(given: Mapping[str, object]) -> Settings:
+    """Checks all that can be checked without the table, and puts each value in one standard form."""
+    check_keywords(given, ABOUT, IN_OTHER_TOOLS)
+    checked: dict[str, Any] = {name: value if value is None else _checked(name, value) for name, value in given.items()}
+    settings = Settings(**checked)
+    if twice := [name for name in settings.grid or () if getattr(settings, name) is not None]:
         raise SettingError(f"{twice[0]} is given both on its own and in grid. Give it once.")
-    if isinstance(settings.get("executor"), ProcessPoolExecutor):
+    if isinstance(settings.executor, ProcessPoolExecutor):
         _require_pickles(settings)
     return settings
+
+
+def _checked(name: str, value: object) -> object:
+    try:
+        return ABOUT[name].kind.check(name, value)
+    except JaxnnError:
+        raise
+    except (TypeError, ValueError) as error:  # such as a ragged list, which NumPy cannot even measure
+        raise refuse(name, value, "a value of the kind that the manual lists for it") from error
 
 
 def _require_pickles(settings: Settings) -> None:
     for name in ("activation", "loss", "solver"):
         try:
-            pickle.dumps(values_of(settings, name))
+            pickle.dumps(settings.values_of(name))
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise SettingError(
                 f"A ProcessPoolExecutor cannot carry this {name} to its workers. Give a function that is defined at "
                 "the top of a module, or a name; or use threads or Dask."
             ) from error
-
-
-def selects_plain(settings: Settings) -> bool:
-    return (
-        any(name in settings for name in PLAIN) or settings.get("combine") == "best" or not settings.get("scale", True)
-    )
-
-
-def values_of(settings: Settings, name: str) -> list[Any]:
-    """Every value that a setting takes, on its own or in the grid. Empty if it was left out."""
-    return [settings[name]] if name in settings else settings.get("grid", {}).get(name, [])
-
-
-def as_source(value: Any) -> str:
-    """A setting's value as it would be typed. What holds rows, or has no such text, is a `<placeholder>`."""
-    if isinstance(value, optax.GradientTransformation):
-        return "<optax transformation>"
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{as_source(key)}: {as_source(one)}" for key, one in value.items()) + "}"
-    if isinstance(value, list | tuple | range):
-        return "[" + ", ".join(map(as_source, value)) + "]" if len(value) <= 200 else f"<{len(value):,} values>"
-    if isinstance(value, np.generic):
-        return repr(value.item())
-    if isinstance(value, str | Real | None):
-        return repr(value)
-    if type(value).__module__.startswith("sklearn.") and "array(" not in repr(value):
-        return " ".join(repr(value).split())
-    return f"<{getattr(value, '__name__', type(value).__name__).strip('<>')}>"

@@ -6,16 +6,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxnn.encoders.columns import Column
+from jaxnn._plumbing.arguments import passes_on_to, suggests_keywords, whole_number
+from jaxnn.encoders.cases import Cases
 from jaxnn.encoders.design import Predictors
+from jaxnn.encoders.encoder import Encoder
 from jaxnn.errors import DataError, SettingError
 from jaxnn.explain import effects as explain_effects
 from jaxnn.explain import importance as explain_importance
-from jaxnn.explain.cases import Cases, read_cases, whole_number
+from jaxnn.explain.cases import read_cases
+from jaxnn.families.scores import class_probabilities
 from jaxnn.plots import style
-from jaxnn.plots.subjects import MOST_SERIES, fitted_of, label, name_ticks, short, side_legend, some
+from jaxnn.plots.subjects import MOST_SERIES, Subject, fitted_of, label, name_ticks, short, side_legend, some
 from jaxnn.results.fitted import Fitted
-from jaxnn.results.scores import class_probabilities
+from jaxnn.tables.frames import Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,7 +26,15 @@ if TYPE_CHECKING:
 GRID, MOST_POINTS, MOST_CLASSES_NAMED, MOST_LEVELS = 200, 3000, 16, 12
 
 
-def importance(subject: Any, data: Any = None, *, top: int = 20, ax: "Axes | None" = None, **options: Any) -> "Axes":
+@passes_on_to(explain_importance.importance)
+def importance(
+    subject: Subject | pd.DataFrame,
+    data: Table | None = None,
+    *,
+    top: int = 20,
+    ax: "Axes | None" = None,
+    **options: Any,
+) -> "Axes":
     """Bars for the `top` columns, ± one standard deviation over the shuffles.
 
     Give the table from `model.importance`, or a model with `data` and that method's `options`.
@@ -38,8 +49,14 @@ def importance(subject: Any, data: Any = None, *, top: int = 20, ax: "Axes | Non
     return ax
 
 
+@passes_on_to(explain_effects.effects)
 def effects(
-    subject: Any, data: Any = None, column: str | None = None, *, ax: "Axes | None" = None, **options: Any
+    subject: Subject | pd.DataFrame,
+    data: Table | None = None,
+    column: str | None = None,
+    *,
+    ax: "Axes | None" = None,
+    **options: Any,
 ) -> "Axes":
     """One column's effect with its band, for each class or response (the eight that move most, at most).
 
@@ -54,7 +71,7 @@ def effects(
     moves = np.array([np.ptp(curve["effect"].to_numpy()) for _, curve in curves])
     shown = [curves[k] for k in np.sort(np.argsort(-moves, kind="stable")[:MOST_SERIES])]
     ax, xlabel = style.axes(ax), label(notes.get("column", name))
-    if notes.get("kind") == "category" or table[name].dtype.kind not in "fM":
+    if notes.get("has_levels") or table[name].dtype.kind not in "fM":
         handles, levels = _draw_levels(ax, [curve for _, curve in shown]), len(shown[0][1])
         xlabel += some(min(levels, MOST_LEVELS), levels, "commonest")
     else:
@@ -70,7 +87,9 @@ def effects(
     return ax
 
 
-def _table(plot: str, compute: Any, needed: Sequence[str], subject: Any, data: Any, **options: Any) -> pd.DataFrame:
+def _table(
+    plot: str, compute: Any, needed: Sequence[str], subject: Subject | pd.DataFrame, data: Table, **options: Any
+) -> pd.DataFrame:
     if not isinstance(subject, pd.DataFrame):
         if data is None:
             raise SettingError(f"plots.{plot} needs the rows too, as in plots.{plot}(model, data).")
@@ -108,9 +127,10 @@ def _suit_dates(axis: Any, values: np.ndarray) -> None:
         axis.set_major_formatter(ConciseDateFormatter(locator))
 
 
+@suggests_keywords
 def boundary(
-    model: Any,
-    data: Any,
+    model: Subject,
+    data: Table,
     columns: Sequence[str] | None = None,
     *,
     response: str | None = None,
@@ -130,11 +150,11 @@ def boundary(
     plane = _typical(cases.predictors, GRID**2)
     for column, values in zip(pair, np.meshgrid(*sides), strict=True):
         plane = plane.replace(column.name, values.ravel())
-    outputs = fitted.outputs(plane).reshape(GRID, GRID, -1)
+    outputs = fitted.predict(plane).reshape(GRID, GRID, -1)
 
     drawn = cases.take(np.arange(0, len(cases.y), len(cases.y) // MOST_POINTS + 1))
-    xy = [explain_effects.in_own_units(column, side) for column, side in zip(pair, sides, strict=True)]
-    points = [explain_effects.in_own_units(column, drawn.predictors.column(column.name)) for column in pair]
+    xy = [column.in_own_units(side) for column, side in zip(pair, sides, strict=True)]
+    points = [column.in_own_units(drawn.predictors.column(column.name)) for column in pair]
     ax = style.axes(ax, (6.0, 4.6))
     if classes:
         _draw_regions(ax, xy, class_probabilities(outputs))
@@ -152,22 +172,22 @@ def boundary(
     return ax
 
 
-def _plane(fitted: Fitted, cases: Cases, names: Sequence[str] | None) -> list[Column]:
+def _plane(fitted: Fitted, cases: Cases, names: Sequence[str] | None) -> list[Encoder]:
     design = fitted.design
     if names is None:
-        pair = [column for column in design.columns if column.kind != "category"]
+        pair = [column for column in design.encoders if not column.has_levels]
         if len(pair) > 2:
             influence = explain_importance.influence(fitted, cases)["influence"]
             leading = influence[[column.name for column in pair]].nlargest(2).index
             pair = [column for column in pair if column.name in leading]
     else:
-        pair = [design.columns[design.position(name)] for name in ([names] if isinstance(names, str) else names)]
-    if len(pair) != 2 or pair[0] is pair[1] or any(column.kind == "category" for column in pair):
+        pair = [design.encoder(name) for name in ([names] if isinstance(names, str) else names)]
+    if len(pair) != 2 or pair[0] is pair[1] or any(column.has_levels for column in pair):
         raise SettingError("plots.boundary needs two different numeric columns of the model. For others, use effects.")
     return pair
 
 
-def _side(fitted: Fitted, predictors: Predictors, column: Column) -> np.ndarray:
+def _side(fitted: Fitted, predictors: Predictors, column: Encoder) -> np.ndarray:
     """Values across the column's range and a little beyond, though never across zero, where a logarithm would fail."""
     values = predictors.column(column.name)
     if np.isnan(values).all():
@@ -179,9 +199,9 @@ def _side(fitted: Fitted, predictors: Predictors, column: Column) -> np.ndarray:
 
 def _typical(predictors: Predictors, rows: int) -> Predictors:
     typical = predictors.take(np.zeros(rows, int))
-    for column, values in zip(predictors.design.columns, predictors.values, strict=True):
+    for column, values in zip(predictors.design.encoders, predictors.values, strict=True):
         if len(known := pd.Series(values).dropna()):
-            typical = typical.replace(column.name, known.mode()[0] if column.kind == "category" else known.median())
+            typical = typical.replace(column.name, known.mode()[0] if column.has_levels else known.median())
     return typical
 
 

@@ -1,16 +1,18 @@
 """How predictions miss. Each plot shows the held-out predictions, also after `load`, or else the rows of `data`."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxnn._plumbing.arguments import suggests_keywords
 from jaxnn.errors import SettingError
 from jaxnn.explain.cases import class_diagnostics, diagnostics, read_cases
 from jaxnn.explain.effects import output_labels, response_position
 from jaxnn.plots import style
-from jaxnn.plots.subjects import MOST_SERIES, fitted_of, label, name_ticks, short, some, source
+from jaxnn.plots.subjects import MOST_SERIES, Subject, fitted_of, label, name_ticks, short, some, source
 from jaxnn.results.diagnostics import diagnose
+from jaxnn.tables.frames import Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,7 +21,8 @@ SQUARE = (4.6, 4.4)
 MOST_WRITTEN, MOST_POINTS = 12, 3000
 
 
-def confusion(model: Any, data: Any = None, *, ax: "Axes | None" = None) -> "Axes":
+@suggests_keywords
+def confusion(model: Subject, data: Table | None = None, *, ax: "Axes | None" = None) -> "Axes":
     """The rows by observed and predicted class. The shade is a cell's share of its observed class."""
     fitted = fitted_of(model, "confusion")
     counts, classes = class_diagnostics(fitted, data, "plots.confusion").confusion, fitted.design.response.classes
@@ -37,7 +40,8 @@ def confusion(model: Any, data: Any = None, *, ax: "Axes | None" = None) -> "Axe
     return ax
 
 
-def roc(model: Any, data: Any = None, *, ax: "Axes | None" = None) -> "Axes":
+@suggests_keywords
+def roc(model: Subject, data: Table | None = None, *, ax: "Axes | None" = None) -> "Axes":
     """The ROC curve: of the second of two classes, or of each class against the rest (the eight hardest, at most)."""
     fitted = fitted_of(model, "roc")
     found, names = class_diagnostics(fitted, data, "plots.roc"), output_labels(fitted)
@@ -53,7 +57,8 @@ def roc(model: Any, data: Any = None, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def reliability(model: Any, data: Any = None, *, ax: "Axes | None" = None) -> "Axes":
+@suggests_keywords
+def reliability(model: Subject, data: Table | None = None, *, ax: "Axes | None" = None) -> "Axes":
     """How often what was given a probability came true, with 95% Wilson intervals. On the diagonal it can be trusted.
 
     The probability is that of the second of two classes, or else that of the predicted class.
@@ -72,7 +77,10 @@ def reliability(model: Any, data: Any = None, *, ax: "Axes | None" = None) -> "A
     return ax
 
 
-def residuals(model: Any, data: Any = None, *, response: str | None = None, ax: "Axes | None" = None) -> "Axes":
+@suggests_keywords
+def residuals(
+    model: Subject, data: Table | None = None, *, response: str | None = None, ax: "Axes | None" = None
+) -> "Axes":
     """Observed minus predicted, against predicted: its mean and standard deviation in bins, over the rows themselves.
 
     A loaded model has no training rows, so without `data` it shows the bins alone. `response` names one of several.
@@ -86,11 +94,15 @@ def residuals(model: Any, data: Any = None, *, response: str | None = None, ax: 
     outputs = y = np.zeros((0, k + 1))
     if data is None:
         bins = diagnostics(fitted, None, "plots.residuals").binned[k]
-        with suppress(AttributeError, SettingError):
-            outputs, y = (rows[model.held_out.weights > 0] for rows in (model.held_out.outputs, model.held_out.y))
+        with suppress(SettingError):
+            if held_out := getattr(model, "held_out", None):
+                outputs = held_out.outputs[held_out.weights > 0]
+                y = held_out.y[held_out.weights > 0]
     else:
-        predictors, y, weights = read_cases(fitted, data).labelled("plots.residuals")
-        bins = diagnose(fitted.design.response, outputs := fitted.outputs(predictors), y, weights).binned[k]
+        cases = read_cases(fitted, data).labelled("plots.residuals")
+        outputs = fitted.predict(cases.predictors)
+        y = cases.y
+        bins = diagnose(fitted.design.response, outputs, y, cases.weights).binned[k]
     ax, color, drawn = style.axes(ax), style.color(0), np.s_[:: len(y) // MOST_POINTS + 1, k]
     if len(y):
         ax.scatter(outputs[drawn], (y - outputs)[drawn], s=9, color=style.MUTED, alpha=0.3, linewidths=0)

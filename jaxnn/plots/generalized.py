@@ -4,12 +4,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxnn._plumbing.arguments import suggests_keywords
 from jaxnn.plots import style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@suggests_keywords
 def generalized_weights(
     x: np.ndarray,
     weights: np.ndarray,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxnn._plumbing.arguments import passes_on_to, suggests_keywords
 from jaxnn.errors import DataError, LimitError, SettingError
 from jaxnn.plots import style
 from jaxnn.results.wiring import Wiring
@@ -35,6 +36,7 @@ class Links(NamedTuple):
         return np.column_stack([(1 - shares) ** 2, 2 * shares * (1 - shares), shares**2]) @ self.controls
 
 
+@suggests_keywords
 def network(
     subject: Any,
     *,
@@ -87,6 +89,7 @@ def network(
     return ax
 
 
+@passes_on_to(network)
 def networks(wirings: Sequence[Wiring], **options: Any) -> "Figure":
     """Draws networks of one shape side by side. `options` are those of `network`."""
     if not 0 < len(wirings) <= MOST_PANELS:

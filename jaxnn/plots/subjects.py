@@ -1,20 +1,31 @@
 """What the plots of results share: finding the model in what users hand over, and labelling its names."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from jaxnn.errors import SettingError
 from jaxnn.plots import style
 from jaxnn.results.fitted import Fitted
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
-LONGEST_LABEL, MOST_TICKS = 40, 25
+LONGEST_LABEL = 40
+MOST_TICKS = 25
 MOST_SERIES = len(style.PALETTE)
 
 
-def fitted_of(subject: Any, plot: str) -> Fitted:
+class HasFitted(Protocol):
+    """A `Model`, which lies above this layer."""
+
+    fitted: Fitted
+
+
+Subject: TypeAlias = HasFitted | Fitted
+
+
+def fitted_of(subject: object, plot: str) -> Fitted:
     if subject is None:
         raise SettingError(
             f"plots.{plot} was given None. If that was model.sweep, which automatic and loaded models lack, "
@@ -26,7 +37,7 @@ def fitted_of(subject: Any, plot: str) -> Fitted:
     return fitted
 
 
-def source(data: Any) -> str:
+def source(data: object) -> str:
     """For a title: which rows are shown."""
     return "held-out rows" if data is None else "the given rows"
 
@@ -50,7 +61,7 @@ def name_ticks(ax: "Axes", axis: str, names: Sequence[object]) -> None:
     getattr(ax, f"set_{axis}ticks")(range(0, len(names), stride), labels, **slant)
 
 
-def side_legend(ax: "Axes", handles: Sequence[Any], names: Iterable[object], title: object = "") -> None:
+def side_legend(ax: "Axes", handles: Sequence["Artist"], names: Iterable[object], title: object = "") -> None:
     """A legend beside the Axes, where it hides nothing."""
     place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "handlelength": 1.2}
     style.legend(ax, handles, [short(name, 24) for name in names], short(title, 24), **place)

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxnn.core.engine.train import Status
+from jaxnn._plumbing.arguments import suggests_keywords
+from jaxnn._plumbing.wording import as_source, listing
+from jaxnn.core.ending import Status
 from jaxnn.errors import SettingError
-from jaxnn.fitting.settings import as_source
-from jaxnn.fitting.sweep import Sweep
 from jaxnn.plots import style
-from jaxnn.plots.subjects import MOST_SERIES, MOST_TICKS, fitted_of, label, name_ticks, side_legend, some
+from jaxnn.plots.subjects import MOST_SERIES, MOST_TICKS, Subject, fitted_of, label, name_ticks, side_legend, some
 from jaxnn.results.fitted import Fitted
-from jaxnn.results.scores import as_cost
-from jaxnn.tables.frames import listing
+from jaxnn.results.scorer import as_cost
+from jaxnn.results.sweep import Sweep
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 MOST_CURVES = 30
 
 
-def sweep(subject: Any, metric: str | None = None, *, x: str | None = None, ax: "Axes | None" = None) -> "Axes":
+@suggests_keywords
+def sweep(
+    subject: Subject | Sweep, metric: str | None = None, *, x: str | None = None, ax: "Axes | None" = None
+) -> "Axes":
     """Each candidate's held-out score, ± one standard error, from a sweep or from a model that searched a grid.
 
     The setting `x` runs along the axis: by default the one with the most values. The other settings give a line each
@@ -54,7 +57,7 @@ def sweep(subject: Any, metric: str | None = None, *, x: str | None = None, ax: 
     return ax
 
 
-def _plain(subject: Any, plot: str) -> Fitted:
+def _plain(subject: Subject, plot: str) -> Fitted:
     fitted = fitted_of(subject, plot)
     if not fitted.is_plain:
         raise SettingError(
@@ -64,7 +67,7 @@ def _plain(subject: Any, plot: str) -> Fitted:
     return fitted
 
 
-def _candidates(subject: Any, metric: str | None) -> tuple[pd.DataFrame, list[str], str]:
+def _candidates(subject: Subject | Sweep, metric: str | None) -> tuple[pd.DataFrame, list[str], str]:
     if isinstance(subject, Sweep):
         table, usual = subject.scores, subject.metric
     else:
@@ -85,13 +88,16 @@ def _candidates(subject: Any, metric: str | None) -> tuple[pd.DataFrame, list[st
 def _texts(table: pd.DataFrame, settings: list[str]) -> pd.Series:
     """Each row's values of some settings, as they would be typed."""
 
-    def text(value: Any) -> str:
-        return value if isinstance(value, str) else f"{value:g}" if isinstance(value, float) else as_source(value)
+    def text(value: object) -> str:
+        if isinstance(value, float):
+            return f"{value:g}"
+        return value if isinstance(value, str) else as_source(value)
 
     return pd.Series([", ".join(map(text, row)) for row in table[settings].to_numpy(object)], table.index, dtype=object)
 
 
-def restarts(subject: Any, metric: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+@suggests_keywords
+def restarts(subject: Subject | Sweep, metric: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
     """How much the random start matters.
 
     For a model: the objective at which each restart ended. For a sweep: a box for each candidate (the best 25, at
@@ -141,7 +147,8 @@ def _boxes(sweep: Sweep, metric: str, ax: "Axes | None") -> "Axes":
     return ax
 
 
-def curves(model: Any, *, ax: "Axes | None" = None) -> "Axes":
+@suggests_keywords
+def curves(model: Subject, *, ax: "Axes | None" = None) -> "Axes":
     """Each restart's training and validation loss by step, for a fit with `validation`. A dot marks the point kept."""
     from matplotlib.ticker import LogLocator
 

@@ -2,53 +2,45 @@
 
 import itertools
 import math
-import numbers
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, TypeGuard
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.scipy.special import xlog1py, xlogy
+from numpy.typing import ArrayLike
 
-from jaxnn.core import Network, Solver
-from jaxnn.core.activations import ACTIVATIONS
-from jaxnn.core.engine.rprop import VARIANTS
-from jaxnn.errors import JaxnnWarning, LimitError, SettingError
+from jaxnn._plumbing.arguments import is_number, whole_number
+from jaxnn._plumbing.warn import warn
+from jaxnn._plumbing.wording import listing
+from jaxnn.core.activations import ACTIVATIONS, ActivationLike
+from jaxnn.core.network import Network
+from jaxnn.errors import LimitError, SettingError
+from jaxnn.families import LossLike
+from jaxnn.families.classes import BinaryCrossEntropy, CrossEntropyOfOutputs
+from jaxnn.families.squared import Squared
+from jaxnn.fitting.kinds import check_activation, traced_shape
 from jaxnn.r_interface.order import matrices
-from jaxnn.tables.frames import listing
+
+if TYPE_CHECKING:
+    from jaxnn.core.engine.solvers import Solver
 
 MAX_LAYERS = 100  # compiling takes longer with each
 FIRST_STEP = 0.1
 
 
-def is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and -math.inf < value < math.inf  # type: ignore[operator]
-
-
-def whole(name: str, value: Any, least: int = 1) -> int:
-    """R has no separate integers, so 1e5 is one."""
-    if not is_number(value) or value % 1 or value < least:
-        raise SettingError(f"{name}={value!r} cannot be: give a whole number of at least {least}.")
-    return int(value)
-
-
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise SettingError(f"{name}={value!r} cannot be: give True or False.")
     return bool(value)
 
 
-def choice(name: str, value: Any, options: Sequence[str], more: str = "") -> str:
+def choice(name: str, value: object, options: Sequence[str], more: str = "") -> str:
     if not isinstance(value, str) or value not in options:
         raise SettingError(f"{name}={value!r} cannot be: give {listing(options, 'or')}{more}.")
     return value
 
 
-def widths(hidden: Any) -> tuple[int, ...]:
-    layers = tuple(whole("hidden", size, 0) for size in np.atleast_1d(np.array(hidden, object)))
+def widths(hidden: object) -> tuple[int, ...]:
+    layers = tuple(whole_number("hidden", size, 0) for size in np.atleast_1d(np.array(hidden, object)))
     if 0 in layers and len(layers) > 1:
         raise SettingError(f"hidden={hidden!r} has a layer without units. For no hidden layer give hidden=0.")
     if len(layers) > MAX_LAYERS:
@@ -56,48 +48,31 @@ def widths(hidden: Any) -> tuple[int, ...]:
     return tuple(size for size in layers if size)
 
 
-def cross_entropy(output: Array, target: Array) -> Array:
-    """R's "ce", on outputs between 0 and 1."""
-    return -xlogy(target, output) - xlog1py(1 - target, -output)
-
-
-def network(sizes: tuple[int, ...], err_fct: Any, act_fct: Any, linear_output: bool) -> Network:
+def network(sizes: tuple[int, ...], err_fct: LossLike, act_fct: ActivationLike, linear_output: bool) -> Network:
     if callable(act_fct):
-        if _traced("act_fct", act_fct, (2, 3)) != (2, 3):
-            raise SettingError("act_fct must work on each element of an array, and return an array of the same shape.")
+        check_activation("act_fct", act_fct)
     else:
         choice("act_fct", act_fct, list(ACTIVATIONS), ", or a JAX function")
     last = "identity" if linear_output else act_fct
     if callable(err_fct):
-        _traced("err_fct", err_fct, sizes[-1:], sizes[-1:])
+        traced_shape("err_fct", err_fct, sizes[-1:], sizes[-1:])
         return Network(sizes, act_fct, err_fct, output_activation=last)
     if choice("err_fct", err_fct, ["sse", "ce"], ", or a JAX function of (output, target)") == "sse":
-        return Network(sizes, act_fct, "squared", output_activation=last)
+        return Network(sizes, act_fct, Squared(sizes[-1]), output_activation=last)
     if last == "logistic":  # the same error, computed from the log odds, which cannot round to log 0
-        return Network(sizes, act_fct, "binary_cross_entropy")
+        return Network(sizes, act_fct, BinaryCrossEntropy(sizes[-1]))
     if not callable(last):
         raise SettingError(
             'err_fct="ce" needs outputs between 0 and 1. Give linear_output=False and act_fct="logistic".'
         )
-    return Network(sizes, act_fct, cross_entropy, output_activation=last)
+    return Network(sizes, act_fct, CrossEntropyOfOutputs(sizes[-1]), output_activation=last)
 
 
-def _traced(name: str, function: Callable[..., Array], *shapes: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape that a user's function returns, once JAX is known to be able to differentiate it."""
-    try:
-        with jax.enable_x64(), jax.numpy_rank_promotion("allow"):
-            arrays = [jax.ShapeDtypeStruct(shape, float) for shape in shapes]
-            jax.eval_shape(jax.grad(lambda *a: jnp.sum(function(*a))), *arrays)
-            return jax.eval_shape(function, *arrays).shape
-    except Exception as error:  # the user's own code can raise anything
-        raise SettingError(
-            f"JAX cannot differentiate {name}. It must take {'(output, target)' if shapes[1:] else 'one array'} and "
-            f"use jax.numpy, such as jnp.maximum for max and jnp.where for if. {str(error).partition(chr(10))[0]}"
-        ) from error
-
-
-def solver(algorithm: Any, learningrate: Any, limit: Any, factor: Any) -> tuple[Solver, float]:
+def solver(algorithm: str, learningrate: float | None, limit: object, factor: object) -> tuple["Solver", float]:
     """The solver and its rate. R's scripts often set what their algorithm does not use, so that is only a warning."""
+    from jaxnn.core.engine.rprop import VARIANTS
+    from jaxnn.core.engine.solvers import Solver
+
     choice("algorithm", algorithm, [*VARIANTS, "backprop"])
     limits = _pair("learningrate_limit", limit, {"min": 1e-10, "max": 0.1})
     factors = _pair("learningrate_factor", factor, {"minus": 0.5, "plus": 1.2})
@@ -114,24 +89,24 @@ def solver(algorithm: Any, learningrate: Any, limit: Any, factor: Any) -> tuple[
         {"learningrate_limit": limit, "learningrate_factor": factor} if is_plain else {"learningrate": learningrate}
     )
     if given := [name for name, value in unused.items() if value is not None]:
-        message = f"As in R, algorithm={algorithm!r} makes no use of {' or '.join(given)}. Leave it out."
-        warnings.warn(message, JaxnnWarning, stacklevel=3)
+        warn(f"As in R, algorithm={algorithm!r} makes no use of {' or '.join(given)}. Leave it out.")
     if is_plain:
-        return Solver("gd"), float(learningrate)
+        return Solver("gd"), float(learningrate or 0)
     return Solver("rprop", options=(("variant", algorithm), ("factors", factors), ("limits", limits))), FIRST_STEP
 
 
-def _pair(name: str, given: Any, defaults: dict[str, float]) -> tuple[float, ...]:
+def _pair(name: str, given: object, defaults: dict[str, float]) -> tuple[float, ...]:
     values = {} if given is None else given
     if isinstance(given, list | tuple) and len(given) == 2:
         values = dict(zip(defaults, given, strict=True))
-    is_known = isinstance(values, Mapping) and set(values) <= set(defaults)
-    if not is_known or not all(is_number(value) and value > 0 for value in values.values()):
+    if not isinstance(values, Mapping) or not all(
+        key in defaults and is_number(value) and value > 0 for key, value in values.items()
+    ):
         raise SettingError(f"{name}={given!r} cannot be: give a mapping of positive numbers, such as {defaults}.")
     return tuple(float(values.get(key, default)) for key, default in defaults.items())
 
 
-def _numbers(name: str, values: Any) -> np.ndarray:
+def _numbers(name: str, values: object) -> np.ndarray:
     try:
         array = np.atleast_1d(np.asarray(values, float))
     except (TypeError, ValueError) as error:
@@ -141,9 +116,12 @@ def _numbers(name: str, values: Any) -> np.ndarray:
     return array
 
 
-def exclusions(net: Network, exclude: Any, constant_weights: Any) -> tuple[np.ndarray, np.ndarray]:
+def exclusions(
+    net: Network, exclude: ArrayLike | None, constant_weights: ArrayLike | None
+) -> tuple[np.ndarray, np.ndarray]:
     """For each weight, in R's order: whether it is trained, and the value at which it is otherwise held."""
-    free, constants = np.ones(net.weight_count, bool), np.zeros(net.weight_count)
+    free = np.ones(net.weight_count, bool)
+    constants = np.zeros(net.weight_count)
     positions = _positions(net, _numbers("exclude", [] if exclude is None else exclude))
     values = _numbers("constant_weights", [] if constant_weights is None else constant_weights).ravel()
     if len(values) > len(positions):
@@ -153,7 +131,8 @@ def exclusions(net: Network, exclude: Any, constant_weights: Any) -> tuple[np.nd
         )
     if len(set(positions)) < len(positions):
         raise SettingError("exclude names a weight twice. Name each one once.")
-    free[positions], constants[positions[: len(values)]] = False, values
+    free[positions] = False
+    constants[positions[: len(values)]] = values
     if not free.any():
         raise SettingError("exclude names every weight, which leaves nothing to train.")
     return free, constants
@@ -166,7 +145,8 @@ def _positions(net: Network, exclude: np.ndarray) -> np.ndarray:
         if len(wrong := exclude[(exclude < 1) | (exclude > net.weight_count)]):
             raise SettingError(f"exclude names weight {wrong[0]:.0f}, but they count from 1 to {net.weight_count}.")
         return exclude.astype(int) - 1
-    layers, positions = matrices(net, np.arange(net.weight_count)), []
+    layers = matrices(net, np.arange(net.weight_count))
+    positions = []
     for layer, source, unit in (map(int, row) for row in exclude):
         shape = layers[layer - 1].shape if 1 <= layer <= len(layers) else (0, 0)
         if not (1 <= source <= shape[0] and 1 <= unit <= shape[1]):
@@ -178,7 +158,7 @@ def _positions(net: Network, exclude: np.ndarray) -> np.ndarray:
     return np.array(positions, int)
 
 
-def starts(net: Network, startweights: Any, rep: int, free: np.ndarray, seed: int) -> np.ndarray:
+def starts(net: Network, startweights: object, rep: int, free: np.ndarray, seed: int) -> np.ndarray:
     """The free weights' starts, (rep, free weights)."""
     shape = rep, int(free.sum())
     if startweights is None:
@@ -190,17 +170,19 @@ def starts(net: Network, startweights: Any, rep: int, free: np.ndarray, seed: in
         if any([layer.shape for layer in layers] != expected for layers in startweights):
             raise SettingError(f"The matrices in startweights must have the shapes {listing(expected)}.")
         startweights = [np.concatenate([layer.T.ravel() for layer in layers])[free] for layers in startweights]
-    values, needed = _numbers("startweights", startweights).ravel(), math.prod(shape)
+    values = _numbers("startweights", startweights).ravel()
+    needed = math.prod(shape)
     message = f"startweights has {len(values)} values, and {needed} are needed: {shape[1]} for each of rep={rep}"
     message += "." if free.all() else ", with none for an excluded weight."
     if len(values) < needed:
         raise SettingError(message)
     if len(values) > needed:
-        warnings.warn(f"{message} As in R, the first {needed} are used.", JaxnnWarning, stacklevel=3)
+        warn(f"{message} As in R, the first {needed} are used.")
     return values[:needed].reshape(shape)
 
 
-def _is_layers(value: Any) -> bool:
+def _is_layers(value: object) -> TypeGuard[Sequence[np.ndarray]]:
     """Whether it is one repetition's matrices, as in a result's `weights`."""
-    is_list = isinstance(value, list | tuple) and len(value) > 0
-    return is_list and all(isinstance(layer, np.ndarray) and layer.ndim == 2 for layer in value)
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    return all(isinstance(layer, np.ndarray) and layer.ndim == 2 for layer in value)

@@ -1,35 +1,38 @@
 """The call: R's arguments in, every repetition trained as a lane of one batch."""
 
-import numbers
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
-from jax import Array
+from numpy.typing import ArrayLike
 
-from jaxnn import core
+from jaxnn._plumbing.arguments import is_number, suggests_keywords, whole_number
+from jaxnn._plumbing.arrays import Array
 from jaxnn._plumbing.memory import check_memory
-from jaxnn.core.engine.rows import BLOCK
-from jaxnn.errors import DataError, JaxnnWarning, SettingError, TrainingError
+from jaxnn._plumbing.warn import warn
+from jaxnn._plumbing.wording import count
+from jaxnn.core.ending import Ending, Status
+from jaxnn.core.network import Network
+from jaxnn.core.weight_map import FIXED, weight_map
+from jaxnn.errors import DataError, SettingError, TrainingError
+from jaxnn.fitting.kinds import LARGEST_COUNT
 from jaxnn.r_interface import arguments
 from jaxnn.r_interface.columns import learn_columns
 from jaxnn.r_interface.lifesign import Lifesign
 from jaxnn.r_interface.order import from_core, to_core
-from jaxnn.r_interface.repetitions import Repetitions
 from jaxnn.r_interface.result import NeuralNet
+from jaxnn.results.repetitions import Repetitions
+from jaxnn.tables.frames import Table
 
-MOST_STEPS = 2**31 - 1  # what the engine can count
 
-
+@suggests_keywords
 def neuralnet(
     formula: str,
-    data: Any,
+    data: Table,
     hidden: int | Sequence[int] = 1,
     threshold: float = 0.01,
     stepmax: float = 100_000,
     rep: int = 1,
-    startweights: Any = None,
+    startweights: ArrayLike | Sequence[Sequence[np.ndarray]] | None = None,
     learningrate_limit: Mapping[str, float] | None = None,
     learningrate_factor: Mapping[str, float] | None = None,
     learningrate: float | None = None,
@@ -39,8 +42,8 @@ def neuralnet(
     err_fct: str | Callable[[Array, Array], Array] = "sse",
     act_fct: str | Callable[[Array], Array] = "logistic",
     linear_output: bool = True,
-    exclude: Any = None,
-    constant_weights: Any = None,
+    exclude: ArrayLike | None = None,
+    constant_weights: ArrayLike | None = None,
     likelihood: bool = False,
     seed: int = 0,
 ) -> NeuralNet:
@@ -73,13 +76,21 @@ def neuralnet(
         likelihood: Adds AIC and BIC, which hold where the error is a negative log-likelihood.
         seed: Of the random starts.
     """
-    layers, rep = arguments.widths(hidden), arguments.whole("rep", rep)
-    stepmax = arguments.whole("stepmax", min(stepmax, MOST_STEPS) if isinstance(stepmax, numbers.Real) else stepmax)
-    if not arguments.is_number(threshold) or threshold < 0:
+    # The engine imports JAX, which a saved result does not need.
+    from jaxnn.core.engine.batch import as_table, train_points
+    from jaxnn.core.engine.solvers import Dials
+    from jaxnn.core.engine.tiling import spread_dials
+
+    layers = arguments.widths(hidden)
+    rep = whole_number("rep", rep)
+    stepmax = LARGEST_COUNT if stepmax == np.inf else min(whole_number("stepmax", stepmax), LARGEST_COUNT)
+    if not is_number(threshold) or threshold < 0:
         raise SettingError(f"threshold={threshold!r} cannot be: give a number of at least 0, such as 0.01.")
     lifesign = arguments.choice("lifesign", lifesign, ["none", "minimal", "full"])
-    lifesign_step, seed = arguments.whole("lifesign_step", lifesign_step), arguments.whole("seed", seed, 0)
-    linear_output, likelihood = arguments.flag("linear_output", linear_output), arguments.flag("likelihood", likelihood)
+    lifesign_step = whole_number("lifesign_step", lifesign_step)
+    seed = whole_number("seed", seed, 0)
+    linear_output = arguments.flag("linear_output", linear_output)
+    likelihood = arguments.flag("likelihood", likelihood)
     solver, rate = arguments.solver(algorithm, learningrate, learningrate_limit, learningrate_factor)
 
     columns, x, y = learn_columns(formula, data)
@@ -91,47 +102,36 @@ def neuralnet(
     starts = np.tile(constants, (rep, 1))
     starts[:, free] = arguments.starts(net, startweights, rep, free, seed)
 
-    labels = np.where(free, np.arange(len(free)), core.FIXED)
-    lanes = core.train_batch(
+    labels = np.where(free, np.arange(len(free)), FIXED)
+    points, endings = train_points(
         net,
-        core.unflatten(net, to_core(net, starts)),
-        x,
-        y,
-        solver=solver,
-        weight_map=None if free.all() else core.weight_map(to_core(net, labels), to_core(net, constants)),
-        summed=True,
+        solver,
+        [as_table(net, x, y, summed=True, dtype=starts.dtype)],
+        to_core(net, starts)[None],
+        spread_dials(Dials(learning_rate=rate, tolerance=threshold, max_steps=stepmax), (1, rep), starts.dtype),
+        weight_map=None if free.all() else weight_map(to_core(net, labels), to_core(net, constants)),
         executor=None if lifesign == "none" else Lifesign(rep, lifesign_step if lifesign == "full" else None),
-        learning_rate=rate,
-        tolerance=threshold,
-        max_steps=stepmax,
     )
-    _report_failures(lanes.status, lanes.largest_gradient, stepmax, algorithm)
-    repetitions = Repetitions(
-        columns,
-        net,
-        linear_output,
-        likelihood,
-        rows=len(x),
-        free=free,
-        starts=starts,
-        weights=from_core(net, core.flatten(lanes.params, lane_axes=1)),
-        error=lanes.objective,
-        reached_threshold=lanes.largest_gradient,
-        steps=lanes.steps,
-        status=lanes.status,
-    )
+    ending = endings.take(0)
+    _report_failures(ending, stepmax, algorithm)
+    trained = from_core(net, points[0])
+    repetitions = Repetitions(columns, net, linear_output, likelihood, len(x), free, starts, trained, ending)
     return NeuralNet(repetitions, (x, y))
 
 
-def _check_size(net: core.Network, rep: int, rows: int) -> None:
+def _check_size(net: Network, rep: int, rows: int) -> None:
+    from jaxnn.core.engine.batches import BLOCK
+
     # Each repetition's weights are held in about eight copies, and a lane in training adds its own and its activations.
-    count = net.weight_count * (8 * rep + 16) + 4 * sum(net.sizes) * min(rows, BLOCK)
-    what = f"{rep:,} repetition{'s' * (rep > 1)} of {net.weight_count:,} weights"
-    check_memory(8 * count, what, "Give a smaller hidden or rep.")
+    numbers = net.weight_count * (8 * rep + 16) + 4 * sum(net.sizes) * min(rows, BLOCK)
+    what = f"{count(rep, 'repetition')} of {net.weight_count:,} weights"
+    check_memory(8 * numbers, what, "Give a smaller hidden or rep.")
 
 
-def _report_failures(status: np.ndarray, reached: np.ndarray, stepmax: int, algorithm: str) -> None:
-    diverged, late = status == core.Status.DIVERGED, status == core.Status.OUT_OF_STEPS
+def _report_failures(ending: Ending[np.ndarray], stepmax: int, algorithm: str) -> None:
+    status = ending.status
+    diverged = status == Status.DIVERGED
+    late = status == Status.OUT_OF_STEPS
     remedy = "lower learningrate" if algorithm == "backprop" else "check that err_fct and act_fct stay finite"
     if diverged.all():
         raise TrainingError(f"Every repetition diverged: its error grew without bound. Scale the columns, or {remedy}.")
@@ -139,9 +139,9 @@ def _report_failures(status: np.ndarray, reached: np.ndarray, stepmax: int, algo
     if late.any():
         notes.append(
             f"{late.sum()} of {len(status)} repetitions did not converge within stepmax={stepmax}. Scale the columns, "
-            f"raise stepmax, or raise threshold (they ended at up to {reached[late].max():.3g})."
+            f"raise stepmax, or raise threshold (they ended at up to {ending.largest_gradient[late].max():.3g})."
         )
     if diverged.any():
         notes.append(f"{diverged.sum()} of {len(status)} repetitions diverged. Scale the columns, or {remedy}.")
     if notes:
-        warnings.warn(f"{' '.join(notes)} They are kept, and marked in `converged`.", JaxnnWarning, stacklevel=3)
+        warn(f"{' '.join(notes)} They are kept, and marked in `converged`.")

@@ -1,51 +1,39 @@
 """A table as R's `neuralnet` reads it: nothing is scaled, guessed or filled in."""
 
-import warnings
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from jaxnn.encoders.columns import is_gap
-from jaxnn.encoders.design import Design, Predictors, learn_design
-from jaxnn.encoders.encoding import Encoding, learn_encoding
+from jaxnn._plumbing.warn import warn
+from jaxnn._plumbing.wording import listing
+from jaxnn.encoders.cases import Cases
+from jaxnn.encoders.design import Predictors
+from jaxnn.encoders.encoder import Form
+from jaxnn.encoders.encoding import learn_encoding, unscaled_response
 from jaxnn.encoders.identifiers import reason_to_skip
-from jaxnn.errors import DataError, FormulaError, JaxnnWarning, LimitError
+from jaxnn.encoders.layout import Layout, lay_out
+from jaxnn.encoders.learn import learn_design
+from jaxnn.errors import DataError, FormulaError, LimitError
+from jaxnn.results.repetitions import Columns
 from jaxnn.tables.formula import Formula, Operation, Variable, parse
-from jaxnn.tables.frames import Names, as_frame, listing
-from jaxnn.tables.levels import Label, spelling
+from jaxnn.tables.frames import Names, Table, as_frame
+from jaxnn.tables.levels import Label, is_gap, spelling
+from jaxnn.tables.operations import Products
 from jaxnn.tables.response import CLASSIFICATION, REGRESSION
 
 
-@dataclass(frozen=True, eq=False)
-class Columns:
-    """How a table becomes the network's inputs, and what its outputs stand for.
-
-    `labels` has a class for each output, or the two classes of a single output. It is empty for other responses.
-    """
-
-    design: Design
-    encoding: Encoding
-    output_names: tuple[str, ...]
-    labels: tuple[Label, ...]
-
-    @property
-    def input_names(self) -> tuple[str, ...]:
-        """As in R, a Boolean column is one input under its own name."""
-        plain = {f"{column.name}[True]": column.name for column in self.design.columns if column.is_boolean}
-        return tuple(plain.get(name, name) for name in self.design.input_names)
-
-    def inputs(self, data: Any) -> tuple[np.ndarray, pd.Index]:
-        """New data as (rows, inputs), and its index."""
-        predictors = _complete(self.design.predictors(data))
-        return self.encoding.inputs(predictors), predictors.index
+def read_inputs(columns: Columns, data: Table) -> tuple[np.ndarray, pd.Index]:
+    """New data as (rows, inputs), and its index."""
+    predictors = _complete(columns.design.predictors(data))
+    return columns.encoding.inputs(predictors).T, predictors.index
 
 
-def learn_columns(text: str, data: Any) -> tuple[Columns, np.ndarray, np.ndarray]:
+def learn_columns(text: str, data: Table) -> tuple[Columns, np.ndarray, np.ndarray]:
     """The columns of a formula, with the table's inputs and targets."""
-    formula, table = parse(text), as_frame(data)
+    formula = parse(text)
+    table = as_frame(data)
     if formula.offsets:
         raise FormulaError("neuralnet takes no offset. Use jaxnn.fit, or add the column as a predictor.")
     names = Names(table.columns, FormulaError)
@@ -53,25 +41,28 @@ def learn_columns(text: str, data: Any) -> tuple[Columns, np.ndarray, np.ndarray
     if formula.has_dot:
         dot = _dot(table, names, {cells.name for cells in responses})
         formula = replace(formula, right=_expand(formula.right, dot), has_dot=not dot.operands)
-    design = learn_design(formula, table, task=_task(formula, responses), max_indicators=len(table) + 1)
+    design = learn_design(formula, table, task=_task(formula, responses))
     y, known = design.targets(table)
     for cells in responses:
         _require_values(str(cells.name), cells.isna().to_numpy(), table.index)
     _require_values(" + ".join(design.response.names), ~known, table.index)
-    design = _without_first_levels(design)
     predictors = _complete(design.predictors(table))
-    encoding = learn_encoding(design, predictors, y, np.ones(len(y)), scale=False)
+    layout = _without_first_levels(lay_out(predictors, most_indicators=len(table) + 1), predictors)
+    cases = Cases(predictors, y, np.ones(len(y)))
+    encoding, _ = learn_encoding(layout, cases, unscaled_response(y.shape[1]), scale=False)
     # A column that is constant here still feeds the network, as in R.
-    encoding = replace(encoding, varies=np.ones_like(encoding.varies), active=np.ones_like(encoding.active))
+    fill = replace(encoding.fill, is_constant=np.zeros(len(layout.part_names), bool))
+    encoding = replace(encoding, fill=fill, standardise=replace(encoding.standardise, scale=np.ones(len(layout))))
 
     if classes := design.response.classes:
         order = sorted(range(len(classes)), key=lambda k: (isinstance(classes[k], str), classes[k]))
-        y, labels = np.equal.outer(design.response.codes(y), order).astype(float), tuple(classes[k] for k in order)
+        y = np.equal.outer(design.response.codes(y), order).astype(float)
+        labels = tuple(classes[k] for k in order)
         columns = Columns(design, encoding, tuple(map(spelling, labels)), labels)
     else:
         is_boolean = bool(formula.responses[0].comparison) or infer_dtype(responses[0]) == "boolean"
         columns = Columns(design, encoding, design.response.names, _indicated(y, design.response.names, is_boolean))
-    return columns, encoding.inputs(predictors), y
+    return columns, encoding.inputs(predictors).T, y
 
 
 def _task(formula: Formula, responses: list[pd.Series]) -> str:
@@ -88,37 +79,41 @@ def _task(formula: Formula, responses: list[pd.Series]) -> str:
     return CLASSIFICATION if factors else REGRESSION
 
 
-def _dot(table: pd.DataFrame, names: Names, responses: set[Any]) -> Operation:
+def _dot(table: pd.DataFrame, names: Names, responses: set[object]) -> Operation:
     """What `.` stands for: every other column, but for text that only names the rows."""
-    others, everywhere, kept = [name for name in table.columns if name not in responses], np.ones(len(table), bool), []
+    others = [name for name in table.columns if name not in responses]
+    everywhere = np.ones(len(table), bool)
+    kept = []
     for name in others:
         cells = table[names.find(name)]
         if cells.dtype.kind not in "iufb" and len(cells) and (reason := reason_to_skip(cells, everywhere, others, ())):
-            warnings.warn(f"The . in the formula leaves out {name!r}, which {reason}.", JaxnnWarning, stacklevel=4)
+            warn(f"The . in the formula leaves out {name!r}, which {reason}.")
         else:
             kept.append(("+", Variable(name)))
     return Operation(tuple(kept))
 
 
-def _expand(node: Any, dot: Operation) -> Any:
-    if isinstance(node, Variable):
-        return node
-    return Operation(tuple((sign, _expand(part, dot)) for sign, part in node.operands)) if node.operands else dot
+def _expand(node: Operation, dot: Operation) -> Operation:
+    if not node.operands:
+        return dot
+    operands = ((sign, part if isinstance(part, Variable) else _expand(part, dot)) for sign, part in node.operands)
+    return Operation(tuple(operands))
 
 
-def _without_first_levels(design: Design) -> Design:
+def _without_first_levels(layout: Layout, predictors: Predictors) -> Layout:
     """R's treatment contrasts: the intercept stands for a predictor's first level, so each weight is identified."""
-    if crowded := [design.columns[part.column] for part in design.parts if part.kind == "mean"]:
-        raise LimitError(
-            f"{crowded[0].name!r} has {len(crowded[0].levels):,} levels, too many to give each an input. "
-            "Merge its rare levels, or use jaxnn.fit."
-        )
-    first = {
-        (i,)
-        for i, part in enumerate(design.parts)
-        if part.kind == "level" and part.index == 0 and len(design.columns[part.column].levels) > 1
-    }
-    return replace(design, inputs=tuple(product for product in design.inputs if product not in first))
+    is_first = []
+    for feature in layout.features:
+        levels = len(predictors.design.encoder(feature.column).levels)
+        if levels and feature.form is not Form.INDICATOR:
+            raise LimitError(
+                f"{feature.column!r} has {levels:,} levels, too many to give each an input. "
+                "Merge its rare levels, or use jaxnn.fit."
+            )
+        is_first += [levels > 1 and part == 0 for part in range(len(feature.names))]
+    factors = layout.products.factors
+    is_dropped = np.array(is_first)[factors[:, 0]] & (factors[:, 1:] < 0).all(1)
+    return replace(layout, products=Products(factors[~is_dropped]))
 
 
 def _indicated(y: np.ndarray, names: tuple[str, ...], is_boolean: bool) -> tuple[Label, ...]:
@@ -132,7 +127,7 @@ def _indicated(y: np.ndarray, names: tuple[str, ...], is_boolean: bool) -> tuple
 
 def _complete(predictors: Predictors) -> Predictors:
     for column, values in zip(predictors.design.columns, predictors.values, strict=True):
-        _require_values(column.name, is_gap(values), predictors.index)
+        _require_values(column, is_gap(values), predictors.index)
     return predictors
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from jaxnn.core import Status
-from jaxnn.core.engine.tiles import Outcome
+from jaxnn.core.ending import Ending, Status
+
+Result = TypeVar("Result")
 
 ENDINGS: dict[int, str] = {
     Status.CONVERGED: "converged",
@@ -20,20 +21,22 @@ class Lifesign(Executor):
     """Runs the engine's tiles in turn and watches them: a line as a repetition ends, and one `every` so many steps."""
 
     def __init__(self, repetitions: int, every: int | None) -> None:
-        self.repetitions, self.every, self.finished = repetitions, every, 0
+        self.repetitions = repetitions
+        self.every = every
+        self.finished = 0
 
-    def submit(self, run_tile: Callable[..., Any], /, *tiles: Any, **options: Any) -> Future[Any]:
+    def submit(self, run_tile: Callable[..., Result], /, *tiles: Any, **options: Any) -> Future[Result]:
         (tile,) = tiles
         if self.every:  # a burst must end on each step that is to be shown
-            burst = max(steps for steps in range(1, tile.shape.burst + 1) if self.every % steps == 0)
-            tile = tile._replace(shape=tile.shape._replace(burst=burst))
-        future: Future[Any] = Future()
+            burst = max(steps for steps in range(1, tile.tiling.burst + 1) if self.every % steps == 0)
+            tile = tile._replace(tiling=tile.tiling._replace(burst=burst))
+        future: Future[Result] = Future()
         future.set_result(run_tile(tile, self._watch))
         self.finished += tile.starts.shape[1]
         return future
 
-    def _watch(self, fold: int, lanes: np.ndarray, now: Outcome) -> np.ndarray:
-        for lane, _, error, gradient, steps, status in zip(lanes, *now, strict=True):
+    def _watch(self, fold: int, lanes: np.ndarray, points: np.ndarray, now: Ending[np.ndarray]) -> np.ndarray:
+        for lane, error, steps, status, gradient in zip(lanes, *now, strict=True):
             if status != Status.RUNNING or (self.every and steps % self.every == 0):
                 line = (
                     f"rep: {self.finished + lane + 1}/{self.repetitions}  steps: {steps:>7}  error: {error:<11.6g}  "

@@ -26,7 +26,8 @@ def from_core(net: Network, points: np.ndarray) -> np.ndarray:
 
 
 def _positions(net: Network) -> np.ndarray:
-    return flatten([{"b": layer[0], "w": layer[1:].T} for layer in matrices(net, np.arange(net.weight_count))])
+    layers = matrices(net, np.arange(net.weight_count))
+    return np.asarray(flatten([{"b": layer[0], "w": layer[1:].T} for layer in layers]))
 
 
 def weight_names(net: Network, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:

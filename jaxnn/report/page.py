@@ -3,7 +3,6 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,30 +10,23 @@ import pandas as pd
 import jaxnn
 from jaxnn import plots
 from jaxnn._plumbing.atomic import replacing
+from jaxnn.encoders.cases import Cases
 from jaxnn.errors import FileError
-from jaxnn.explain.cases import Cases, read_cases
+from jaxnn.explain.cases import read_cases
 from jaxnn.explain.effects import effects
 from jaxnn.explain.importance import importance, influence
 from jaxnn.report.figures import SIZE, Picture, picture
 from jaxnn.results import summary
-from jaxnn.results.fitted import Fitted, fingerprint
+from jaxnn.results.fitted import Fitted
+from jaxnn.results.training import fingerprint
+from jaxnn.tables.frames import Table
 
-MOST_EFFECTS, MOST_BARS, MOST_RESPONSES = 6, 15, 6
-MEANINGS = {
-    "error": "share of rows put in the wrong class",
-    "accuracy": "share of rows put in the right class",
-    "log_loss": "mean of −log(probability given to the right class)",
-    "brier": "mean squared error of the probabilities",
-    "auc": "chance that a member of a class outranks a non-member",
-    "rmse": "root mean squared error, in the response's units",
-    "mae": "mean absolute error, in the response's units",
-    "r2": "share of the variance explained",
-    "deviance": "mean Poisson deviance",
-    "loss": "the training loss, without its penalty",
-}
+MOST_EFFECTS = 6
+MOST_BARS = 15
+MOST_RESPONSES = 6
 
 
-def write_report(fitted: Fitted, data: Any, path: str | os.PathLike[str]) -> None:
+def write_report(fitted: Fitted, data: Table, path: str | os.PathLike[str]) -> None:
     """Writes one HTML page that needs no network. `data` may be any table, with or without the response."""
     is_file = isinstance(data, str | os.PathLike)
     if is_file and Path(data).expanduser().resolve() == Path(path).expanduser().resolve():
@@ -47,10 +39,10 @@ def write_report(fitted: Fitted, data: Any, path: str | os.PathLike[str]) -> Non
         responses=", ".join(fitted.design.response.names),
         rows=len(cases.y),
         labelled_rows=len(labelled.y) if labelled else 0,
-        is_training=labelled and fingerprint(labelled.predictors, labelled.y) == fitted.training.fingerprint,
+        is_training=labelled and fingerprint(labelled) == fitted.training.fingerprint,
         data_scores=labelled and _scores_on(fitted, labelled),
-        meanings={name: MEANINGS[name] for name in fitted.scorer.names if name in MEANINGS},
-        quality=_quality(fitted, None) if fitted.assessment else _quality(fitted, labelled) if labelled else [],
+        meanings=fitted.scorer.meanings,
+        quality=_quality(fitted, labelled),
         **_drivers(fitted, cases, labelled),
         training=_training(fitted),
         call=_call(fitted),
@@ -66,15 +58,15 @@ def notebook_html(fitted: Fitted) -> str:
     return _render("notebook.html", **_model(fitted))
 
 
-def _render(template: str, **values: Any) -> str:
+def _render(template: str, **values: object) -> str:
     import jinja2  # here, so that a fit does not wait for it
 
-    loader, strict = jinja2.PackageLoader("jaxnn.report", "templates"), jinja2.StrictUndefined
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=strict, trim_blocks=True)
+    loader = jinja2.PackageLoader("jaxnn.report", "templates")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return environment.get_template(template).render(values)
 
 
-def _model(fitted: Fitted) -> dict[str, Any]:
+def _model(fitted: Fitted) -> dict[str, object]:
     assessment = fitted.assessment
     return {
         "facts": summary.facts(fitted),
@@ -85,12 +77,16 @@ def _model(fitted: Fitted) -> dict[str, Any]:
 
 
 def _scores_on(fitted: Fitted, cases: Cases) -> pd.DataFrame:
-    scores = fitted.scorer.scores(fitted.outputs(cases.predictors), cases.y, cases.weights)
-    return pd.DataFrame({"network": {name: summary.with_error(score, np.nan) for name, score in scores.items()}})
+    scores = fitted.scorer.scores(fitted.predict(cases.predictors), cases.y, cases.weights)
+    return pd.DataFrame({"network": {name: summary.with_error(float(score), np.nan) for name, score in scores.items()}})
 
 
 def _quality(fitted: Fitted, cases: Cases | None) -> list[Picture]:
     """Of the held-out predictions, or else of `cases`."""
+    if fitted.assessment is not None:
+        cases = None
+    elif cases is None:
+        return []
     response = fitted.design.response
     if not response.classes:
         caption = "Errors by size of prediction. A mean away from zero is a bias, and a wider band is more noise."
@@ -104,7 +100,7 @@ def _quality(fitted: Fitted, cases: Cases | None) -> list[Picture]:
     return [picture(plot, caption, fitted, cases) for plot, caption in captions.items()]
 
 
-def _drivers(fitted: Fitted, cases: Cases, labelled: Cases | None) -> dict[str, Any]:
+def _drivers(fitted: Fitted, cases: Cases, labelled: Cases | None) -> dict[str, object]:
     if labelled and len(labelled.y) > 1:
         ranking = importance(fitted, labelled)
         caption = f"How much {ranking.attrs['metric']} worsens when a column is shuffled, ± one standard deviation."
@@ -113,11 +109,13 @@ def _drivers(fitted: Fitted, cases: Cases, labelled: Cases | None) -> dict[str, 
         texts = list(map(summary.with_error, ranking["importance"], ranking["std"]))
         table = pd.DataFrame({ranking.attrs["metric"]: texts}, ranking.index)
     else:
-        ranking, pictures, table = influence(fitted, cases), [], None
+        ranking = influence(fitted, cases)
+        pictures = []
+        table = None
     names = [name for name in ranking.index if _varies(cases.predictors.column(name))][:MOST_EFFECTS]
     caption = "How the prediction moves with {}, relative to its average."
     curves = [picture(plots.effects, caption.format(name), effects(fitted, cases, name)) for name in names]
-    if len(names) == len(ranking) == 2 and all(column.kind != "category" for column in fitted.design.columns):
+    if len(names) == len(ranking) == 2 and not any(encoder.has_levels for encoder in fitted.design.encoders):
         pictures.append(picture(plots.boundary, "The prediction over both columns, under the rows.", fitted, cases))
     return {"drivers": pictures + curves, "importances": table}
 
@@ -128,10 +126,11 @@ def _varies(values: np.ndarray) -> bool:
 
 
 def _training(fitted: Fitted) -> list[Picture]:
-    training, pictures = fitted.training, []
+    training = fitted.training
+    pictures = []
     if fitted.is_plain and fitted.assessment and len(training.candidates.get(fitted.assessment.metric, ())) > 1:
         pictures.append(picture(plots.sweep, "What was tried, ± one standard error. The ring marks the best.", fitted))
-    if fitted.is_plain and len(training.objective) > 1:
+    if fitted.is_plain and len(training.ending.objective) > 1:
         pictures.append(picture(plots.restarts, "Where each random start ended. Lower is a closer fit.", fitted))
     if training.curves is not None:
         pictures.append(

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxnn.results.scores import class_probabilities
+from jaxnn.families.scores import auc_by_class, class_probabilities
 from jaxnn.tables.response import Response
 
 FEWEST_IN_BIN = 5  # rows, so that no bin gives a row away
-MOST_ROC_STEPS, MOST_BINS = 200, 15
+MOST_ROC_STEPS = 200
+MOST_BINS = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,22 +30,29 @@ class Diagnostics:
 
     binned: tuple[Binned, ...]
     confusion: np.ndarray  # (observed, predicted): the rows' total weight
-    roc: np.ndarray  # (outputs, 2, points): false and true positive rates; NaN for a class that does not occur
-    auc: np.ndarray  # (outputs,)
+    roc: np.ndarray  # (width, 2, points): false and true positive rates; NaN for a class that does not occur
+    auc: np.ndarray  # (width,)
 
 
-def diagnose(response: Response, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Diagnostics:
-    """`outputs` and `y` are (rows, outputs). Rows without a prediction or a weight are left out."""
-    usable = np.isfinite(outputs).all(1) & (weights > 0)
-    outputs, y, weights = outputs[usable], y[usable], weights[usable]
+def diagnose(response: Response, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Diagnostics:
+    """`predictions` and `y` are (rows, width). Rows without a prediction or a weight are left out."""
+    usable = np.isfinite(predictions).all(1) & (weights > 0)
+    predictions = predictions[usable]
+    y = y[usable]
+    weights = weights[usable]
+    columns = list(zip(predictions.T, y.T, strict=True))
     if not response.classes:
-        binned = tuple(_binned(*pair, weights, False) for pair in zip(outputs.T, y.T, strict=True))
+        binned = tuple(_binned(predicted, observed, weights, is_chance=False) for predicted, observed in columns)
         return Diagnostics(binned, np.zeros(0), np.zeros(0), np.zeros(0))
-    size, observed, predicted = len(response.classes), response.codes(y), class_probabilities(outputs).argmax(1)
+
+    size = len(response.classes)
+    observed = response.codes(y)
+    predicted = class_probabilities(predictions).argmax(1)
     confusion = np.bincount(observed * size + predicted, weights, size**2).reshape(size, size)
-    chance, happened = (outputs[:, 0], y[:, 0]) if size == 2 else (outputs.max(1), observed == predicted)
-    roc, auc = map(np.array, zip(*(_roc(*pair, weights) for pair in zip(outputs.T, y.T, strict=True)), strict=True))
-    return Diagnostics((_binned(chance, happened, weights, True),), confusion, roc, auc)
+    chance, happened = columns[0] if size == 2 else (predictions.max(1), observed == predicted)
+    reliability = _binned(chance, happened, weights, is_chance=True)
+    roc = np.array([_roc(chance, is_member, weights) for chance, is_member in columns])
+    return Diagnostics((reliability,), confusion, roc, auc_by_class(predictions, y, weights))
 
 
 def effective_rows(weights: np.ndarray) -> float:
@@ -56,7 +64,8 @@ def bin_starts(ordered: np.ndarray, wanted: np.ndarray, fewest: int) -> list[int
     """Where bins of sorted values start: near the positions `wanted`, but no tie is parted and no bin is too small."""
     starts = [0] if len(ordered) >= fewest else []
     at = ordered[wanted[wanted < len(ordered)]]
-    left, right = np.searchsorted(ordered, at), np.searchsorted(ordered, at, "right")
+    left = np.searchsorted(ordered, at)
+    right = np.searchsorted(ordered, at, "right")
     fills_a_bin = (right - left) * (len(wanted) + 1) >= len(ordered)
     for start in np.union1d(left, right[fills_a_bin]).tolist():
         if starts and start - starts[-1] >= fewest and len(ordered) - start >= fewest:
@@ -65,13 +74,16 @@ def bin_starts(ordered: np.ndarray, wanted: np.ndarray, fewest: int) -> list[int
 
 
 def _binned(predicted: np.ndarray, observed: np.ndarray, weights: np.ndarray, is_chance: bool) -> Binned:
-    order, rows = predicted.argsort(), len(predicted)
-    predicted, residuals, weights = predicted[order], (observed - predicted)[order], weights[order]
+    rows = len(predicted)
+    order = predicted.argsort()
+    residuals = (observed - predicted)[order]
+    predicted = predicted[order]
+    shares = weights[order] / weights.sum()
     bins = int(np.clip(rows**0.5 / 1.5, 2, MOST_BINS))
-    # Probabilities pile up at 0 and 1, so half of their bins go by count and half by width.
-    place = (np.arange(rows) / rows + predicted) / 2 if is_chance else np.arange(rows) / rows
+    place = np.arange(rows) / rows
+    if is_chance:  # probabilities pile up at 0 and 1, so half of their bins go by count and half by width
+        place = (place + predicted) / 2
     starts = np.array(bin_starts(predicted, np.searchsorted(place, np.arange(1, bins) / bins), FEWEST_IN_BIN), int)
-    shares = weights / weights.sum()
 
     def mean(values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(shares * values, starts) / np.add.reduceat(shares, starts)
@@ -81,13 +93,13 @@ def _binned(predicted: np.ndarray, observed: np.ndarray, weights: np.ndarray, is
     return Binned(mean(predicted), mean(residuals), spread, np.add.reduceat(shares, starts) / mean(shares))
 
 
-def _roc(chance: np.ndarray, is_member: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
-    """The curve at even steps along its length, and the area under the exact curve."""
+def _roc(chance: np.ndarray, is_member: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The curve at even steps along its length."""
     steps = np.linspace(0, 2, 2 * int(np.clip(len(chance) // 8, 1, MOST_ROC_STEPS // 2)) + 1)
     if is_member.all() or not is_member.any():
-        return np.full((2, len(steps)), np.nan), np.nan
+        return np.full((2, len(steps)), np.nan)
     order = np.argsort(-chance)
     ends = np.diff(chance[order], append=-np.inf) < 0
     totals = [np.append(0, (weights * side)[order].cumsum()[ends]) for side in (1 - is_member, is_member)]
     false, true = (total / total[-1] for total in totals)
-    return np.array([np.interp(steps, false + true, rate) for rate in (false, true)]), float(np.trapezoid(true, false))
+    return np.array([np.interp(steps, false + true, rate) for rate in (false, true)])

@@ -1,96 +1,19 @@
-"""A fitted model as an immutable value: its encoding, its networks and what is known about them. It can predict."""
+"""A fitted model as an immutable value: its design, its networks and what is known about them. It can predict."""
 
-import hashlib
-from collections.abc import Iterator
-from dataclasses import dataclass
-from numbers import Integral
+from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
-from jaxnn.core.engine.batch import outputs
-from jaxnn.core.engine.train import Status
-from jaxnn.core.network import Network, unflatten
+from jaxnn._plumbing.arguments import is_number
+from jaxnn.core.network import unflatten
 from jaxnn.encoders.design import Design, Predictors
-from jaxnn.encoders.encoding import Encoding
 from jaxnn.errors import SettingError
-from jaxnn.results.diagnostics import Diagnostics
-from jaxnn.results.noise import Noise
-from jaxnn.results.scores import Scorer
+from jaxnn.results.assessment import Assessment
+from jaxnn.results.ensemble import Members, Predictor
+from jaxnn.results.scorer import Scorer
+from jaxnn.results.training import Training
 from jaxnn.results.wiring import Wiring
-
-PREDICTED_AT_ONCE = 2**15  # rows
-
-
-@dataclass(frozen=True, eq=False)
-class Members:
-    """Networks of one shape behind one encoding."""
-
-    network: Network
-    encoding: Encoding
-    points: np.ndarray  # (members, weights)
-    shares: np.ndarray  # of each in the prediction; over the whole model they sum to 1
-    objectives: np.ndarray
-
-    def outputs(self, predictors: Predictors) -> np.ndarray:
-        """(members, rows, outputs), in the response's units."""
-        x, offset = self.encoding.inputs(predictors), self.encoding.offset(predictors)
-        return self.encoding.outputs(outputs(self.network, self.points, x, offset))
-
-
-@dataclass(frozen=True, eq=False)
-class Training:
-    """What was done to fit the model, in aggregate."""
-
-    rows: int
-    rows_without_response: int
-    given: dict[str, str]  # the caller's settings, as Python source
-    chosen: dict[str, str]  # every setting of the networks that were kept, likewise
-    candidates: dict[str, tuple[str | float, ...]]  # columns of a table: what was tried, and how it scored
-    fits: int  # the lanes trained in all
-    objective: np.ndarray  # with `steps` and `status`, how each restart of the final model ended
-    steps: np.ndarray
-    status: np.ndarray
-    spreads: np.ndarray  # the standard deviation of each numeric column; 1 for a category or a constant
-    fingerprint: str  # of the training table
-    curves: np.ndarray | None = None  # (restarts, looks, 3): step, training loss, validation loss; NaN once stopped
-    weights_column: str | None = None
-
-    def restart_table(self) -> pd.DataFrame:
-        columns = {"objective": self.objective, "steps": self.steps, "status": [Status(s).text for s in self.status]}
-        return pd.DataFrame(columns).rename_axis("restart")
-
-    def curve_table(self) -> pd.DataFrame:
-        if self.curves is None:
-            raise SettingError("Curves need rows to watch. Fit with validation=0.2, or with a validation table.")
-        restart, look = np.nonzero(~np.isnan(self.curves[..., 0]))
-        step, training, validation = self.curves[restart, look].T
-        return pd.DataFrame(
-            {"restart": restart, "step": step.astype(int), "training": training, "validation": validation}
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Assessment:
-    """What the held-out predictions say, in aggregate. Scores are keyed by model: "network", "linear", "constant"."""
-
-    folds: int
-    metric: str
-    scores: dict[str, dict[str, float]]
-    standard_errors: dict[str, dict[str, float]]
-    no_better_than: tuple[str, ...]  # the baselines that the network fails to beat by a standard error
-    diagnostics: Diagnostics
-    noise: tuple[Noise, ...]  # for each numeric response
-
-
-@dataclass(frozen=True, eq=False)
-class HeldOut:
-    """Each training row's held-out outputs, NaN if it was never held out. These are rows, so they are never saved."""
-
-    index: pd.Index
-    outputs: np.ndarray
-    y: np.ndarray
-    weights: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,20 +27,30 @@ class Fitted:
     training: Training
     assessment: Assessment | None  # None without folds
 
-    @property
+    @cached_property
     def shares(self) -> np.ndarray:
         return np.concatenate([members.shares for members in self.ensemble])
 
-    def member_outputs(self, predictors: Predictors) -> np.ndarray:
-        """(members, rows, outputs): probabilities, or values in the response's units."""
-        return np.concatenate([members.outputs(predictors) for members in self.ensemble])
+    def predict(self, predictors: Predictors) -> np.ndarray:
+        """The members' predictions, weighted by their shares: (rows, width)."""
+        shares = self.shares[self.shares > 0, None, None]
+        return np.concatenate([(shares * run).sum(0).T for run in self._sharing.in_runs(predictors)])
 
-    def outputs(self, predictors: Predictors) -> np.ndarray:
-        """The members' outputs, weighted by their shares: (rows, outputs)."""
-        shares = self.shares
-        return np.concatenate(
-            [(shares[:, None, None] * self.member_outputs(part))[shares > 0].sum(0) for part in in_parts(predictors)]
-        )
+    def predict_members(self, predictors: Predictors) -> np.ndarray:
+        """(members, rows, width): probabilities, or values in the response's units."""
+        return np.concatenate([run.swapaxes(1, 2) for run in self._everyone.in_runs(predictors)], axis=1)
+
+    @cached_property
+    def _sharing(self) -> Predictor:
+        return Predictor(self.ensemble, self.shares > 0)
+
+    @cached_property
+    def _everyone(self) -> Predictor:
+        return self._sharing if self.shares.all() else Predictor(self.ensemble, np.ones(len(self.shares), bool))
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without what is cached, which would triple the size."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def assessed(self, what: str) -> Assessment:
         if self.assessment is None:
@@ -132,28 +65,20 @@ class Fitted:
                 "Give hidden= to fit a plain network."
             )
         objectives = self.ensemble[0].objectives
-        if member is not None and not (isinstance(member, Integral) and 0 <= member < len(objectives)):
+        if member is None:
+            return int(objectives.argmin())
+        if not is_number(member) or member not in range(len(objectives)):
             raise SettingError(f"member={member!r} cannot be: this model has members 0 to {len(objectives) - 1}.")
-        return int(objectives.argmin() if member is None else member)
+        return int(member)
 
     def wiring(self, member: int | None = None) -> Wiring:
         """One plain network, with its weights on the encoded inputs."""
-        position, members, response = self.member(member), self.ensemble[0], self.design.response
-        caption = f"Member {position} of {len(members.points)}" + (", the lowest objective" if member is None else "")
-        names = tuple(map(str, response.classes[-response.outputs :])) or response.names
+        position = self.member(member)
+        members = self.ensemble[0]
+        caption = f"Member {position} of {len(members.points)}"
+        if member is None:
+            caption += ", the lowest objective"
+        names = tuple(map(str, self.design.response.output_labels))
+        names += tuple(f"output {unit + 1}" for unit in range(len(names), members.network.sizes[-1]))
         params = unflatten(members.network, members.points[position])
-        return Wiring(members.network, params, self.design.input_names, names, caption)
-
-
-def fingerprint(predictors: Predictors, y: np.ndarray) -> str:
-    """Recognises a whole table again, in any order of rows and after a trip through a file, but no single row of it."""
-    with np.errstate(over="ignore"):
-        columns = (np.nan_to_num(values.astype(np.float32)) + 0 for values in (*predictors.values, *y.T))
-        sums = [int(values.view(np.uint32).sum(dtype=np.uint64)) for values in columns]
-    return hashlib.sha256(repr([len(y), *sums]).encode()).hexdigest()[:16]
-
-
-def in_parts(predictors: Predictors) -> Iterator[Predictors]:
-    """The rows in runs that are short enough for every member's outputs to fit in memory."""
-    for start in range(0, max(len(predictors), 1), PREDICTED_AT_ONCE):
-        yield predictors.take(slice(start, start + PREDICTED_AT_ONCE))
+        return Wiring(members.network, params, members.encoding.layout.input_names, names, caption)

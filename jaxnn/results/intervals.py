@@ -1,35 +1,37 @@
 """Conformal prediction intervals: held-out residuals' quantiles, stretched by the noise's scale at each row."""
 
 import math
-from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxnn._plumbing.arguments import is_number, refuse
 from jaxnn.errors import SettingError
 from jaxnn.results.fitted import Fitted
-from jaxnn.results.noise import Noise, natural_scale, noise_features
+from jaxnn.results.noise import Noise, noise_features
+from jaxnn.tables.frames import Table
 
 
-def predict_interval(fitted: Fitted, new: Any, level: float = 0.9) -> pd.DataFrame:
+def predict_interval(fitted: Fitted, new: Table, level: float = 0.9) -> pd.DataFrame:
     """`lower` and `upper` for each row. With several responses, each of the two has a column per response."""
     response = fitted.design.response
+    family = fitted.scorer.family
     if response.classes:
         raise SettingError("predict_interval needs a numeric response, but this model classifies. Use predict_proba.")
-    if not isinstance(level, Real) or not 0 < float(level) < 1:
-        raise SettingError(f"level={level!r} cannot be: give a share between 0 and 1, such as 0.9.")
+    if not is_number(level) or not 0 < level < 1:
+        raise refuse("level", level, "a share between 0 and 1, such as 0.9")
     noises = fitted.assessed("predict_interval").noise
     _require_rows(noises[0].rows if noises else 0, float(level))
+
     predictors = fitted.design.predictors(new)
-    outputs, loss = fitted.outputs(predictors), fitted.scorer.loss
-    features = noise_features(predictors, outputs)
-    scales = natural_scale(outputs, loss) * np.column_stack([noise.scale(features) for noise in noises])
+    predictions = fitted.predict(predictors)
+    features = noise_features(predictors, predictions)
+    scales = family.noise_scale(predictions) * np.column_stack([noise.scale(features) for noise in noises])
     multiples = np.array([_multiples(noise, float(level)) for noise in noises]).T
-    bounds = np.hstack([outputs + scales * multiple for multiple in multiples])
+    bounds = np.hstack([predictions + scales * multiple for multiple in multiples])
     sides = pd.Index(["lower", "upper"])
     columns = pd.MultiIndex.from_product([sides, response.names]) if len(noises) > 1 else sides
-    return pd.DataFrame(np.maximum(bounds, 0) if loss == "poisson" else bounds, predictors.index, columns)
+    return pd.DataFrame(np.clip(bounds, *family.bounds), predictors.index, columns)
 
 
 def _rows_needed(chance: float) -> int:

@@ -49,11 +49,6 @@ class Noise:
     quantiles: np.ndarray
 
 
-def noise_features(predictors: Predictors, outputs: np.ndarray) -> list[np.ndarray]:
+def noise_features(predictors: Predictors, predictions: np.ndarray) -> list[np.ndarray]:
     """What the scale may depend on: each of the table's columns, then each prediction."""
-    return [*predictors.values, *outputs.T]
-
-
-def natural_scale(outputs: np.ndarray, loss: object) -> np.ndarray:
-    """What the loss itself says of the scale, and the terms need not learn: counts scatter as their mean's root."""
-    return np.sqrt(np.maximum(outputs, 1e-12)) if loss == "poisson" else np.ones_like(outputs)
+    return [*predictors.values, *predictions.T]

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from jaxnn.core import Network
+from jaxnn.core.network import Network, Params
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +13,7 @@ class Wiring:
     """
 
     network: Network
-    params: tuple[dict[str, np.ndarray], ...]
+    params: Params
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
     caption: str = ""

@@ -7,35 +7,44 @@ import math
 import os
 import zipfile
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
+import msgspec
 import numpy as np
 
 import jaxnn
 from jaxnn._plumbing.atomic import replacing
 from jaxnn.errors import FileError, LimitError, SettingError
+from jaxnn.results.fitted import Fitted
+from jaxnn.results.repetitions import Repetitions
+from jaxnn.storage import format_1
 from jaxnn.storage.checks import check_model
-from jaxnn.storage.codec import decode, encode
+from jaxnn.storage.decode import Decoder
+from jaxnn.storage.encode import encode
 from jaxnn.storage.functions import OwnFunctions
+from jaxnn.storage.schema import VERSION
 
-FORMAT, VERSION = "jaxnn", 1
+FORMAT = "jaxnn"
+UPGRADES = {1: format_1.upgrade}  # by version: from its "model" to that of the next
 MANIFEST = "model.json"
 MAX_BYTES = 2 * 2**30
 MAX_MANIFEST_BYTES = 256 * 2**20
 _FOREIGN = "it is not a jaxnn model, or it is incomplete. Model files come from model.save or jaxnn fit -o."
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Writes a `Fitted`, or a `neuralnet` result without its rows. The same model gives the same bytes."""
+def save(model: Fitted | Repetitions, path: str | os.PathLike[str]) -> None:
+    """The same model gives the same bytes."""
     _require_path(path)
     names: dict[bytes, str] = {}
 
     def store(array: np.ndarray) -> str:
+        """Equal arrays share an entry."""
         buffer = io.BytesIO()
         np.lib.format.write_array(buffer, np.asarray(array, order="C"), version=(1, 0), allow_pickle=False)
         return names.setdefault(buffer.getvalue(), f"arrays/{len(names)}.npy")
 
-    document = {"format": FORMAT, "version": VERSION, "written_by": jaxnn.__version__, "model": encode(model, store)}
+    tree = msgspec.to_builtins(encode(model), enc_hook=store)
+    document = {"format": FORMAT, "version": VERSION, "written_by": jaxnn.__version__, "model": tree}
     manifest = json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
     if len(manifest) > MAX_MANIFEST_BYTES or len(manifest) + sum(map(len, names)) > MAX_BYTES:
         raise LimitError(f"Cannot write {path}: the model is too large. {_limits()} Use fewer restarts or levels.")
@@ -44,12 +53,12 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             archive.writestr(zipfile.ZipInfo(name), data)
 
 
-def load(path: str | os.PathLike[str], activation: Any = None, loss: Any = None) -> Any:
-    """What `save` wrote. `activation` and `loss` are the user's own functions, if it was fitted with any."""
+def load(path: str | os.PathLike[str], own: OwnFunctions) -> Fitted | Repetitions:
+    """What `save` wrote, in this release or an earlier one."""
     _require_path(path)
     try:
         with Path(path).expanduser().open("rb") as file:
-            return _read(file, OwnFunctions(activation, loss))
+            return _read(file, own)
     except FileError as error:
         raise FileError(f"Cannot load {path}: {error}") from error.__cause__
     except OSError as error:
@@ -59,7 +68,7 @@ def load(path: str | os.PathLike[str], activation: Any = None, loss: Any = None)
         raise FileError(f"Cannot load {path}: it is damaged ({cause}). Copy or save it again.") from error
 
 
-def _require_path(path: Any) -> None:
+def _require_path(path: object) -> None:
     if not isinstance(path, str | os.PathLike):
         raise SettingError(f"Give the path of a model file, not a {type(path).__name__}.")
 
@@ -68,7 +77,7 @@ def _limits() -> str:
     return f"A model file holds at most {MAX_BYTES >> 30} GiB, with {MAX_MANIFEST_BYTES >> 20} MiB of JSON."
 
 
-def _read(file: BinaryIO, own: OwnFunctions) -> Any:
+def _read(file: BinaryIO, own: OwnFunctions) -> Fitted | Repetitions:
     if not zipfile.is_zipfile(file):
         raise FileError(_FOREIGN)
     with zipfile.ZipFile(file) as archive:
@@ -78,14 +87,19 @@ def _read(file: BinaryIO, own: OwnFunctions) -> Any:
         document = json.loads(_entry(archive, MANIFEST))
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise FileError(_FOREIGN)
-        if (version := document["version"]) != VERSION:
-            if not version > VERSION:
-                raise ValueError(f"there is no format version {version}")
+        version = document["version"]
+        if version > VERSION:
             raise FileError(
-                f"it has format version {version}, from a newer jaxnn. This one, {jaxnn.__version__}, reads version "
-                f"{VERSION}. Upgrade jaxnn."
+                f"it has format version {version}, from a newer jaxnn. This one, {jaxnn.__version__}, reads up to "
+                f"version {VERSION}. Upgrade jaxnn."
             )
-        model = decode(document["model"], functools.cache(lambda name: _array(_entry(archive, name))), own)
+        if version != VERSION and version not in UPGRADES:
+            raise ValueError(f"there is no format version {version}")
+        fetch = functools.cache(lambda name: _array(_entry(archive, name)))
+        tree = document["model"]
+        for older in range(version, VERSION):
+            tree = UPGRADES[older](tree, fetch)
+        model = Decoder(fetch, own).decode(tree)
     check_model(model)
     own.require_all_used()
     return model

@@ -1,110 +1,107 @@
 """Whether the pieces of a model agree with each other, so that a wrong file fails at loading and not in use."""
 
-from typing import Any
-
 import numpy as np
+import pandas as pd
 
+from jaxnn.core.ending import Status
 from jaxnn.core.network import Network
-from jaxnn.encoders.design import Design
+from jaxnn.core.predict import predict
+from jaxnn.encoders.design import Design, Predictors
+from jaxnn.encoders.encoder import Encoder
 from jaxnn.encoders.encoding import Encoding
-from jaxnn.results.fitted import Assessment, Fitted
-
-_PART_KINDS = {
-    "number": ("value", "log", "sqrt", "gap"),
-    "date": ("value", "gap"),
-    "category": ("level", "mean", "gap"),
-}
+from jaxnn.results.assessment import Assessment
+from jaxnn.results.fitted import Fitted
+from jaxnn.results.repetitions import Repetitions
+from jaxnn.tables.levels import GAP, UNSEEN
+from jaxnn.tables.response import CLASSIFICATION
 
 
-def check_model(model: Any) -> None:
-    """Raises a `ValueError` unless `model` is a coherent `Fitted` or `neuralnet` result."""
-    if isinstance(model, Fitted):
-        _check_fitted(model)
-    else:
-        _require(hasattr(model, "repetitions"), "contents")
-        _check_repetitions(model.repetitions)
+def check_model(model: Fitted | Repetitions) -> None:
+    """Raises an error unless `model` is coherent."""
+    with np.errstate(all="ignore"):
+        if isinstance(model, Fitted):
+            _check_fitted(model)
+        else:
+            _check_repetitions(model)
 
 
-def _require(holds: Any, what: str) -> None:
+def _require(holds: object, what: str) -> None:
     if not holds:
         raise ValueError(f"its {what} do not fit the rest of the model")
 
 
-def _require_shape(owner: Any, shape: tuple[int, ...], *fields: str) -> None:
+def _require_shape(owner: object, shape: tuple[int, ...], *fields: str) -> None:
     for field in fields:
         _require(getattr(owner, field).shape == shape, f"values of {type(owner).__name__}.{field}")
 
 
 def _check_fitted(fitted: Fitted) -> None:
-    design, outputs = fitted.design, fitted.design.response.outputs
+    design = fitted.design
+    width = design.response.width
     _check_design(design)
     for members in fitted.ensemble:
-        _check_encoding(members.encoding, design)
-        _check_network(members.network, design, outputs)
         _require_shape(members, (len(members.points), members.network.weight_count), "points")
         _require_shape(members, (len(members.points),), "shares", "objectives")
         _require(np.isfinite(members.points[members.shares > 0]).all(), "weights")
+        _check_network(members.network, members.encoding, design, width)
     _require(fitted.ensemble and fitted.shares.min() >= 0 and np.isclose(fitted.shares.sum(), 1), "members' shares")
-    _require(fitted.scorer.response == design.response, "scores")
-    _require_shape(fitted.scorer, (outputs,), "center", "scale")
-    _require_shape(fitted.training, (len(fitted.training.status),), "objective", "steps", "status")
+    _require(fitted.scorer.family.classifies == bool(design.response.classes), "scores")
+    _require_shape(fitted.scorer, (width,), "center", "scale")
+    ending = fitted.training.ending
+    _require_shape(ending, (len(ending.status),), *ending._fields)
+    _require(np.isin(ending.status, list(Status)).all(), "endings")
     _require_shape(fitted.training, (len(design.columns),), "spreads")
     if fitted.assessment is not None:
         _check_assessment(fitted.assessment, design)
 
 
 def _check_assessment(assessment: Assessment, design: Design) -> None:
-    classes, outputs = len(design.response.classes), design.response.outputs
+    classes = len(design.response.classes)
+    width = design.response.width
     _require("network" in assessment.scores and assessment.scores.keys() == assessment.standard_errors.keys(), "scores")
     _require_shape(assessment.diagnostics, (classes, classes) if classes else (0,), "confusion")
     for binned in assessment.diagnostics.binned:
         _require_shape(binned, (len(binned.rows),), "predicted", "residual", "spread")
-    _require(len(assessment.noise) in (0, outputs), "intervals")
+    _require(len(assessment.noise) in (0, width), "intervals")
     for noise in assessment.noise:
         _require_shape(noise, (len(noise.logits),), "quantiles")
         for term in noise.scale.terms:
-            _require(0 <= term.feature < len(design.columns) + outputs, "intervals")
+            _require(0 <= term.feature < len(design.columns) + width, "intervals")
             _require_shape(term, (len(term.knots) + 1,), "logs")
 
 
-def _check_repetitions(state: Any) -> None:
-    _check_design(state.columns.design)
-    _check_encoding(state.columns.encoding, state.columns.design)
-    _check_network(state.network, state.columns.design, len(state.columns.output_names))
-    _require_shape(state, (len(state), state.network.weight_count), "weights", "starts")
+def _check_repetitions(state: Repetitions) -> None:
+    columns = state.columns
+    _check_design(columns.design)
+    _require_shape(state, (len(state), state.network.weight_count), "points", "starts")
     _require_shape(state, (state.network.weight_count,), "free")
-    _require_shape(state, (len(state),), "error", "reached_threshold", "steps", "status")
-
-
-def _check_network(network: Network, design: Design, outputs: int) -> None:
-    _require((network.sizes[0], network.sizes[-1]) == (len(design.inputs), outputs), "layers")
-    _require(all(0 <= j < len(design.inputs) for j in getattr(network, "embedded", ())), "embeddings")
+    _require_shape(state.ending, (len(state),), *state.ending._fields)
+    _check_network(state.network, columns.encoding, columns.design, len(columns.output_names))
 
 
 def _check_design(design: Design) -> None:
-    _require((design.response.task == "classification") == (len(design.response.classes) > 1), "classes")
-    _require(design.columns and all(column.kind in _PART_KINDS for column in design.columns), "columns")
-    for part in design.parts:
-        _require(0 <= part.column < len(design.columns), "columns")
-        column = design.columns[part.column]
-        count = {"level": len(column.levels), "mean": design.response.outputs}.get(part.kind, 1)
-        _require(part.kind in _PART_KINDS[column.kind] and 0 <= part.index < count, f"inputs from {column.name!r}")
-    _require(
-        all(product and 0 <= min(product) <= max(product) < len(design.parts) for product in design.inputs), "inputs"
-    )
-    numbers = {column.name for column in design.columns if column.kind == "number"}
-    _require(all(offset.name in numbers for offset in design.offsets), "offsets")
+    _require((design.response.task == CLASSIFICATION) == (len(design.response.classes) > 1), "classes")
+    _require(design.encoders, "columns")
+    numbers = {encoder.name for encoder in design.encoders if not encoder.has_levels}
+    _require(all(variable.name in numbers for variable in (*design.offsets, *design.transformed)), "terms")
 
 
-def _check_encoding(encoding: Encoding, design: Design) -> None:
-    outputs = design.response.outputs
-    _require_shape(encoding, (len(design.parts),), "fill", "varies")
-    _require_shape(encoding, (len(design.inputs),), "center", "scale", "active", "numeric")
-    _require_shape(encoding, (outputs,), "response_center", "response_scale")
-    _require(encoding.limits is None or encoding.limits.shape == (2, len(design.inputs)), "limits")
-    _require(len(encoding.seen) == len(encoding.means) == len(design.columns), "levels")
-    with_means = {part.column for part in design.parts if part.kind == "mean"}
-    for j, column in enumerate(design.columns):
-        codes = len(column.levels) + 2
-        _require(column.kind != "category" or encoding.seen[j].shape == (codes,), f"levels of {column.name!r}")
-        _require(j not in with_means or encoding.means[j].shape == (codes, outputs), f"means of {column.name!r}")
+def _extremes(encoder: Encoder) -> np.ndarray:
+    """Parsed values that reach both ends of any table by level."""
+    if encoder.has_levels:
+        return np.array([UNSEEN, GAP, len(encoder.levels) - 1], np.int32)
+    return np.array([np.nan, 1.0, 2.0])
+
+
+def _check_network(net: Network, encoding: Encoding, design: Design, width: int) -> None:
+    """By running it on a few rows, since each kind of operation and layer has its own rules."""
+    layout = encoding.layout
+    rows = Predictors(design, tuple(map(_extremes, design.encoders)), pd.RangeIndex(3))
+    for feature in layout.features:
+        shape = feature(rows.column(feature.column)).shape
+        _require(shape == (len(feature.names), len(rows)), f"inputs from {feature.column!r}")
+    _require_shape(encoding.fill, (len(layout.part_names),), "value", "is_constant")
+    _require_shape(encoding.standardise, (len(layout),), "center", "scale")
+    _require_shape(encoding.response, (design.response.width,), "center", "scale")
+    _require((net.sizes[0], net.family.width) == (len(layout), width), "layers")
+    predict(net, np.zeros((1, net.weight_count)), encoding.inputs(rows))

@@ -2,27 +2,39 @@
 
 import copy
 import inspect
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from jaxnn.errors import SettingError
+
+
+@runtime_checkable
+class Splitter(Protocol):
+    """As scikit-learn's are."""
+
+    def split(self, X: np.ndarray, y: np.ndarray, **groups: np.ndarray) -> Iterable[tuple[np.ndarray, np.ndarray]]: ...
+
+
+FoldsLike: TypeAlias = int | ArrayLike | Splitter
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
     """The positions of the rows that train, and of those that are held out, under the fold's label."""
 
-    label: Any
+    label: Hashable
     train: np.ndarray
     test: np.ndarray
 
 
 def make_folds(
-    folds: Any, *, rows: int, classes: np.ndarray | None = None, groups: Any = None, seed: int
+    folds: FoldsLike, *, rows: int, classes: np.ndarray | None = None, groups: ArrayLike | None = None, seed: int
 ) -> tuple[Fold, ...]:
     """Split `rows` rows by a count of folds, a fold label per row, or a scikit-learn splitter.
 
@@ -32,13 +44,14 @@ def make_folds(
     group_codes, group_labels = (None, []) if groups is None else _factorize(groups, "groups", rows)
     if isinstance(folds, Integral) and not isinstance(folds, bool):
         count = int(folds)
-        units, what = (rows, "rows") if groups is None else (len(group_labels), "groups")
+        units = rows if groups is None else len(group_labels)
+        what = "rows" if groups is None else "groups"
         if not 2 <= count <= units:
             raise SettingError(
                 f"folds={count} cannot be: it must be at least 2, and there are {units} {what} to split."
             )
         return _by_code(_deal(np.full(count, 1 / count), rows, classes, group_codes, seed), list(range(count)))
-    if hasattr(folds, "split") and not isinstance(folds, str | bytes | pd.Series):
+    if isinstance(folds, Splitter) and not isinstance(folds, str | bytes | pd.Series):
         made = _by_splitter(folds, rows, classes, group_codes, seed)
     elif pd.api.types.is_list_like(folds):
         codes, labels = _factorize(folds, "folds", rows)
@@ -53,7 +66,7 @@ def make_folds(
 
 
 def hold_out(
-    share: float, *, rows: int, classes: np.ndarray | None = None, groups: Any = None, seed: int
+    share: float, *, rows: int, classes: np.ndarray | None = None, groups: ArrayLike | None = None, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions of the rows that train, and of about `share` of the rows, which are only watched."""
     if not isinstance(share, Real) or not 0 < float(share) < 1:
@@ -67,9 +80,9 @@ def hold_out(
     return np.flatnonzero(parts == 0), np.flatnonzero(parts == 1)
 
 
-def _factorize(values: Any, setting: str, rows: int) -> tuple[np.ndarray, list[Any]]:
+def _factorize(values: object, setting: str, rows: int) -> tuple[np.ndarray, list[Hashable]]:
     try:
-        codes, labels = pd.factorize(pd.Series(values if hasattr(values, "iloc") else list(values)), sort=True)
+        codes, labels = pd.factorize(pd.Series(values), sort=True)
     except (TypeError, ValueError) as error:
         raise SettingError(f"{setting} must hold one label for each row: {error}") from error
     if len(codes) != rows:
@@ -79,7 +92,7 @@ def _factorize(values: Any, setting: str, rows: int) -> tuple[np.ndarray, list[A
     return codes, labels.tolist()
 
 
-def _by_code(codes: np.ndarray, labels: list[Any]) -> tuple[Fold, ...]:
+def _by_code(codes: np.ndarray, labels: list[Hashable]) -> tuple[Fold, ...]:
     return tuple(Fold(label, np.flatnonzero(codes != k), np.flatnonzero(codes == k)) for k, label in enumerate(labels))
 
 
@@ -122,7 +135,8 @@ def _deal_groups(shares: np.ndarray, strata: np.ndarray, groups: np.ndarray, rng
     order = shuffled[np.argsort(-counts.sum(axis=1)[shuffled], kind="stable")]
     counts /= np.maximum(counts.sum(axis=0), 1)
     held = np.zeros((len(shares), counts.shape[1]))
-    parts, empty = np.empty(len(counts), int), set(range(len(shares)))
+    parts = np.empty(len(counts), int)
+    empty = set(range(len(shares)))
     for dealt, group in enumerate(order):
         if len(order) - dealt == len(empty):
             part = min(empty)
@@ -135,13 +149,13 @@ def _deal_groups(shares: np.ndarray, strata: np.ndarray, groups: np.ndarray, rng
 
 
 def _by_splitter(
-    splitter: Any, rows: int, classes: np.ndarray | None, groups: np.ndarray | None, seed: int
+    splitter: Splitter, rows: int, classes: np.ndarray | None, groups: np.ndarray | None, seed: int
 ) -> tuple[Fold, ...]:
     if classes is None and "Stratified" in type(splitter).__name__:
         raise SettingError(f"folds={type(splitter).__name__} needs classes, but this is a regression. Use KFold.")
     splitter = copy.deepcopy(splitter)  # a generator of its own must not advance, or the next call would differ
     if getattr(splitter, "random_state", 0) is None:
-        splitter.random_state = int(np.random.default_rng(seed).integers(2**32))
+        splitter.random_state = int(np.random.default_rng(seed).integers(2**32))  # type: ignore[attr-defined]
     # scikit-learn's splitters warn when given groups that they ignore.
     ignores_groups = type(splitter).__module__.startswith("sklearn.") and "Group" not in type(splitter).__name__
     takes_groups = "groups" in inspect.signature(splitter.split).parameters and not ignores_groups
@@ -157,7 +171,7 @@ def _by_splitter(
     return made
 
 
-def _refuse_parted_groups(folds: tuple[Fold, ...], codes: np.ndarray, labels: list[Any]) -> None:
+def _refuse_parted_groups(folds: tuple[Fold, ...], codes: np.ndarray, labels: list[Hashable]) -> None:
     for fold in folds:
         parted = np.intersect1d(codes[fold.train], codes[fold.test])
         if len(parted):

@@ -2,19 +2,27 @@
 
 import difflib
 import os
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from jaxnn._plumbing.wording import listing
 from jaxnn.errors import DataError, JaxnnError
+from jaxnn.files.names import fold_case
 from jaxnn.tables.formula import quote
 
+if TYPE_CHECKING:
+    import polars
 
-def as_frame(data: Any) -> pd.DataFrame:
+# A pandas, polars or Arrow table, a path, a mapping of columns, a list of records, or an array. They share no type.
+Table: TypeAlias = Any
+
+
+def as_frame(data: Table) -> pd.DataFrame:
     """Give a DataFrame whose column names are text, without copying or changing `data`.
 
     `data` is a pandas, polars or Arrow table, a path, a mapping of columns, a list of records, or a 2-D array, whose
@@ -35,7 +43,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     return frame
 
 
-def is_bare(data: Any) -> bool:
+def is_bare(data: Table) -> bool:
     """Whether `data` is an array or a list of rows, whose columns have positions but no names."""
     if isinstance(data, list | tuple):
         return not (data and isinstance(data[0], Mapping))
@@ -44,12 +52,14 @@ def is_bare(data: Any) -> bool:
     return hasattr(data, "__array__") and not isinstance(data, pd.Series | pd.DataFrame) and not _is_foreign(data)
 
 
-def join(x: Any, y: Any) -> tuple[str, pd.DataFrame]:
+def join(x: Table, y: Table) -> tuple[str, pd.DataFrame]:
     """Turn `fit(X, y)` into a formula and one table. Rows are matched by position, and keep the index of `x`."""
-    predictors, responses = as_frame(x), _responses(y)
+    predictors = as_frame(x)
+    responses = _responses(y)
     if len(predictors) != len(responses):
         raise DataError(f"X has {len(predictors):,} rows but y has {len(responses):,}. Give one response for each row.")
-    taken, names = set(predictors.columns), []
+    taken = set(predictors.columns)
+    names = []
     for position, name in enumerate(responses.columns):
         if name in predictors.columns and not is_bare(y):
             _refuse_response_among_predictors(predictors[name], responses.iloc[:, position])
@@ -61,11 +71,6 @@ def join(x: Any, y: Any) -> tuple[str, pd.DataFrame]:
     for position, name in enumerate(names):
         table = pd.concat([table, responses.iloc[:, position].set_axis(table.index).rename(name)], axis=1)
     return " + ".join(map(quote, names)) + " ~ .", table
-
-
-def fold_case(text: str) -> str:
-    """The form in which two names, or two levels, that differ only by letter case or outer spaces are equal."""
-    return unicodedata.normalize("NFC", text.strip().casefold())
 
 
 class Names:
@@ -94,23 +99,15 @@ class Names:
         raise self.error(f"The table has no column {name!r}. {advice}")
 
 
-def listing(values: Sequence[Any], last: str = "and", most: int = 10) -> str:
-    """Values for a message: `'a', 'b' and 'c'`, cut short after `most` of them."""
-    shown = [repr(value) for value in values[:most]]
-    if len(values) > most:
-        shown.append(f"{len(values) - most:,} more")
-    return f"{', '.join(shown[:-1])} {last} {shown[-1]}" if len(shown) > 1 else "".join(shown) or "none"
-
-
-def _library(data: Any) -> str:
+def _library(data: Table) -> str:
     return type(data).__module__.partition(".")[0]
 
 
-def _is_foreign(data: Any) -> bool:
+def _is_foreign(data: Table) -> bool:
     return _library(data) == "polars" or hasattr(data, "column_names")
 
 
-def _convert(data: Any) -> pd.DataFrame:
+def _convert(data: Table) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
     if isinstance(data, pd.Series):
@@ -135,19 +132,22 @@ def _convert(data: Any) -> pd.DataFrame:
     raise TypeError("give a DataFrame, a path, a dict of columns or a 2-D array.")
 
 
-def _from_polars(column: Any) -> Any:
+def _from_polars(column: "polars.Series") -> ArrayLike:
     """Polars' own `to_pandas` needs pyarrow, which is optional."""
-    kind = type(column.dtype).__name__
-    if kind in ("Categorical", "Enum"):
-        return pd.Categorical(column.to_list(), column.dtype.categories.to_list() if kind == "Enum" else None)
-    if kind in ("List", "Array", "Struct"):
+    import polars
+
+    if isinstance(column.dtype, polars.Enum):
+        return pd.Categorical(column.to_list(), column.dtype.categories.to_list())
+    if isinstance(column.dtype, polars.Categorical):
+        return pd.Categorical(column.to_list())
+    if column.dtype.is_nested():
         return pd.Series(column.to_list(), dtype=object)
     if column.dtype.is_integer() and column.null_count():
         return pd.array(column.to_list())
     return column.to_numpy()
 
 
-def _responses(y: Any) -> pd.DataFrame:
+def _responses(y: Table) -> pd.DataFrame:
     if isinstance(y, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         y = pd.Series(y)
         return as_frame(y.to_frame("y" if y.name is None else y.name))

@@ -5,20 +5,22 @@ import math
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from jaxnn.errors import DataError
 from jaxnn.files.cells import MISSING
-from jaxnn.tables.frames import fold_case
+from jaxnn.files.names import fold_case
 from jaxnn.tables.quantities import distinct, locate
 
 Label = str | int | float | bool
 
 # Negative, so that they index two extra entries at the end of a table per level.
-GAP, UNSEEN = -1, -2
+GAP = -1
+UNSEEN = -2
 
 
 def spelling(label: Label) -> str:
@@ -26,9 +28,14 @@ def spelling(label: Label) -> str:
     return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
 
 
+def is_gap(values: np.ndarray) -> np.ndarray:
+    """Which of a column's parsed values, numbers or codes, are missing."""
+    return np.isnan(values) if values.dtype.kind == "f" else values == GAP
+
+
 def find_levels(cells: pd.Series, missing: tuple[str, ...]) -> tuple[np.ndarray, tuple[Label, ...]]:
     """Each row's code, and the levels that occur: in a categorical's own order, and otherwise sorted."""
-    codes, labels = _labels(cells)
+    codes, labels = labels_of(cells)
     gaps = {*MISSING, *missing}
     if isinstance(cells.dtype, pd.CategoricalDtype):
         gaps = {"", *missing}  # a declared category NA is a name
@@ -44,32 +51,43 @@ def find_levels(cells: pd.Series, missing: tuple[str, ...]) -> tuple[np.ndarray,
     return recode[codes], tuple(levels.values())
 
 
-def read_levels(cells: pd.Series, levels: Sequence[Label], missing: tuple[str, ...]) -> tuple[np.ndarray, list[Label]]:
-    """Each row's code among known `levels`, and the labels that are none of them.
+class LevelReader:
+    """Reads cells as known `levels`.
 
     A label that is not spelled like a level is still that level if it resembles no other: by case and outer spaces,
     or as the same number in another type.
     """
-    codes, labels = _labels(cells)
-    gaps = {*MISSING, *missing}
-    exact = {spelling(level): code for code, level in enumerate(levels)}
-    recode = [exact.get(text, GAP if text.strip() in gaps else UNSEEN) for text in map(spelling, labels)]
-    if UNSEEN in recode:
+
+    def __init__(self, levels: Sequence[Label], missing: tuple[str, ...]) -> None:
+        self.levels = levels
+        self.gaps = {*MISSING, *missing}
+        self.exact = {spelling(level): code for code, level in enumerate(levels)}
+
+    def read(self, cells: pd.Series) -> np.ndarray:
+        """Each row's position among the levels, or `GAP` or `UNSEEN`."""
+        codes, labels = labels_of(cells)
+        return np.array([*map(self.code, labels), GAP], np.int32)[codes]
+
+    def code(self, label: Label) -> int:
+        text = spelling(label)
+        if text in self.exact:
+            return self.exact[text]
+        if text.strip() in self.gaps:
+            return GAP
+        matches = set(self._alike.get(_number(label), ()))
+        if isinstance(label, str):  # two texts never match as numbers: version 1.10 is not version 1.1
+            matches = {code for code in matches if not isinstance(self.levels[code], str)}
+        matches.update(self._alike.get(fold_case(text), ()))
+        return matches.pop() if len(matches) == 1 else UNSEEN
+
+    @cached_property
+    def _alike(self) -> dict[Hashable, set[int]]:
         alike: dict[Hashable, set[int]] = {}
-        for code, level in enumerate(levels):
+        for code, level in enumerate(self.levels):
             alike.setdefault(fold_case(spelling(level)), set()).add(code)
             if (number := _number(level)) is not None:
                 alike.setdefault(number, set()).add(code)
-        for k in np.flatnonzero(np.array(recode) == UNSEEN):
-            # Two texts never match as numbers: version 1.10 is not version 1.1.
-            is_text = isinstance(labels[k], str)
-            matches = {
-                code for code in alike.get(_number(labels[k]), ()) if not (is_text and isinstance(levels[code], str))
-            }
-            matches.update(alike.get(fold_case(spelling(labels[k])), ()))
-            recode[k] = matches.pop() if len(matches) == 1 else UNSEEN
-    unseen = [label for label, code in zip(labels, recode, strict=True) if code == UNSEEN]
-    return np.array([*recode, GAP], np.int32)[codes], unseen
+        return alike
 
 
 def _number(label: Label) -> float | None:
@@ -79,7 +97,8 @@ def _number(label: Label) -> float | None:
     return None
 
 
-def _labels(cells: pd.Series) -> tuple[np.ndarray, list[Label]]:
+def labels_of(cells: pd.Series) -> tuple[np.ndarray, list[Label]]:
+    """Each row's position among the different labels, or −1 for a gap, and those labels."""
     codes, uniques = distinct(cells)
     labels = [_plain(cell) for cell in uniques]
     for code, label in enumerate(labels):
@@ -90,10 +109,10 @@ def _labels(cells: pd.Series) -> tuple[np.ndarray, list[Label]]:
     return codes, labels
 
 
-def _plain(cell: Any) -> Label:
+def _plain(cell: object) -> Label:
     """A cell as one of the types that JSON has."""
     if type(cell) in (str, int, float, bool):
-        return cell
+        return cast(Label, cell)
     if isinstance(cell, np.generic) and cell.dtype.kind in "biufU":
         return cell.item()
     if isinstance(cell, datetime.datetime):

@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxnn.errors import DataError
 from jaxnn.files import cells as text_cells
+from jaxnn.files.conventions import OPEN, Conventions
+from jaxnn.tables.operations import Apply
 
 _DAY = pd.Timedelta(days=1)
 _SAMPLE = 200
@@ -24,8 +25,15 @@ class Notation:
     """How a column's text writes gaps, decimals and dates. What training showed settles what new rows leave open."""
 
     missing: tuple[str, ...] = ()
-    decimal: str | None = None
-    dayfirst: bool | None = None
+    conventions: Conventions = OPEN
+
+    @property
+    def numbers_for_gaps(self) -> list[float]:
+        """The spellings of a gap that are numbers, such as -999."""
+        if not self.missing:
+            return []
+        numbers = pd.to_numeric(list(self.missing), errors="coerce").astype(float)
+        return np.unique(numbers[~np.isnan(numbers)]).tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +45,11 @@ class Quantities:
     notation: Notation
 
 
-def other_gaps(missing: str | Iterable[Any] | None) -> tuple[str, ...]:
+def other_gaps(missing: str | Iterable[object] | None) -> tuple[str, ...]:
     """The `missing` setting as a tuple of spellings."""
-    spellings = () if missing is None else missing if pd.api.types.is_list_like(missing) else [missing]
+    if missing is None:
+        return ()
+    spellings = missing if pd.api.types.is_list_like(missing) else [missing]
     return tuple(str(spelling).strip() for spelling in spellings)
 
 
@@ -70,14 +80,14 @@ def read(cells: pd.Series, kind: str, notation: Notation) -> np.ndarray:
     raise DataError(f"{locate(cells, row)}, which is not a {kind}. Correct the cell, or leave it empty.")
 
 
-def locate(cells: pd.Series, row: Any) -> str:
+def locate(cells: pd.Series, row: int | np.integer) -> str:
     """The start of a message about the cell at position `row`. Rows count from 1, as in a spreadsheet."""
     cell = cells.iloc[row]
     shown = repr(cell[:60]) if isinstance(cell, str) else str(cell)[:60]
     return f"Column {cells.name!r}, row {row + 1} (index {cells.index[row]}) holds {shown}"
 
 
-def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
+def distinct(cells: pd.Series) -> tuple[np.ndarray, list[object]]:
     """The different cells in the order in which they appear, and each row's position among them, or -1 for a gap."""
     try:
         codes, uniques = pd.factorize(cells)
@@ -89,7 +99,9 @@ def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
 
 def transform(values: np.ndarray, function: str | None) -> np.ndarray:
     """Apply a formula's `log` or `sqrt`, if `function` is one of them."""
-    return np.log(values) if function == "log" else np.sqrt(values) if function == "sqrt" else values
+    if function in ("log", "sqrt"):
+        return np.asarray(Apply(function)(values))
+    return values
 
 
 def require_domain(cells: pd.Series, values: np.ndarray, function: str | None) -> None:
@@ -110,7 +122,7 @@ def _parse(cells: pd.Series, notation: Notation, mode: text_cells.Kind) -> Quant
             f"{locate(cells, np.isinf(values).argmax())}, an infinite value. Correct it, or leave it empty."
         )
     if kind == "number" and notation.missing:
-        values = np.where(np.isin(values, pd.to_numeric(list(notation.missing), errors="coerce")), np.nan, values)
+        values = np.where(np.isin(values, notation.numbers_for_gaps), np.nan, values)
     return Quantities("empty" if kind != "text" and np.isnan(values).all() else kind, values, notation)
 
 
@@ -132,20 +144,21 @@ def _typed(cells: pd.Series) -> tuple[str, np.ndarray] | None:
     return None
 
 
-def _days(times: Any) -> Any:
+def _days(times: np.ndarray | np.datetime64) -> np.ndarray:
     return (times.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
 
 def _parse_cells(cells: pd.Series, notation: Notation, mode: text_cells.Kind) -> tuple[str, np.ndarray, Notation]:
     """Parse each different cell once. Text, and Python's own numbers and dates, may be mixed."""
     codes, uniques = distinct(cells)
-    values, kinds = np.full(len(uniques) + 1, np.nan), set()
+    values = np.full(len(uniques) + 1, np.nan)
+    kinds = set()
     is_text = np.array([isinstance(cell, str) for cell in uniques], bool)
     for k in np.flatnonzero(~is_text):
         kind, values[k] = _value(uniques[k])
         kinds.add(kind)
     if len(at := np.flatnonzero(is_text)):
-        texts = [uniques[k] for k in at]
+        texts = [str(uniques[k]) for k in at]
         parsed, notation = _parse_text(texts, cells, notation, "value" if kinds else mode)
         if parsed.notna().any():
             kind, values[at] = _typed(parsed) or ("text", np.full(len(at), np.nan))
@@ -158,20 +171,16 @@ def _parse_cells(cells: pd.Series, notation: Notation, mode: text_cells.Kind) ->
 def _parse_text(
     texts: list[str], cells: pd.Series, notation: Notation, mode: text_cells.Kind
 ) -> tuple[pd.Series, Notation]:
-    order = {True: "dmy", False: "mdy", None: None}[notation.dayfirst]
-    fallback = text_cells.Conventions(decimal=notation.decimal, order=order)
     try:
-        parsed = text_cells.Parser(missing=notation.missing, fallback=fallback).parse(texts, mode)
+        parsed = text_cells.Parser(missing=notation.missing, fallback=notation.conventions).parse(texts, mode)
     except text_cells.AmbiguousCell as error:
         row = np.argmax([isinstance(cell, str) and cell.strip() == error.cell for cell in cells])
         advice = "Those are settings of read_table; in a DataFrame, convert the column first."
         raise DataError(f"{locate(cells, row)}. {error} {advice}") from None
-    settled = parsed.settled.otherwise(fallback)
-    dayfirst = {"dmy": True, "mdy": False}.get(settled.order or "")
-    return pd.Series(parsed.values), Notation(notation.missing, settled.decimal, dayfirst)
+    return pd.Series(parsed.values), Notation(notation.missing, parsed.settled.otherwise(notation.conventions))
 
 
-def _value(cell: Any) -> tuple[str, float]:
+def _value(cell: object) -> tuple[str, float]:
     if isinstance(cell, bool | np.bool_):
         return "boolean", float(cell)
     if isinstance(cell, datetime.timedelta):
@@ -179,7 +188,7 @@ def _value(cell: Any) -> tuple[str, float]:
     if isinstance(cell, Real | Decimal):
         return "number", float(Decimal(cell)) if isinstance(cell, int) else float(cell)  # a huge int becomes inf
     if isinstance(cell, datetime.date | np.datetime64):
-        return "date", _days(pd.Timestamp(cell).to_datetime64())
+        return "date", float(_days(pd.Timestamp(cell).to_datetime64()))
     return "text", np.nan
 
 

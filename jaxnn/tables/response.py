@@ -2,19 +2,21 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from jaxnn._plumbing.wording import listing
 from jaxnn.errors import DataError, FormulaError, LimitError, SettingError
 from jaxnn.tables import quantities
 from jaxnn.tables.formula import Variable, quote
-from jaxnn.tables.frames import Names, listing
-from jaxnn.tables.levels import GAP, UNSEEN, Label, find_levels, read_levels, spelling
+from jaxnn.tables.frames import Names
+from jaxnn.tables.levels import GAP, UNSEEN, Label, LevelReader, find_levels, spelling
 from jaxnn.tables.quantities import Notation
 
-CLASSIFICATION, REGRESSION = "classification", "regression"
+CLASSIFICATION = "classification"
+REGRESSION = "regression"
 MAX_CLASSES = 1_000
 _MAX_INDICATORS = 250_000_000  # rows × classes
 _FEW_VALUES = 10
@@ -42,11 +44,20 @@ class Response:
         return tuple(variable.label for variable in self.variables)
 
     @property
-    def outputs(self) -> int:
-        """How many outputs a network needs."""
+    def width(self) -> int:
+        """The columns of its targets."""
         return len(self.classes) if len(self.classes) > 2 else len(self.variables)
 
-    def labels(self, codes: Any) -> np.ndarray:
+    @property
+    def output_labels(self) -> tuple[Label, ...]:
+        """The class or response that each column of a prediction stands for."""
+        return self.classes[-self.width :] or self.names
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(map(spelling, self.output_labels))
+
+    def labels(self, codes: ArrayLike) -> np.ndarray:
         """The classes at positions `codes`, in their own type."""
         types = {type(label) for label in self.classes}
         is_plain = len(types) == 1 and str not in types
@@ -57,7 +68,7 @@ class Response:
         return y.argmax(axis=1) if len(self.classes) > 2 else y[:, 0].astype(int)
 
     def read(self, table: pd.DataFrame, missing: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """The targets, (rows, outputs), and which rows have them. The other rows hold zeros."""
+        """The targets, (rows, width), and which rows have them. The other rows hold zeros."""
         names = Names(table.columns)
         cells = [table[names.find(variable.name)] for variable in self.variables]
         if self.task == REGRESSION or self.variables[0].comparison:
@@ -65,13 +76,13 @@ class Response:
             known = ~np.isnan(y).any(axis=1)
             y[~known] = 0
             return y, known
-        codes, unseen = read_levels(cells[0], self.classes, missing)
-        if unseen:
+        codes = LevelReader(self.classes, missing).read(cells[0])
+        if (codes == UNSEEN).any():
             raise DataError(
                 f"{quantities.locate(cells[0], np.argmax(codes == UNSEEN))}, a class not seen in training. "
                 f"The classes are {listing(self.classes)}. Correct the cell, or drop the row."
             )
-        indicated = np.arange(len(self.classes))[-self.outputs :]
+        indicated = np.arange(len(self.classes))[-self.width :]
         return (codes[:, None] == indicated).astype(float), codes != GAP
 
 

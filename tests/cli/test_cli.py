@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 import jaxnn
 from jaxnn.cli import commands, main
-from jaxnn.fitting.settings import CHECKS
+from jaxnn.fitting.settings import ABOUT
 
 pytestmark = pytest.mark.filterwarnings("default::jaxnn.JaxnnWarning")
 ROOT = Path(__file__).parents[2]
@@ -62,7 +62,7 @@ def test_fit_prints_the_summary_and_writes_its_files():
 
 
 def test_every_setting_has_an_option():
-    assert set(CHECKS) - {option.name for option in commands.fit.params} == {"executor"}
+    assert set(ABOUT) - {option.name for option in commands.fit.params} == {"executor"}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from jaxnn import core
 from jaxnn.core.activations import ACTIVATIONS
-from jaxnn.core.losses import LOSSES, PENALTIES
+from jaxnn.core.penalties import PENALTIES
 from jaxnn.errors import DataError, SettingError
 from tests.core import reference
 
@@ -49,7 +49,6 @@ def both_ways(net, params, x, y, decay, weights):
 
 def test_the_random_networks_use_everything_that_is_built_in():
     assert {a for net in NETWORKS for a in net.activation} == {*ACTIVATIONS, reference.own_activation}
-    assert {net.loss for net in NETWORKS} | {"binary_cross_entropy"} >= set(LOSSES)
     deep = {(net.penalty, net.shortcuts) for net in NETWORKS if len(net.sizes) > 3}
     assert deep == {(penalty, shortcuts) for penalty in PENALTIES for shortcuts in (False, True)}
 

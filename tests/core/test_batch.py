@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxnn import core
 from jaxnn.core.engine import batch, tiles
-from jaxnn.core.engine.rows import BLOCK
+from jaxnn.core.engine.batches import BLOCK
+from jaxnn.core.predict import predict
 from jaxnn.errors import DataError
 from tests.core import reference
 
@@ -52,7 +53,7 @@ def test_batched_loss_and_gradient_equal_numpy_at_large_odd_sizes(sizes, loss, r
     decays = np.linspace(0, 0.1, lanes)
     settings = {"solver": "gd", "learning_rate": 1, "decay": decays, "tolerance": 0}
     at_start, moved = (core.train_batch(net, starts, x, y, max_steps=steps, **settings) for steps in (1, 2))
-    outputs = batch.outputs(net, points(at_start), x)
+    outputs = predict(net, points(at_start), x.T).swapaxes(1, 2)
     assert points(moved).dtype == dtype
     for i in range(lanes):
         start = reference.lane(starts, i)
@@ -91,8 +92,10 @@ def test_a_tile_of_several_folds_and_few_slots_equals_tiles_of_one_fold(monkeypa
     max_steps = np.random.default_rng(0).integers(1, 21, (3, LANES))
     arguments = NET, reference.starts(NET, 3, LANES), *zip(*TABLES, strict=True)
     expected = core.train_batch(*arguments, decay=DECAYS, max_steps=max_steps, tolerance=0)
-    shape = tiles.tile_shape(NET, core.Solver(), 37, 3, LANES, np.float64)._replace(folds=3, lanes=23, slots=3, burst=7)
-    monkeypatch.setattr(batch, "tile_shape", lambda *_: shape)
+    shape = batch.choose_tiling(NET, core.Solver(), 37, 3, LANES, np.float64)._replace(
+        folds=3, lanes=23, slots=3, burst=7
+    )
+    monkeypatch.setattr(batch, "choose_tiling", lambda *_: shape)
     finished = []
     lanes = core.train_batch(*arguments, decay=DECAYS, max_steps=max_steps, tolerance=0, progress=finished.append)
     assert sorted(finished) == [3 * 17, 3 * 23]
@@ -152,8 +155,8 @@ def test_arrays_that_do_not_fit_the_network_are_refused():
 
 def test_a_straggler_moves_to_a_smaller_program_and_ends_the_same(monkeypatch):
     settings = {"solver": "gd", "learning_rate": 0.01, "tolerance": 0, "max_steps": [5, 9000] + [7] * (LANES - 2)}
-    slots, burst = [], tiles._burst
-    monkeypatch.setattr(tiles, "_burst", lambda *arguments: slots.append(arguments[5].size) or burst(*arguments))
+    slots, burst = [], tiles.Burst.__call__
+    monkeypatch.setattr(tiles.Burst, "__call__", lambda *both: slots.append(both[1].is_fresh.size) or burst(*both))
     moved = core.train_batch(NET, STARTS, X, Y, **settings)
     assert min(slots) < max(slots)
     monkeypatch.setattr(tiles, "LONG_TAIL", np.inf)

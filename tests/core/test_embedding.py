@@ -1,56 +1,22 @@
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxnn import core
-from jaxnn.core.backprop import Batch, loss_and_gradient, total_loss
-from jaxnn.core.embedding import RAMPS, EmbeddedNetwork, Embedding, ramps_between, survivors
+from jaxnn.core.embedding import RAMPS, Embedding, ramps_between, survivors
 from jaxnn.core.engine.adamw import Restraints, adamw
-from jaxnn.core.layers import Dropout
-from jaxnn.core.network import propagate
+from jaxnn.core.layers import Role
 
 pytestmark = pytest.mark.usefixtures("float64")
 rng = np.random.default_rng(0)
-
-
-def assert_close(ours, expected):
-    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-10, atol=1e-12), ours, expected)
-
-
-@pytest.mark.parametrize(("embedded", "rates"), [((0, 3, 4), (0.3, 0.2)), ((1,), None), ((), (0.1, 0.0))])
-def test_the_backward_pass_equals_jax_grad(embedded, rates):
-    net = EmbeddedNetwork((5, 9, 7, 3), loss="cross_entropy", embedded=embedded, width=2)
-    params = core.unflatten(net, rng.normal(size=net.weight_count) / 2)
-    batch = Batch(rng.normal(size=(5, 11)), np.eye(3)[:, rng.integers(3, size=11)], rng.uniform(size=(1, 11)))
-    dropout = rates and Dropout(jnp.int32(7), *map(jnp.asarray, rates))
-    by_jax = jax.value_and_grad(
-        lambda params: total_loss(net, propagate(net, params, batch.x, None, dropout)[0], batch)
-    )
-    assert_close(
-        jax.jit(lambda params: loss_and_gradient(net, params, batch, dropout))(params), jax.jit(by_jax)(params)
-    )
-
-
-def test_the_embedding_hands_back_the_error_of_its_inputs():
-    layer, x, error = Embedding(3, (0, 2), 2), rng.normal(size=(3, 6)), rng.normal(size=(7, 6))
-    weights = {name: rng.normal(size=shape) for name, shape in layer.shapes.items()}
-
-    @jax.jit
-    def both(weights, x):
-        _, pull_back, memo = jax.vjp(lambda weights, x: layer.forward(weights, x, None), weights, x, has_aux=True)
-        return layer.backward(weights, memo, error), pull_back(error)
-
-    assert_close(*both(weights, x))
 
 
 def test_a_curve_interpolates_linearly_between_the_edges():
     edges, mix, x = np.sort(rng.normal(size=RAMPS + 1)), rng.normal(size=RAMPS), np.linspace(-4, 4, 50)
     slope, shift = ramps_between(edges[None])
     weights = {"gain": np.ones(1), "mix": mix[None, None], "level": np.zeros((1, 1)), "slope": slope, "shift": shift}
-    curve = jax.jit(lambda: Embedding(1, (0,), 1).forward(weights, x[None], None)[0][1])()
+    curve = Embedding(1, (0,), 1).forward(weights, x[None], None)[0][1]
     assert_allclose(curve, np.interp(x, edges, 2 * np.append(0, mix.cumsum()) - mix.sum()), atol=1e-10)
 
 
@@ -61,7 +27,7 @@ def test_dropout_keeps_the_mean_and_draws_afresh_for_each_seed():
 
 
 def test_adamw_moves_weights_as_optax_does_and_takes_gains_to_zero():
-    ours = adamw(0.1, 50, Restraints(weight_decay=0.2, sparsity=5.0), (("w", 3), ("gain", 1)))
+    ours = adamw(0.1, 50, Restraints(weight_decay=0.2, sparsity=5.0), ((Role.WEIGHT, 3), (Role.GAIN, 1)))
     theirs = optax.adamw(lambda t: 0.1 * min(1, (t + 0.5) / 2) * (1 - (t + 0.5) / 50), b2=0.95, weight_decay=0.2)
     gradients, ends = rng.normal(size=(6, 4)), []
     for solver in (ours, theirs):

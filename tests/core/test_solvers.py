@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from jaxnn import core
+from jaxnn.core.engine.batches import mini_batch
 from jaxnn.core.engine.lbfgs import MEMORY
-from jaxnn.core.engine.rows import Rows, mini_batch
+from jaxnn.core.rows import Rows
 from jaxnn.errors import SettingError
 from tests.core import reference
 

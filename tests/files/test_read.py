@@ -12,7 +12,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
-from jaxnn.encoders.design import learn_design
+from jaxnn.encoders.learn import learn_design
 from jaxnn.errors import FileError, JaxnnError, JaxnnWarning, LimitError, SettingError
 from jaxnn.files.read import read_table, read_with_cells
 

@@ -46,7 +46,7 @@ def test_far_outside_the_training_rows_it_stays_in_proportion(model):
 
 
 def test_it_is_saved_and_exported_whole(model, tmp_path):
-    assert any(members.encoding.log_response for members in model.fitted.ensemble)
+    assert any(members.encoding.response.is_logged for members in model.fitted.ensemble)
     new = NEW[:50] * 3
     model.save(tmp_path / "m.jaxnn")
     assert_array_equal(jaxnn.load(tmp_path / "m.jaxnn").predict(new), model.predict(new))

@@ -1,3 +1,5 @@
+import dataclasses
+import inspect
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
@@ -8,8 +10,10 @@ import pytest
 
 import jaxnn
 from jaxnn.errors import JaxnnError
+from jaxnn.estimators import NeuralNetRegressor
 from jaxnn.fitting import runner
 from jaxnn.fitting.sample import take_sample
+from jaxnn.fitting.settings import Settings
 
 
 @pytest.mark.parametrize(
@@ -82,7 +86,7 @@ def test_a_row_without_a_group_is_counted_in_the_whole_table(table):
 
 def test_class_weights_name_classes_as_cells_do(table):
     def weights(given):
-        return take_sample("y > 100 ~ a", table, {"class_weight": given}).class_weight.tolist()
+        return take_sample("y > 100 ~ a", table, Settings(class_weight=given)).class_weight.tolist()
 
     assert weights({True: 3}) == weights({"TRUE": 3}) == weights({1: 3}) == weights(pd.Series({True: 3})) == [1, 3]
 
@@ -100,7 +104,38 @@ def test_what_cannot_reach_another_process_is_refused(table):
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="This system cannot fork.")
-def test_a_forking_pool_is_refused_because_it_would_hang(table, monkeypatch):
-    monkeypatch.setattr(runner, "run_all", None)
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_says_that_it_cannot_train_and_does_not_hang(table):
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool, pytest.raises(JaxnnError, match="spawn"):
-        jaxnn.fit("y ~ a", table, executor=pool)
+        jaxnn.fit("y ~ a", table, hidden=[], decay=0.1, folds=None, executor=pool)
+
+
+@pytest.mark.parametrize("function", [jaxnn.fit, jaxnn.cross_validate])
+def test_the_signature_and_the_help_show_every_setting(function):
+    names = [field.name for field in dataclasses.fields(Settings)]
+    assert list(inspect.signature(function).parameters) == ["formula", "data", *names]
+    assert all(f"{name}: " in function.__doc__ for name in names)
+
+
+def test_a_misspelt_keyword_anywhere_gets_the_near_match(table):
+    model = jaxnn.fit("y ~ a", table, hidden=[], decay=0.1, folds=None)
+    net = jaxnn.core.Network((1, 1))
+    params = jaxnn.core.unflatten(net, np.zeros(2, np.float32))
+    calls = {
+        "repeats": lambda: model.importance(table, repeat=3),
+        "bins": lambda: model.effects(table, "a", bin=3),
+        "level": lambda: model.predict_interval(table, levl=0.5),
+        "restarts": lambda: jaxnn.cross_validate("y ~ a", table, restart=2),
+        "decay": lambda: jaxnn.fit("y ~ a", table, grid={"decays": [1]}),
+        "linear_output": lambda: jaxnn.neuralnet("y ~ a", table, **{"linear.output": True}),
+        "activation": lambda: jaxnn.load("model.jaxnn", activations=None),
+        "delimiter": lambda: jaxnn.read_table("table.csv", delimeter=";"),
+        "metric": lambda: jaxnn.plots.sweep(model, metrics="mae"),
+        "top": lambda: jaxnn.plots.importance(model, table, tops=3),
+        "max_steps": lambda: jaxnn.core.train(net, params, [[1]], [[1]], max_step=3),
+        "hidden": lambda: NeuralNetRegressor(hiden=3),
+        "shortcuts": lambda: jaxnn.core.Network((1, 1), shortcut=True),
+    }
+    for meant, call in calls.items():
+        with pytest.raises(JaxnnError, match=f"Did you mean {meant}"):
+            call()

@@ -10,7 +10,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import jaxnn
-from jaxnn.export.equations import _sum
+from jaxnn.export.source import weighted_sum
 
 pytestmark = pytest.mark.filterwarnings("ignore:Levels not seen in training")
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -25,7 +25,7 @@ def run_onnx(model, table, path):
         if cells.dtype.kind == "M":
             cells = (cells - pd.Timestamp(0)) / pd.Timedelta(days=1)
         feed[one.name] = cells.to_numpy(object if one.type == "tensor(string)" else float)
-    assert list(feed) == [column.name for column in model.fitted.design.columns]
+    assert list(feed) == list(model.fitted.design.columns)
     return session.run(None, feed)
 
 
@@ -35,9 +35,19 @@ def evaluated(text, function, table, **names):
 
 
 def renamed(model, names):
-    design = model.fitted.design
-    columns = tuple(replace(column, name=names.get(column.name, column.name)) for column in design.columns)
-    return jaxnn.Model(replace(model.fitted, design=replace(design, columns=columns)))
+    """The same model on columns with other names, which a formula could not always spell."""
+
+    def rename(value, field):
+        return replace(value, **{field: names.get(getattr(value, field), getattr(value, field))})
+
+    fitted = model.fitted
+    design = replace(fitted.design, encoders=tuple(rename(encoder, "name") for encoder in fitted.design.encoders))
+    (members,) = fitted.ensemble
+    layout = members.encoding.layout
+    features = [rename(feature, "column") for feature in layout.features]
+    features = tuple(replace(one, names=(one.column,) * len(one.names)) for one in features)
+    members = replace(members, encoding=replace(members.encoding, layout=replace(layout, features=features)))
+    return jaxnn.Model(replace(fitted, design=design, ensemble=(members,)))
 
 
 def test_onnx_runtime_predicts_the_same(model, fresh, tmp_path):
@@ -110,7 +120,7 @@ def test_the_equation_calls_an_own_activation_by_name(own, messy):
 
 
 def test_a_sum_of_thousands_of_terms_compiles():
-    assert eval(_sum([-1.0, 2.0] * 10_000, ["3"] * 20_000, 0.5)) == 30_000.5
+    assert eval(weighted_sum([-1.0, 2.0] * 10_000, ["3"] * 20_000, 0.5)) == 30_000.5
 
 
 def test_a_linear_models_weights_are_least_squares_coefficients(messy):

@@ -1,9 +1,6 @@
 import copy
-import dataclasses
 import io
-import json
 import pickle
-import typing
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,14 +15,23 @@ from hypothesis import strategies as st
 
 import jaxnn
 from jaxnn.errors import FileError
-from jaxnn.results.fitted import Fitted
-from jaxnn.storage import codec
-from jaxnn.storage.functions import OwnFunctions
 from tests.golden.add_missing import outputs, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Levels not seen in training")
 GOLDEN = Path(__file__).parents[1] / "golden"
-SAVED = GOLDEN / "regressor.jaxnn"
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """A model in today's format."""
+    path = tmp_path_factory.mktemp("storage") / "saved.jaxnn"
+    jaxnn.load(GOLDEN / "regressor.jaxnn").save(path)
+    return path
+
+
+@pytest.fixture(scope="module", params=["today", "format 1"])
+def any_saved(request, saved):
+    return saved if request.param == "today" else GOLDEN / "regressor.jaxnn"
 
 
 @pytest.fixture(scope="module")
@@ -43,9 +49,9 @@ def entries(path):
         return {name: archive.read(name) for name in archive.namelist()}
 
 
-def rewritten(path, changes, compression=zipfile.ZIP_DEFLATED):
+def rewritten(saved, path, changes, compression=zipfile.ZIP_DEFLATED):
     with zipfile.ZipFile(path, "w", compression) as archive:
-        for name, data in (entries(SAVED) | changes).items():
+        for name, data in (entries(saved) | changes).items():
             archive.writestr(name, data)
     return path
 
@@ -60,13 +66,6 @@ def reloaded(model, path, **functions):
     return jaxnn.load(path, **functions)
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in GOLDEN.glob("*.jaxnn")))
-def test_files_from_earlier_releases_open(name, rows):
-    model = jaxnn.load(GOLDEN / f"{name}.jaxnn")
-    np.testing.assert_allclose(outputs(model, rows), json.loads((GOLDEN / f"{name}.json").read_text()), rtol=1e-9)
-    assert " ~ " in repr(model)
-
-
 def test_a_loaded_model_is_the_same_model(model, fresh, path):
     again, written = reloaded(model, path), path.read_bytes()
     assert again.predict(fresh).equals(model.predict(fresh))
@@ -75,25 +74,6 @@ def test_a_loaded_model_is_the_same_model(model, fresh, path):
     assert again.fitted.design == model.fitted.design
     again.save(path)
     assert path.read_bytes() == written
-
-
-def test_every_class_that_a_model_can_hold_is_listed():
-    def homes(hint):
-        if dataclasses.is_dataclass(hint):
-            yield f"{hint.__module__}:{hint.__name__}"
-        for inner in typing.get_type_hints(hint).values() if dataclasses.is_dataclass(hint) else typing.get_args(hint):
-            yield from homes(inner)
-
-    assert {"jaxnn.encoders.inputs:Part"} < set(homes(Fitted)) <= set(codec.KNOWN.values())
-
-
-_scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(exclude_categories=()))
-
-
-@given(st.recursive(_scalars, lambda one: st.lists(one).map(tuple) | st.dictionaries(st.text(), one), max_leaves=10))
-def test_values_keep_their_type(value):
-    text = json.dumps(codec.encode(value, str), allow_nan=False)
-    assert repr(codec.decode(json.loads(text), np.array, OwnFunctions())) == repr(value)
 
 
 _labels = st.sampled_from(
@@ -142,7 +122,7 @@ def test_the_file_holds_no_training_rows(path):
         _ = again.cv_predictions
 
 
-def test_an_own_activation_is_asked_for_again(own, messy, path):
+def test_an_own_activation_is_asked_for_again(own, messy, path, saved):
     model, activation, loss = own
     again = reloaded(model, path, activation=lambda z: activation(z), loss=loss)
     pd.testing.assert_series_equal(again.evaluate(messy), model.evaluate(messy), check_exact=True)
@@ -150,7 +130,7 @@ def test_an_own_activation_is_asked_for_again(own, messy, path):
         with pytest.raises(FileError, match=f"kept.jaxnn.*{message}"):
             jaxnn.load(path, activation=wrong)
     with pytest.raises(FileError, match="activation= cannot apply"):
-        jaxnn.load(SAVED, activation=activation)
+        jaxnn.load(saved, activation=activation)
 
 
 def test_only_its_own_score_needs_an_own_loss(own, messy, path):
@@ -189,7 +169,7 @@ def test_models_survive_pickle_and_copy(rows):
         assert twin.cv_predictions.equals(model.cv_predictions)
 
 
-def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch, saved):
     path.write_bytes(b"old")
 
     def full(*arguments):
@@ -197,13 +177,13 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
 
     monkeypatch.setattr(zipfile.ZipFile, "writestr", full)
     with pytest.raises(FileError, match="No space"):
-        jaxnn.load(SAVED).save(path)
+        jaxnn.load(saved).save(path)
     assert list(path.parent.iterdir()) == [path]
     assert path.read_bytes() == b"old"
 
 
-def test_a_file_that_was_zipped_again_opens(path):
-    assert jaxnn.load(rewritten(path, {})).summary() == jaxnn.load(SAVED).summary()
+def test_a_file_that_was_zipped_again_opens(path, any_saved):
+    assert jaxnn.load(rewritten(any_saved, path, {})).summary() == jaxnn.load(any_saved).summary()
 
 
 @pytest.mark.parametrize("content", [b"", b"a,b\n1,2\n", pickle.dumps({}), b"PK\x05\x06" + bytes(18)])
@@ -222,21 +202,24 @@ def test_a_path_that_is_no_file_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":1', '"version":2', "version 2, from a newer jaxnn"),
-        ('"class":"Scorer"', '"class":"os:getcwd"', "unknown value"),
-        ('"is_plain":true', '"is_plain":"yes"', "Fitted.is_plain cannot be"),
-        ('"is_plain":true', '"is_plain":true,"more":1', "Fitted.more"),
+        ('"version":2', '"version":3', "version 3, from a newer jaxnn"),
+        ('"version":2', '"version":0', "no format version 0"),
+        ('"kind":"date"', '"kind":"os:getcwd"', "unknown kind"),
+        ('"is_plain":true', '"is_plain":"yes"', "Expected `bool`.*is_plain"),
+        ('"is_plain":true', '"is_plain":true,"more":1', "unknown field `more`"),
+        ('"function":"log"}', '"function":"log","more":1}', "more"),
         (",3,1]", ",3000000000000,1]", "Members.points"),
-        ('"kind":"log"', '"kind":"exp"', "inputs from 'size'"),
+        ('{"function":"log"}', '{"function":"eval"}', "damaged.*eval"),
+        ('"levels":["Ayr",', '"levels":["A","B","C","Ayr",', "damaged"),
         ('"model":', '"model":' + "[" * 100_000, "damaged"),
     ],
     ids=lambda text: text[:20],
 )
-def test_a_changed_manifest_is_refused(old, new, message, path):
-    manifest = entries(SAVED)["model.json"].decode()
+def test_a_changed_manifest_is_refused(old, new, message, path, saved):
+    manifest = entries(saved)["model.json"].decode()
     assert old in manifest
     with pytest.raises(FileError, match=f"kept.jaxnn.*{message}"):
-        jaxnn.load(rewritten(path, {"model.json": manifest.replace(old, new)}))
+        jaxnn.load(rewritten(saved, path, {"model.json": manifest.replace(old, new)}))
 
 
 @pytest.mark.parametrize(
@@ -244,20 +227,20 @@ def test_a_changed_manifest_is_refused(old, new, message, path):
     [
         (npy(np.array([{}])), "claims to be object"),
         (npy(np.zeros(3)).replace(b"(3,), }" + b" " * 12, b"(3000000000000,), }"), "claims to be float64"),
-        (npy(np.zeros(77)), "do not fit"),
+        (npy(np.zeros(77)), "damaged"),
         (npy(np.zeros(2**22)), "too large"),
     ],
     ids=["pickle", "header", "shape", "bomb"],
 )
-def test_a_changed_array_is_refused(data, message, path):
+def test_a_changed_array_is_refused(data, message, path, any_saved):
     with pytest.raises(FileError, match=f"kept.jaxnn.*{message}"):
-        jaxnn.load(rewritten(path, {"arrays/0.npy": data}))
+        jaxnn.load(rewritten(any_saved, path, {"arrays/6.npy": data}))
 
 
 @settings(max_examples=200)
 @given(st.data())
-def test_a_damaged_file_is_refused_or_unharmed(path, data):
-    content = bytearray(SAVED.read_bytes())
+def test_a_damaged_file_is_refused_or_unharmed(any_saved, path, data):
+    content = bytearray(any_saved.read_bytes())
     at = data.draw(st.integers(0, len(content) - 1))
     content[at:] = (
         b"" if data.draw(st.booleans()) else bytes([content[at] ^ data.draw(st.integers(1, 255))]) + content[at + 1 :]
@@ -268,6 +251,6 @@ def test_a_damaged_file_is_refused_or_unharmed(path, data):
     except FileError as error:
         assert "kept.jaxnn" in str(error)
     else:
-        jaxnn.load(SAVED).save(intact := path.with_suffix(".intact"))
+        jaxnn.load(any_saved).save(intact := path.with_suffix(".intact"))
         assert path.read_bytes() == intact.read_bytes()
         intact.unlink()

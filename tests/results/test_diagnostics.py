@@ -9,6 +9,7 @@ import jaxnn
 from jaxnn.fitting.assess import assess
 from jaxnn.fitting.held_out import Stack
 from jaxnn.fitting.sample import take_sample
+from jaxnn.fitting.settings import Settings
 from jaxnn.results.diagnostics import FEWEST_IN_BIN, bin_starts, diagnose
 from jaxnn.tables.response import Response
 
@@ -63,7 +64,8 @@ def test_the_error_of_the_auc_counts_pairs_across_folds():
     """Each fold ranks its own rows perfectly, but the folds' probabilities are shifted against each other."""
     folds, y = np.arange(60) % 3, np.arange(60) >= 30
     chance = 0.1 + 0.3 * y + np.array([0, 0.1, 0.5])[folds]
-    stack = Stack(take_sample("y ~ x", pd.DataFrame({"x": chance, "y": y}), {"folds": folds}))
+    sample = take_sample("y ~ x", pd.DataFrame({"x": chance, "y": y}), Settings(folds=folds))
+    stack = Stack(sample, sample.folds)
     found = assess(stack, chance[stack.rows, None], None).standard_errors["network"]["auc"]
     without = [metrics.roc_auc_score(y[folds != fold], chance[folds != fold]) for fold in range(3)]
     assert found == pytest.approx(np.sqrt(2 * np.var(without)))

@@ -114,9 +114,9 @@ def test_gradients_equal_jaxs_through_a_logarithm_and_the_scaling(two_responses,
     encoding = members.encoding
 
     def predict(row):
-        x = ((row.at[0].set(jax.numpy.log(row[0])) - encoding.center) / encoding.scale)[None]
+        x = ((row.at[0].set(jax.numpy.log(row[0])) - encoding.standardise.center) / encoding.standardise.scale)[None]
         each = [core.forward(members.network, unflatten(members.network, p.astype(float)), x) for p in members.points]
-        return sum(each)[0] / len(each) * encoding.response_scale
+        return sum(each)[0] / len(each) * encoding.response.scale
 
     expected = jax.jit(jax.vmap(jax.jacobian(predict)))(iris.iloc[:, :2].to_numpy())
     found = two_responses.gradients(iris)

@@ -9,6 +9,7 @@ import jaxnn
 from jaxnn.fitting.assess import assess
 from jaxnn.fitting.held_out import Stack
 from jaxnn.fitting.sample import take_sample
+from jaxnn.fitting.settings import check_settings
 from jaxnn.results.fitted import Fitted
 from jaxnn.results.intervals import predict_interval
 
@@ -50,13 +51,13 @@ class Oracle(Fitted):
 
     mean: np.ndarray
 
-    def outputs(self, predictors):
+    def predict(self, predictors):
         return self.mean[:, None]
 
 
 def assessed(table, mean, **settings):
-    sample = take_sample("y ~ .", table, {"task": "regression"} | settings)
-    stack = Stack(sample)
+    sample = take_sample("y ~ .", table, check_settings({"task": "regression"} | settings))
+    stack = Stack(sample, sample.folds)
     return sample, assess(stack, mean[stack.rows, None], None)
 
 

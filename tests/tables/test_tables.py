@@ -4,10 +4,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from jaxnn.encoders.design import learn_design
-from jaxnn.encoders.encoding import learn_encoding
 from jaxnn.errors import DataError
 from jaxnn.tables.frames import Names, as_frame, join
+from tests.encoders.tools import Learned
 
 TABLE = pd.DataFrame(
     {
@@ -21,10 +20,8 @@ TABLE = pd.DataFrame(
 
 
 def encoded(data):
-    design = learn_design("y ~ .", data)
-    y, known = design.targets(data)
-    predictors = design.predictors(data).take(known)
-    return design.input_names, learn_encoding(design, predictors, y[known], np.ones(known.sum())).inputs(predictors)
+    learned = Learned("y ~ .", data)
+    return learned.layout.input_names, learned(data)
 
 
 @pytest.mark.parametrize(

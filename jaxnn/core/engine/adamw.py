@@ -1,11 +1,15 @@
-"""The automatic model's solver: AdamW, with a schedule and with a rate and a decay for each kind of weight."""
+"""The automatic model's solver: AdamW, with a schedule and with a rate and a decay for each role of parameter."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+
+from jaxnn._plumbing import arrays
+from jaxnn.core.layers import Role
 
 WARM_UP = 0.04  # of the steps
 GAIN_RATE = 3.0  # times the learning rate: the gains choose among columns, and must do so before the rest overfits
@@ -14,36 +18,40 @@ GAIN_RATE = 3.0  # times the learning rate: the gains choose among columns, and 
 class Restraints(NamedTuple):
     """What keeps a lane from overfitting. All are traced. Decays are per unit of learning rate, as in AdamW."""
 
-    dropout: Any = 0.0
-    input_dropout: Any = 0.0
-    weight_decay: Any = 0.1
-    gain_decay: Any = 0.0
-    sparsity: Any = 0.0  # an L1 pull on the gains, which takes useless columns to exactly zero
-    mix_decay: Any = 0.0
-    mix_rate: Any = 0.3  # times the learning rate
+    dropout: arrays.Array | float = 0.0
+    input_dropout: arrays.Array | float = 0.0
+    weight_decay: arrays.Array | float = 0.1
+    gain_decay: arrays.Array | float = 0.0
+    sparsity: arrays.Array | float = 0.0  # an L1 pull on the gains, which takes useless columns to exactly zero
+    mix_decay: arrays.Array | float = 0.0
+    mix_rate: arrays.Array | float = 0.3  # times the learning rate
 
 
 def adamw(
-    learning_rate: Array, max_steps: Array, restraints: Restraints, layout: tuple[tuple[str, int], ...]
+    learning_rate: Array, max_steps: Array, restraints: Restraints, roles: tuple[tuple[Role, int], ...]
 ) -> optax.GradientTransformation:
     """Adam with decoupled decay (Loshchilov and Hutter 2019). The rate warms up, then falls linearly to zero.
 
-    `layout` gives the name and size of each array in the vector of parameters.
+    `roles` gives the role and size of each array in the point.
     """
     adam = optax.scale_by_adam(b2=0.95)
-    names = np.repeat([name for name, _ in layout], [size for _, size in layout])
+    role_of_each = np.repeat([role.value for role, _ in roles], [size for _, size in roles])
 
-    def by_name(others: float, **values: Array | float) -> Any:
-        """A value for each weight. What is known stays in NumPy, since XLA folds constants slowly."""
-        return others + sum((names == name).astype(np.float32) * (value - others) for name, value in values.items())
+    def by_role(values: Mapping[Role, arrays.Array | float], others: float = 0) -> arrays.Array | float:
+        """A value for each parameter. What is known stays in NumPy, since XLA folds constants slowly."""
+        masks = {role: (role_of_each == role.value).astype(np.float32) for role in values}
+        return others + sum(masks[role] * (value - others) for role, value in values.items())
 
-    def update(gradient: Any, state: Any, params: Any = None) -> tuple[Array, Any]:
-        done = (state.count.astype(params.dtype) + 0.5) / max_steps
+    def update(gradient: Array, state: optax.ScaleByAdamState, point: Array) -> tuple[Array, optax.OptState]:
+        done = (state.count.astype(point.dtype) + 0.5) / max_steps
         rate = learning_rate * jnp.minimum(1, done / WARM_UP) * (1 - done)
-        rates = rate * by_name(1, gain=GAIN_RATE, mix=restraints.mix_rate)
-        decays = by_name(0, w=restraints.weight_decay, gain=restraints.gain_decay, mix=restraints.mix_decay)
-        direction, state = adam.update(gradient, state)
-        moved, pull = params - rates * (direction + decays * params), rates * by_name(0, gain=restraints.sparsity)
-        return moved - jnp.clip(moved, -pull, pull) - params, state
+        rates = rate * by_role({Role.GAIN: GAIN_RATE, Role.CURVE: restraints.mix_rate}, others=1)
+        decays = by_role(
+            {Role.WEIGHT: restraints.weight_decay, Role.GAIN: restraints.gain_decay, Role.CURVE: restraints.mix_decay}
+        )
+        direction, next_state = adam.update(gradient, state)
+        moved = point - rates * (direction + decays * point)
+        pull = rates * by_role({Role.GAIN: restraints.sparsity})
+        return moved - jnp.clip(moved, -pull, pull) - point, next_state
 
-    return optax.GradientTransformation(adam.init, update)
+    return optax.GradientTransformation(adam.init, update)  # type: ignore[arg-type]

@@ -1,16 +1,19 @@
 """L-BFGS with one evaluation a step. With no inner line search, no lane of a batch waits for another."""
 
-from typing import Any, NamedTuple
+import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxnn.core.kernels import dot
+from jaxnn._plumbing.arguments import suggests_keywords
 
 MEMORY = 16
 SUFFICIENT_DECREASE = 1e-4
+
+dot = functools.partial(jnp.matmul, precision="highest")
 
 
 class History(NamedTuple):
@@ -60,6 +63,7 @@ def newton_step(history: History, gradient: Array) -> Array:
     return -(r + dot(correction, history.s))
 
 
+@suggests_keywords
 def lbfgs(memory: int = MEMORY) -> optax.GradientTransformationExtraArgs:
     """Limited-memory BFGS (Liu and Nocedal 1989), for a vector of parameters. `update` needs `value=`.
 
@@ -67,7 +71,7 @@ def lbfgs(memory: int = MEMORY) -> optax.GradientTransformationExtraArgs:
     Otherwise the step from the old anchor is shortened. So the answer is the lowest point seen, not the last.
     """
 
-    def init(point: Any) -> LbfgsState:
+    def init(point: Array) -> LbfgsState:
         def full(shape: tuple[int, ...], value: float) -> Array:
             return jnp.full(shape, value, point.dtype)
 
@@ -75,9 +79,14 @@ def lbfgs(memory: int = MEMORY) -> optax.GradientTransformationExtraArgs:
         history = History(pairs, pairs, full((memory,), 0), full((memory, memory), 0), full((), 1), jnp.int32(0))
         return LbfgsState(point, full((), jnp.inf), jnp.zeros_like(point), full((), 1), history)
 
-    def update(gradient: Any, state: Any, params: Any = None, *, value: Array, **_: Any) -> tuple[Array, LbfgsState]:
-        s, y = params - state.anchor, gradient - state.gradient
-        slope, curvature, rise = dot(state.gradient, s), dot(s, y), value - state.value
+    def update(
+        gradient: Array, state: LbfgsState, params: Array, *, value: Array, **_: object
+    ) -> tuple[Array, LbfgsState]:
+        s = params - state.anchor
+        y = gradient - state.gradient
+        slope = dot(state.gradient, s)
+        curvature = dot(s, y)
+        rise = value - state.value
         # Near the minimum the objective's change is lost in rounding, and the change of slope has to tell.
         accept = (rise <= SUFFICIENT_DECREASE * slope) | ((rise <= rounding(value)) & (curvature < -2 * slope))
         accept &= jnp.isfinite(value) & jnp.isfinite(curvature)

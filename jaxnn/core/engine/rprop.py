@@ -1,11 +1,13 @@
 """Resilient backpropagation, as an optax transformation."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.typing import ArrayLike
+
+from jaxnn._plumbing.arguments import suggests_keywords
 
 VARIANTS = ("rprop+", "rprop-", "sag", "slr")
 
@@ -15,6 +17,7 @@ class RpropState(NamedTuple):
     sign: Array  # of its last gradient
 
 
+@suggests_keywords
 def rprop(
     first_size: ArrayLike = 0.1,
     variant: str = "rprop+",
@@ -29,12 +32,13 @@ def rprop(
     with the smallest absolute gradient or the smallest size.
     """
 
-    def init(point: Any) -> RpropState:
+    def init(point: Array) -> RpropState:
         return RpropState(jnp.full_like(point, first_size), jnp.zeros_like(point))
 
-    def update(gradient: Any, state: Any, params: Any = None) -> tuple[Array, RpropState]:
+    def update(gradient: Array, state: RpropState, params: Array | None = None) -> tuple[Array, RpropState]:
         sign = jnp.sign(gradient)
-        flips, holds = sign * state.sign < 0, sign * state.sign > 0
+        flips = sign * state.sign < 0
+        holds = sign * state.sign > 0
         size = jnp.where(holds, jnp.minimum(state.size * factors[1], limits[1]), state.size)
         size = jnp.where(flips, jnp.maximum(state.size * factors[0], limits[0]), size)
         if variant == "rprop+":
@@ -46,4 +50,4 @@ def rprop(
             size = jnp.where(chosen, jnp.clip(-(others + 1e-6) / gradient, *limits), size)
         return -sign * size, RpropState(size, sign)
 
-    return optax.GradientTransformation(init, update)
+    return optax.GradientTransformation(init, update)  # type: ignore[arg-type]

@@ -1,37 +1,43 @@
 """The solvers. Each is an optax transformation, built from a lane's own traced settings."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 import jax.numpy as jnp
 import optax
 from jax import Array
 
+from jaxnn._plumbing.arguments import methods_suggest_keywords
+from jaxnn.core.engine import stopping
 from jaxnn.core.engine.adamw import Restraints, adamw
 from jaxnn.core.engine.lbfgs import lbfgs
 from jaxnn.core.engine.rprop import rprop
+from jaxnn.core.layers import Role
 from jaxnn.errors import SettingError
 
+Dial = TypeVar("Dial")
 AVERAGED_STEPS = 33
-SOLVERS: dict[str, Any] = {
-    "lbfgs": lambda dials, **options: lbfgs(**options),
-    "rprop": lambda dials, **options: rprop(dials.learning_rate, **options),
-    "adam": lambda dials, **options: optax.adam(dials.learning_rate, **options),
-    "gd": lambda dials, **options: optax.sgd(dials.learning_rate, **options),
+SOLVERS: dict[str, Callable[..., optax.GradientTransformation]] = {
+    "lbfgs": lambda learning_rate, **options: lbfgs(**options),
+    "rprop": rprop,
+    "adam": optax.adam,
+    "gd": optax.sgd,
 }
 
 
-class Dials(NamedTuple):
+class Dials(NamedTuple, Generic[Dial]):
     """The settings in which lanes may differ. They are traced, so changing one compiles nothing."""
 
-    decay: Any = 0.0
-    learning_rate: Any = 0.1  # for Rprop, the first step size
-    tolerance: Any = 1e-4
-    max_steps: Any = 500
-    seed: Any = 0  # of the order of mini-batches, and of dropout
+    decay: Dial = 0.0  # type: ignore[assignment]
+    learning_rate: Dial = 0.1  # type: ignore[assignment]  # for Rprop, the first step size
+    tolerance: Dial = 1e-4  # type: ignore[assignment]
+    max_steps: Dial = 500  # type: ignore[assignment]
+    seed: Dial = 0  # type: ignore[assignment]  # of the order of mini-batches, and of dropout
     restraints: Restraints | None = None  # for `AdamW`
 
 
+@methods_suggest_keywords
 @dataclass(frozen=True)
 class Solver:
     """How to minimise. Static and hashable.
@@ -44,7 +50,7 @@ class Solver:
 
     method: str | optax.GradientTransformation = "lbfgs"
     batch_size: int | None = None
-    options: tuple[tuple[str, Any], ...] = ()
+    options: tuple[tuple[str, object], ...] = ()
 
     def __post_init__(self) -> None:
         named = isinstance(self.method, str) and self.method in SOLVERS
@@ -57,30 +63,40 @@ class Solver:
             )
 
     @property
-    def searches(self) -> bool:
-        """Whether it tries points that it may reject, so that the answer is the lowest point and not the last."""
-        return self.method == "lbfgs"
+    def stopping_rule(self) -> stopping.Rule:
+        if self.batch_size:
+            return stopping.level_mean
+        if self.method == "lbfgs":
+            return stopping.lowest_point
+        return stopping.small_gradient
 
     def answer(self, so_far: Array, trial: Array, steps: Array) -> Array:
         """The lane's answer once `trial` has been accepted."""
         return trial
 
-    def transformation(self, dials: Dials) -> optax.GradientTransformationExtraArgs:
+    def transformation(self, dials: Dials[Array]) -> optax.GradientTransformationExtraArgs:
         if isinstance(self.method, str):
-            return optax.with_extra_args_support(SOLVERS[self.method](dials, **dict(self.options)))
+            return optax.with_extra_args_support(SOLVERS[self.method](dials.learning_rate, **dict(self.options)))
         return optax.with_extra_args_support(self.method)
+
+
+SolverLike: TypeAlias = str | optax.GradientTransformation | Solver
+
+
+def as_solver(solver: SolverLike) -> Solver:
+    return solver if isinstance(solver, Solver) else Solver(solver)
 
 
 @dataclass(frozen=True)
 class AdamW(Solver):
-    """The automatic model's solver, for a network with this `layout`. Its answer is a moving average of its points."""
+    """The automatic model's solver, for a network with these `roles`. Its answer is a moving average of its points."""
 
     method: str = "adam"
-    layout: tuple[tuple[str, int], ...] = ()
+    roles: tuple[tuple[Role, int], ...] = ()
 
     def answer(self, so_far: Array, trial: Array, steps: Array) -> Array:
         return so_far + (trial - so_far) / jnp.minimum(steps, AVERAGED_STEPS).astype(trial.dtype)
 
-    def transformation(self, dials: Dials) -> optax.GradientTransformationExtraArgs:
+    def transformation(self, dials: Dials[Array]) -> optax.GradientTransformationExtraArgs:
         restraints = dials.restraints or Restraints()
-        return optax.with_extra_args_support(adamw(dials.learning_rate, dials.max_steps, restraints, self.layout))
+        return optax.with_extra_args_support(adamw(dials.learning_rate, dials.max_steps, restraints, self.roles))

@@ -1,170 +1,175 @@
-"""Runs the lanes of one tile: a vmap over folds of a vmap over *slots*, each slot holding one lane.
+"""Trains the lanes of one tile: a vmap over folds of a vmap over *slots*, each slot holding one lane.
 
 The compiled program takes a *burst* of steps and returns. Lanes that have finished then give their slots to lanes
-that are waiting, so a slow lane holds up nobody. Training amplifies rounding, so every shape and count here depends
-on the job and the kind of device alone: never on the number of cores or the clock.
+that are waiting, so a slow lane holds up nobody.
 """
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.core.engine.rows import block_shape
+from jaxnn._plumbing.cancelling import check_cancelled
+from jaxnn.core.ending import Ending, Status
+from jaxnn.core.engine.program import Program, computing
 from jaxnn.core.engine.solvers import Dials, Solver
-from jaxnn.core.engine.train import Lane, Problem, Status, begin, loop, step
-from jaxnn.core.engine.workers import check_cancelled
-from jaxnn.core.kernels import jit
+from jaxnn.core.engine.tiling import Tile, spread_dials
+from jaxnn.core.engine.train import Lane, Problem, begin, loop, step
 from jaxnn.core.network import Network
 
-# Bytes of activations in a tile: enough to be worth a step's overhead, and what stays in a core's cache.
-SMALL_TILE, CPU_TILE, GPU_TILE = 2**17, 2**19, 2**28
-FEW_SLOTS, MOST_CPU_SLOTS = 4, 16
-ROUNDS = 8  # lanes per slot in a tile: more would idle less at the end, but leave fewer tiles to share out
+Tree = TypeVar("Tree")
+
 LONG_TAIL = 3000  # steps
-BURST_WORK = 2e9  # multiply-adds: a fraction of a second, so that Ctrl-C is felt
+
+# Called after each burst with a fold, those of its lanes that are in slots, their points and where they stand.
+# Says which are to stop.
+Watcher: TypeAlias = Callable[[int, np.ndarray, np.ndarray, Ending[np.ndarray]], np.ndarray]
 
 
-class Shape(NamedTuple):
-    """How lanes are cut into tiles."""
-
-    folds: int  # in one tile
-    lanes: int  # of each fold, at most
-    slots: int
-    burst: int  # steps, at most
+def take(arrays: Tree, index: object) -> Tree:
+    """Indexes every array of a pytree."""
+    return jax.tree.map(lambda array: array[index], arrays)
 
 
-class Tile(NamedTuple):
+class Slots(NamedTuple):
+    """What a burst works on. Arrays are (folds, slots, ...), and those of the problem (folds, ...)."""
+
+    lanes: Lane
+    problem: Problem
+    dials: Dials
+    is_fresh: np.ndarray  # whether the slot's lane is to begin, from its start
+    starts: np.ndarray
+    limits: np.ndarray  # the most steps, and the running lanes at which to return sooner
+
+
+@dataclass(frozen=True)
+class Burst(Program[Slots, Lane]):
+    """Seats the fresh lanes, and steps all of them."""
+
+    reuses_first_input = True
     net: Network
     solver: Solver
-    shape: Shape
-    problem: Problem  # each array has the folds first
-    starts: np.ndarray  # (folds, lanes, free weights)
-    dials: Dials  # each (folds, lanes)
+
+    def compute(self, inputs: Slots) -> Lane:
+        def seat(is_fresh: Array, dials: Dials, start: Array, lane: Lane) -> Lane:
+            return jax.tree.map(functools.partial(jnp.where, is_fresh), begin(self.solver, dials, start), lane)
+
+        # XLA runs a vmap over one fold or one slot slowly, so such an axis is taken out and put back.
+        folds, slots = inputs.is_fresh.shape
+        without = tuple(slice(None) if size > 1 else 0 for size in (folds, slots))
+        back = tuple(slice(None) if size > 1 else None for size in (folds, slots))
+        problem = take(inputs.problem, without[0])
+        is_fresh, dials, starts, lanes = take((inputs.is_fresh, inputs.dials, inputs.starts, inputs.lanes), without)
+
+        seat_all = _over(folds, _over(slots, seat))
+        step_all = _over(folds, _over(slots, functools.partial(step, self.net, self.solver), in_axes=(None, 0, 0)))
+        lanes = seat_all(is_fresh, dials, starts, lanes)
+        lanes = loop(functools.partial(step_all, problem, dials), lanes, inputs.limits[0], stragglers=inputs.limits[1])
+        return take(lanes, back)
 
 
-class Outcome(NamedTuple):
-    """How each lane ended, as (folds, lanes, ...) arrays."""
-
-    point: np.ndarray
-    objective: np.ndarray
-    largest_gradient: np.ndarray
-    steps: np.ndarray
-    status: np.ndarray
-
-
-# Called after each burst with a fold, those of its lanes that are in slots, and their state. Says which are to stop.
-Watcher = Callable[[int, np.ndarray, Outcome], np.ndarray]
-
-
-def tile_shape(net: Network, solver: Solver, rows: int, folds: int, lanes: int, dtype: Any) -> Shape:
-    """The shape for `lanes` lanes in each of `folds` folds of `rows` rows, on the default device."""
-    units, itemsize = sum(net.sizes[1:]), np.dtype(dtype).itemsize
-    lane_bytes = itemsize * ((solver.batch_size or block_shape(rows)[1]) * units + 4 * net.weight_count)
-    if jax.default_backend() == "cpu" and solver.batch_size:
-        # Each lane has its own batch, so slots share nothing but the overhead of a step.
-        folds, slots = 1, min(SMALL_TILE // lane_bytes, MOST_CPU_SLOTS)
-    elif jax.default_backend() == "cpu":
-        # A small job gives up slots, so that it has tiles for several cores.
-        slots = min(CPU_TILE // lane_bytes, max(folds * lanes // (3 * ROUNDS), SMALL_TILE // lane_bytes, FEW_SLOTS))
-        # The first layer of all slots is one product on their shared inputs, which pays even beyond the cache.
-        folds, slots = 1, int(np.clip(net.sizes[0] // net.sizes[1], slots, max(slots, FEW_SLOTS)))
-        slots = min(slots, MOST_CPU_SLOTS)
-    else:
-        fold_bytes = itemsize * rows * net.sizes[0] + lanes * lane_bytes
-        folds = folds if folds * fold_bytes <= GPU_TILE else 1
-        slots = GPU_TILE // lane_bytes
-    slots = _even_share(lanes, max(slots, 1))
-    step_work = folds * slots * (solver.batch_size or rows) * (3 * net.weight_count + 50 * units)
-    rounds = min(ROUNDS, 2 * slots - 1)  # one slot never idles
-    return Shape(folds, _even_share(lanes, rounds * slots), slots, int(np.clip(BURST_WORK // step_work, 1, 1000)))
-
-
-def _even_share(total: int, most: int) -> int:
-    """The size of the fewest equal parts of `total` that are no larger than `most`."""
-    return -(-total // -(-total // most))
-
-
-def as_dials(dials: Dials, shape: tuple[int, ...], dtype: Any) -> Dials:
-    """Gives every dial one shape and a fixed type, so that no value can cause another compilation."""
-    counts = {name: np.asarray(getattr(dials, name), np.int32) for name in ("max_steps", "seed")}
-    dials = jax.tree.map(lambda dial: np.asarray(dial, dtype), dials, is_leaf=_is_list)._replace(**counts)
-    return jax.tree.map(lambda dial: np.broadcast_to(dial, shape), dials)
-
-
-def _is_list(value: Any) -> bool:
-    return type(value) in (list, tuple)
-
-
-def take(arrays: Any, index: Any) -> Any:
-    """Indexes every array of a pytree."""
-    return jax.tree.map(lambda a: a[index], arrays)
-
-
-@functools.partial(jit, static_argnums=(0, 1), donate_argnums=2)
-def _burst(
-    net: Network, solver: Solver, lanes: Lane, problem: Problem, dials: Dials, fresh: Any, starts: Any, limits: Any
-) -> Lane:
-    def refill(fresh: Array, dials: Dials, start: Array, lane: Lane) -> Lane:
-        return jax.tree.map(functools.partial(jnp.where, fresh), begin(solver, dials, start), lane)
-
-    # XLA runs a vmap over one fold or one slot slowly, so such an axis is taken out and put back.
-    over_folds, over_slots = (jax.vmap if size > 1 else lambda function, in_axes=0: function for size in fresh.shape)
-    without = tuple(slice(None) if size > 1 else 0 for size in fresh.shape)
-    back = tuple(slice(None) if size > 1 else None for size in fresh.shape)
-    problem, (lanes, dials, fresh, starts) = take(problem, without[0]), take((lanes, dials, fresh, starts), without)
-
-    lanes = over_folds(over_slots(refill))(fresh, dials, starts, lanes)
-    step_all = over_folds(over_slots(functools.partial(step, net, solver), (None, 0, 0)))
-    return take(loop(functools.partial(step_all, problem, dials), lanes, limits[0], stragglers=limits[1]), back)
+def _over(size: int, function: Callable[..., Lane], in_axes: int | tuple[int | None, ...] = 0) -> Callable[..., Lane]:
+    return jax.vmap(function, in_axes) if size > 1 else function
 
 
 @functools.lru_cache(256)
-def _lane_layout(solver: Solver, weights: int, dtype: np.dtype) -> Lane:
-    return jax.eval_shape(functools.partial(begin, solver), as_dials(Dials(), (), dtype), np.zeros(weights, dtype))
+def _lane_layout(solver: Solver, size: int, dtype: np.dtype) -> Lane:
+    return jax.eval_shape(functools.partial(begin, solver), spread_dials(Dials(), (), dtype), np.zeros(size, dtype))
 
 
-def run_tile(tile: Tile, watcher: Watcher | None = None) -> Outcome:
-    """Trains every lane of the tile to its end. With a watcher, every burst is `tile.shape.burst` steps long."""
-    (folds, count, weights), dtype, slots = tile.starts.shape, tile.starts.dtype, tile.shape.slots
-    with jax.enable_x64(dtype == np.float64), jax.numpy_rank_promotion("allow"):
-        layout, problem = _lane_layout(tile.solver, weights, dtype), jax.device_put(tile.problem)
-        lanes = jax.tree.map(lambda a: np.zeros((folds, slots, *a.shape), a.dtype), layout)
-        outcome = Outcome(*(np.zeros((folds, count, *a.shape), a.dtype) for a in layout[: len(Outcome._fields)]))
-        fold, first_waiting, tail = np.arange(folds)[:, None], np.full((folds, 1), slots), 0
-        seated, fresh = np.tile(np.arange(slots), (folds, 1)), np.ones((folds, slots), bool)
-        while (busy := seated < count).any():
+class _Seating:
+    """Which lane of each fold sits in each slot. A number beyond the last lane means that the slot is empty."""
+
+    def __init__(self, folds: int, slots: int, lanes: int) -> None:
+        self.lanes = lanes
+        self.seated = np.tile(np.arange(slots), (folds, 1))
+        self.is_fresh = np.ones((folds, slots), bool)
+        self.first_waiting = np.full((folds, 1), slots)
+        self.fold = np.arange(folds)[:, None]
+
+    @property
+    def is_busy(self) -> np.ndarray:
+        return self.seated < self.lanes
+
+    @property
+    def index(self) -> tuple[np.ndarray, np.ndarray]:
+        """Picks each slot's entry from an array (folds, lanes, ...)."""
+        return self.fold, np.minimum(self.seated, self.lanes - 1)
+
+    @property
+    def has_waiting(self) -> bool:
+        return bool((self.first_waiting < self.lanes).all())
+
+    @property
+    def slots_needed(self) -> int:
+        """A power of two, so that few programs serve every tail."""
+        return 1 << int(self.is_busy.sum(1).max() - 1).bit_length()
+
+    def hand_on(self, finished: np.ndarray) -> None:
+        self.seated = np.where(finished, self.first_waiting + finished.cumsum(1) - 1, self.seated)
+        self.first_waiting += finished.sum(1, keepdims=True)
+        self.is_fresh = finished
+
+    def narrow(self) -> tuple[np.ndarray, np.ndarray]:
+        """Gives up empty slots, and returns the index of those that remain."""
+        kept = self.fold, np.argsort(~self.is_busy, axis=1, kind="stable")[:, : self.slots_needed]
+        self.seated = self.seated[kept]
+        self.is_fresh = self.is_fresh[kept]
+        return kept
+
+
+def run_tile(tile: Tile, watcher: Watcher | None = None) -> tuple[np.ndarray, Ending[np.ndarray]]:
+    """Trains every lane to its end, and gives their points and endings as (folds, lanes, ...) arrays.
+
+    With a watcher, every burst is `tile.tiling.burst` steps long.
+    """
+    folds, count, size = tile.starts.shape
+    seating = _Seating(folds, tile.tiling.slots, count)
+    burst = Burst(tile.net, tile.solver)
+    with computing(tile.starts.dtype):
+        problem = jax.device_put(tile.problem)
+        layout = _lane_layout(tile.solver, size, tile.starts.dtype)
+        lanes = jax.tree.map(lambda leaf: np.zeros((*seating.seated.shape, *leaf.shape), leaf.dtype), layout)
+        points = np.zeros_like(tile.starts)
+        ended = Ending(*(np.zeros((folds, count), figures.dtype) for figures in layout.progress.ending))
+        tail = 0
+        while seating.is_busy.any():
             check_cancelled()
             # Only a long run with half of the slots idle repays compiling a program with fewer.
-            needed = 1 << int(busy.sum(1).max() - 1).bit_length()
-            if (tail := tail + tile.shape.burst if needed <= slots // 2 else 0) > LONG_TAIL:
-                slots, tail = needed, 0
-                kept = fold, np.argsort(~busy, axis=1, kind="stable")[:, :slots]
-                lanes, seated, fresh, busy = take(jax.device_get((lanes, seated, fresh, busy)), kept)
-            lane = np.minimum(seated, count - 1)
-            dials = take(tile.dials, (fold, lane))
-            dials = dials._replace(max_steps=dials.max_steps * busy)
+            is_half_idle = seating.slots_needed <= seating.seated.shape[1] // 2
+            tail = tail + tile.tiling.burst if is_half_idle else 0
+            if tail > LONG_TAIL:
+                lanes = take(jax.device_get(lanes), seating.narrow())
+                tail = 0
+
+            dials = take(tile.dials, seating.index)
+            dials = dials._replace(max_steps=dials.max_steps * seating.is_busy)
             # While lanes are waiting, come back as soon as a quarter of the slots are free.
-            waiting = watcher is None and (first_waiting < count).all()
-            limits = np.array([tile.shape.burst, waiting * (3 * seated.size // 4)], np.int32)
-            lanes = _burst(tile.net, tile.solver, lanes, problem, dials, fresh, tile.starts[fold, lane], limits)
-            now = Outcome(*map(np.array, lanes[: len(Outcome._fields)]))
+            stragglers = 3 * seating.seated.size // 4 if watcher is None and seating.has_waiting else 0
+            limits = np.array([tile.tiling.burst, stragglers], np.int32)
+            lanes = burst(Slots(lanes, problem, dials, seating.is_fresh, tile.starts[seating.index], limits))
+
+            now = Ending(*map(np.array, lanes.progress.ending))
+            reached = np.array(lanes.point)
             if watcher:
-                _watch(watcher, seated, busy, now)
-            fresh = busy & (now.status != Status.RUNNING)
-            for ended, value in zip(outcome, now, strict=True):
-                ended[fresh.nonzero()[0], seated[fresh]] = value[fresh]
-            seated = np.where(fresh, first_waiting + fresh.cumsum(1) - 1, seated)
-            first_waiting += fresh.sum(1, keepdims=True)
-    return outcome
+                _watch(watcher, seating, reached, now)
+            finished = seating.is_busy & (now.status != Status.RUNNING)
+            place = finished.nonzero()[0], seating.seated[finished]
+            for whole, part in zip((points, *ended), (reached, *now), strict=True):
+                whole[place] = part[finished]
+            seating.hand_on(finished)
+    return points, ended
 
 
-def _watch(watcher: Watcher, seated: np.ndarray, busy: np.ndarray, now: Outcome) -> None:
-    for fold in np.flatnonzero(busy.any(1)).tolist():
-        (slots,) = np.nonzero(busy[fold])
-        stop = watcher(fold, seated[fold, slots], take(now, (fold, slots)))
-        now.status[fold, slots[stop & (now.status[fold, slots] == Status.RUNNING)]] = Status.STOPPED_EARLY
+def _watch(watcher: Watcher, seating: _Seating, points: np.ndarray, now: Ending[np.ndarray]) -> None:
+    """Marks in `now` the lanes that the watcher stops."""
+    for fold in np.flatnonzero(seating.is_busy.any(1)).tolist():
+        (slots,) = np.nonzero(seating.is_busy[fold])
+        stops = watcher(fold, seating.seated[fold, slots], points[fold, slots], now.take((fold, slots)))
+        is_running = now.status[fold, slots] == Status.RUNNING
+        now.status[fold, slots[stops & is_running]] = Status.STOPPED_EARLY

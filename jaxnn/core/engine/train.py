@@ -1,179 +1,174 @@
 """The one training loop. A *lane* is one network in training; it stops by itself and says why."""
 
-from collections.abc import Callable
-from enum import IntEnum
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
-from jaxnn.core.backprop import Batch, as_batch, loss_and_gradient, objective, penalize, total_penalty
-from jaxnn.core.engine.lbfgs import rounding
-from jaxnn.core.engine.rows import Rows, in_blocks, mini_batch
-from jaxnn.core.engine.solvers import Dials, Solver
+from jaxnn._plumbing import arrays
+from jaxnn._plumbing.arguments import passes_on_to
+from jaxnn.core.backprop import as_rows, loss_and_gradient, objective, penalize, total_penalty
+from jaxnn.core.ending import Ending, Status
+from jaxnn.core.engine.batches import in_blocks, mini_batch, row_by_row
+from jaxnn.core.engine.solvers import Dials, Solver, SolverLike, as_solver
+from jaxnn.core.engine.stopping import Evaluation, Progress, judge
 from jaxnn.core.kernels import scramble
 from jaxnn.core.layers import Dropout
 from jaxnn.core.network import Network, Params, flatten, unflatten
+from jaxnn.core.rows import Rows
 from jaxnn.core.weight_map import WeightMap
-
-SEARCH_PATIENCE = 20  # steps without progress after which a line search has reached the limit of its precision
-EPOCH_PATIENCE = 10  # the same for mini-batches, in epochs
-SHORTEST_EPOCH = 25  # steps: fewer would leave the running mean of the objective too noisy
-BLOW_UP = 100  # a lane that ends this many times above its start has diverged, even if it is still finite
-
-
-class Status(IntEnum):
-    RUNNING = 0
-    CONVERGED = 1
-    OUT_OF_STEPS = 2
-    DIVERGED = 3
-    STOPPED_EARLY = 4  # by its validation rows
-
-    @property
-    def text(self) -> str:
-        return self.name.lower().replace("_", " ")
 
 
 class Problem(NamedTuple):
     """What the lanes of one fold share."""
 
-    rows: Batch | Rows  # in blocks for full-batch solvers, as they are for mini-batches
-    count: Any  # of the rows that are not padding
+    rows: Rows  # in blocks for full-batch solvers, and row by row for mini-batches
+    row_count: Array  # without the padding
     weight_map: WeightMap | None = None
 
 
 class Lane(NamedTuple):
     point: Array  # the answer so far: the free weights as one vector, since each carried array costs time
-    objective: Array  # at that point; with mini-batches, a running mean
-    largest_gradient: Array
-    steps: Array
-    status: Array
     trial: Array  # the point to evaluate next
-    solver_state: Any
-    first: Array  # the objective at the start
-    record: Array  # the lowest objective so far
-    idle: Array  # steps since then
+    solver_state: optax.OptState
+    progress: Progress
 
 
-def expand(net: Network, weight_map: WeightMap | None, point: Array) -> tuple[Params, Params]:
+def pose(solver: Solver, rows: Rows, length: int, weight_map: WeightMap | None = None) -> Problem:
+    """Pads the rows to `length`, and lays them out for the solver."""
+    lay_out = row_by_row if solver.batch_size else in_blocks
+    return Problem(lay_out(rows, length), np.int32(rows.x.shape[1]), weight_map)  # type: ignore[arg-type]
+
+
+def expand(net: Network, weight_map: WeightMap | None, free: Array) -> tuple[Params, Params]:
     """The parameters at a point, and the same as the penalty sees them."""
     if weight_map is None:
-        return (unflatten(net, point),) * 2
-    weights = weight_map.expand(point)
-    return unflatten(net, weights), unflatten(net, weight_map.once(weights))
+        params = unflatten(net, free)
+        return params, params
+    point = weight_map.expand(free)
+    return unflatten(net, point), unflatten(net, weight_map.once(point))
 
 
-def evaluate(net: Network, solver: Solver, problem: Problem, dials: Dials, step: Array, point: Array) -> Any:
-    """The objective and its gradient, as a vector like `point`."""
-    rows, count, weight_map = problem
-    params, penalized = expand(net, weight_map, point)
-    if isinstance(rows, Rows):
-        assert solver.batch_size
-        dropout = None
-        if dials.restraints:
-            dropout = Dropout(scramble(step, dials.seed), dials.restraints.dropout, dials.restraints.input_dropout)
-        total = loss_and_gradient(net, params, mini_batch(rows, count, solver.batch_size, dials.seed, step), dropout)
-    elif len(rows.x) == 1:
-        total = loss_and_gradient(net, params, jax.tree.map(lambda a: a[0], rows))
+def evaluate(
+    net: Network, solver: Solver, problem: Problem, dials: Dials, step: Array, point: Array
+) -> tuple[Array, Array]:
+    """The objective, and its gradient as a vector like `point`."""
+    params, penalized = expand(net, problem.weight_map, point)
+    if solver.batch_size:
+        batch = mini_batch(problem.rows, problem.row_count, solver.batch_size, dials.seed, step)
+        loss, gradients = loss_and_gradient(net, params, batch, _dropout(dials, step))
     else:
+        loss, gradients = _over_blocks(net, params, problem.rows)
+    value, gradients = penalize(net, penalized, dials.decay, loss, gradients)
+    gradient = flatten(gradients)
+    if problem.weight_map is not None:
+        gradient = problem.weight_map.collect(gradient)
+    return jnp.asarray(value), jnp.asarray(gradient)
 
-        def add_block(total: Any, block: Batch) -> tuple[Any, None]:
-            return jax.tree.map(jnp.add, total, loss_and_gradient(net, params, block)), None
 
-        total, _ = jax.lax.scan(add_block, jax.tree.map(jnp.zeros_like, (point[0], params)), rows)
-    value, gradients = penalize(net, penalized, dials.decay, *total)
-    return value, flatten(gradients) if weight_map is None else weight_map.collect(flatten(gradients))
+def _dropout(dials: Dials, step: Array) -> Dropout | None:
+    if dials.restraints is None:
+        return None
+    hidden = jnp.asarray(dials.restraints.dropout)
+    inputs = jnp.asarray(dials.restraints.input_dropout)
+    return Dropout(scramble(step, dials.seed), hidden, inputs)
+
+
+def _over_blocks(net: Network, params: Params, blocks: Rows) -> tuple[arrays.Array, Params]:
+    if len(blocks.x) == 1:
+        return loss_and_gradient(net, params, blocks.map(lambda array: array[0]))
+
+    def add_block(total: tuple[Array, Params], block: Rows) -> tuple[tuple[Array, Params], None]:
+        return jax.tree.map(jnp.add, total, loss_and_gradient(net, params, block)), None
+
+    nothing = jnp.zeros((), blocks.x.dtype), jax.tree.map(jnp.zeros_like, params)
+    total, _ = jax.lax.scan(add_block, nothing, blocks)
+    return total
 
 
 def begin(solver: Solver, dials: Dials, start: Array) -> Lane:
     """A lane before its first step."""
-    unknown, zero = jnp.full((), jnp.inf, start.dtype), jnp.int32(0)
+    unknown = jnp.full((), jnp.inf, start.dtype)
+    zero = jnp.int32(0)
     status = jnp.where(dials.max_steps > 0, Status.RUNNING, Status.OUT_OF_STEPS).astype(jnp.int32)
-    solver_state = solver.transformation(dials).init(start)
-    return Lane(start, unknown, unknown, zero, status, start, solver_state, unknown, unknown, zero)
+    ending = Ending(objective=unknown, steps=zero, status=status, largest_gradient=unknown)
+    progress = Progress(ending, first=unknown, record=unknown, idle=zero)
+    return Lane(start, start, solver.transformation(dials).init(start), progress)
 
 
 def step(net: Network, solver: Solver, problem: Problem, dials: Dials, lane: Lane) -> Lane:
     """One evaluation of the objective and its gradient, and one move. A finished lane's answer stays as it is."""
+    steps = lane.progress.ending.steps
 
-    def at(point: Array) -> Any:
-        return evaluate(net, solver, problem, dials, lane.steps, point)
+    def at(point: Array) -> tuple[Array, Array]:
+        return evaluate(net, solver, problem, dials, steps, point)
 
     value, gradient = at(lane.trial)
     move, solver_state = solver.transformation(dials).update(
         gradient, lane.solver_state, lane.trial, value=value, grad=gradient, value_fn=lambda point: at(point)[0]
     )
-    lane = judge(solver, problem.count, dials, lane, value, gradient)
-    return lane._replace(trial=lane.trial + move.astype(lane.trial.dtype), solver_state=solver_state)  # type: ignore[union-attr]
-
-
-def judge(solver: Solver, count: Array, dials: Dials, lane: Lane, value: Array, gradient: Array) -> Lane:
-    """Takes in the trial point's objective and gradient, and decides whether the lane goes on."""
-    running, steps = lane.status == Status.RUNNING, lane.steps + 1
-    first = jnp.where(steps == 1, value, lane.first)
-    keep, margin = running, rounding(value)
-    if solver.batch_size:
-        # One mini-batch's gradient is too noisy to stop on, so follow the objective's mean over about an epoch.
-        epoch = jnp.maximum(count // solver.batch_size, SHORTEST_EPOCH)
-        mean = lane.objective + (value - lane.objective) / jnp.minimum(steps, epoch).astype(value.dtype)
-        value, margin, largest = jnp.where(steps == 1, value, mean), dials.tolerance, lane.largest_gradient
-    else:
-        largest = jnp.abs(gradient).max()
-    if solver.searches:
-        keep &= jnp.isfinite(value) & (value <= lane.record + margin)
-    progress = value < lane.record - margin
-    idle = jnp.where(progress, 0, lane.idle + 1)
-
-    converged = keep & (largest <= dials.tolerance)
-    if solver.batch_size:
-        converged = (dials.tolerance > 0) & (idle >= EPOCH_PATIENCE * epoch)
-    elif solver.searches:
-        converged |= idle >= SEARCH_PATIENCE
-    ends = converged | (steps >= dials.max_steps)
-    value = jnp.where(keep, value, lane.objective)
-    diverged = ~jnp.isfinite(value) | (ends & (value - first > BLOW_UP * (jnp.abs(first) + 1)))
-    status = jnp.where(ends, jnp.where(converged, Status.CONVERGED, Status.OUT_OF_STEPS), Status.RUNNING)
-    return lane._replace(
-        point=jnp.where(keep, solver.answer(lane.point, lane.trial, steps), lane.point),
-        objective=value,
-        largest_gradient=jnp.where(keep, largest, lane.largest_gradient),
-        steps=jnp.where(running, steps, lane.steps),
-        status=jnp.where(running, jnp.where(diverged, Status.DIVERGED, status), lane.status).astype(jnp.int32),
-        first=first,
-        record=jnp.where(progress, value, lane.record),
-        idle=idle,
+    epoch = problem.row_count // solver.batch_size if solver.batch_size else 1
+    found = Evaluation(value, gradient, dials.tolerance, epoch)
+    progress, accepts = judge(solver.stopping_rule, lane.progress, found, dials.max_steps)
+    return Lane(
+        point=jnp.where(accepts, solver.answer(lane.point, lane.trial, steps + 1), lane.point),
+        trial=lane.trial + jnp.asarray(move, lane.trial.dtype),
+        solver_state=solver_state,
+        progress=progress,
     )
 
 
-def loop(take_step: Callable[[Lane], Lane], lanes: Lane, steps: ArrayLike, stragglers: ArrayLike = 0) -> Lane:
+def loop(take_step: Callable[[Lane], Lane], lanes: Lane, steps: Array | int, stragglers: Array | int = 0) -> Lane:
     """Steps one lane, or many together, `steps` times or until no more than `stragglers` are still running."""
 
     def goes_on(carry: tuple[Array, Lane]) -> Array:
-        return (carry[0] < steps) & ((carry[1].status == Status.RUNNING).sum() > stragglers)
+        taken, lanes = carry
+        running = lanes.progress.ending.status == Status.RUNNING
+        return (taken < steps) & (running.sum() > stragglers)
 
-    return jax.lax.while_loop(goes_on, lambda carry: (carry[0] + 1, take_step(carry[1])), (jnp.int32(0), lanes))[1]
+    def advance(carry: tuple[Array, Lane]) -> tuple[Array, Lane]:
+        taken, lanes = carry
+        return taken + 1, take_step(lanes)
+
+    _, lanes = jax.lax.while_loop(goes_on, advance, (jnp.int32(0), lanes))
+    return lanes
 
 
-class Trained(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """Trained parameters, and how their training ended. It unpacks as (params, objective, steps, status)."""
+
     params: Params
-    objective: Array
-    steps: Array
-    status: Array
+    ending: Ending
+
+    objective = property(attrgetter("ending.objective"))
+    steps = property(attrgetter("ending.steps"))
+    status = property(attrgetter("ending.status"))
+    largest_gradient = property(attrgetter("ending.largest_gradient"))
+
+    def __iter__(self) -> Iterator[Params | arrays.Array]:
+        return iter((self.params, self.objective, self.steps, self.status))
 
 
+@passes_on_to(Dials)
 def train(
     net: Network,
     params: Params,
     x: ArrayLike,
     y: ArrayLike,
     *,
-    solver: Any = "lbfgs",
+    solver: SolverLike = "lbfgs",
     weights: ArrayLike | None = None,
     weight_map: WeightMap | None = None,
-    **settings: Any,
+    **settings: ArrayLike,
 ) -> Trained:
     """Minimises `objective` from `params`. Pure, so it runs under your own `jit` and `vmap`.
 
@@ -184,14 +179,19 @@ def train(
         **settings: Any of `Dials`: decay, learning_rate, tolerance, max_steps, seed. They may be traced.
             A step is one evaluation, and the answer is a point that was evaluated: n steps make n − 1 moves.
     """
-    solver, dials = solver if isinstance(solver, Solver) else Solver(solver), Dials(**settings)
-    rows, start = Rows(*jax.tree.map(jnp.transpose, as_batch(net, params, x, y, weights))), jnp.asarray(flatten(params))
+    solver = as_solver(solver)
+    rows = as_rows(net, params, x, y, weights)
+    problem = pose(solver, rows, rows.x.shape[1], weight_map)
+    start = jnp.asarray(flatten(params))
+    if weight_map is not None:
+        start = start[weight_map.first]
+    dials: Dials = Dials(**settings)  # type: ignore[arg-type]
     dials = dials._replace(seed=jnp.asarray(dials.seed), decay=jnp.asarray(dials.decay, start.dtype))
-    count = len(rows.x)
-    problem = Problem(rows if solver.batch_size else in_blocks(rows, count), np.int32(count), weight_map)
-    lane = begin(solver, dials, start if weight_map is None else start[weight_map.first])
-    lane = loop(lambda lane: step(net, solver, problem, dials, lane), lane, dials.max_steps)
-    (params, penalized), value = expand(net, weight_map, lane.point), lane.objective
-    if solver.batch_size:
+
+    lane = loop(lambda lane: step(net, solver, problem, dials, lane), begin(solver, dials, start), dials.max_steps)
+    params, penalized = expand(net, weight_map, lane.point)
+    ending = lane.progress.ending
+    if solver.batch_size:  # the loop's own objective is of a few rows
         value = objective(net, params, x, y, 0.0, weights) + dials.decay * total_penalty(net, penalized)
-    return Trained(params, value, lane.steps, lane.status)
+        ending = ending._replace(objective=jnp.asarray(value))
+    return Trained(params, ending)

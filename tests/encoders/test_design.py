@@ -1,5 +1,4 @@
 import contextlib
-import dataclasses
 import datetime
 
 import numpy as np
@@ -8,10 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxnn.encoders.design import learn_design
-from jaxnn.encoders.encoding import learn_encoding
+from jaxnn.encoders.layout import lay_out
+from jaxnn.encoders.learn import learn_design
 from jaxnn.errors import DataError, FormulaError, JaxnnError, JaxnnWarning, LimitError, SettingError
 from jaxnn.tables.levels import GAP, UNSEEN
+from tests.encoders.tools import Learned
 
 ROWS = 60
 
@@ -23,7 +23,7 @@ def table(**columns):
 
 
 def used(design):
-    return [column.name for column in design.columns]
+    return list(design.columns)
 
 
 @pytest.mark.parametrize(
@@ -60,14 +60,14 @@ def test_the_dot_leaves_out_names_empty_and_reserved_columns_but_not_dates():
         n=[3, 4],
     )
     design = learn_design("y ~ . + offset(log(n))", data, reserved=["w"])
-    assert [(c.name, c.kind) for c in design.columns] == [("a", "number"), ("day", "date"), ("n", "number")]
+    assert [(c.name, c.kind) for c in design.encoders] == [("a", "number"), ("day", "date"), ("n", "number")]
     assert [name for name, _ in design.left_out] == ["who", "code", "blank", "w"]
-    assert design.input_names == ("a", "day")
+    assert lay_out(design.predictors(data)).input_names == ("a", "day")
     np.testing.assert_allclose(design.predictors(data).offset, np.log(data.n))
 
 
 def test_a_factor_replaces_the_number():
-    assert learn_design("y ~ . + factor(K)", table(k=[4, 6])).input_names == ("a", "k[4]", "k[6]")
+    assert Learned("y ~ . + factor(K)", table(k=[4, 6])).layout.input_names == ("a", "k[4]", "k[6]")
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_transformed_compared_and_several_responses():
 
 def test_rows_without_a_response_leave_no_trace_in_the_structure():
     data = pd.DataFrame({"y": [1.5, 2.5, 4, None], "g": ["a", "b", "a", "c"], "x": [1, 2, 3, None]})
-    assert learn_design("y ~ .", data).input_names == ("g[a]", "g[b]", "x")
+    assert Learned("y ~ .", data).layout.input_names == ("g[a]", "g[b]", "x")
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_rows_without_a_response_leave_no_trace_in_the_structure():
 )
 def test_bad_input_is_named(formula, columns, error, message):
     with pytest.raises(error, match=message):
-        learn_design(formula, table(**columns))
+        Learned(formula, table(**columns))
 
 
 def test_a_bad_column_that_is_not_used_does_no_harm():
@@ -161,13 +161,21 @@ def test_a_bad_column_that_is_not_used_does_no_harm():
 
 
 def test_categories_that_are_mostly_numbers_stay_categories():
-    assert learn_design("y ~ k", table(k=["0", "1", "2", "3+"])).columns[0].levels == ("0", "1", "2", "3+")
+    assert learn_design("y ~ k", table(k=["0", "1", "2", "3+"])).encoders[0].levels == ("0", "1", "2", "3+")
 
 
 def test_other_spellings_of_missing():
     data = table(x=["1.5", "2.5", "unknown"], g=["u", "unknown", "v"], z=[1, -999, 2])
     design = learn_design("y ~ x + g + z", data, missing=["unknown", -999])
-    assert design.input_names == ("x", "g[u]", "g[v]", "z", "missing(x)", "missing(g)", "missing(z)")
+    assert lay_out(design.predictors(data)).input_names == (
+        "x",
+        "g[u]",
+        "g[v]",
+        "z",
+        "missing(x)",
+        "missing(g)",
+        "missing(z)",
+    )
 
 
 @pytest.mark.parametrize(
@@ -187,7 +195,7 @@ def test_other_spellings_of_missing():
 )
 def test_levels_are_matched_across_types(trained, new, codes):
     design = learn_design("y ~ factor(g)", table(g=trained))
-    assert design.predictors({"g": new}, warn=False).column("g").tolist() == codes
+    assert design.predictors({"g": new}, warns=False).column("g").tolist() == codes
 
 
 def test_one_warning_names_all_unseen_levels():
@@ -250,16 +258,6 @@ def test_take_and_replace_keep_the_offset_in_step():
     assert predictors.column("n").tolist() == [2, 1]
 
 
-def is_plain_data(value):
-    if dataclasses.is_dataclass(value):
-        return all(is_plain_data(getattr(value, field.name)) for field in dataclasses.fields(value))
-    if isinstance(value, np.ndarray):
-        return value.dtype.kind in "bif"
-    return (
-        all(map(is_plain_data, value)) if type(value) is tuple else type(value) in (str, int, float, bool, type(None))
-    )
-
-
 CELLS = [
     st.floats(),
     st.integers(),
@@ -278,13 +276,9 @@ COLUMNS = st.one_of([st.lists(cell | st.none(), min_size=6, max_size=6) for cell
 def test_any_table_gives_finite_inputs_or_an_error_of_ours(a, b, new, formula):
     data = {"y": [1.5, 2, 4, 8, 3, 1], "a": pd.Series(a, dtype=object), "b": pd.Series(b, dtype=object)}
     with contextlib.suppress(JaxnnError):
-        design = learn_design(formula, data, max_indicators=3)
-        y, known = design.targets(data)
-        encoding = learn_encoding(design, design.predictors(data, warn=False), y, known.astype(float))
-        assert is_plain_data(design)
-        assert is_plain_data(encoding)
+        learned = Learned(formula, data, most_indicators=3)
         for rows in (data, data | {"b": pd.Series(new, dtype=object)}):
-            assert np.isfinite(encoding.inputs(design.predictors(rows, warn=False), np.float32)).all()
+            assert np.isfinite(learned(rows, np.float32)).all()
 
 
 @pytest.mark.parametrize(
@@ -299,9 +293,7 @@ def test_nearly_unique_text_stays_out_of_the_design_unless_named(cells):
 
 def test_a_level_with_one_row_does_not_keep_that_rows_response():
     data = table(who=["ann"] * 30 + ["bob"] * 29 + ["cy"])
-    design = learn_design("y ~ who", data, max_indicators=1)
-    encoding = learn_encoding(design, design.predictors(data), design.targets(data)[0], np.ones(ROWS))
-    ann, bob, cy = encoding.means[0][:3, 0]
+    ann, bob, cy = Learned("y ~ who", data, most_indicators=1, scale=False)({"who": ["ann", "bob", "cy"]})[:, -1]
     assert ann < cy == 0 < bob
 
 
@@ -314,6 +306,5 @@ def test_a_path_is_read_with_what_training_knew(tmp_path):
 
 def test_a_product_that_overflows_is_named():
     data = table(u=[1, 1e160], v=[2, 3, 1e160])
-    design = learn_design("y ~ u*v", data)
     with pytest.raises(DataError, match=r"product u:v is too large.*index 5"):
-        learn_encoding(design, design.predictors(data), design.targets(data)[0], np.ones(ROWS))
+        Learned("y ~ u*v", data)

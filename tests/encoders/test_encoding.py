@@ -1,23 +1,17 @@
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.preprocessing import StandardScaler
 
-from jaxnn.encoders.design import learn_design
-from jaxnn.encoders.encoding import learn_encoding
+from jaxnn.encoders.layout import lay_out
+from jaxnn.encoders.learn import learn_design
 from jaxnn.errors import DataError
+from jaxnn.tables.operations import run
+from tests.encoders import tools
 
-
-class Learned:
-    def __init__(self, formula, table, weights=None, rows=slice(None), **options):
-        self.design = learn_design(formula, table, task="regression")
-        self.predictors = self.design.predictors(table).take(rows)
-        self.y = self.design.targets(table)[0][rows]
-        self.weights = np.ones(len(self.y)) if weights is None else weights
-        self.encoding = learn_encoding(self.design, self.predictors, self.y, self.weights, **options)
-
-    def __call__(self, table, dtype=np.float64):
-        return self.encoding.inputs(self.design.predictors(table, warn=False), dtype)
+Learned = functools.partial(tools.Learned, task="regression")
 
 
 @pytest.fixture
@@ -40,7 +34,7 @@ def test_a_weight_repeats_a_row(table, scale):
     weighted = Learned("y ~ a*g + b", table, weights.astype(float), scale=scale)
     repeated = Learned("y ~ a*g + b", table, rows=np.repeat(np.arange(40), weights), scale=scale)
     np.testing.assert_allclose(weighted(table), repeated(table), atol=1e-12)
-    np.testing.assert_allclose(weighted.encoding.targets(weighted.y), repeated.encoding.targets(weighted.y))
+    np.testing.assert_allclose(weighted.response.targets(weighted.cases.y), repeated.response.targets(weighted.cases.y))
 
 
 def test_held_out_rows_change_nothing(table):
@@ -60,8 +54,7 @@ def test_an_unseen_level_is_the_average_level(table):
 def test_gaps_are_filled_and_flagged(table):
     table.loc[:3, ["a", "g"]] = None
     learned = Learned("y ~ a + g", table, scale=False)
-    assert learned.design.input_names == ("a", "g[u]", "g[v]", "g[w]", "missing(a)", "missing(g)")
-    assert learned.encoding.numeric.tolist() == [True] + [False] * 5
+    assert learned.layout.input_names == ("a", "g[u]", "g[v]", "g[w]", "missing(a)", "missing(g)")
     np.testing.assert_allclose(learned(table)[[0, 4]], [[table.a.mean(), 0, 0, 0, 1, 1], [table.a[4], 1, 0, 0, 0, 0]])
     assert not Learned("y ~ a + g", table, rows=slice(4, None))(table)[:4].any()
 
@@ -80,8 +73,8 @@ def test_extreme_units_lose_nothing_to_float32(table, shift, factor):
     plain, learned = Learned("y ~ a", table), Learned("y ~ a", moved)
     assert learned(moved, np.float32).dtype == np.float32
     np.testing.assert_allclose(learned(moved, np.float32), plain(table), atol=2e-5)
-    outputs = learned.encoding.outputs(learned.encoding.targets(learned.y).astype(np.float32)[None])
-    np.testing.assert_allclose((outputs[0] - shift) / factor, plain.y, atol=1e-4)
+    outputs = run(learned.response.operations, learned.response.targets(learned.cases.y).astype(np.float32))
+    np.testing.assert_allclose((outputs[0] - shift) / factor, plain.cases.y[:, 0], atol=1e-4)
 
 
 @pytest.mark.parametrize("formula", ["y ~ a:b", "y ~ a:g"])
@@ -96,13 +89,8 @@ def test_a_linear_model_of_an_interaction_is_that_of_the_raw_products(table, for
 
 def test_what_the_offset_leaves_is_standardised(table):
     learned = Learned("y ~ a + offset(b)", table)
-    encoding = learned.encoding
-    remainder = encoding.targets(learned.y) - encoding.offset(learned.predictors)
+    remainder = learned.response.targets(learned.cases.y) - learned.response.offset(learned.cases.predictors, 1)
     np.testing.assert_allclose([remainder.mean(), remainder.std()], [0, 1], atol=1e-12)
-    for options in ({"scale": False}, {"scale_response": False}):
-        encoding = Learned("y ~ a + offset(b)", table, **options).encoding
-        np.testing.assert_array_equal(encoding.targets(learned.y), learned.y)
-        np.testing.assert_array_equal(encoding.offset(learned.predictors)[:, 0], table.b)
 
 
 @pytest.mark.parametrize("effect", [0, 1])
@@ -111,8 +99,8 @@ def test_many_levels_carry_their_signal_and_do_not_leak(effect):
     level, truth = rng.integers(3000, size=12000), rng.normal(size=3000)
     table = pd.DataFrame({"y": effect * truth[level] + rng.normal(size=12000), "g": [f"g{k}" for k in level]})
     learned = Learned("y ~ g", table)
-    assert learned.design.input_names[200:] == ("mean(y | g)",)
-    training = learned.encoding.training_inputs(learned.predictors, learned.y, learned.weights, np.float32)
+    assert learned.layout.input_names[200:] == ("mean(y | g)",)
+    training = learned.encoding.inputs(learned.cases.predictors, np.float32, learned.replaced).T
     if effect:
         assert np.corrcoef(training[:, -1], truth[level])[0, 1] > 0.7
         assert np.corrcoef(learned(table)[:, -1], truth[level])[0, 1] > 0.8
@@ -123,8 +111,8 @@ def test_many_levels_carry_their_signal_and_do_not_leak(effect):
 
 def test_indicators_are_fewer_in_a_long_table():
     level = np.arange(600_000) % 1000
-    design = learn_design("y ~ factor(g)", {"y": level / 7, "g": level})
-    assert 100 < len(design.inputs) <= 100_000_000 / len(level)
+    table = {"y": level / 7, "g": level}
+    assert 100 < len(lay_out(learn_design("y ~ factor(g)", table).predictors(table))) <= 100_000_000 / len(level)
 
 
 def test_no_weight_at_all_is_an_error(table):

@@ -3,8 +3,9 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from jaxnn.encoders.design import learn_design
-from jaxnn.results.scores import Scorer
+from jaxnn.encoders.learn import learn_design
+from jaxnn.families import get_family
+from jaxnn.results.scorer import Scorer
 
 rng = np.random.default_rng(0)
 WEIGHTS = rng.uniform(size=60)
@@ -13,7 +14,7 @@ WEIGHTS = rng.uniform(size=60)
 def scores(values, outputs, loss, task):
     table = pd.DataFrame({"y": values, "x": rng.normal(size=60)})
     design = learn_design("y ~ x", table, task=task)
-    scorer = Scorer(design.response, loss, np.zeros(1), np.ones(1))
+    scorer = Scorer(design.response, get_family(loss, design.response.width), np.zeros(1), np.ones(1))
     # Two models at once, of which the second failed.
     both = scorer.scores(np.stack([outputs, outputs * np.nan]), design.targets(table)[0], WEIGHTS)
     assert all(np.isnan(score[1]) for score in both.values())

@@ -1,0 +1,59 @@
+"""Values as messages and summaries show them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
+
+import numpy as np
+
+MOST_NAMES = 12
+MOST_VALUES_TYPED = 200
+
+
+def listing(values: Sequence[object], last: str = "and", most: int = 10) -> str:
+    """Values for a message: `'a', 'b' and 'c'`, cut short after `most` of them."""
+    shown = [repr(value) for value in values[:most]]
+    if len(values) > most:
+        shown.append(f"{len(values) - most:,} more")
+    if len(shown) > 1:
+        return f"{', '.join(shown[:-1])} {last} {shown[-1]}"
+    return shown[0] if shown else "none"
+
+
+def some(values: Iterable[object]) -> str:
+    """The first few, and how many more there are."""
+    names = list(map(str, values))
+    shown = ", ".join(names[:MOST_NAMES])
+    if len(names) > MOST_NAMES:
+        return f"{shown} and {len(names) - MOST_NAMES:,} more"
+    return shown
+
+
+def count(number: int, noun: str) -> str:
+    """`1 class`, or `1,200 rows`."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}{'es' if noun.endswith('s') else 's'}"
+
+
+def name_of(function: object) -> str:
+    """What a user's function is called."""
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def as_source(value: object) -> str:
+    """A setting's value as it would be typed. What holds rows, or has no such text, is a `<placeholder>`."""
+    if hasattr(value, "init") and hasattr(value, "update") and isinstance(value, tuple):
+        return "<optax transformation>"
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{as_source(key)}: {as_source(one)}" for key, one in value.items()) + "}"
+    if isinstance(value, list | tuple | range):
+        if len(value) > MOST_VALUES_TYPED:
+            return f"<{len(value):,} values>"
+        return "[" + ", ".join(map(as_source, value)) + "]"
+    if isinstance(value, np.generic):
+        return repr(value.item())
+    if isinstance(value, str | Real | None):
+        return repr(value)
+    if type(value).__module__.startswith("sklearn.") and "array(" not in repr(value):
+        return " ".join(repr(value).split())
+    return f"<{name_of(value).strip('<>')}>"

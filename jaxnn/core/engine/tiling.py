@@ -1,0 +1,116 @@
+"""The tiler: how the lanes of a job are cut into *tiles*, each of which one worker trains.
+
+Training amplifies rounding, so every shape and count here depends on the job and the kind of device alone: never on
+the number of cores or the clock.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import DTypeLike
+
+from jaxnn.core.engine.batches import block_shape
+from jaxnn.core.engine.program import platform
+from jaxnn.core.engine.solvers import Dials, Solver
+from jaxnn.core.engine.train import Problem, pose
+from jaxnn.core.network import Network
+from jaxnn.core.rows import Rows
+from jaxnn.core.weight_map import WeightMap
+
+# Bytes of activations in a tile: enough to be worth a step's overhead, what stays in a core's cache, and a GPU's fill.
+SMALL_TILE = 2**17
+CPU_TILE = 2**19
+GPU_TILE = 2**28
+FEW_SLOTS = 4
+MOST_CPU_SLOTS = 16
+ROUNDS = 8  # lanes per slot in a tile: more would idle less at the end, but leave fewer tiles to share out
+BURST_WORK = 2e9  # multiply-adds: a fraction of a second, so that Ctrl-C is felt
+LONGEST_BURST = 1000  # steps
+
+
+class Tiling(NamedTuple):
+    """The shape of a job's tiles."""
+
+    folds: int  # in one tile
+    lanes: int  # of each fold, at most
+    slots: int
+    burst: int  # steps, at most
+
+    def cuts(self, fold: int, lanes: int) -> Iterator[tuple[slice, slice]]:
+        """The folds and the lanes of each tile that begins with `fold`, if every fold has `lanes` lanes."""
+        if fold % self.folds == 0:
+            for lane in range(0, lanes, self.lanes):
+                yield slice(fold, fold + self.folds), slice(lane, lane + self.lanes)
+
+    def pausing_every(self, steps: int) -> "Tiling":
+        """The same, with bursts that end on, or just after, each multiple of `steps`."""
+        return self._replace(burst=_even_share(steps, self.burst))
+
+
+class Tile(NamedTuple):
+    net: Network
+    solver: Solver
+    tiling: Tiling
+    problem: Problem  # each array has the folds first
+    starts: np.ndarray  # (folds, lanes, free weights)
+    dials: Dials[np.ndarray]  # each (folds, lanes)
+
+
+def choose_tiling(net: Network, solver: Solver, rows: int, folds: int, lanes: int, dtype: DTypeLike) -> Tiling:
+    """The tiling of `lanes` lanes in each of `folds` folds of `rows` rows, on the default device."""
+    units = sum(net.sizes[1:])
+    itemsize = np.dtype(dtype).itemsize
+    rows_at_once = solver.batch_size or block_shape(rows)[1]
+    lane_bytes = itemsize * (rows_at_once * units + 4 * net.weight_count)
+    folds_at_once = 1
+    if platform() != "cpu":
+        fold_bytes = itemsize * rows * net.sizes[0] + lanes * lane_bytes
+        if folds * fold_bytes <= GPU_TILE:
+            folds_at_once = folds
+        slots = GPU_TILE // lane_bytes
+    elif solver.batch_size:
+        # Each lane has its own batch, so slots share nothing but the overhead of a step.
+        slots = min(SMALL_TILE // lane_bytes, MOST_CPU_SLOTS)
+    else:
+        slots = _full_batch_slots(net, folds * lanes, lane_bytes)
+    slots = _even_share(lanes, max(slots, 1))
+    step_work = folds_at_once * slots * (solver.batch_size or rows) * (3 * net.weight_count + 50 * units)
+    rounds = min(ROUNDS, 2 * slots - 1)  # one slot never idles
+    burst = int(np.clip(BURST_WORK // step_work, 1, LONGEST_BURST))
+    return Tiling(folds_at_once, _even_share(lanes, rounds * slots), slots, burst)
+
+
+def _full_batch_slots(net: Network, lanes: int, lane_bytes: int) -> int:
+    # A small job gives up slots, so that it has tiles for several cores.
+    slots = min(CPU_TILE // lane_bytes, max(lanes // (3 * ROUNDS), SMALL_TILE // lane_bytes, FEW_SLOTS))
+    # The first layer of all slots is one product on their shared inputs, which pays even beyond the cache.
+    slots = int(np.clip(net.sizes[0] // net.sizes[1], slots, max(slots, FEW_SLOTS)))
+    return min(slots, MOST_CPU_SLOTS)
+
+
+def _even_share(total: int, most: int) -> int:
+    """The size of the fewest equal parts of `total` that are no larger than `most`."""
+    parts = -(-total // most)
+    return -(-total // parts)
+
+
+def stack_problems(solver: Solver, folds: Sequence[Rows], length: int, weight_map: WeightMap | None = None) -> Problem:
+    """The problems of some folds, padded to one `length`, with the folds first."""
+
+    def stacked(*arrays: np.ndarray) -> np.ndarray:
+        if len(arrays) == 1:  # which may be large, and need no copy
+            return np.ascontiguousarray(arrays[0][None])
+        return np.stack(arrays)
+
+    return jax.tree.map(stacked, *(pose(solver, rows, length, weight_map) for rows in folds))
+
+
+def spread_dials(dials: Dials, shape: tuple[int, ...], dtype: DTypeLike) -> Dials[np.ndarray]:
+    """Gives every dial one shape and a fixed type, so that no value can cause another compilation."""
+    numbers = jax.tree.map(
+        lambda dial: np.asarray(dial, dtype), dials, is_leaf=lambda dial: type(dial) in (list, tuple)
+    )
+    typed = numbers._replace(max_steps=np.asarray(dials.max_steps, np.int32), seed=np.asarray(dials.seed, np.int32))
+    return jax.tree.map(lambda dial: np.broadcast_to(dial, shape), typed)

@@ -1,0 +1,114 @@
+"""What a kind of column must say about itself."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from jaxnn.tables.levels import Label
+from jaxnn.tables.operations import Apply, Operation, run
+from jaxnn.tables.quantities import Notation, Quantities
+
+
+class Form(StrEnum):
+    """What a feature's numbers are like, which decides how they are scaled."""
+
+    NUMBER = "number"  # in the column's own units: centred and scaled
+    SCORE = "score"  # continuous, and already of about unit size: centred
+    INDICATOR = "indicator"  # 0 or 1: centred
+
+
+@dataclass(frozen=True, eq=False)
+class Feature:
+    """Some numbers, its *parts*, that `operations` compute from one cell of `column`. Each has a name."""
+
+    column: str
+    names: tuple[str, ...]
+    form: Form
+    operations: tuple[Operation, ...] = ()
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """From the column's parsed values to (parts, rows), with NaN where they are unknown."""
+        return np.asarray(run(self.operations, values[None]))
+
+
+class Room(NamedTuple):
+    """What the rest of the model leaves for a column's features."""
+
+    indicators: int  # at most
+    outputs: tuple[str, ...]  # the names of the targets
+
+
+class Evidence(NamedTuple):
+    """A column in one fold's training rows, all of which weigh something."""
+
+    values: np.ndarray
+    y: np.ndarray  # (rows, width)
+    weights: np.ndarray
+
+
+class Adapted(NamedTuple):
+    feature: Feature
+    in_training: np.ndarray | None = None  # (parts, rows), if the rows that taught it must see other values
+
+
+@dataclass(frozen=True)
+class Encoder(ABC):
+    """One column of the user's table: what training showed of it, and how it is read and encoded from then on.
+
+    Cells are parsed to float64 with NaN for a gap or, if it `has_levels`, to positions in `levels`, `GAP` or `UNSEEN`.
+    A model file stores `kind` and the fields.
+    """
+
+    name: str
+    notation: Notation
+    levels: tuple[Label, ...] = ()
+
+    kind: ClassVar[str]
+    has_levels: ClassVar[bool] = False
+    may_identify: ClassVar[bool] = False  # whether such a column might only tell the rows apart
+    # For a column without levels: what the parsed number is, which ONNX takes as its input, and the body of a
+    # function of `cell` that gives it in an equation.
+    unit: ClassVar[str] = "A number"
+    source: ClassVar[str] = "return float(cell)"
+
+    @classmethod
+    @abstractmethod
+    def recognise(cls, cells: pd.Series, rows: np.ndarray, parsed: Quantities) -> Self | None:
+        """The encoder of a training column, or None if it is of another kind. `rows` marks those that train."""
+
+    @abstractmethod
+    def read(self, cells: pd.Series) -> np.ndarray:
+        """The parsed values. A cell that cannot be read is a `DataError`."""
+
+    def features(self, function: str | None, values: np.ndarray, room: Room) -> list[Feature]:
+        """What the column gives the network, inside the formula's `function`. `values` are the whole table's."""
+        return [Feature(self.name, (self.name,), Form.NUMBER)]
+
+    def gap_feature(self) -> Feature:
+        """The flag that a column with gaps in training also gets."""
+        return Feature(self.name, (f"missing({self.name})",), Form.INDICATOR, (Apply("is_gap"),))
+
+    def adapt(self, feature: Feature, evidence: Evidence) -> Adapted:
+        """One of its features, as a fold's own training rows teach it."""
+        return Adapted(feature)
+
+    def in_own_units(self, values: np.ndarray) -> np.ndarray | pd.Index:
+        """Parsed values as a table would show them."""
+        return values
+
+    def is_known(self, values: np.ndarray) -> np.ndarray:
+        """Which parsed values are neither a gap nor an unseen level."""
+        return values >= 0 if self.has_levels else ~np.isnan(values)
+
+    @property
+    def is_boolean(self) -> bool:
+        return bool(self.levels) and all(isinstance(level, bool) for level in self.levels)
+
+    @property
+    def numbers_for_gaps(self) -> list[float]:
+        """Those of the user's spellings of a gap that a parsed number can equal, such as −999."""
+        return self.notation.numbers_for_gaps

@@ -1,0 +1,113 @@
+"""Learns a `Design` from a formula and the training table."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from jaxnn.encoders import recognise
+from jaxnn.encoders.category import Category
+from jaxnn.encoders.design import Design
+from jaxnn.encoders.encoder import Encoder
+from jaxnn.encoders.identifiers import reason_to_skip
+from jaxnn.encoders.number import Number
+from jaxnn.errors import DataError, FormulaError
+from jaxnn.tables.formula import Formula, Term, Variable, parse, quote
+from jaxnn.tables.frames import Names, Table, as_frame
+from jaxnn.tables.quantities import Notation, other_gaps
+from jaxnn.tables.response import learn_response, require_variation
+
+
+def learn_design(
+    formula: str | Formula,
+    data: Table,
+    *,
+    task: str | None = None,
+    reserved: Collection[str] = (),
+    missing: str | Iterable[object] | None = None,
+) -> Design:
+    """Learns from the rows of `data` that have a response.
+
+    `reserved` names the columns of weights and groups, which `.` leaves out. `missing` names further spellings of a
+    gap in text.
+    """
+    if not isinstance(formula, Formula):
+        formula = parse(formula)
+    table = as_frame(data)
+    gaps = other_gaps(missing)
+    if not len(table):
+        raise DataError("The table has no rows.")
+    names = Names(table.columns, FormulaError)
+
+    def find(name: str) -> str:
+        if name in ("0", "1") and name not in names:
+            raise FormulaError(f"A network always has its biases, so the formula takes no {name}. Name only columns.")
+        return names.find(name)
+
+    def as_in_table(variables: Iterable[Variable]) -> tuple[Variable, ...]:
+        return tuple(replace(variable, name=find(variable.name)) for variable in variables)
+
+    response = learn_response(as_in_table(formula.responses), table, task, gaps)
+    y, known = response.read(table, gaps)
+    require_variation(response, y[known])
+    offsets = as_in_table(formula.offsets)
+    if offsets and (len(response.classes) > 2 or any(offset.function == "factor" for offset in offsets)):
+        raise FormulaError(
+            "An offset is a number that is added to a numeric response, or to the log odds of two classes."
+        )
+
+    responses = {variable.name for variable in response.variables}
+    offered = tuple(name for name in table.columns if name not in responses)
+    in_offsets = {offset.name for offset in offsets}
+    dot = [find(name) for name in offered if formula.has_dot and name not in in_offsets]
+    skipped = _skipped(table, dot, known, {find(str(name)) for name in reserved}, gaps)
+    terms = _merge_factors(formula.terms([name for name in dot if name not in skipped], find))
+    variables = [*dict.fromkeys(variable for term in terms for variable in term), *offsets]
+    used = dict.fromkeys(variable.name for variable in variables)
+    if formula.has_dot:  # so that a bare array has the table's own order
+        used = {name: None for name in table.columns if name in used}
+    left_out = tuple((name, reason) for name, reason in skipped.items() if name not in used)
+    _require_predictors(terms, responses, left_out)
+
+    factors = {variable.name for variable in variables if variable.function == "factor"}
+    numbers = {variable.name for variable in variables if variable.function in ("log", "sqrt")} | in_offsets
+    if both := factors & numbers:
+        raise FormulaError(f"{min(both)!r} is used both as a factor and as a number. Copy the column to use it twice.")
+
+    def encoder(name: str) -> Encoder:
+        if name in factors:
+            return Category.learn(table[name], known, gaps)
+        found = recognise(table[name], known, gaps)
+        if name in numbers and not isinstance(found, Number):
+            return Number(name, Notation(gaps))  # which reads codes such as 007, and names a cell that is no number
+        return found
+
+    return Design(formula.text, response, tuple(map(encoder, used)), terms, offsets, left_out, offered, gaps)
+
+
+def _skipped(
+    table: pd.DataFrame, dot: Sequence[str], known: np.ndarray, reserved: set[str], missing: tuple[str, ...]
+) -> dict[str, str]:
+    """The columns that `.` leaves out, each with its reason."""
+    rivals = set(dot) - reserved
+    reasons = {
+        name: "holds the weights or groups" if name in reserved else reason_to_skip(table[name], known, rivals, missing)
+        for name in dot
+    }
+    return {name: reason for name, reason in reasons.items() if reason}
+
+
+def _merge_factors(terms: tuple[Term, ...]) -> tuple[Term, ...]:
+    """A column that is a factor anywhere is one everywhere, so that `. + factor(code)` does not count it twice."""
+    factors = {Variable(v.name): v for term in terms for v in term if v.function == "factor"}
+    merged = [tuple(dict.fromkeys(factors.get(variable, variable) for variable in term)) for term in terms]
+    return tuple({frozenset(term): term for term in merged}.values())
+
+
+def _require_predictors(terms: tuple[Term, ...], responses: set[str], left_out: tuple[tuple[str, str], ...]) -> None:
+    if both := responses & {variable.name for term in terms for variable in term}:
+        raise FormulaError(f"{min(both)!r} is both a response and a predictor. Take it off the right side.")
+    if not terms:
+        hints = "".join(f" {name!r} {reason}: write + {quote(name)} to keep it." for name, reason in left_out[:5])
+        raise FormulaError(f"The formula leaves no column to predict from.{hints}")

@@ -1,0 +1,64 @@
+"""The kinds of response, one in each file. Nothing outside this folder asks which one a model has."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from jaxnn._plumbing.arrays import Array
+from jaxnn.errors import SettingError
+from jaxnn.families import classes, huber, own, poisson, quantile, squared
+from jaxnn.families.family import Family
+
+LossLike: TypeAlias = str | float | Callable[..., Array] | Family
+
+FAMILIES: dict[str, type[Family]] = {
+    family.name: family
+    for family in (
+        classes.CrossEntropy,
+        classes.BinaryCrossEntropy,
+        classes.CrossEntropyOfOutputs,
+        squared.Squared,
+        quantile.Absolute,
+        quantile.Quantile,
+        huber.Huber,
+        poisson.Poisson,
+        own.Own,
+    )
+}
+
+
+def loss_names() -> list[str]:
+    """What users may give as `loss`."""
+    return [name for name, family in FAMILIES.items() if family.is_offered]
+
+
+def get_family(loss: LossLike, width: int) -> Family:
+    """The family of a name, a quantile's level or a JAX function, for a response of `width` columns."""
+    if isinstance(loss, Family):
+        return loss
+    if callable(loss):
+        return own.Own(width, loss)
+    if isinstance(loss, float) and 0 < loss < 1:
+        return quantile.Quantile(width, loss)
+    if loss == classes.BinaryCrossEntropy.name or (loss == classes.CrossEntropy.name and width == 1):
+        return classes.BinaryCrossEntropy(width)
+    if not isinstance(loss, str) or loss not in loss_names():
+        raise SettingError(
+            f"Unknown loss {loss!r}. Use {', '.join(loss_names())}, a quantile between 0 and 1 such as 0.9, "
+            "or a JAX function of (output, target)."
+        )
+    return FAMILIES[loss](width)
+
+
+def default_loss(has_classes: bool) -> str:
+    return classes.CrossEntropy.name if has_classes else squared.Squared.name
+
+
+def for_classes(family: Family) -> Family:
+    """The family, made to predict probabilities if it does not already."""
+    return family if family.classifies else classes.OnProbabilities(family.width, family)
+
+
+def is_higher_better(score: str) -> bool:
+    """Of a score's name, which may end in that of a response."""
+    rising = {one.name for family in FAMILIES.values() for one in family.scores if one.is_higher_better}
+    return any(score == name or score.startswith(f"{name}_") for name in rising)

@@ -1,0 +1,83 @@
+"""What a kind of response must say about itself."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from jaxnn._plumbing.arrays import Array
+from jaxnn.families.scores import NUMBER_SCORES, Score
+from jaxnn.tables.operations import Operation, run
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """A kind of response: its loss, its link, and how its predictions are judged. Static and hashable.
+
+    `z` is the last layer's result, (outputs, rows), and `y` the targets, (width, rows). `loss`, `gradient` and the link
+    take NumPy or JAX arrays. A model file stores `name` and the fields.
+    """
+
+    width: int  # the response's columns; for more than two classes, one for each
+
+    name: ClassVar[str]
+    is_offered: ClassVar[bool] = True  # as `loss=name`
+    classifies: ClassVar[bool] = False
+    suits_classes: ClassVar[bool] = False  # whether a loss for numbers also makes sense on probabilities
+    is_standardised: ClassVar[bool] = True  # whether the network learns the response centred and scaled
+    suits_logarithm: ClassVar[bool] = False  # whether a model of log(y), taken back by exp, may stand in a blend
+    bounds: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # of a prediction, and of its interval
+    needs: ClassVar[str] = "numbers"  # in the message about a response that `is_valid` refuses
+    scores: ClassVar[tuple[Score, ...]] = NUMBER_SCORES
+    metric: ClassVar[str | None] = None  # the one of `scores` that ranks models as the loss does
+
+    @property
+    def label(self) -> str:
+        """What a summary calls it."""
+        return self.name
+
+    @property
+    def outputs(self) -> int:
+        """The units of the last layer. An offset is added to the first `width` of them."""
+        return self.width
+
+    @property
+    def link(self) -> tuple[Operation, ...]:
+        """From `z` to the prediction."""
+        return ()
+
+    @abstractmethod
+    def loss(self, z: Array, y: Array) -> Array:
+        """One number for each row."""
+
+    @abstractmethod
+    def gradient(self, z: Array, y: Array) -> Array:
+        """The derivative of each row's loss in its `z`."""
+
+    @abstractmethod
+    def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        """The `z`, (outputs,), that serves all rows best when added to `offset`. The `weights` sum to 1."""
+
+    def predict(self, z: Array) -> Array:
+        """(..., width, rows), on the scale of `y`."""
+        return run(self.link, z)
+
+    def is_valid(self, y: np.ndarray) -> np.ndarray:
+        """Which targets it can take."""
+        return np.ones(y.shape, bool)
+
+    def loss_of_predictions(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The score "loss" of each row. A family that has a link needs this or a `metric`."""
+        if self.link:
+            raise NotImplementedError(f"{type(self).__name__} has a link, so it needs a metric or loss_of_predictions.")
+        return np.asarray(self.loss(predictions, y))
+
+    def noise_scale(self, predictions: np.ndarray) -> np.ndarray:
+        """How the scatter of the response grows with its prediction, as far as the family knows."""
+        return np.ones_like(predictions)
+
+    def correction(self, residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """What to add to a blend's predictions, (width,), given its held-out `residuals`, (width, rows)."""
+        return np.zeros(self.width)

@@ -1,0 +1,107 @@
+"""The one collector of results: all that a stage's lanes have shown."""
+
+import numpy as np
+
+from jaxnn._plumbing.warn import warn
+from jaxnn.core.ending import Ending, Status
+from jaxnn.errors import TrainingError
+from jaxnn.fitting.held_out import Stack
+from jaxnn.fitting.plan import Cut, Plan
+from jaxnn.fitting.task import Result
+from jaxnn.results.ensemble import Members
+
+ADVICE = "Lower learning_rate, raise decay, leave scale=True, or use the default solver."
+
+
+class Trials:
+    """An *entry* is a candidate at one of its snapshots, and a *fit* is one restart of an entry in one fold.
+
+    Attributes:
+        owners: Each entry's position among the stage's candidates.
+        ending, scores: Of each fit, by entry, then fold, then restart. Scores are there if the stage asks for them.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.candidates = plan.stage.candidates
+        self.stack = Stack(plan.sample, plan.stage.folds)
+        folds = len(plan.stage.folds)
+        snapshots = [max(candidate.snapshots, 1) for candidate in self.candidates]
+        self.owners = np.repeat(np.arange(len(self.candidates)), snapshots)
+        self._first_entry = np.cumsum([0, *snapshots])
+        self.restarts = np.array([candidate.restarts for candidate in self.candidates])[self.owners]
+        self.first_fit = folds * np.cumsum([0, *self.restarts])
+
+        fits = self.first_fit[-1]
+        self.ending = Ending(np.zeros(fits), np.zeros(fits, int), np.zeros(fits, int), np.zeros(fits))
+        self.scores = {name: np.zeros(fits) for name in plan.sample.scorer.names if plan.stage.scores_lanes}
+        self.points: dict[int, np.ndarray] = {}
+        self.curves: dict[int, np.ndarray] = {}
+        self._totals = self.stack.empty(len(self.owners))
+        self._counts = np.zeros((len(self.owners), folds))
+        self._lowest = np.full(self._counts.shape, np.inf)
+
+    def add(self, fold: int, cut: Cut, result: Result) -> None:
+        snapshots = len(result.points) // len(cut.candidates)
+        entries = (self._first_entry[cut.candidates, None] + np.arange(snapshots)).ravel()
+        fits = self.first_fit[entries] + fold * self.restarts[entries] + cut.restarts.repeat(snapshots)
+        for whole, part in zip(self.ending, result.ending, strict=True):
+            whole[fits] = part
+        rows = self.stack.folds[fold]
+        for name, column in self.scores.items():
+            column[fits] = self.plan.sample.scorer.score(
+                name, result.held_out, self.stack.y[rows], self.stack.weights[rows]
+            )
+        if self.plan.stage.keeps_points:
+            self.points.update(zip(fits.tolist(), result.points, strict=True))
+            self.curves.update(zip(fits.tolist(), result.curves, strict=True))
+        for lane in np.flatnonzero(result.ending.status != Status.DIVERGED):
+            self._combine(entries[lane], fold, result.held_out[lane], result.ending.objective[lane])
+
+    def _combine(self, entry: int, fold: int, held_out: np.ndarray, objective: float) -> None:
+        rows = self.stack.folds[fold]
+        if self.candidates[self.owners[entry]].combine == "average":
+            self._totals[entry, rows] += held_out
+            self._counts[entry, fold] += 1
+        elif objective < self._lowest[entry, fold]:
+            self._totals[entry, rows] = held_out
+            self._counts[entry, fold] = 1
+            self._lowest[entry, fold] = objective
+
+    @property
+    def is_complete(self) -> np.ndarray:
+        """Which entries have a start that did not diverge in every fold."""
+        return self._counts.min(1) > 0
+
+    def held_out(self) -> np.ndarray:
+        """(entries, stack, width), each with its restarts combined. NaN in a fold where all of them diverged."""
+        counts = np.repeat(self._counts, [rows.stop - rows.start for rows in self.stack.folds], axis=1)
+        return self._totals / np.where(counts, counts, np.nan)[..., None]
+
+    def fits_of(self, entry: int, fold: int) -> np.ndarray:
+        return self.first_fit[entry] + fold * self.restarts[entry] + np.arange(self.restarts[entry])
+
+    def members(self, entry: int, fold: int, share: float = 1.0) -> tuple[Members, np.ndarray]:
+        """The networks of an entry in a fold that did not diverge, dividing `share` among them; and their fits."""
+        candidate = self.candidates[self.owners[entry]]
+        fits = self.fits_of(entry, fold)
+        fits = fits[self.ending.status[fits] != Status.DIVERGED]
+        objectives = self.ending.objective[fits]
+        votes = np.ones(len(fits))
+        if candidate.combine == "best":
+            votes = (np.arange(len(fits)) == objectives.argmin()).astype(float)
+        points = np.array([self.points[fit] for fit in fits.tolist()])
+        encoding = self.plan.encoding(fold, candidate.preparation)
+        return Members(candidate.network, encoding, points, share * votes / votes.sum(), objectives), fits
+
+    def report_divergence(self, candidates: int | None = None) -> None:
+        """Warns if lanes of the first `candidates` diverged, and raises if those left are of no use."""
+        entries = self._first_entry[-1 if candidates is None else candidates]
+        is_last_snapshot = np.isin(np.arange(entries) + 1, self._first_entry)
+        is_lane = np.repeat(is_last_snapshot, np.diff(self.first_fit[: entries + 1]))
+        diverged = self.ending.status[: len(is_lane)][is_lane] == Status.DIVERGED
+        account = f"{diverged.sum():,} of {len(diverged):,} fits diverged"
+        if not self.is_complete[:entries].any():
+            raise TrainingError(f"{account}, which leaves no model. {ADVICE}")
+        if diverged.any():
+            warn(f"{account} and were left out. {ADVICE}")

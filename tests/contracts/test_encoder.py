@@ -1,0 +1,100 @@
+"""What every encoder must keep, and every operation that one may use. A new encoder needs an entry in `COLUMNS`."""
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from onnx import helper
+
+import jaxnn
+from jaxnn.encoders import ENCODERS
+from jaxnn.export import source
+from jaxnn.export.onnx_graph import OPSETS, Graph
+from jaxnn.export.onnx_operations import export_operation
+from jaxnn.tables import operations
+from tests.contracts.tools import assert_every_form_agrees
+
+STEPS = np.arange(900) % 300
+COLUMNS = {
+    "number": pd.Series(STEPS / 7),
+    "date": pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(STEPS, "D")),
+    "category": pd.Series([f"shop {step}" for step in STEPS]),
+}
+
+
+@pytest.fixture(params=ENCODERS)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def table(kind):
+    return pd.DataFrame({"x": COLUMNS[kind].mask(np.arange(900) % 11 == 0), "y": STEPS / 3})
+
+
+@pytest.fixture
+def model(table):
+    return jaxnn.fit("y ~ x", table, hidden=[], decay=0.001, folds=None)
+
+
+def test_it_is_recognised_and_reads_what_it_shows(kind, table, model):
+    (encoder,) = model.fitted.design.encoders
+    assert type(encoder) is ENCODERS[kind]
+    values = encoder.read(table.x)
+    assert (encoder.is_known(values) == table.x.notna()).all()
+    known = values[encoder.is_known(values)]
+    assert_allclose(encoder.read(pd.Series(encoder.in_own_units(known), name="x")), known)
+
+
+def test_its_inputs_have_names_and_it_stays_one_column(table, model):
+    names = list(model.weights()[0].index)
+    assert len(set(names)) == len(names)
+    assert names[-1] == "missing(x)"
+    assert list(model.importance(table).index) == ["x"]
+    assert np.ptp(model.effects(table, "x").effect) > 50
+
+
+def test_predict_the_file_onnx_and_the_equation_agree(table, model, tmp_path):
+    assert_every_form_agrees(model, table[:40], tmp_path)
+
+
+NUMBERS = np.array([[0.5, np.nan, 30.0], [2.0, 0.25, 7.0]])
+CODES = np.array([[0, 1, -2, -1]])
+PAIR = np.array([1.5, 4.0])
+EXAMPLES = [
+    *((operations.Apply(function), NUMBERS) for function in operations.FUNCTIONS),
+    (operations.Scale(PAIR, -PAIR), NUMBERS),
+    (operations.Scale(PAIR, -PAIR), NUMBERS[:1]),
+    (operations.Mix(np.array([[1.0, -2.0], [0.5, 3.0], [2.0, 1.0]])), NUMBERS),
+    (operations.Fill(PAIR, np.array([False, True])), NUMBERS),
+    (operations.Products(np.array([[1, -1], [0, 1]])), NUMBERS),
+    (operations.Standardise(PAIR, np.array([2, np.inf])), NUMBERS),
+    (operations.Soften(np.array([4, np.inf])), NUMBERS),
+    (operations.Clip(PAIR, 3 * PAIR), NUMBERS),
+    (operations.Indicators(np.array([1, -1]), np.array([True, True, False, True])), CODES),
+    (operations.Lookup(np.arange(8.0).reshape(4, 2)), CODES),
+]
+
+
+def test_each_operation_has_an_example():
+    assert {type(operation) for operation, _ in EXAMPLES} == set(operations.OPERATIONS.values())
+
+
+@pytest.mark.parametrize(("operation", "values"), EXAMPLES, ids=lambda value: getattr(value, "name", ""))
+def test_an_operation_is_the_same_in_numpy_onnx_and_python(operation, values):
+    expected = operation(values)
+    graph = Graph(reserved=[])
+    result = export_operation(operation, graph, graph.constant(values.T))
+    graph.output("result", result, float, len(expected))
+    opsets = [helper.make_opsetid(*pair) for pair in OPSETS.items()]
+    model = helper.make_model(graph.proto, opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets))
+    (by_onnx,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {})
+    is_known = ~np.isnan(expected).any(0) | (operation != operations.Apply("softmax"))
+    assert_allclose(by_onnx.T[:, is_known], expected[:, is_known], rtol=1e-12)
+
+    if values is not CODES:
+        units = source.write_operation(operation, [f"row[{unit}]" for unit in range(len(values))])
+        names = {}
+        exec(source.program([], [f"def run(row):\n    return [{', '.join(units)}]"], {}, ()), names)
+        assert_allclose([names["run"](row) for row in values.T.tolist()], expected.T, rtol=1e-12)

@@ -1,0 +1,51 @@
+"""Models that a release saved open whole, and say what they said then. The golden files are never written again."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxnn
+from tests.golden.add_missing import outputs
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxnn.JaxnnWarning")
+GOLDEN = Path(__file__).parents[1] / "golden"
+ANSWERS = json.loads((GOLDEN / "format-1" / "answers.json").read_text())
+QUESTIONS = {
+    "predict": outputs,
+    "predict_interval": lambda model, new: model.predict_interval(new),
+    "evaluate": lambda model, new: model.evaluate(new),
+    "cv_scores": lambda model, new: model.cv_scores,
+    "effects": lambda model, new: model.effects(new, "size")["effect"],
+    "gradients": lambda model, new: model.gradients(new),
+}
+
+
+def as_saved_and_saved_again(path, tmp_path):
+    model = jaxnn.load(path)
+    model.save(tmp_path / "again.jaxnn")
+    return model, jaxnn.load(tmp_path / "again.jaxnn")
+
+
+@pytest.mark.parametrize("path", sorted(GOLDEN.glob("*.jaxnn")), ids=lambda path: path.stem)
+def test_it_predicts_the_same(path, tmp_path):
+    rows = jaxnn.read_table(GOLDEN / "rows.csv")
+    for model in as_saved_and_saved_again(path, tmp_path):
+        assert_allclose(outputs(model, rows), json.loads(path.with_suffix(".json").read_text()), rtol=1e-9)
+        assert " ~ " in repr(model)
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_it_gives_every_answer_again(name, tmp_path):
+    new = jaxnn.read_table(GOLDEN / "format-1" / "new.csv")
+    for model in as_saved_and_saved_again(GOLDEN / "format-1" / f"{name}.jaxnn", tmp_path):
+        for question, expected in ANSWERS[name].items():
+            answer = QUESTIONS[question](model, new)
+            if isinstance(expected, dict):
+                assert list(answer.index) == list(expected)
+                expected = list(expected.values())
+            tolerance = 1e-5 if question == "gradients" else 1e-9  # they are differences over a millionth of a spread
+            assert_allclose(np.asarray(answer), expected, rtol=tolerance, atol=tolerance, err_msg=question)
+        assert "Formula" in model.summary()
