@@ -9,7 +9,7 @@ import numpy as np
 from jaxnn.files.cells import is_number
 from jaxnn.files.delimiters import first_lines
 from jaxnn.files.remarks import is_marked
-from jaxnn.files.rows import SAMPLE_ROWS, is_value
+from jaxnn.files.rows import SAMPLE_ROWS, is_value, is_word
 from jaxnn.files.splitting import split_lines
 
 _FIELD = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+')
@@ -21,10 +21,11 @@ _LONGEST_LINE = 10_000
 def with_tabs(text: str, delimiter: str) -> str | None:
     """The text with one tab between cells, if blanks line them up in a way that `delimiter` would split wrongly."""
     sample = [line.rstrip() for line in first_lines(text)[:SAMPLE_ROWS] if not _RULE.fullmatch(line)]
-    if len(sample) < 2 or not any(" " in line for line in sample):
+    if len(sample) < 2:
         return None
     if any("\t" in line for line in sample):
-        return _split_at_blanks(text) if delimiter == "\t" and _mixes_tabs_and_spaces(sample) else None
+        is_aligned = delimiter == "\t" and (_repeats_tabs(sample) or _mixes_tabs_and_spaces(sample))
+        return _split_at_blanks(text) if is_aligned else None
     if delimiter not in " \t" and 10 * sum(delimiter in line for line in sample) > 9 * len(sample):
         return None
     if 2 * sum(bool(_WIDE_GAP.search(line)) for line in sample) <= len(sample):
@@ -32,16 +33,24 @@ def with_tabs(text: str, delimiter: str) -> str | None:
     return _split_at_gutters(text)
 
 
+def _repeats_tabs(lines: list[str]) -> bool:
+    """Whether rows with equally many cells have different numbers of tabs between them."""
+    if len({line.count("\t") for line in lines[1:]}) < 2 or any(" " in line for line in lines):
+        return False
+    return len({len(line.split()) for line in lines}) == 1 and not lines[0].startswith("\t")
+
+
 def _mixes_tabs_and_spaces(lines: list[str]) -> bool:
     """Whether any blanks part the rows evenly, and tabs alone would leave several numbers in one cell."""
+    if not any(" " in line for line in lines) or 2 * sum(map(_has_run_of_numbers, lines)) < len(lines):
+        return False
     width, rows = Counter(len(_FIELD.findall(line)) for line in lines).most_common(1)[0]
-    if rows < 0.9 * len(lines) - 1 or width <= lines[-1].count("\t") + 1:
+    if rows < 0.9 * len(lines) - 1:
         return False
-    header = lines[0].split("\t")
-    if len(_FIELD.findall(lines[0])) != width and len(header) == lines[-1].count("\t") + 1:
-        return False
-    is_headed_by_tabs = not any(" " in name.strip() for name in header) and len(header) < width
-    return not is_headed_by_tabs and 2 * sum(map(_has_run_of_numbers, lines)) >= len(lines)
+    if lines[0].count("\t") != lines[-1].count("\t") or _has_run_of_numbers(lines[0]):
+        return True
+    # Under a header with as many tabs, "555 1234" is one cell unless it is spaced out.
+    return len(_FIELD.findall(lines[0])) == width and any(map(_WIDE_GAP.search, lines[1:]))
 
 
 def _has_run_of_numbers(line: str) -> bool:
@@ -60,16 +69,18 @@ def _split_at_gutters(text: str) -> str | None:
     if len(rows) < 2 or max(len(lines[row]) for row in rows) > _LONGEST_LINE:
         return None
     table = [lines[row] for row in rows]
-    counts = {len(_FIELD.findall(line)) for line in table}
-    if len(counts) == 1:
-        cells = [_FIELD.findall(line) for line in table]
-    else:
+    cells = [_FIELD.findall(line) for line in table]
+    has_numbers = any(is_number(cell) for fields in cells[:SAMPLE_ROWS] for cell in fields)
+    if not has_numbers and any(lines[: rows[0]]):  # sentences may have wide gaps too
+        return None
+    if len(set(map(len, cells))) > 1 or not has_numbers:
         cuts = _cuts(table)
         cells = [[line[start:end].strip() for start, end in pairwise(cuts)] for line in table]
         if not _is_sound(cells):
             return None
-    if not any(map(is_number, cells[-1] + cells[1])) and len(cells[0]) < 2:
-        return None
+    for row, line in enumerate(lines):
+        if is_marked([line]):  # which may be the header
+            lines[row] = "\t".join(line.split())
     for row, fields in zip(rows, cells, strict=True):
         lines[row] = "\t".join(fields)
     return "\n".join(lines) + "\n"
@@ -117,7 +128,18 @@ def _cuts(table: list[str]) -> list[int]:
 
 def _is_same_column(left: list[str], right: list[str]) -> bool:
     """Whether a single blank in all lines is only the space inside the cells, or inside the name, of one column."""
-    return not right[0] or not any(right[1:]) or not any(left[1:])
+    if not any(left[1:]) or not any(right[1:]):
+        return True
+    has_two_names = bool(left[0] and right[0])
+    if _are_values(left[1:]):  # such as a day and its time
+        return not has_two_names and _are_values([f"{one} {other}" for one, other in zip(left, right, strict=True)][1:])
+    if _are_values(right[1:]):
+        return not right[0]
+    return not has_two_names or not all(left + right)
+
+
+def _are_values(cells: list[str]) -> bool:
+    return not any(map(is_word, cells[:SAMPLE_ROWS]))
 
 
 def _is_sound(cells: list[list[str]]) -> bool:

@@ -10,43 +10,43 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from jaxnn.files.cells import MISSING, NO_VALUE, Array, Conventions, Parsed
+from jaxnn.files.cells import MISSING, NO_VALUE, AmbiguousCell, Array, Conventions, Parsed, Parser
+from jaxnn.files.dates import is_date, read_date_bytes
 from jaxnn.files.grid import Grid
 from jaxnn.files.layout import Layout, final_names
 from jaxnn.files.names import fold_case
 from jaxnn.files.numbers import readings
 from jaxnn.files.options import ReadOptions
+from jaxnn.files.rows import is_word
+from jaxnn.files.sources import Text
 from jaxnn.files.splitting import split_lines, split_rows
-from jaxnn.files.survey import survey
+from jaxnn.files.survey import Survey, survey
 
 _DECIMAL = re.compile(r"\s*-?\d+([.,])\d+(?:e[-+]?\d+)?\s*", re.IGNORECASE)
 
 
 def read_in_bulk(
-    text: str, delimiter: str, layout: Layout, options: ReadOptions, categories: Collection[str]
+    decoded: Text, delimiter: str, layout: Layout, options: ReadOptions, categories: Collection[str]
 ) -> Grid | None:
     """The table, or None if anything below its header needs a closer look."""
     width = len(layout.names)
     if not layout.body or not delimiter.isascii() or delimiter == options.decimal or not _has_plain_start(layout):
         return None
     first_line = layout.body[0].line
-    start = len("".join(islice(split_lines(text), first_line - 1)).encode(errors="replace"))
-    data = text.encode(errors="replace")
+    start = len("".join(islice(split_lines(decoded.text), first_line - 1)).encode(errors="replace"))
+    data = decoded.utf8 or decoded.text.encode(errors="replace")
     end = len(data) - len(data[-100:]) + len(data[-100:].rstrip(b"\r\n"))
     found = survey(data, start, end, delimiter, width)
     if found is None or not _ends_in_record(found.last_row, delimiter, layout):
         return None
 
     grid = BulkGrid(data, start, delimiter, final_names(layout.names), first_line + found.lines)
-    as_text = set(found.zero_padded)
-    if categories:
-        as_text |= {position for position, name in enumerate(grid.names) if fold_case(name) in categories}
-    grid.read(layout, options, as_text)
+    grid.read(layout, found, options, categories)
     return grid
 
 
 class BulkGrid(Grid):
-    """Columns of plain numbers or Booleans as pandas read them, and all others as text."""
+    """Columns that pandas read as `Parser` would, and the text of the others."""
 
     delimiter: str
 
@@ -56,44 +56,63 @@ class BulkGrid(Grid):
         self.delimiter = delimiter
         self.names = names
         self.lines = lines
-        self.values: dict[str, Parsed] = {}
+        self.finished: dict[str, Parsed] = {}
+        self.date_bytes: dict[str, np.ndarray] = {}
         self.strings: dict[str, Array] = {}
 
-    def read(self, layout: Layout, options: ReadOptions, as_text: set[int]) -> None:
-        """Type what pandas types as `Parser` would. The columns at the positions `as_text` are left to that."""
+    def read(self, layout: Layout, found: Survey, options: ReadOptions, categories: Collection[str]) -> None:
+        """Read all columns in one pass, and once more as text those that came out in doubt."""
         mark = options.decimal or _likely_mark(layout, self.delimiter)
         further_gaps = {*options.missing_spellings, *_gaps_among_values(layout)}.difference(MISSING)
+        date_types = {} if options.missing_spellings else _date_types(layout)
+        as_text = found.zero_padded.intersection(layout.remarks.values).difference(date_types)
+        if categories:
+            as_text |= {position for position, name in enumerate(self.names) if fold_case(name) in categories}
         frame = self._parse(
-            dtype=dict.fromkeys(as_text, str) or None,
+            dtype=date_types | dict.fromkeys(as_text, str) or None,
             decimal=mark,
             keep_default_na=False,
             na_values=[*MISSING, *further_gaps],
             **_exact_floats(),
         )
-        settled = Conventions(decimal=mark if self.data.find(mark.encode(), self.start) >= 0 else None)
-        is_open = settled.decimal is not None and options.decimal is None
-        is_proven = False
-        unread = []
-        for position, (name, (_, column)) in enumerate(zip(self.names, frame.items(), strict=True)):
-            if column.dtype in (np.int64, np.bool_):
-                self.values[name] = Parsed(column.to_numpy())
-            elif column.dtype == np.float64 and _are_safe(values := column.to_numpy()):
-                # One column that proves the mark is enough, unless the file turns out to have both.
-                proves = is_open and not is_proven and _proves(mark, layout, position)
-                is_proven = is_proven or proves
-                self.values[name] = Parsed(values, settled, assumed=is_open and not proves)
-            elif _is_text(column) and not (further_gaps and column.hasnans):
-                self.strings[name] = column.array
-            else:
-                unread.append(name)
-        self.strings |= self._read_strings(unread)
 
-    def typed(self, name: str, missing: Collection[str]) -> Parsed | None:
-        return self.values.get(name)
+        floats = {}
+        in_doubt = []
+        for position, column in frame.items():
+            name = self.names[position]
+            kind = column.dtype.kind
+            if position in date_types and position not in as_text:
+                self.date_bytes[name] = column.to_numpy(date_types[position])
+            elif kind == "O" and _is_text(column) and not (further_gaps and column.hasnans):
+                self.strings[name] = column.array
+                if position not in found.untidy and _starts_with_words(layout, position):
+                    self.finished[name] = Parsed(self.strings[name])
+            elif kind in "ib" and position not in found.zero_padded:
+                self.finished[name] = Parsed(_taken_from(column))
+            elif kind == "f" and position not in found.zero_padded and _are_safe(column.values):
+                floats[position] = _taken_from(column)
+            else:
+                in_doubt.append(name)
+        self._keep_floats(floats, mark, layout, is_asked=options.decimal is not None)
+        self.strings |= self._read_strings(in_doubt)
+
+    def _keep_floats(self, floats: dict[int, np.ndarray], mark: str, layout: Layout, is_asked: bool) -> None:
+        """One column that proves the mark is enough, unless the file turns out to have both marks."""
+        is_used = self.data.find(mark.encode(), self.start) >= 0
+        settled = Conventions(decimal=mark if is_used else None)
+        proof = next((position for position in floats if _proves(mark, layout, position)), None)
+        for position, values in floats.items():
+            assumed = is_used and not is_asked and position != proof
+            self.finished[self.names[position]] = Parsed(values, settled, assumed)
+
+    def typed(self, name: str, parser: Parser) -> Parsed | None:
+        if name in self.date_bytes:
+            return _dates(self.date_bytes[name], parser)
+        return self.finished.get(name)
 
     def texts(self, name: str) -> tuple[Array, Collection[str]]:
         if name not in self.strings:  # all at once, since each reading passes over the whole file
-            self.strings |= self._read_strings(self.values)
+            self.strings |= self._read_strings(set(self.names).difference(self.strings))
         return self.strings[name], ()
 
     def cells(self, names: Collection[str]) -> dict[str, Array]:
@@ -153,6 +172,44 @@ def _gaps_among_values(layout: Layout) -> set[str]:
     return {row.cells[position] for row in layout.body for position in layout.remarks.values} & NO_VALUE
 
 
+def _first_cells(layout: Layout, position: int) -> set[str]:
+    return {row.cells[position] for row in layout.body}.difference(MISSING)
+
+
+def _starts_with_words(layout: Layout, position: int) -> bool:
+    cells = _first_cells(layout, position)
+    return bool(cells) and all(is_word(cell) and cell.lower() not in ("true", "false") for cell in cells)
+
+
+def _date_types(layout: Layout) -> dict[int, str]:
+    """For each column that starts with dates, a type of byte strings with room to spare."""
+    types = {}
+    for position in layout.remarks.values:
+        cells = _first_cells(layout, position)
+        if cells and all(is_date(cell) and cell.isascii() and cell == cell.strip() for cell in cells):
+            lengths = set(map(len, cells))
+            types[position] = f"S{max(lengths) + (1 if len(lengths) == 1 else 8)}"
+    return types
+
+
+def _dates(cells: np.ndarray, parser: Parser) -> Parsed | None:
+    """None if the column must be read as text after all."""
+    size = cells.dtype.itemsize
+    is_filled = (cells != b"") & (cells != b"NA")
+    filled = cells[is_filled]
+    if filled.view(np.uint8)[size - 1 :: size].any():  # a longer cell was cut off
+        return None
+    try:
+        dates = read_date_bytes(filled, parser.order, parser.fallback)
+    except AmbiguousCell:
+        return None
+    if dates is None:
+        return None
+    values = np.full(len(cells), "NaT", dates.values.dtype)
+    values[is_filled] = dates.values
+    return Parsed(values, dates.settled, dates.assumed)
+
+
 def _proves(mark: str, layout: Layout, position: int) -> bool:
     cells = (row.cells[position].strip() for row in layout.body)
     return any(mark in cell and readings(cell).keys() == {mark} for cell in cells)
@@ -163,5 +220,14 @@ def _are_safe(floats: np.ndarray) -> bool:
     return bool(np.fmax.reduce(np.abs(floats)) < 2**53)
 
 
+def _taken_from(column: pd.Series) -> np.ndarray:
+    """The column's own memory, which pandas lends only for reading. Its frame is dropped, and a copy would be slow."""
+    values = column.values
+    values.flags.writeable = True
+    return values
+
+
 def _is_text(column: pd.Series) -> bool:
-    return isinstance(column.dtype, pd.StringDtype) or pd.api.types.infer_dtype(column) == "string"
+    if column.dtype == object:
+        return pd.api.types.infer_dtype(column) == "string"
+    return isinstance(column.dtype, pd.StringDtype)

@@ -39,21 +39,25 @@ class _Typing:
         self.doubts: dict[str, AmbiguousCell] = {}
 
     def run(self) -> dict[str, Parsed]:
-        ready = []
+        unconfirmed = []
         for name in self.grid.names:
-            if self._kind(name) != "text" and (parsed := self.grid.typed(name, self.parser.missing)):
-                self.parsed[name] = parsed
-                ready.append(name)
-            else:
-                self._parse(name, self._trained(name))
-        self._confirm([name for name in ready if self.parsed[name].assumed])
+            trained = self._trained(name)
+            parsed = None if self._kind(name) == "text" else self.grid.typed(name, self._parser(trained))
+            if parsed is None:
+                self._parse(name, trained)
+                continue
+            self.parsed[name] = parsed
+            if parsed.assumed and parsed.settled.decimal:
+                unconfirmed.append(name)
+        self._confirm(unconfirmed)
 
         marks = self._proofs("decimal")
         orders = self._proofs("order")
+        has_year_first = "ymd" in orders.values()
         for name in self.grid.names:
             if name in self.doubts or self.parsed[name].assumed:
                 self._settle(name, marks, orders)
-            elif "ymd" in orders.values() and orders.get(name, "ymd") != "ymd":  # a few dates fit either end
+            elif has_year_first and orders.get(name, "ymd") != "ymd":  # a few dates fit either end
                 self._parse(name, Conventions(order="ymd").otherwise(self._trained(name)))
         for name, doubt in list(self.doubts.items()):
             self._give_up(name, doubt)
@@ -65,13 +69,15 @@ class _Typing:
     def _trained(self, name: str) -> Conventions:
         return self.expected.trained.get(self.folded[name], OPEN)
 
+    def _parser(self, fallback: Conventions) -> Parser:
+        return self.parser if fallback is OPEN else replace(self.parser, fallback=fallback)
+
     def _parse(self, name: str, fallback: Conventions) -> None:
         texts, exact = self.grid.texts(name)
-        parser = self.parser if fallback is OPEN else replace(self.parser, fallback=fallback)
         self.parsed.pop(name, None)
         self.doubts.pop(name, None)
         try:
-            self.parsed[name] = parser.parse(texts, self._kind(name), exact)
+            self.parsed[name] = self._parser(fallback).parse(texts, self._kind(name), exact)
         except AmbiguousCell as doubt:
             self.doubts[name] = doubt.with_traceback(None)
 

@@ -5,7 +5,7 @@ of all are then read at once.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -79,16 +79,27 @@ def read_dates(cells: Sequence[str], order: str | None, fallback: Conventions) -
     """Read cells that are all dates, in the `order` that was asked for, or else proved, or else that of `fallback`."""
     if not is_date(cells[0]):
         return None
-    parts = _split(cells)
+    characters = _characters(cells)
+    return None if characters is None else _read(characters, cells.__getitem__, order, fallback)
+
+
+def read_date_bytes(cells: np.ndarray, order: str | None, fallback: Conventions) -> Dates | None:
+    """The same for an array of byte strings, which spares making a string of each cell."""
+    characters = np.ascontiguousarray(cells).view(np.uint8).reshape(len(cells), -1)
+    return _read(characters, lambda row: cells[row].decode(), order, fallback)
+
+
+def _read(characters: np.ndarray, cell: Callable[[int], str], order: str | None, fallback: Conventions) -> Dates | None:
+    parts = _split(characters)
     if parts is None:
         return None
 
     assumed = False
     if parts.is_short.any():
-        order, assumed = _put_in_order(parts, cells, order, fallback.order)
+        order, assumed = _put_in_order(parts, cell, order, fallback.order)
     else:
         order = None
-    first_year = _add_centuries(parts, cells, fallback.first_year)
+    first_year = _add_centuries(parts, cell, fallback.first_year)
     days = calendar_days(parts.year, parts.month, parts.day)
     if np.isnat(days).any():
         return None
@@ -116,14 +127,11 @@ def _form(cell: str) -> _Form | None:
     return None
 
 
-def _split(cells: Sequence[str]) -> _Parts | None:
-    characters = _characters(cells)
-    if characters is None:
-        return None
-    parts = _Parts(len(cells))
+def _split(characters: np.ndarray) -> _Parts | None:
+    parts = _Parts(len(characters))
     for rows in _rows_by_form(characters):
         block = characters[rows]
-        form = _form(block[0].tobytes().rstrip(b"\0").decode())
+        form = _form(block[0].tobytes().rstrip(b"\0").decode("latin-1"))
         if form is None:
             return None
         digits = block - np.uint8(ord("0"))
@@ -211,7 +219,7 @@ def _read_time(parts: _Parts, rows: np.ndarray | slice, digits: np.ndarray, matc
 
 
 def _put_in_order(
-    parts: _Parts, cells: Sequence[str], asked: str | None, fallback: str | None
+    parts: _Parts, cell: Callable[[int], str], asked: str | None, fallback: str | None
 ) -> tuple[str | None, bool]:
     """Move the numbers of short dates to their places. Gives the order, if it matters, and whether it was assumed."""
     rows = np.flatnonzero(parts.is_short)
@@ -220,7 +228,7 @@ def _put_in_order(
         middle=parts.month[rows],
         last=parts.year[rows],
         has_century=bool(parts.has_century[rows].any()),
-        cell=lambda row: cells[rows[row]],
+        cell=lambda row: cell(rows[row]),
     )
     order, assumed = short.find_order(asked, fallback)
     if order is not None:
@@ -228,11 +236,11 @@ def _put_in_order(
     return order, assumed
 
 
-def _add_centuries(parts: _Parts, cells: Sequence[str], first_year: int | None) -> int | None:
+def _add_centuries(parts: _Parts, cell: Callable[[int], str], first_year: int | None) -> int | None:
     """Complete the years of two digits. Gives the first of the hundred years that they stand for."""
     rows = np.flatnonzero(~parts.has_century)
     if len(rows):
-        start = first_year or century_window(parts.year[rows], cells[rows[0]])
+        start = first_year or century_window(parts.year[rows], cell(rows[0]))
         parts.year[rows] = in_century(parts.year[rows], start)
     return first_year or window_around(parts.year)
 

@@ -11,13 +11,17 @@ from jaxnn.files.grid import BlockGrid, Grid
 from jaxnn.files.layout import collect, find_layout
 from jaxnn.files.missing import QUOTED_NA
 from jaxnn.files.options import ReadOptions
-from jaxnn.files.splitting import BadQuotes, split_rows
+from jaxnn.files.remarks import COMMENT_MARKS
+from jaxnn.files.sources import Text
+from jaxnn.files.splitting import BadQuotes, is_padded, split_rows
 
+_COMMENT = re.compile(rf"^[{COMMENT_MARKS}].*", re.MULTILINE)
 _HINT_FOR_EXCEL = re.compile(r'"?sep=(.)"?(?=[\r\n])')
 
 
-def read_delimited(text: str, options: ReadOptions, categories: Collection[str]) -> Grid:
+def read_delimited(decoded: Text, options: ReadOptions, categories: Collection[str]) -> Grid:
     """The table in a text. `categories` are the folded names of columns that will be wanted as text."""
+    text = decoded.text
     delimiter = options.delimiter_character
     if hint := _HINT_FOR_EXCEL.match(text):
         text = text[hint.end() :]
@@ -29,17 +33,33 @@ def read_delimited(text: str, options: ReadOptions, categories: Collection[str])
             delimiter = "\t"
     text = _mark_quoted_na(text, delimiter)
     try:
-        return _read(text, delimiter, options, categories)
-    except BadQuotes:  # R's write.table escapes a quote with a backslash, and people pad quoted cells
-        text = re.sub(rf'" +(?=[{re.escape(delimiter)}\r\n]|$)', '"', text.replace('\\"', '""'))
-        return _read(text, delimiter, options, categories)
+        return _read(decoded if text is decoded.text else Text(text), delimiter, options, categories)
+    except BadQuotes:
+        return _read(Text(_repair_quotes(text, delimiter)), delimiter, options, categories)
 
 
-def _read(text: str, delimiter: str, options: ReadOptions, categories: Collection[str]) -> Grid:
-    rows = split_rows(text, delimiter)
-    layout = find_layout(rows, options.header, from_r=delimiter != "," or text.startswith('"'))
-    if grid := read_in_bulk(text, delimiter, layout, options, categories):
+def _repair_quotes(text: str, delimiter: str) -> str:
+    """R's write.table escapes a quote with a backslash, people pad quoted cells, and comments follow no rule."""
+    text = text.replace('\\"', '""')
+    text = re.sub(rf'" +(?=[{re.escape(delimiter)}\r\n]|$)', '"', text)
+    return _COMMENT.sub(_without_open_quotes, text)
+
+
+def _without_open_quotes(line: re.Match[str]) -> str:
+    """A line that starts with a mark may be a record, whose quotes come in pairs."""
+    is_comment = line[0].count('"') % 2 or line[0].lstrip(COMMENT_MARKS).startswith(" ")
+    return line[0].replace('"', "") if is_comment else line[0]
+
+
+def _read(decoded: Text, delimiter: str, options: ReadOptions, categories: Collection[str]) -> Grid:
+    text = decoded.text
+    from_r = delimiter != "," or text.startswith('"')
+    rows = split_rows(text, delimiter, padded=is_padded(text[: 2**16], delimiter))
+    layout = find_layout(rows, options.header, from_r=from_r)
+    if grid := read_in_bulk(decoded, delimiter, layout, options, categories):
         return grid
+    rows = split_rows(text, delimiter, padded=is_padded(text, delimiter))
+    layout = find_layout(rows, options.header, from_r=from_r)
     blocks, lines = collect(layout, chain(layout.body, rows))
     return BlockGrid(blocks, lines, delimiter)
 
@@ -51,4 +71,4 @@ def _mark_quoted_na(text: str, delimiter: str) -> str:
     inner = rf"[^{re.escape(delimiter)}\r\n]"
     if not re.search(rf"{re.escape(delimiter)}(?:NA|[-\d.]+)(?!{inner})", text[:100_000]):
         return text
-    return re.sub(rf'"NA"(?<!{inner}"NA")(?!{inner})', f'"{QUOTED_NA}"', text)
+    return re.sub(rf'NA(?<="NA)(?<!{inner}"NA)(?="(?!{inner}))', QUOTED_NA, text)  # an N is rarer than a quote

@@ -7,7 +7,7 @@ from itertools import islice
 from jaxnn.files.cells import is_number
 from jaxnn.files.remarks import is_marked
 from jaxnn.files.rows import SAMPLE_ROWS, is_value
-from jaxnn.files.splitting import BadQuotes, split_lines, split_rows
+from jaxnn.files.splitting import BadQuotes, is_padded, split_lines, split_rows
 
 _DELIMITERS = "\t;|, "  # the rarer inside a cell, the earlier: the first wins a tie
 _SAMPLE_CHARACTERS = 2**16
@@ -48,8 +48,9 @@ def _are_values(lines: list[str]) -> bool:
 
 def _regularity(text: str, delimiter: str, strict: bool = True) -> float:
     """The share of the first rows that have the most common width."""
+    split = split_rows(text, delimiter, padded=is_padded(text, delimiter), strict=strict)
     try:
-        filled = (row.cells for row in split_rows(text, delimiter, strict) if any(row.cells))
+        filled = (row.cells for row in split if any(row.cells))
         rows = list(islice(filled, SAMPLE_ROWS))
     except BadQuotes:
         return 0.9 * _regularity(text, delimiter, strict=False) if strict else 0

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from jaxnn.files.cells import Array, Parsed
+from jaxnn.files.cells import Array, Parsed, Parser
 from jaxnn.files.missing import QUOTED_NA
 
 
@@ -23,7 +23,7 @@ class Grid(ABC):
     def cells(self, names: Collection[str]) -> Mapping[str, Sequence[object] | Array]:
         """These columns as they were typed: text, or a workbook's values. An empty cell is ""."""
 
-    def typed(self, name: str, missing: Collection[str]) -> Parsed | None:
+    def typed(self, name: str, parser: Parser) -> Parsed | None:
         """A column whose values are known without parsing its text."""
         return None
 

@@ -89,7 +89,7 @@ def _commented_header(comments: list[Row], table: list[Row]) -> Row | None:
         return None
     is_prose = is_split_sentence(cells) and not is_split_sentence(first)
     if not value_columns(table[1:] or table):
-        is_prose = is_prose or len(worded) > 1 or len(worded[-1].cells[0].split()) > 3
+        is_prose = is_prose or len(worded) > 1 or len(worded[-1].cells[0].split()) > min(3, len(first))
     if is_prose and not is_data([cell.strip() for cell in first], table[1:]):
         return None
     return Row(line, cells)

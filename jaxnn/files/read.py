@@ -158,9 +158,9 @@ def _open(source: Source, options: ReadOptions, expected: Expected) -> Grid | Re
     if data.startswith(b"PAR1") and b"\0" in data[:1000]:
         table, cells = read_parquet(data, options.missing_spellings)
         return Reading(table, dict.fromkeys(table.columns, Conventions()), cells.copy)
-    text = decode(data, options.encoding)
+    decoded = decode(data, options.encoding)
     del data  # as large as the table
-    return read_delimited(text, options, {name for name, kind in expected.kinds.items() if kind == "text"})
+    return read_delimited(decoded, options, {name for name, kind in expected.kinds.items() if kind == "text"})
 
 
 def _ends_in_totals(columns: list[Parsed]) -> bool:

@@ -13,7 +13,7 @@ _SPREADSHEET_ERROR = re.compile(r"#(?:N/?A|[A-Z/0]+[!?])", re.IGNORECASE)
 _SPACED_MARK = re.compile(r"[#%]+(?:\s|$)")
 _NOTE_SIGN = re.compile(
     r"(?:(?:data )?sources?|notes?|footnotes?|n\.?b\.?|key|legend|quellen?|anmerkung(?:en)?|stand|fuentes?|notas?) ?:"
-    r"|[*†‡©¹²³]|\(c\) |copyright |\(?[1-9a-z]\) |\[\d\]|[-_=~]{3,}",
+    r"|[*†‡©¹²³]|\(c\) |copyright |\(?[1-9a-z]\) |\[\d\]|\(\d+ rows?\b|[-_=~]{3,}",
     re.IGNORECASE,
 )
 
@@ -66,7 +66,11 @@ class Remarks:
             return False
         if not self._fits(cells, self.width):  # a broken record, which must be reported
             return 2 * sum(map(is_value, cells)) >= max(3, len(cells))
-        return not self.values or any(cell and not is_word(cell) for cell in cells_at(cells, self.values))
+        measured = [position for position in self.values if position > 0] or self.values
+        cells_measured = cells_at(cells, measured)
+        if self.starts_with_value and not any(cells_measured):
+            return is_value(cells[0])
+        return not measured or any(cell and not is_word(cell) for cell in cells_measured)
 
     def count_notes(self, rows: Sequence[Row]) -> int:
         """How many of a table's last rows are notes. The first of `rows` is taken for a record."""
@@ -86,7 +90,7 @@ class Remarks:
     def _is_sentence(self, cells: Sequence[str]) -> bool:
         if self.is_padded or not is_split_sentence(cells) or not is_word(cells[0]):
             return False
-        return len(cells[0].split()) > self.label_words
+        return len(cells[0].split()) > self.label_words or bool(_NOTE_SIGN.match(cells[0]))
 
     def _opens_notes(self, cells: Sequence[str], after_gap: bool) -> bool:
         """A line that was cut off, or a record with nothing but its label, must not pass for a note."""
@@ -106,4 +110,7 @@ class Remarks:
             return self.width > 1 or self.starts_with_value or after_gap
         if self.starts_with_value and not first[0].isdigit():
             return after_gap or not fits or (words > 1 and self.width > 1)
-        return not fits and (after_gap or (words > self.label_words and text.endswith(".")))
+        if words <= self.label_words:
+            return after_gap and not fits
+        is_sentence = text.endswith(".") or words > self.label_words + 1
+        return (after_gap and self.width > 1) or (is_sentence and not fits)

@@ -7,13 +7,20 @@ import re
 import sys
 import zlib
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from jaxnn.errors import FileError, LimitError, SettingError
 
 Source = str | os.PathLike[str] | BinaryIO
 
 _NAME_ENCODING = "name its encoding with encoding= (--encoding)"
+
+
+class Text(NamedTuple):
+    """A file's text and, if they spell just that in UTF-8, its bytes, which saves encoding it again for pandas."""
+
+    text: str
+    utf8: bytes | None = None
 
 
 def name_of(source: Source) -> str:
@@ -56,16 +63,19 @@ def gunzip(data: bytes, max_bytes: int) -> bytes:
     return unpacked.getvalue()
 
 
-def decode(data: bytes, encoding: str | None) -> str:
+def decode(data: bytes, encoding: str | None) -> Text:
     """The text of a file in UTF-8, UTF-16 or Windows-1252, or in the given encoding."""
-    text = _decode_as(data, encoding) if encoding else _decode_usual(data)
+    decoded = Text(_decode_as(data, encoding)) if encoding else _decode_usual(data)
+    text = decoded.text
     head = text[:10_000]
     if len(re.findall(r"[\x00-\x08\x0e-\x19]", head)) > 2 + len(head) // 50:
         raise FileError(f"it is not delimited text, xlsx or Parquet. If it is text, {_NAME_ENCODING}.")
-    return text.removeprefix("\ufeff").replace("\0", "")
+    if "\0" in text or text.startswith("\ufeff"):
+        return Text(text.removeprefix("\ufeff").replace("\0", ""))
+    return decoded
 
 
-def _decode_usual(data: bytes) -> str:
+def _decode_usual(data: bytes) -> Text:
     from bs4 import UnicodeDammit  # slow to import, and only text needs it
 
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
@@ -74,7 +84,7 @@ def _decode_usual(data: bytes) -> str:
             "it is not delimited text in UTF-8, UTF-16 or Windows-1252, nor xlsx or Parquet. "
             f"If it is text, {_NAME_ENCODING}."
         )
-    return decoded.unicode_markup or ""
+    return Text(decoded.unicode_markup or "", decoded.markup if decoded.original_encoding == "utf-8" else None)
 
 
 def _decode_as(data: bytes, encoding: str) -> str:

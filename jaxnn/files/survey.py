@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxnn.files.flags import count_before, is_odd_so_far
 from jaxnn.files.remarks import COMMENT_MARKS
 
-_BLOCK_BYTES = 2**17  # small enough for the processor's cache
+_BLOCK_BYTES = 2**18  # small enough for the processor's cache
 _NEWLINE = ord("\n")
 _RETURN = ord("\r")
 _QUOTE = ord('"')
@@ -19,10 +20,17 @@ _ZERO = np.uint8(ord("0"))
 
 @dataclass(frozen=True)
 class Survey:
-    """The lines before each row, the columns where digits may follow a leading zero, and the last row's text."""
+    """What a regular table's bytes show. Columns are given by their positions."""
 
     lines: np.ndarray
+    """How many lines stand before each row."""
+
     zero_padded: set[int]
+    """The columns where digits may follow a leading zero."""
+
+    untidy: set[int]
+    """The columns whose text may need trimming, or accents joined to their letters."""
+
     last_row: str
 
 
@@ -31,6 +39,7 @@ def survey(data: bytes, start: int, end: int, delimiter: str, width: int) -> Sur
     lines = []
     lines_before = 0
     is_zero_padded = np.zeros(width, bool)
+    is_untidy = np.zeros(width, bool)
     for block in _blocks(data, start, end):
         codes = np.frombuffer(block, np.uint8)
         is_newline = codes == _NEWLINE
@@ -39,18 +48,16 @@ def survey(data: bytes, start: int, end: int, delimiter: str, width: int) -> Sur
         if is_end is None or (b"\r" in block and ((codes[:-1] == _RETURN) & ~is_newline[1:]).any()):
             return None
 
-        ends = np.flatnonzero(is_end)
-        row_ends = ends[::width]  # the first is the newline before the block's first row
-        is_rectangle = row_ends[-1] == len(codes) - 1 and is_newline[row_ends].all()
-        if not is_rectangle or np.count_nonzero(is_newline & is_end) != len(row_ends):
+        row_ends = np.flatnonzero(is_newline & is_end)  # the first is the newline before the block's first row
+        if (np.diff(count_before(is_end, row_ends)) != width).any():
             return None
         if _has_odd_row(codes, row_ends[:-1] + 1, is_separator):
             return None
         if delimiter == " " and (is_end[:-1] & (is_end[1:] | (codes[1:] == _RETURN))).any():  # a run is one delimiter
             return None
 
-        zeros = _leading_zeros(codes, is_separator)
-        is_zero_padded[(np.searchsorted(ends, zeros) - 1) % width] = True
+        is_zero_padded[_columns(_leading_zeros(block, is_separator), is_end, width)] = True
+        is_untidy[_columns(_untidy_bytes(block, is_end), is_end, width)] = True
         newlines = int(np.count_nonzero(is_newline))
         if newlines == len(row_ends):
             lines.append(np.arange(lines_before, lines_before + newlines - 1))
@@ -58,7 +65,9 @@ def survey(data: bytes, start: int, end: int, delimiter: str, width: int) -> Sur
             lines.append(lines_before + np.searchsorted(np.flatnonzero(is_newline), row_ends[:-1]))
         lines_before += newlines - 1
     last_row = block[row_ends[-2] + 1 :].decode()
-    return Survey(np.concatenate(lines), set(np.flatnonzero(is_zero_padded).tolist()), last_row)
+    zero_padded = set(np.flatnonzero(is_zero_padded).tolist())
+    untidy = set(np.flatnonzero(is_untidy).tolist())
+    return Survey(np.concatenate(lines), zero_padded, untidy, last_row)
 
 
 def _blocks(data: bytes, start: int, end: int) -> Iterator[bytes]:
@@ -83,13 +92,13 @@ def _line_end(data: bytes, start: int, end: int) -> int:
 def _outside_quotes(codes: np.ndarray, is_separator: np.ndarray) -> np.ndarray | None:
     """The separators that end a cell. None if a quote neither starts a cell, nor ends it, nor is doubled."""
     is_quote = codes == _QUOTE
-    quotes = np.flatnonzero(is_quote)
-    is_edge = is_separator | is_quote | (codes == _RETURN)
-    if len(quotes) % 2 or not is_edge[quotes[::2] - 1].all() or not is_edge[quotes[1::2] + 1].all():
+    is_inside = is_odd_so_far(is_quote)
+    is_text = ~(is_separator | is_quote | (codes == _RETURN))
+    # Outside quotes, no text may touch one.
+    is_bare_text = is_text & ~is_inside
+    if is_inside[-1] or (is_quote[1:] & is_bare_text[:-1]).any() or (is_quote[:-1] & is_bare_text[1:]).any():
         return None
-    stretches = np.diff(quotes, prepend=0, append=len(codes))
-    is_outside = np.repeat(np.arange(len(stretches)) % 2 == 0, stretches)
-    return is_separator & is_outside
+    return is_separator & ~is_inside
 
 
 def _has_odd_row(codes: np.ndarray, row_starts: np.ndarray, is_separator: np.ndarray) -> bool:
@@ -97,13 +106,36 @@ def _has_odd_row(codes: np.ndarray, row_starts: np.ndarray, is_separator: np.nda
     first = codes[row_starts]
     if any((first == ord(mark)).any() for mark in COMMENT_MARKS):
         return True
-    is_content = (codes > _QUOTE) & ~is_separator
-    if is_content[row_starts + (first == _QUOTE)].all():
+    letters = row_starts + (first == _QUOTE)
+    if ((codes[letters] > _QUOTE) & ~is_separator[letters]).all():
         return False
-    return not np.logical_or.reduceat(is_content, row_starts).all()
+    return not np.logical_or.reduceat((codes > _QUOTE) & ~is_separator, row_starts).all()
 
 
-def _leading_zeros(codes: np.ndarray, is_separator: np.ndarray) -> np.ndarray:
-    """The positions of each 0 that stands before a digit, and after a separator, a blank or a quote."""
+def _columns(is_found: np.ndarray, is_end: np.ndarray, width: int) -> np.ndarray:
+    """The column of each byte that was found. `is_found` leaves out the newlines around the block."""
+    if not is_found.any():
+        return np.zeros(0, int)
+    return (count_before(is_end, np.flatnonzero(is_found) + 1) - 1) % width
+
+
+def _leading_zeros(block: bytes, is_separator: np.ndarray) -> np.ndarray:
+    """Each 0 that stands before a digit, and after a separator, a blank or a quote."""
+    codes = np.frombuffer(block, np.uint8)
     may_precede = is_separator[:-2] | (codes[:-2] <= _QUOTE)
-    return np.flatnonzero(may_precede & (codes[1:-1] == _ZERO) & (codes[2:] - _ZERO < 10)) + 1
+    return may_precede & (codes[1:-1] == _ZERO) & (codes[2:] - _ZERO < 10)
+
+
+def _untidy_bytes(block: bytes, is_end: np.ndarray) -> np.ndarray:
+    """Each blank or control character at the edge of a cell, and each character beyond the Latin letters."""
+    codes = np.frombuffer(block, np.uint8)
+    is_blank = (codes <= ord(" ")) & ~is_end
+    if b"\r" in block:
+        is_blank[:-1] &= ~((codes[:-1] == _RETURN) & is_end[1:])
+    is_found = is_blank[1:-1]
+    if is_found.any():
+        is_edge = is_end | (codes == _QUOTE) | (codes == _RETURN)
+        is_found = is_found & (is_edge[:-2] | is_edge[2:])
+    if not block.isascii():  # in UTF-8, the letters with accents start with C3 to CB
+        is_found = is_found | (codes[1:-1] == 0xC2) | (codes[1:-1] >= 0xCC)
+    return is_found

@@ -13,7 +13,7 @@ import openpyxl
 import pandas as pd
 
 from jaxnn.errors import FileError, JaxnnError, LimitError
-from jaxnn.files.cells import NO_VALUE, Parsed
+from jaxnn.files.cells import NO_VALUE, Parsed, Parser
 from jaxnn.files.grid import BlockGrid, Grid
 from jaxnn.files.layout import collect, find_layout
 from jaxnn.files.names import fold_case
@@ -35,12 +35,12 @@ _DAY_ZERO = datetime.datetime(1899, 12, 31)
 class SheetGrid(BlockGrid):
     """Cells in the types that a workbook stores."""
 
-    def typed(self, name: str, missing: Collection[str]) -> Parsed | None:
+    def typed(self, name: str, parser: Parser) -> Parsed | None:
         """Durations and times of day, which have no spelling that `Parser` reads."""
         cells = self.cells([name])[name]
         if not any(isinstance(cell, datetime.time | datetime.timedelta) for cell in cells):
             return None
-        gaps = NO_VALUE.union(missing)
+        gaps = NO_VALUE.union(parser.missing)
         times = [None if str(cell).strip() in gaps else cell for cell in cells]
         if all(isinstance(cell, datetime.time | None) for cell in times):
             return Parsed(np.array(times, dtype=object))
