@@ -8,19 +8,18 @@ import numpy as np
 
 from jaxnn.files.cells import is_number
 from jaxnn.files.delimiters import first_lines
-from jaxnn.files.remarks import is_marked
+from jaxnn.files.remarks import is_marked, is_rule, opens_note
 from jaxnn.files.rows import SAMPLE_ROWS, is_value, is_word
 from jaxnn.files.splitting import split_lines
 
 _FIELD = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+')
 _WIDE_GAP = re.compile(r"\S  +\S")
-_RULE = re.compile(r"\s*[-=_]{3,}[-=_ ]*\s*")
 _LONGEST_LINE = 10_000
 
 
 def with_tabs(text: str, delimiter: str) -> str | None:
     """The text with one tab between cells, if blanks line them up in a way that `delimiter` would split wrongly."""
-    sample = [line.rstrip() for line in first_lines(text)[:SAMPLE_ROWS] if not _RULE.fullmatch(line)]
+    sample = [line.rstrip() for line in first_lines(text)[:SAMPLE_ROWS] if not is_rule(line)]
     if len(sample) < 2:
         return None
     if any("\t" in line for line in sample):
@@ -28,7 +27,7 @@ def with_tabs(text: str, delimiter: str) -> str | None:
         return _split_at_blanks(text) if is_aligned else None
     if delimiter not in " \t" and 10 * sum(delimiter in line for line in sample) > 9 * len(sample):
         return None
-    if 2 * sum(bool(_WIDE_GAP.search(line)) for line in sample) <= len(sample):
+    if 2 * sum("  " in line for line in sample) <= len(sample):
         return None
     return _split_at_gutters(text)
 
@@ -64,7 +63,7 @@ def _split_at_blanks(text: str) -> str:
 
 def _split_at_gutters(text: str) -> str | None:
     """Cut each line where all lines are blank, so that a cell may be empty or hold several words."""
-    lines = ["" if _RULE.fullmatch(line) else line.rstrip() for line in split_lines(text)]
+    lines = ["" if is_rule(line) else line.rstrip() for line in split_lines(text)]
     rows = _table_rows(lines)
     if len(rows) < 2 or max(len(lines[row]) for row in rows) > _LONGEST_LINE:
         return None
@@ -89,6 +88,9 @@ def _split_at_gutters(text: str) -> str | None:
 def _table_rows(lines: list[str]) -> list[int]:
     """The lines from the first to the last with a wide gap, and their neighbours that have as many fields."""
     filled = [row for row, line in enumerate(lines) if line and not is_marked([line])]
+    while filled and opens_note(lines[filled[-1]]):
+        filled.pop()
+    filled = _around_numbers(lines, filled)
     gapped = [position for position, row in enumerate(filled) if _WIDE_GAP.search(lines[row])]
     if not gapped:
         return []
@@ -101,11 +103,34 @@ def _table_rows(lines: list[str]) -> list[int]:
     return filled[first : last + 1]
 
 
+def _around_numbers(lines: list[str], filled: list[int]) -> list[int]:
+    """Titles and notes may have wide gaps too. Drop those that an empty line parts from the header and the numbers."""
+    usual = _count_numbers(lines[filled[len(filled) // 2]]) if filled else 0
+    if not usual:
+        return filled
+
+    def has_numbers(position: int) -> bool:
+        return 3 * _count_numbers(lines[filled[position]]) >= usual
+
+    positions = range(len(filled))
+    first = max(next(filter(has_numbers, positions)) - 1, 0)
+    while first > 0 and filled[first - 1] == filled[first] - 1:
+        first -= 1
+    last = next(filter(has_numbers, reversed(positions)))
+    while last + 1 < len(filled) and filled[last + 1] == filled[last] + 1:
+        last += 1
+    return filled[first : last + 1]
+
+
+def _count_numbers(line: str) -> int:
+    return sum(map(is_number, line.split()))
+
+
 def _goes_with(line: str, row: str) -> bool:
     fields = line.split()
     if len(line) == len(row) or (line.startswith(" ") and len(fields) > 1):
         return True
-    return len(fields) == len(row.split()) and (any(map(is_number, fields)) or any(map(is_number, row.split()[1:])))
+    return len(fields) == len(row.split()) and _count_numbers(line) + _count_numbers(row) > 0
 
 
 def _cuts(table: list[str]) -> list[int]:

@@ -25,9 +25,7 @@ from jaxnn.files.survey import Survey, survey
 _DECIMAL = re.compile(r"\s*-?\d+([.,])\d+(?:e[-+]?\d+)?\s*", re.IGNORECASE)
 
 
-def read_in_bulk(
-    decoded: Text, delimiter: str, layout: Layout, options: ReadOptions, categories: Collection[str]
-) -> Grid | None:
+def plan_bulk(decoded: Text, delimiter: str, layout: Layout, options: ReadOptions) -> Grid | None:
     """The table, or None if anything below its header needs a closer look."""
     width = len(layout.names)
     if not layout.body or not delimiter.isascii() or delimiter == options.decimal or not _has_plain_start(layout):
@@ -39,10 +37,7 @@ def read_in_bulk(
     found = survey(data, start, end, delimiter, width)
     if found is None or not _ends_in_record(found.last_row, delimiter, layout):
         return None
-
-    grid = BulkGrid(data, start, delimiter, final_names(layout.names), first_line + found.lines)
-    grid.read(layout, found, options, categories)
-    return grid
+    return BulkGrid(data, start, delimiter, layout, found)
 
 
 class BulkGrid(Grid):
@@ -50,18 +45,22 @@ class BulkGrid(Grid):
 
     delimiter: str
 
-    def __init__(self, data: bytes, start: int, delimiter: str, names: list[str], lines: np.ndarray) -> None:
+    def __init__(self, data: bytes, start: int, delimiter: str, layout: Layout, found: Survey) -> None:
         self.data = data
         self.start = start
         self.delimiter = delimiter
-        self.names = names
-        self.lines = lines
+        self.layout = layout
+        self.found = found
+        self.names = final_names(layout.names)
+        self.lines = layout.body[0].line + found.lines
         self.finished: dict[str, Parsed] = {}
         self.date_bytes: dict[str, np.ndarray] = {}
         self.strings: dict[str, Array] = {}
 
-    def read(self, layout: Layout, found: Survey, options: ReadOptions, categories: Collection[str]) -> None:
+    def load(self, options: ReadOptions, categories: Collection[str]) -> None:
         """Read all columns in one pass, and once more as text those that came out in doubt."""
+        layout = self.layout
+        found = self.found
         mark = options.decimal or _likely_mark(layout, self.delimiter)
         further_gaps = {*options.missing_spellings, *_gaps_among_values(layout)}.difference(MISSING)
         date_types = {} if options.missing_spellings else _date_types(layout)
@@ -93,14 +92,14 @@ class BulkGrid(Grid):
                 floats[position] = _taken_from(column)
             else:
                 in_doubt.append(name)
-        self._keep_floats(floats, mark, layout, is_asked=options.decimal is not None)
+        self._keep_floats(floats, mark, is_asked=options.decimal is not None)
         self.strings |= self._read_strings(in_doubt)
 
-    def _keep_floats(self, floats: dict[int, np.ndarray], mark: str, layout: Layout, is_asked: bool) -> None:
+    def _keep_floats(self, floats: dict[int, np.ndarray], mark: str, is_asked: bool) -> None:
         """One column that proves the mark is enough, unless the file turns out to have both marks."""
         is_used = self.data.find(mark.encode(), self.start) >= 0
         settled = Conventions(decimal=mark if is_used else None)
-        proof = next((position for position in floats if _proves(mark, layout, position)), None)
+        proof = next((position for position in floats if _proves(mark, self.layout, position)), None)
         for position, values in floats.items():
             assumed = is_used and not is_asked and position != proof
             self.finished[self.names[position]] = Parsed(values, settled, assumed)
@@ -155,9 +154,8 @@ def _has_plain_start(layout: Layout) -> bool:
 
 def _ends_in_record(last_row: str, delimiter: str, layout: Layout) -> bool:
     last = next(split_rows(last_row, delimiter))
-    if layout.remarks.is_record(last.cells):
-        return True
-    return len(layout.names) == 1 and not layout.remarks.starts_with_value  # such notes would follow an empty line
+    is_single_text = len(layout.names) == 1 and not layout.remarks.starts_with_value  # whose notes follow an empty line
+    return is_single_text or layout.remarks.is_record(last.cells)
 
 
 def _likely_mark(layout: Layout, delimiter: str) -> str:

@@ -1,11 +1,10 @@
 """Reading the cells of delimited text."""
 
 import re
-from collections.abc import Collection
 from itertools import chain
 
 from jaxnn.files.aligned import with_tabs
-from jaxnn.files.bulk import read_in_bulk
+from jaxnn.files.bulk import plan_bulk
 from jaxnn.files.delimiters import find_delimiter
 from jaxnn.files.grid import BlockGrid, Grid
 from jaxnn.files.layout import collect, find_layout
@@ -19,8 +18,8 @@ _COMMENT = re.compile(rf"^[{COMMENT_MARKS}].*", re.MULTILINE)
 _HINT_FOR_EXCEL = re.compile(r'"?sep=(.)"?(?=[\r\n])')
 
 
-def read_delimited(decoded: Text, options: ReadOptions, categories: Collection[str]) -> Grid:
-    """The table in a text. `categories` are the folded names of columns that will be wanted as text."""
+def read_delimited(decoded: Text, options: ReadOptions) -> Grid:
+    """The table in a text."""
     text = decoded.text
     delimiter = options.delimiter_character
     if hint := _HINT_FOR_EXCEL.match(text):
@@ -33,9 +32,9 @@ def read_delimited(decoded: Text, options: ReadOptions, categories: Collection[s
             delimiter = "\t"
     text = _mark_quoted_na(text, delimiter)
     try:
-        return _read(decoded if text is decoded.text else Text(text), delimiter, options, categories)
+        return _read(decoded if text is decoded.text else Text(text), delimiter, options)
     except BadQuotes:
-        return _read(Text(_repair_quotes(text, delimiter)), delimiter, options, categories)
+        return _read(Text(_repair_quotes(text, delimiter)), delimiter, options)
 
 
 def _repair_quotes(text: str, delimiter: str) -> str:
@@ -51,12 +50,12 @@ def _without_open_quotes(line: re.Match[str]) -> str:
     return line[0].replace('"', "") if is_comment else line[0]
 
 
-def _read(decoded: Text, delimiter: str, options: ReadOptions, categories: Collection[str]) -> Grid:
+def _read(decoded: Text, delimiter: str, options: ReadOptions) -> Grid:
     text = decoded.text
     from_r = delimiter != "," or text.startswith('"')
     rows = split_rows(text, delimiter, padded=is_padded(text[: 2**16], delimiter))
     layout = find_layout(rows, options.header, from_r=from_r)
-    if grid := read_in_bulk(decoded, delimiter, layout, options, categories):
+    if grid := plan_bulk(decoded, delimiter, layout, options):
         return grid
     rows = split_rows(text, delimiter, padded=is_padded(text, delimiter))
     layout = find_layout(rows, options.header, from_r=from_r)

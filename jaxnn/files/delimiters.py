@@ -26,7 +26,11 @@ def first_lines(text: str) -> list[str]:
         characters += len(line)
         if len(lines) >= 4 * SAMPLE_ROWS or (len(lines) >= 4 and characters > _SAMPLE_CHARACTERS):
             break
-    return lines if len(lines) > 1 else lines + comments[-SAMPLE_ROWS:]
+    if len(lines) < 2:
+        return lines + comments[-SAMPLE_ROWS:]
+    if comments and is_value(lines[0]):  # then a name such as "% fat" shows whether 1,5 is one cell
+        return [comments[-1], *lines]
+    return lines
 
 
 def find_delimiter(text: str) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from jaxnn.files.cells import Array, Parsed, Parser
 from jaxnn.files.missing import QUOTED_NA
+from jaxnn.files.options import ReadOptions
 
 
 class Grid(ABC):
@@ -22,6 +23,9 @@ class Grid(ABC):
     @abstractmethod
     def cells(self, names: Collection[str]) -> Mapping[str, Sequence[object] | Array]:
         """These columns as they were typed: text, or a workbook's values. An empty cell is ""."""
+
+    def load(self, options: ReadOptions, categories: Collection[str]) -> None:  # noqa: B027
+        """Do the work that needs most memory, once the file's text is gone. `categories` are folded names."""
 
     def typed(self, name: str, parser: Parser) -> Parsed | None:
         """A column whose values are known without parsing its text."""

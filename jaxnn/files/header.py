@@ -20,7 +20,8 @@ def without_preamble(rows: list[Row], has_header: bool) -> list[Row]:
     table = [row for row in rows[start:] if not is_marked(row.cells)]
     values = value_columns(table[1:] or table)
     kept = []
-    if not any(map(is_word, cells_at(table[0].cells, values))):  # so the first row may be data
+    over_values = cells_at(table[0].cells, values)
+    if any(map(is_value, over_values)) or not any(map(is_word, over_values)):  # so the first row may be data
         while comments and _is_record(comments[-1], table[0], values):  # such as "#1,20"
             kept.append(comments.pop())
         if has_header and (header := _commented_header(comments, table)):

@@ -10,7 +10,7 @@ from jaxnn.files.cells import is_number
 from jaxnn.files.grid import Block, unpack
 from jaxnn.files.header import header_position, is_data, lacks_row_names, without_preamble
 from jaxnn.files.missing import QUOTED_NA
-from jaxnn.files.remarks import Remarks, is_marked
+from jaxnn.files.remarks import Remarks, is_marked, is_rule
 from jaxnn.files.rows import SAMPLE_ROWS, Row, count_filled
 
 _SAMPLE_CELLS = 5_000
@@ -24,6 +24,7 @@ class Layout:
     """The header's `names`, with "" for a column that has none, and the first rows below it."""
 
     names: list[str]
+    header_line: int
     body: list[Row]
     remarks: Remarks
 
@@ -37,11 +38,13 @@ def find_layout(rows: Iterator[Row], header: bool | None, *, workbook: bool = Fa
     has_preamble = len(table) < len(sample)
     if header is False:
         names = [f"V{position + 1}" for position in range(len(table[0].cells))]
-        return Layout(names, table, Remarks(table, len(names), has_preamble))
+        return Layout(names, 0, table, Remarks(table, len(names), has_preamble))
 
     position = header_position(table)
     names = [cell.strip() for cell in table[position].cells]
     body = table[position + 1 :]
+    if body and is_rule(" ".join(body[0].cells)):  # the header is underlined
+        body = body[1:]
     if not workbook and lacks_row_names(names, body, from_r):
         names = ["", *names]
     if header is None and is_data(names, body):
@@ -49,7 +52,7 @@ def find_layout(rows: Iterator[Row], header: bool | None, *, workbook: bool = Fa
             f"line {table[position].line} holds values such as {next(filter(is_number, names))!r} where the columns' "
             "names are expected. Say header=False (--no-header) to call them V1, V2, ..., or header=True (--header)."
         )
-    return Layout(names, body, Remarks(body, len(names), has_preamble))
+    return Layout(names, table[position].line, body, Remarks(body, len(names), has_preamble))
 
 
 def collect(layout: Layout, rows: Iterable[Row]) -> tuple[dict[str, list[Block]], list[int]]:

@@ -126,9 +126,10 @@ def _folded(names: Collection[str]) -> set[str]:
 
 
 def _read(source: Source, options: ReadOptions, expected: Expected) -> Reading:
-    grid = _open(source, options, expected)
+    grid = _open(source, options)
     if isinstance(grid, Reading):
         return grid
+    grid.load(options, {name for name, kind in expected.kinds.items() if kind == "text"})
     parser = Parser(options.decimal, options.order, options.missing_spellings)
     parsed = type_columns(grid, parser, expected)
     if len(grid.lines) > 2 and _ends_in_totals(list(parsed.values())):
@@ -140,7 +141,7 @@ def _read(source: Source, options: ReadOptions, expected: Expected) -> Reading:
     return Reading(table, {name: column.settled for name, column in parsed.items()}, grid.as_typed)
 
 
-def _open(source: Source, options: ReadOptions, expected: Expected) -> Grid | Reading:
+def _open(source: Source, options: ReadOptions) -> Grid | Reading:
     """The file's cells or, since Parquet's need no typing, its whole reading."""
     data = load(source)
     # Real tables shrink to a tenth or so; only a file made to exhaust memory comes near 200 to 1.
@@ -158,9 +159,7 @@ def _open(source: Source, options: ReadOptions, expected: Expected) -> Grid | Re
     if data.startswith(b"PAR1") and b"\0" in data[:1000]:
         table, cells = read_parquet(data, options.missing_spellings)
         return Reading(table, dict.fromkeys(table.columns, Conventions()), cells.copy)
-    decoded = decode(data, options.encoding)
-    del data  # as large as the table
-    return read_delimited(decoded, options, {name for name, kind in expected.kinds.items() if kind == "text"})
+    return read_delimited(decode(data, options.encoding), options)
 
 
 def _ends_in_totals(columns: list[Parsed]) -> bool:

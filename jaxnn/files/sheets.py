@@ -24,6 +24,7 @@ _EMPTY_TEXT = re.compile(rb'<c r="(\w+)"[^>]* t="str"[^>]*>' + _FORMULA + rb"(?:
 _MERGE = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 # Other characters are never written so: text such as a_x0020_b is meant as it stands.
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff])_")
+_NEEDS_ESCAPE = re.compile(rf"[\x00-\x08\x0b-\x1f]|(?={_ESCAPE.pattern})_")
 
 
 class Merge(NamedTuple):
@@ -31,6 +32,11 @@ class Merge(NamedTuple):
 
     lines: range
     columns: range
+
+
+def escape(text: str) -> str:
+    """Text as a cell stores it. XML has no room for control characters, and loses a carriage return."""
+    return _NEEDS_ESCAPE.sub(lambda character: f"_x{ord(character[0]):04X}_", text)
 
 
 def check_size(cells: int) -> None:
@@ -123,7 +129,7 @@ def _value(cell: ReadOnlyCell) -> object:
     if value is None:
         return ""
     if isinstance(value, str) and "_x" in value:
-        return _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), value)
+        return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), value)
     if type(value) is int and re.fullmatch("00+", cell.number_format):  # an identifier shown as 00007
         return f"{value:0{len(cell.number_format)}}"
     return value

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import logging
 import os
 import re
 import sys
@@ -14,6 +15,9 @@ from jaxnn.errors import FileError, LimitError, SettingError
 Source = str | os.PathLike[str] | BinaryIO
 
 _NAME_ENCODING = "name its encoding with encoding= (--encoding)"
+
+# It would print what the error says better.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 class Text(NamedTuple):
@@ -79,7 +83,7 @@ def _decode_usual(data: bytes) -> Text:
     from bs4 import UnicodeDammit  # slow to import, and only text needs it
 
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
-    if decoded.contains_replacement_characters:
+    if decoded.contains_replacement_characters and decoded.markup:  # the flag is set for an empty file too
         raise FileError(
             "it is not delimited text in UTF-8, UTF-16 or Windows-1252, nor xlsx or Parquet. "
             f"If it is text, {_NAME_ENCODING}."

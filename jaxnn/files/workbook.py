@@ -4,8 +4,10 @@ import datetime
 import io
 import warnings
 import zipfile
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
@@ -15,7 +17,7 @@ import pandas as pd
 from jaxnn.errors import FileError, JaxnnError, LimitError
 from jaxnn.files.cells import NO_VALUE, Parsed, Parser
 from jaxnn.files.grid import BlockGrid, Grid
-from jaxnn.files.layout import collect, find_layout
+from jaxnn.files.layout import Layout, collect, find_layout
 from jaxnn.files.names import fold_case
 from jaxnn.files.rows import SAMPLE_ROWS, Row
 from jaxnn.files.sheets import (
@@ -75,6 +77,11 @@ def read_workbook(data: bytes, sheet: str | int | None, header: bool | None, max
         _fill_down(cells, merge)
 
     layout = find_layout(_rows(cells, margin), header, workbook=True)
+    tall_names = [merge.lines[-1] for merge in merges if merge.lines[0] == layout.header_line]
+    if (lowest := max(tall_names, default=0)) > layout.header_line and lowest in cells:  # a header of several rows
+        lower = {line: row for line, row in cells.items() if line >= lowest}
+        layout = find_layout(_rows(lower, margin), header, workbook=True)
+    layout = replace(layout, names=_with_groups(layout, cells, merges, margin))
     first_line = layout.body[0].line if layout.body else max(cells) + 1
     body = {line: row for line, row in cells.items() if line >= first_line}
     named = {margin + position for position, name in enumerate(layout.names) if name}
@@ -157,6 +164,19 @@ def _fill_across(body: Cells, merge: Merge, named: set[int]) -> None:
         if any(cell != "" for position, cell in enumerate(row) if position not in covered):
             for position in named.intersection(covered):
                 row[position] = row[covered[0]]
+
+
+def _with_groups(layout: Layout, cells: Cells, merges: list[Merge], margin: int) -> list[str]:
+    """Tell equal names apart by the merged cell above each: Q1 becomes "2023 Q1" and "2024 Q1"."""
+    names = list(layout.names)
+    counts = Counter(names)
+    for merge in merges:
+        if merge.lines[-1] == layout.header_line - 1 and merge.lines[0] in cells:
+            group = cells[merge.lines[0]][merge.columns.start :][:1]
+            for position, name in enumerate(layout.names):
+                if name and counts[name] > 1 and margin + position in merge.columns:
+                    names[position] = " ".join([*map(str, group), name]).strip()
+    return names
 
 
 def _duration(cell: object) -> object:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -29,20 +29,13 @@ def write_table(frame: pd.DataFrame, destination: str | os.PathLike[str] | None 
     CSV on standard output. A file is replaced only once the new one is complete.
     """
     if destination is None or destination == "-":
-        sys.stdout.flush()
-        for block in _csv_blocks(frame, ","):
-            if hasattr(sys.stdout, "buffer"):  # UTF-8 whatever the locale
-                sys.stdout.buffer.write(block.encode())
-            else:
-                sys.stdout.write(block)
-        sys.stdout.flush()
+        _print(frame)
         return
     name = Path(destination).name.lower()
-    if name.removesuffix(".gz").endswith((".xls", ".ods", ".json", ".zip")) or name.endswith(
-        (".xlsx.gz", ".parquet.gz")
-    ):
+    unpacked = name.removesuffix(".gz")
+    if unpacked.endswith((".xls", ".ods", ".json", ".zip")) or name.endswith((".xlsx.gz", ".parquet.gz")):
         raise FileError(f"Cannot write {destination}: end its name with .csv, .tsv, .csv.gz, .xlsx or .parquet.")
-    delimiter = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
+    delimiter = "\t" if unpacked.endswith(".tsv") else ","
     blocks = map(str.encode, _csv_blocks(frame, delimiter))
     with replacing(destination) as file:
         if name.endswith(".xlsx"):
@@ -54,6 +47,16 @@ def write_table(frame: pd.DataFrame, destination: str | os.PathLike[str] | None 
                 packed.writelines(blocks)
         else:
             file.writelines(blocks)
+
+
+def _print(frame: pd.DataFrame) -> None:
+    sys.stdout.flush()
+    for block in _csv_blocks(frame, ","):
+        if hasattr(sys.stdout, "buffer"):  # UTF-8 whatever the locale
+            sys.stdout.buffer.write(block.encode())
+        else:
+            sys.stdout.write(block)
+    sys.stdout.flush()
 
 
 def _csv_blocks(frame: pd.DataFrame, delimiter: str) -> Iterator[str]:
@@ -72,13 +75,15 @@ def _csv_cells(column: pd.Series) -> list[str]:
     return ["'" + cell if _FORMULA.match(cell) and not is_number(cell) else cell for cell in cells]
 
 
-def _without_midnight(cell: Any) -> Any:
+def _without_midnight(cell: object) -> object:
     return str(cell).removesuffix(" 00:00:00") if isinstance(cell, datetime.datetime) else cell
 
 
 def _write_workbook(frame: pd.DataFrame, file: BinaryIO) -> None:
     import openpyxl
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from openpyxl.cell.cell import WriteOnlyCell
+
+    from jaxnn.files.sheets import escape
 
     if len(frame) >= 2**20 or len(frame.columns) > 2**14:
         raise LimitError("A sheet holds 1,048,575 rows and 16,384 columns at most. Write CSV or Parquet instead.")
@@ -90,11 +95,11 @@ def _write_workbook(frame: pd.DataFrame, file: BinaryIO) -> None:
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("Sheet1")
 
-    def cell(value: Any) -> Any:
+    def cell(value: object) -> object:
         value = _sheet_value(value)
         if not isinstance(value, str):
             return value
-        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(lambda match: f"_x{ord(match[0]):04X}_", value))
+        text = WriteOnlyCell(sheet, escape(value))
         text.data_type = "s"
         return text
 
@@ -104,7 +109,7 @@ def _write_workbook(frame: pd.DataFrame, file: BinaryIO) -> None:
     book.save(file)
 
 
-def _sheet_value(value: Any) -> Any:
+def _sheet_value(value: object) -> object:
     """The value itself if a sheet can hold it, None for a gap, and otherwise its text."""
     if pd.api.types.is_scalar(value) and (pd.isna(value) or value == ""):
         return None
@@ -125,9 +130,9 @@ def _write_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
     except ImportError:
         raise FileError("Writing Parquet needs pyarrow. Install it with: pip install pyarrow") from None
 
-    def array(column: pd.Series) -> Any:
+    def array(column: pd.Series) -> pa.Array:
         if column.dtype == object:
-            column = column.map(lambda cell: None if isinstance(cell, str) and not cell else cell)
+            column = column.mask([isinstance(cell, str) and not cell for cell in column], None)
         try:
             return pa.array(column, from_pandas=True)
         except (pa.ArrowException, OverflowError):  # a Parquet column has one type, and a sheet's may have several

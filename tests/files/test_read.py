@@ -197,6 +197,8 @@ def test_an_ambiguous_column_that_is_not_used_stays_text():
 
 DAMAGED = {
     "is empty": "\n \n",
+    "it is empty": b"",
+    "empty": "".encode("utf-8-sig"),
     "line 3 has 3 fields": "a,b\n1,2\n3,4,5\n6,7\n",
     "line 3 has 1 fields": "a,b\n1,2\n3\n",
     "line 2 has 3 fields": "a,b\n1,5,x\n2,5,y\n",
@@ -297,3 +299,15 @@ def test_padding_never_changes_a_column(cells):
 def test_an_option_of_the_wrong_type_is_named(option):
     with pytest.raises(SettingError, match=f"{next(iter(option))} must be"):
         read_table(io.BytesIO(b"a,b\n1,2\n"), **option)
+
+
+@pytest.mark.parametrize("gap", ["N/A", "null", "-", "#N/A"])
+def test_a_column_of_gaps_is_empty(gap):
+    assert read(f"a,b\n1.5,{gap}\n2.5,{gap}\n")["b"].isna().all()
+
+
+def test_text_that_cannot_be_decoded_is_never_merged():
+    content = "x,place\n1,北海道\n2,青森\n3,千葉\n4,静岡\n".encode("cp932")
+    with pytest.raises(FileError, match="encoding="):
+        read(content)
+    assert values(content, encoding="cp932")["place"] == ["北海道", "青森", "千葉", "静岡"]

@@ -2,7 +2,10 @@ import csv
 import datetime
 import io
 import os
+import signal
 import stat
+import subprocess
+import sys
 
 import numpy as np
 import openpyxl
@@ -87,3 +90,45 @@ def test_replacing_keeps_permissions_and_links(tmp_path):
     with replacing(link) as file:
         file.write(b"2")
     assert (link.is_symlink(), new.read_bytes(), stat.S_IMODE(new.stat().st_mode)) == (True, b"2", 0o600)
+
+
+KILLED_WHILE_WRITING = """
+import os, signal, sys
+from jaxnn._plumbing.atomic import replacing
+
+if sys.argv[2] == "named":
+    vars(os).pop("O_TMPFILE", None)
+with replacing(sys.argv[1]) as file:
+    file.write(b"half")
+    file.flush()
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="signals")
+@pytest.mark.parametrize("draft", ["nameless", "named"])
+def test_a_killed_writer_leaves_nothing_for_good(draft, tmp_path):
+    (path := tmp_path / "t.csv").write_text("old")
+    killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, path, draft], check=False)
+    assert killed.returncode == -signal.SIGKILL
+    assert path.read_text() == "old"
+    if draft == "named":
+        assert len(os.listdir(tmp_path)) == 2
+    write_table(TABLE, tmp_path / "other.csv")
+    assert sorted(os.listdir(tmp_path)) == ["other.csv", "t.csv"]
+
+
+@pytest.mark.skipif(not hasattr(os, "O_TMPFILE"), reason="Linux alone has files without a name")
+def test_a_draft_has_no_name(tmp_path):
+    with replacing(tmp_path / "t.csv") as file:
+        file.write(b"1")
+        assert os.listdir(tmp_path) == []
+
+
+def test_a_draft_in_use_is_left_alone(tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    with replacing(tmp_path / "slow") as file:
+        file.write(b"1")
+        file.flush()
+        write_table(TABLE, tmp_path / "quick")
+    assert (tmp_path / "slow").read_bytes() == b"1"
