@@ -8,7 +8,7 @@ import pandas as pd
 from jaxnn import export, report, storage
 from jaxnn._plumbing.arguments import methods_suggest_keywords
 from jaxnn.errors import SettingError
-from jaxnn.explain import cases, effects, importance, slopes
+from jaxnn.explain import effects, importance, quality, slopes
 from jaxnn.results import intervals, predictions, summary
 from jaxnn.results.assessment import HeldOut
 from jaxnn.results.fitted import Fitted
@@ -69,9 +69,16 @@ class Model:
         """Each network's own outputs, (members, rows, outputs). Of two classes, the one output is the second's."""
         return self.fitted.predict_members(self.fitted.design.predictors(new))
 
-    def evaluate(self, new: Table, weights: RowValues | None = None) -> pd.Series:
-        """The scores on the rows of `new` that have a response. The column that weighted the fit weights them too."""
-        return predictions.evaluate(self.fitted, new, weights)
+    def evaluate(self, new: Table, weights: RowValues | None = None, *, threshold: float | None = None) -> pd.Series:
+        """The scores on the rows of `new` that have a response.
+
+        Args:
+            new: A table with the predictors and the response.
+            weights: A column's name, or a number for each row. By default the column that weighted the fit.
+            threshold: With two classes, the probability from which a row is flagged as the event. It changes `error`,
+                `accuracy`, `precision` and `recall`. By default the likelier class is predicted.
+        """
+        return predictions.evaluate(self.fitted, new, weights, threshold)
 
     @property
     def cv_scores(self) -> pd.Series:
@@ -114,9 +121,27 @@ class Model:
         """The `training` and `validation` loss of each `restart` by `step`, for a fit with `validation`."""
         return self.fitted.training.curve_table()
 
-    def confusion(self, data: Table | None = None) -> pd.DataFrame:
-        """Rows counted by observed and predicted class: the held-out predictions, or else those for `data`."""
-        return cases.confusion(self.fitted, data)
+    def confusion(self, data: Table | None = None, threshold: float | None = None) -> pd.DataFrame:
+        """Rows counted by observed and predicted class.
+
+        Args:
+            data: A table with the response. By default the held-out predictions are counted.
+            threshold: With two classes, the probability from which a row is flagged as the event.
+        """
+        return quality.confusion(self.fitted, data, threshold, self._held_out)
+
+    def thresholds(self, data: Table | None = None) -> pd.DataFrame:
+        """What each `threshold` on the event's probability does, for two classes. The event is the second.
+
+        Args:
+            data: A table with the response. By default the held-out predictions are counted, also after `load`.
+
+        Returns:
+            A row per threshold: the share of rows `flagged`, the share of those that are events (`precision`), the
+            share of events flagged (`recall`), the share of other rows not flagged (`specificity`), and the
+            precision as a multiple of the events' share (`lift`).
+        """
+        return quality.thresholds(self.fitted, data)
 
     def importance(
         self,

@@ -5,8 +5,7 @@ import pandas as pd
 
 from jaxnn._plumbing.arguments import whole_number
 from jaxnn.encoders.cases import Cases
-from jaxnn.errors import DataError, SettingError
-from jaxnn.results.diagnostics import Diagnostics, diagnose
+from jaxnn.errors import DataError
 from jaxnn.results.fitted import Fitted
 from jaxnn.tables.frames import Names, Table, is_bare
 from jaxnn.tables.row_values import RowValues, read_weights
@@ -55,26 +54,3 @@ def affordable_rows(fitted: Fitted, passes: int, max_rows: int | None = None) ->
         return whole_number("max_rows", max_rows, 2)
     cost = sum(members.points.size + COST_OF_ENCODING * len(members.encoding.layout) for members in fitted.ensemble)
     return int(np.clip(BUDGET // (cost * passes), FEWEST_ROWS, MOST_ROWS))
-
-
-def diagnostics(fitted: Fitted, data: Table | None, purpose: str) -> Diagnostics:
-    """Those of the rows of `data`, or for None those of the held-out predictions."""
-    if data is None:
-        return fitted.assessed(f"Without data, {purpose}").diagnostics
-    cases = read_cases(fitted, data).labelled(purpose)
-    return diagnose(fitted.design.response, fitted.predict(cases.predictors), cases.y, cases.weights)
-
-
-def class_diagnostics(fitted: Fitted, data: Table | None, purpose: str) -> Diagnostics:
-    if not fitted.design.response.classes:
-        raise SettingError(f"{purpose} needs classes, but this model is a regression. Use plots.residuals.")
-    return diagnostics(fitted, data, purpose)
-
-
-def confusion(fitted: Fitted, data: Table | None = None) -> pd.DataFrame:
-    """The rows counted by observed and predicted class, or with weights their total weight."""
-    counts = class_diagnostics(fitted, data, "confusion").confusion
-    if not np.any(counts % 1):
-        counts = counts.astype(int)
-    labels = pd.Index(fitted.design.response.labels(range(len(counts))))
-    return pd.DataFrame(counts, labels.rename("observed"), labels.rename("predicted"))

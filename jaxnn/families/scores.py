@@ -20,6 +20,7 @@ class Score(NamedTuple):
     compute: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
     is_higher_better: bool = False
     is_per_response: bool = False
+    is_of_decisions: bool = False  # whether it sees only the predicted class, so that a threshold changes it
 
 
 def rmse(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -92,15 +93,59 @@ def auc(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarr
     return np.nansum(each, -1) / (~np.isnan(each)).sum(-1)
 
 
+def _is_flagged(predictions: np.ndarray) -> np.ndarray:
+    """Whether the event, the second of two classes, is predicted."""
+    return predictions[..., -1] > 0.5
+
+
+def precision(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """It is 0 where no row is flagged."""
+    is_flagged = _is_flagged(predictions)
+    flagged = is_flagged @ weights
+    return is_flagged @ (y[:, -1] * weights) / np.where(flagged > 0, flagged, 1)
+
+
+def recall(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    events = y[:, -1] * weights
+    return _is_flagged(predictions) @ events / events.sum()
+
+
+@np.errstate(invalid="ignore")  # the event may not occur
+def average_precision(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The mean, over the events, of the precision among the rows whose probability is at least as high."""
+    order = np.argsort(-predictions[..., -1], axis=-1)
+    chance = np.take_along_axis(predictions[..., -1], order, -1)
+    events = (y[:, -1] * weights)[order]
+    ends_a_tie = np.diff(chance, append=-np.inf) < 0
+
+    def down_to_each(values: np.ndarray) -> np.ndarray:
+        totals = np.where(ends_a_tie, values.cumsum(-1), np.inf)
+        return np.minimum.accumulate(totals[..., ::-1], -1)[..., ::-1]
+
+    precisions = down_to_each(events) / down_to_each(weights[order])
+    return np.where(events > 0, events * precisions, 0).sum(-1) / events.sum(-1)
+
+
 NUMBER_SCORES = (
     Score("rmse", "root mean squared error, in the response's units", rmse, is_per_response=True),
     Score("mae", "mean absolute error, in the response's units", mae, is_per_response=True),
     Score("r2", "share of the variance explained", r2, is_higher_better=True, is_per_response=True),
 )
 CLASS_SCORES = (
-    Score("error", "share of rows put in the wrong class", error),
-    Score("accuracy", "share of rows put in the right class", accuracy, is_higher_better=True),
+    Score("error", "share of rows put in the wrong class", error, is_of_decisions=True),
+    Score("accuracy", "share of rows put in the right class", accuracy, is_higher_better=True, is_of_decisions=True),
     Score("log_loss", "mean of −log(probability given to the right class)", log_loss),
     Score("brier", "mean squared error of the probabilities", brier),
     Score("auc", "chance that a member of a class outranks a non-member", auc, is_higher_better=True),
+)
+# Any response with two classes has these too.
+EVENT_SCORES = (
+    Score("precision", "share of flagged rows that are events", precision, is_higher_better=True, is_of_decisions=True),
+    Score("recall", "share of the events that are flagged", recall, is_higher_better=True, is_of_decisions=True),
+    Score(
+        "average_precision",
+        "mean precision over all thresholds; guessing gives the events' share",
+        average_precision,
+        is_higher_better=True,
+    ),
 )

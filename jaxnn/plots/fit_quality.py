@@ -7,8 +7,9 @@ import numpy as np
 
 from jaxnn._plumbing.arguments import suggests_keywords
 from jaxnn.errors import SettingError
-from jaxnn.explain.cases import class_diagnostics, diagnostics, read_cases
+from jaxnn.explain.cases import read_cases
 from jaxnn.explain.effects import output_labels, response_position
+from jaxnn.explain.quality import class_diagnostics, diagnostics
 from jaxnn.plots import style
 from jaxnn.plots.subjects import MOST_SERIES, Subject, fitted_of, label, name_ticks, short, some, source
 from jaxnn.results.diagnostics import diagnose

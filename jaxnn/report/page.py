@@ -72,6 +72,7 @@ def _model(fitted: Fitted) -> dict[str, object]:
         "facts": summary.facts(fitted),
         "assessment": assessment,
         "scores": assessment and summary.readable_scores(fitted),
+        "finding": summary.rare_finding(fitted),
         "verdict": assessment and summary.verdict(fitted),
     }
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxnn.families.scores import auc_by_class, class_probabilities
+from jaxnn.results.thresholds import Tally, tally
 from jaxnn.tables.response import Response
 
 FEWEST_IN_BIN = 5  # rows, so that no bin gives a row away
@@ -32,6 +33,7 @@ class Diagnostics:
     confusion: np.ndarray  # (observed, predicted): the rows' total weight
     roc: np.ndarray  # (width, 2, points): false and true positive rates; NaN for a class that does not occur
     auc: np.ndarray  # (width,)
+    tally: Tally | None = None  # for two classes, but not from a file in format 1
 
 
 def diagnose(response: Response, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Diagnostics:
@@ -49,10 +51,14 @@ def diagnose(response: Response, predictions: np.ndarray, y: np.ndarray, weights
     observed = response.codes(y)
     predicted = class_probabilities(predictions).argmax(1)
     confusion = np.bincount(observed * size + predicted, weights, size**2).reshape(size, size)
-    chance, happened = columns[0] if size == 2 else (predictions.max(1), observed == predicted)
-    reliability = _binned(chance, happened, weights, is_chance=True)
+    if size == 2:
+        reliability = _binned(*columns[-1], weights, is_chance=True)
+        counts = tally(*columns[-1], weights)
+    else:
+        reliability = _binned(predictions.max(1), observed == predicted, weights, is_chance=True)
+        counts = None
     roc = np.array([_roc(chance, is_member, weights) for chance, is_member in columns])
-    return Diagnostics((reliability,), confusion, roc, auc_by_class(predictions, y, weights))
+    return Diagnostics((reliability,), confusion, roc, auc_by_class(predictions, y, weights), counts)
 
 
 def effective_rows(weights: np.ndarray) -> float:

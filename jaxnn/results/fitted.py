@@ -1,6 +1,6 @@
 """A fitted model as an immutable value: its design, its networks and what is known about them. It can predict."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -39,6 +39,14 @@ class Fitted:
     def predict_members(self, predictors: Predictors) -> np.ndarray:
         """(members, rows, width): probabilities, or values in the response's units."""
         return np.concatenate([run.swapaxes(1, 2) for run in self._everyone.in_runs(predictors)], axis=1)
+
+    def alone(self, member: int) -> "Fitted":
+        """The model in which only one network predicts, by its position in `shares`."""
+        ends = np.cumsum([len(members.points) for members in self.ensemble])
+        group = int(np.searchsorted(ends, member, "right"))
+        members = self.ensemble[group]
+        is_chosen = np.arange(ends[group] - len(members.points), ends[group]) == member
+        return replace(self, ensemble=(replace(members, shares=is_chosen.astype(float)),))
 
     @cached_property
     def _sharing(self) -> Predictor:

@@ -19,7 +19,7 @@ def as_predictions(
 ) -> pd.Series | pd.DataFrame:
     """Labels or numbers. Of two classes, the second is predicted where its probability reaches `threshold`."""
     if threshold is not None:
-        _check_threshold(response, threshold)
+        check_threshold(response, threshold)
     if len(response.names) > 1:
         return pd.DataFrame(predictions, index, list(response.names))
     if not response.classes:
@@ -33,7 +33,7 @@ def as_predictions(
     return labels.convert_dtypes().mask(unknown) if unknown.any() else labels
 
 
-def _check_threshold(response: Response, threshold: float) -> None:
+def check_threshold(response: Response, threshold: float) -> None:
     if len(response.classes) != 2:
         raise SettingError("threshold applies only to a response with two classes. Leave it out.")
     if not is_number(threshold) or not 0 <= threshold <= 1:
@@ -49,7 +49,15 @@ def as_probabilities(response: Response, predictions: np.ndarray, index: pd.Inde
     return pd.DataFrame(class_probabilities(predictions), index, response.labels(range(len(response.classes))))
 
 
-def evaluate(fitted: Fitted, data: Table, weights: RowValues | None = None) -> pd.Series:
+def evaluate(
+    fitted: Fitted, data: Table, weights: RowValues | None = None, threshold: float | None = None
+) -> pd.Series:
+    if threshold is not None:
+        check_threshold(fitted.design.response, threshold)
     cases = labelled_cases(fitted.design, data, weights, fitted.training.weights_column)
-    scores = fitted.scorer.scores(fitted.predict(cases.predictors), cases.y, cases.weights)
+    predictions = fitted.predict(cases.predictors)
+    scores = fitted.scorer.scores(predictions, cases.y, cases.weights)
+    if threshold is not None:
+        decisions = np.heaviside(predictions - threshold, 1)
+        scores |= fitted.scorer.of_decisions(decisions, cases.y, cases.weights)
     return pd.Series(scores, dtype=float)

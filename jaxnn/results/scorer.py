@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxnn.errors import SettingError
 from jaxnn.families import Family, is_higher_better
-from jaxnn.families.scores import Score
+from jaxnn.families.scores import EVENT_SCORES, Score
 from jaxnn.tables.response import Response
 
 LOSS = "loss"
@@ -35,10 +35,16 @@ class Scorer:
             return LOSS
         return self.family.metric
 
+    @property
+    def _kinds(self) -> tuple[Score, ...]:
+        if len(self.response.classes) == 2:
+            return *self.family.scores, *EVENT_SCORES
+        return self.family.scores
+
     @cached_property
     def _scores(self) -> dict[str, tuple[Score, int | None]]:
         """By name: the score, and the one response that it is of."""
-        scores: dict[str, tuple[Score, int | None]] = {score.name: (score, None) for score in self.family.scores}
+        scores: dict[str, tuple[Score, int | None]] = {score.name: (score, None) for score in self._kinds}
         if len(self.response.names) > 1:
             for position, name in enumerate(self.response.names):
                 scores |= {f"{score.name}_{name}": (score, position) for score in self.family.scores}
@@ -50,7 +56,7 @@ class Scorer:
 
     @property
     def meanings(self) -> dict[str, str]:
-        meanings = {score.name: score.meaning for score in self.family.scores}
+        meanings = {score.name: score.meaning for score in self._kinds}
         if self.default_metric == LOSS:
             meanings[LOSS] = "the training loss, without its penalty"
         return meanings
@@ -67,6 +73,11 @@ class Scorer:
 
     def scores(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
         return {name: self.score(name, predictions, y, weights) for name in self.names}
+
+    def of_decisions(self, decisions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
+        """Those scores that see only the predicted class. `decisions` are predictions of 0 or 1."""
+        names = [score.name for score in self._kinds if score.is_of_decisions]
+        return {name: self.score(name, decisions, y, weights) for name in names}
 
     def cost(self, name: str, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """A score, as a number to minimise."""
@@ -98,7 +109,8 @@ class Scorer:
 
 def as_cost(name: str, score: np.ndarray) -> np.ndarray:
     """Turns a score so that lower is better, and an undefined one is worst."""
-    return np.where(np.isnan(score), np.inf, -score if is_higher_better(name) else score)
+    rises = is_higher_better(name) or any(name == one.name and one.is_higher_better for one in EVENT_SCORES)
+    return np.where(np.isnan(score), np.inf, -score if rises else score)
 
 
 @np.errstate(all="ignore")

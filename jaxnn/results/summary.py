@@ -8,6 +8,7 @@ import pandas as pd
 from jaxnn._plumbing.wording import count, some
 from jaxnn.results.account import given, training_facts
 from jaxnn.results.fitted import Fitted
+from jaxnn.results.rare import how_well_found, score_order
 
 LABEL_WIDTH = 12
 WIDTH = 100
@@ -28,10 +29,12 @@ def facts(fitted: Fitted) -> dict[str, str]:
     lines = {
         "Formula": design.formula,
         "Task": _task(fitted),
+        "Event": _event(fitted),
         "Rows": _rows(fitted),
         "Columns": f"{len(design.columns):,}, as {count(inputs, 'input')}: {some(design.columns)}",
         "Left out": "; ".join(f"{name or '(no name)'} {reason}" for name, reason in design.left_out),
-        "Weighting": ", ".join(given(fitted, "weights", "class_weight", "groups")),
+        "Weighting": ", ".join(given(fitted, "weights", "class_weight")),
+        "Folds": ", ".join(given(fitted, "groups", "time")),
     }
     lines |= training_facts(fitted)
     return {label: text for label, text in lines.items() if text}
@@ -52,7 +55,15 @@ def readable_scores(fitted: Fitted) -> pd.DataFrame:
     table = score_table(fitted)
     models = [model for model in table if not model.endswith("_se")]
     texts = {model: list(map(with_error, table[model], table[f"{model}_se"])) for model in models}
-    return pd.DataFrame(texts, table.index)
+    order = score_order(list(table.index), fitted.assessed("cv_table").diagnostics)
+    return pd.DataFrame(texts, table.index).loc[order]
+
+
+def rare_finding(fitted: Fitted) -> str:
+    """How well the held-out predictions find a rare class. Empty if there is none."""
+    if fitted.assessment is None:
+        return ""
+    return " ".join(how_well_found(fitted.design.response, fitted.assessment.diagnostics))
 
 
 def verdict(fitted: Fitted) -> str:
@@ -69,6 +80,8 @@ def summarise(fitted: Fitted) -> Text:
     lines = [_labelled(label, text) for label, text in facts(fitted).items()]
     if fitted.assessment is None:
         return Text("\n".join([*lines, "", "Not cross-validated, because folds=None."]))
+    if finding := rare_finding(fitted):
+        lines += ["", textwrap.fill(finding, WIDTH)]
     title = f"Cross-validated scores ({count(fitted.assessment.folds, 'fold')}, ± one standard error)"
     table = readable_scores(fitted).to_string(col_space=18)
     return Text("\n".join([*lines, "", title, table, "", textwrap.fill(verdict(fitted), WIDTH)]))
@@ -103,6 +116,13 @@ def _task(fitted: Fitted) -> str:
     if not response.classes:
         return task
     return f"{task}, {count(len(response.classes), 'class')}: {some(response.classes)}"
+
+
+def _event(fitted: Fitted) -> str:
+    classes = fitted.design.response.classes
+    if len(classes) != 2:
+        return ""
+    return f"{classes[1]}: thresholds, precision, recall and effects are of this class"
 
 
 def _rows(fitted: Fitted) -> str:

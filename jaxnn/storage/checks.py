@@ -60,6 +60,10 @@ def _check_assessment(assessment: Assessment, design: Design) -> None:
     width = design.response.width
     _require("network" in assessment.scores and assessment.scores.keys() == assessment.standard_errors.keys(), "scores")
     _require_shape(assessment.diagnostics, (classes, classes) if classes else (0,), "confusion")
+    if (tally := assessment.diagnostics.tally) is not None:
+        _require(classes == 2 and len(tally.thresholds), "thresholds")
+        _require_shape(tally, (len(tally.thresholds),), "thresholds", "events", "others")
+        _require_shape(tally, (1,), "average_precision")
     for binned in assessment.diagnostics.binned:
         _require_shape(binned, (len(binned.rows),), "predicted", "residual", "spread")
     _require(len(assessment.noise) in (0, width), "intervals")

@@ -139,11 +139,19 @@ class Binned(Node):
     rows: np.ndarray
 
 
+class Tally(Node):
+    thresholds: np.ndarray
+    events: np.ndarray
+    others: np.ndarray
+    average_precision: np.ndarray
+
+
 class Diagnostics(Node):
     binned: tuple[Binned, ...]
     confusion: np.ndarray
     roc: np.ndarray
     auc: np.ndarray
+    tally: Tally | None = None
 
 
 class NoiseTerm(Node):

@@ -44,7 +44,8 @@ def test_it_gives_every_answer_again(name, tmp_path):
         for question, expected in ANSWERS[name].items():
             answer = QUESTIONS[question](model, new)
             if isinstance(expected, dict):
-                assert list(answer.index) == list(expected)
+                assert list(answer.index[: len(expected)]) == list(expected)  # later releases add scores
+                answer = answer[list(expected)]
                 expected = list(expected.values())
             tolerance = 1e-5 if question == "gradients" else 1e-9  # they are differences over a millionth of a spread
             assert_allclose(np.asarray(answer), expected, rtol=tolerance, atol=tolerance, err_msg=question)

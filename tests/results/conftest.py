@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,3 +73,24 @@ def reloaded(tmp_path):
         return jaxnn.load(tmp_path / "model.jaxnn")
 
     return reload
+
+
+@pytest.fixture(scope="session")
+def loans():
+    """About one in fifteen goes bad."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(1500, 2)), columns=["debt", "income"])
+    is_bad = rng.random(1500) < 1 / (1 + np.exp(3.3 - table["debt"] + table["income"]))
+    return table.assign(status=np.where(is_bad, "unpaid", "paid"), size=rng.integers(1, 4, 1500))
+
+
+@pytest.fixture(scope="session")
+def lender(loans):
+    return jaxnn.fit("status ~ debt + income", loans, hidden=[], decay=1e-3)
+
+
+@pytest.fixture(scope="session")
+def released():
+    """Opens a model that jaxnn 0.1 saved, and gives rows for it."""
+    folder = Path(__file__).parents[1] / "golden" / "format-1"
+    return lambda name: (jaxnn.load(folder / f"{name}.jaxnn"), jaxnn.read_table(folder / "new.csv"))

@@ -27,8 +27,16 @@ def test_classes_with_ties(classes):
     outputs = p[:, 1:] if classes == 2 else p
     each_auc = [metrics.roc_auc_score(y == k, p[:, k], sample_weight=WEIGHTS) for k in range(classes)]
     accuracy = metrics.accuracy_score(y, p.argmax(1), sample_weight=WEIGHTS)
+    of_event = {}
+    if classes == 2:
+        of_event = {
+            "precision": metrics.precision_score(y, p.argmax(1), sample_weight=WEIGHTS),
+            "recall": metrics.recall_score(y, p.argmax(1), sample_weight=WEIGHTS),
+            "average_precision": metrics.average_precision_score(y, p[:, 1], sample_weight=WEIGHTS),
+        }
     assert scores(y, outputs, "cross_entropy", "classification") == pytest.approx(
         {
+            **of_event,
             "error": 1 - accuracy,
             "accuracy": accuracy,
             "log_loss": metrics.log_loss(y, p, sample_weight=WEIGHTS),
