@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-import jaxnn
-
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -20,7 +18,7 @@ def start(
     more: Callable[[argparse.ArgumentParser], object] | None = None,
     cache: bool = True,
 ) -> argparse.Namespace:
-    """Parses `--quick`, `--out` and the options that `more` adds, makes the folder, and turns the cache on."""
+    """Parses `--quick`, `--out` and the options that `more` adds, and makes the folder."""
     parser = argparse.ArgumentParser(f"python -m experiments.{name}", description=description)
     parser.add_argument("--quick", action="store_true", help="a small version that runs in seconds")
     parser.add_argument("--out", type=Path, default=Path("results", name), metavar="DIR", help="default: %(default)s")
@@ -31,8 +29,6 @@ def start(
         options.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         parser.error(f"cannot make the folder {options.out}: {error.strerror}")
-    if cache:
-        jaxnn.enable_cache()
     return options
 
 

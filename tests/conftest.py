@@ -5,8 +5,6 @@ import matplotlib as mpl
 import pytest
 from hypothesis import settings
 
-import jaxnn
-
 mpl.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -21,11 +19,13 @@ def float64():
 
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
-    """One cache for the run's workers and subprocesses, which also keeps them out of the user's own."""
+    """One cache for the run's workers and subprocesses, which also keeps them out of the user's own.
+
+    `JAXNN_TEST_CACHE` names a folder that lasts from run to run.
+    """
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    jaxnn.enable_cache(os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder)))
+    os.environ["JAXNN_CACHE"] = os.environ.get("JAXNN_TEST_CACHE", str(folder))
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -36,8 +36,9 @@ def forget_programs():
 
 
 @pytest.fixture
-def compilations():
-    """A list that gains an entry whenever JAX compiles anything."""
+def compilations(monkeypatch):
+    """A list that gains an entry whenever JAX compiles anything. Nothing comes from the cache on disk meanwhile."""
+    monkeypatch.setenv("JAXNN_CACHE", "off")
     events = []
 
     def listen(event, seconds, **details):

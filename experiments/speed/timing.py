@@ -40,7 +40,7 @@ def warm(call: Callable[[], Any], repeats: int) -> Timed:
 
 def fresh(call: Callable[[], Any], cache: Path | None = None) -> float:
     """The time of a new Python process that makes the call, imports included. `cache` holds compiled programs."""
-    settings = {"JAX_COMPILATION_CACHE_DIR": str(cache), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    settings = {"JAXNN_CACHE": str(cache)}
     environment, began = os.environ | (settings if cache else {}), time.perf_counter()
     root = Path(__file__).parents[2]
     subprocess.run(

@@ -1,37 +1,100 @@
-"""JAX's persistent compilation cache, in a folder that only the user can write."""
+"""The folder of compiled programs: private to the user, bounded in size, and never a reason to fail."""
 
+import hashlib
 import os
 import stat
-import warnings
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
-from jaxnn.errors import JaxnnWarning
+from jaxnn._plumbing.warn import warn
+
+MOST_BYTES = 2**28
+SUFFIX = ".jaxnn-program"  # other files in the folder are left alone
+SEAL_BYTES = hashlib.sha256().digest_size
+
+_chosen: Path | None = None
 
 
 def enable_cache(folder: str | os.PathLike[str] | None = None) -> Path | None:
-    """Keeps compiled programs on disk, so that later processes start seconds sooner. Returns the folder.
+    """Chooses the folder in which compiled programs are kept for later processes, and returns it.
 
-    This changes JAX's global configuration. The folder is the one given, or else JAX's own
-    (`JAX_COMPILATION_CACHE_DIR`), or else `jaxnn` in the user's cache folder. Its entries are executable, so a
-    folder that others can write is not used: that, or one that cannot be made, gives a warning and None.
+    Without this call it is `JAXNN_CACHE`, or else JAX's own cache folder if that is a local one, or else `jaxnn` in the
+    user's cache folder. `JAXNN_CACHE=off` keeps nothing, and gives None. Entries are executable, so a folder that
+    others can write is not used: that, or one that cannot be made, gives a warning and None.
     """
-    import jax
-    from jax.experimental.compilation_cache import compilation_cache
-
-    path = Path(
-        folder or jax.config.values["jax_compilation_cache_dir"] or platformdirs.user_cache_dir("jaxnn")
-    ).expanduser()
+    global _chosen
+    if folder:
+        _chosen = Path(os.path.expanduser(folder)).absolute()
     try:
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = path.stat()
-        if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)):
-            raise PermissionError("other users can write to it")
+        return _private_folder()
     except OSError as error:
-        warnings.warn(f"Compiled programs will not be kept in {path}: {error}.", JaxnnWarning, stacklevel=2)
+        warn(f"Compiled programs will not be kept in {_folder()}: {error}.")
         return None
-    compilation_cache.reset_cache()
-    compilation_cache.set_cache_dir(str(path))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    return path
+
+
+def read(name: str) -> bytes | None:
+    """An entry, or None if it is missing or damaged."""
+    with suppress(OSError):
+        if folder := _private_folder():
+            path = folder / (name + SUFFIX)
+            sealed = path.read_bytes()
+            with suppress(OSError):
+                os.utime(path)  # those used longest ago are the first to go
+            if sealed[:SEAL_BYTES] == _seal(name, sealed[SEAL_BYTES:]):
+                return sealed[SEAL_BYTES:]
+    return None
+
+
+def write(name: str, content: bytes) -> None:
+    """Puts an entry in place at once, if the folder allows. What a killed process leaves ages out like any entry."""
+    with suppress(OSError):
+        if folder := _private_folder():
+            descriptor, temporary = tempfile.mkstemp(SUFFIX, dir=folder)
+            try:
+                with open(descriptor, "wb") as file:
+                    file.write(_seal(name, content) + content)
+                os.replace(temporary, folder / (name + SUFFIX))
+            finally:
+                Path(temporary).unlink(missing_ok=True)
+            _make_room(folder)
+
+
+def _seal(name: str, content: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + content).digest()
+
+
+def _make_room(folder: Path) -> None:
+    entries = {path: path.stat() for path in folder.glob("*" + SUFFIX)}
+    total = 0
+    for path in sorted(entries, key=lambda path: -entries[path].st_mtime_ns):
+        total += entries[path].st_size
+        if total > MOST_BYTES:
+            path.unlink(missing_ok=True)
+
+
+def _folder() -> Path | None:
+    named = os.environ.get("JAXNN_CACHE", "")
+    if named.lower() in ("off", "0", "false", "no"):
+        return None
+    return _chosen or Path(os.path.expanduser(named or _folder_of_jax() or platformdirs.user_cache_dir("jaxnn")))
+
+
+def _folder_of_jax() -> str:
+    import jax
+
+    location = str(jax.config.values["jax_compilation_cache_dir"] or "")
+    return "" if "://" in location else location
+
+
+def _private_folder() -> Path | None:
+    folder = _folder()
+    if folder is None:
+        return None
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = folder.stat()
+    if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)):
+        raise PermissionError("other users can write to it")
+    return folder

@@ -44,7 +44,10 @@ def examples(net, seed=0, rows=8):
     }
 
 
-@pytest.fixture(params=program.Program.__subclasses__(), ids=lambda kind: kind.__name__)
+KINDS = [kind for kind in program.Program.__subclasses__() if kind.__module__.startswith("jaxnn.")]
+
+
+@pytest.fixture(params=KINDS, ids=lambda kind: kind.__name__)
 def kind(request):
     with program.computing(float):
         yield request.param

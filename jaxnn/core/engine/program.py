@@ -1,18 +1,21 @@
 """Compiling, keeping and dropping what JAX runs. Nothing else in jaxnn calls `jax.jit`."""
 
 import os
+import re
+import secrets
 import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 import jax
 import numpy as np
 from jax.stages import Compiled, Lowered
 from numpy.typing import DTypeLike
 
+from jaxnn.core.engine import shelf
 from jaxnn.errors import SettingError
 
 Inputs = TypeVar("Inputs")
@@ -20,13 +23,14 @@ Outputs = TypeVar("Outputs")
 
 MOST_KEPT = 50  # executables: each holds hundreds of memory maps, of which a process may have only so many
 # On a CPU these cut the time to compile by a sixth, and the programs run as fast.
-CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+CPU_OPTIONS: dict[str, bool | int] = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
 
 
 class Program(ABC, Generic[Inputs, Outputs]):
     """A pure function of arrays, as a frozen dataclass whose fields are all that is static about it.
 
-    Those fields, the shapes and types of the inputs, and the device decide a compilation. Equal ones share it.
+    Those fields, the shapes and types of the inputs, and the device decide a compilation. Equal ones share it,
+    within a process and through the cache on disk.
     """
 
     reuses_first_input: ClassVar[bool] = False  # whether the outputs may overwrite it
@@ -40,19 +44,28 @@ class Program(ABC, Generic[Inputs, Outputs]):
         assert isinstance(inputs, tuple)
         leaves, structure = jax.tree.flatten(inputs)
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        key = (self, structure, shapes, jax.enable_x64.value, jax.default_device.value)
-        kept = _keep(key)
+        kept = _keep((self, structure, shapes, jax.enable_x64.value, jax.default_device.value))
         with kept.lock:  # so that workers that need it at the same time compile it once
-            if kept.executable is None:
-                kept.executable = self._compile(inputs)
-        return kept.executable(*inputs)
+            if kept.executable is None or kept.is_in_doubt:
+                self._provide(kept, inputs, layout=repr((structure, shapes)))
+            executable = kept.executable
+        assert executable is not None
+        return executable(*inputs)
 
     def source(self, inputs: Inputs) -> str:
         """What it computes, as StableHLO."""
-        return self._lower(inputs).as_text()
+        return _text(self._lower(inputs))
 
-    def _compile(self, inputs: Inputs) -> Compiled:
-        return self._lower(inputs).compile(CPU_OPTIONS if platform() == "cpu" else None)
+    def _provide(self, kept: "_Kept", inputs: Inputs, layout: str) -> None:
+        """Loads or compiles the executable. A user's own function is known only by what it computes."""
+        lowered = None if shelf.is_spelled_out(self) else self._lower(inputs)
+        device = _device()
+        name = shelf.name_of(layout + (repr(self) if lowered is None else _text(lowered)), device)
+        if name != kept.name:
+            kept.executable = shelf.fetch(name, device) or _compile(lowered or self._lower(inputs), name)
+        kept.name = name
+        kept.has_users_code = lowered is not None
+        kept.is_in_doubt = False
 
     def _lower(self, inputs: Inputs) -> Lowered:
         assert isinstance(inputs, tuple)
@@ -61,13 +74,40 @@ class Program(ABC, Generic[Inputs, Outputs]):
         def compute(*fields: object) -> Outputs:
             return self.compute(type(inputs)(*fields))  # type: ignore[arg-type]
 
+        # And a name of its own, so that it never comes from JAX's cache on disk, whose programs cannot be stored again.
+        compute.__name__ = f"program_{secrets.token_hex(8)}"
         return jax.jit(compute, donate_argnums=(0,) if self.reuses_first_input else ()).lower(*inputs)
+
+
+def _text(lowered: Lowered) -> str:
+    return re.sub(r"program_[0-9a-f]{16}", "program", lowered.as_text())
+
+
+def _compile(lowered: Lowered, name: str) -> Compiled:
+    executable = _with_known_options(lowered, CPU_OPTIONS if platform() == "cpu" else {})
+    if "custom_call" not in lowered.as_text():  # which would lead to code that only this process has
+        shelf.store(name, executable)
+    return executable
+
+
+def _with_known_options(lowered: Lowered, options: dict[str, bool | int]) -> Compiled:
+    """Options come and go between releases of jaxlib, which names the first one that it does not know."""
+    try:
+        return lowered.compile(options)  # type: ignore[arg-type]
+    except jax.errors.JaxRuntimeError as error:
+        known = {option: value for option, value in options.items() if option not in str(error)}
+        if known == options:
+            raise
+        return _with_known_options(lowered, known)
 
 
 class _Kept:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.executable: Compiled | None = None
+        self.name = ""
+        self.has_users_code = False
+        self.is_in_doubt = False
 
 
 _kept: OrderedDict[Hashable, _Kept] = OrderedDict()
@@ -85,13 +125,22 @@ def _keep(key: Hashable) -> _Kept:
         return kept
 
 
+def doubt_users_code() -> None:
+    """Has each user's function traced again before its next use, since a variable that it reads may have changed."""
+    with _lock:
+        for kept in _kept.values():
+            kept.is_in_doubt = kept.has_users_code
+
+
+def _device() -> jax.Device:
+    chosen = jax.default_device.value
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
 def platform() -> str:
     """The kind of device that this thread computes on: "cpu", "gpu" or "tpu"."""
     _refuse_fork()
-    chosen = jax.default_device.value
-    if chosen is None:
-        return jax.default_backend()
-    return chosen if isinstance(chosen, str) else chosen.platform
+    return _device().platform
 
 
 @contextmanager

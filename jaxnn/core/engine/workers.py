@@ -11,6 +11,7 @@ from typing import TypeVar
 import jax
 
 from jaxnn._plumbing.cancelling import cancelled_by
+from jaxnn.core.engine.program import doubt_users_code
 
 Key = TypeVar("Key")
 Task = TypeVar("Task")
@@ -43,6 +44,7 @@ def run_all(
 
     Tasks are drawn from `tasks` only as they are needed, so memory follows the tile and not the sweep.
     """
+    doubt_users_code()
     pool = executor or ThreadPoolExecutor(core_count(), thread_name_prefix="jaxnn")
     room = QUEUED_ELSEWHERE if executor else 2 * core_count()
     room = min(room, max(2, QUEUED_BYTES // max(task_bytes, 1)))
