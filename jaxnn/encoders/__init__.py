@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from jaxnn.encoders import category, date, number
+from jaxnn.encoders import category, clock, date, number
 from jaxnn.encoders.encoder import Encoder
 from jaxnn.tables import quantities
 
@@ -13,6 +13,7 @@ ENCODERS: dict[str, type[Encoder]] = {
     for encoder in (
         number.Number,
         date.Date,
+        clock.Clock,
         category.Category,
     )
 }

@@ -1,37 +1,131 @@
-"""Dates and times, as days since 1970."""
+"""Dates and times, as days since 1970 in UTC. They give their trend, and the cycles of their local clock."""
 
-from typing import Self
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from jaxnn.encoders.encoder import Encoder
-from jaxnn.tables import quantities
+from jaxnn.encoders.cycles import SPECIAL_DAYS, adapt_special_days, by_value, special_days, waves
+from jaxnn.encoders.encoder import Adapted, Encoder, Evidence, Feature, Form, Room
+from jaxnn.tables import quantities, zones
+from jaxnn.tables.operations import Calendar, Shift
 from jaxnn.tables.quantities import Quantities
 
 MILLISECONDS_IN_A_DAY = 86_400_000
+YEAR = 365.2425  # days
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+FEWEST_TIMES = 12  # different ones, from which cycles are looked for
+MOST_OUTPUTS_FOR_SPECIAL_DAYS = 4
+LARGEST_NUDGE = 10 / 1440  # days
 
 
+class Cycles(NamedTuple):
+    """Those that a column covers, and is fine enough to show."""
+
+    hour: bool
+    week: bool
+    month: bool
+    season: bool
+    special_days: bool
+
+
+@dataclass(frozen=True)
 class Date(Encoder):
+    zone: str = ""  # as `zones.zone_of` names it
+
     kind = "date"
     unit = "Days since 1970-01-01 in UTC"
-    source = """
-        from datetime import datetime, timezone
-
-        time = datetime.fromisoformat(str(cell))
-        return time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp() / 86400
-    """
 
     @classmethod
     def recognise(cls, cells: pd.Series, rows: np.ndarray, parsed: Quantities) -> Self | None:
-        return cls(str(cells.name), parsed.notation) if parsed.kind == "date" else None
+        if parsed.kind != "date":
+            return None
+        return cls(str(cells.name), parsed.notation, zone=zones.zone_of(cells, parsed.notation))
 
     def read(self, cells: pd.Series) -> np.ndarray:
+        if self.zone:
+            return zones.read_in_zone(cells, self.notation, self.zone)
         return quantities.read(cells, "date", self.notation)
 
-    def in_own_units(self, values: np.ndarray) -> np.ndarray:
-        return np.round(values * MILLISECONDS_IN_A_DAY).astype("datetime64[ms]")
+    def features(self, function: str | None, values: np.ndarray, room: Room) -> list[Feature]:
+        features = super().features(function, values, room)
+        if not room.has_cycles:
+            return features
+        name = self.name
+        to_local = self.to_local(values)
+        cycles = self.cycles(values)
+
+        def field(field: str) -> Feature:
+            return Feature(name, (f"{field}({name})",), Form.NUMBER, (to_local, Calendar(field)))
+
+        if cycles.hour:
+            features += [field("hour"), waves(name, "hour", 1, 2, (to_local,))]
+        if cycles.week:
+            names = tuple(f"{name}[{weekday}]" for weekday in WEEKDAYS)
+            operations = (to_local, Calendar("weekday"), by_value(range(7), np.eye(7)))
+            features.append(Feature(name, names, Form.INDICATOR, operations))
+        if cycles.month:
+            features.append(field("day"))
+        if cycles.season:
+            features.append(waves(name, "season", YEAR, 2, (to_local,)))
+        if cycles.special_days:
+            features.append(field("day_of_year"))
+        if cycles.special_days and len(room.outputs) <= MOST_OUTPUTS_FOR_SPECIAL_DAYS:
+            features += [special_days(name, field, room.outputs, to_local) for field in SPECIAL_DAYS]
+        return features
+
+    def adapt(self, feature: Feature, evidence: Evidence) -> Adapted:
+        if feature.form is Form.SCORE:
+            return adapt_special_days(feature, evidence)
+        return Adapted(feature)
+
+    def to_local(self, values: np.ndarray) -> Shift:
+        """To the local clock and a little beyond, so that neither rounding nor a derivative's step crosses midnight."""
+        times = _distinct(values)
+        nudge = np.diff(times).min(initial=2 * LARGEST_NUDGE) / 2
+        edges, offsets = zones.offsets(self.zone, times)
+        return Shift(edges, offsets + nudge)
+
+    def cycles(self, values: np.ndarray) -> Cycles:
+        times = _distinct(values)
+        if len(times) < FEWEST_TIMES:
+            return Cycles(False, False, False, False, False)
+        span = times[-1] - times[0]
+        local = self.to_local(times)(times[None])
+
+        def takes(field: str) -> int:
+            return len(np.unique(np.floor(Calendar(field)(local))))
+
+        # Months that are named by their last day fall on four days of the month, and on every weekday.
+        has_days = takes("day") > 4
+        return Cycles(
+            hour=span >= 1.5 and takes("hour") > 2,
+            week=span >= 13 and has_days and takes("weekday") > 1,
+            month=span >= 88 and has_days,
+            season=span >= 0.95 * YEAR and takes("month") > 2,
+            special_days=span >= 1.9 * YEAR and has_days and len(np.unique(np.floor(local))) >= YEAR,
+        )
+
+    def in_own_units(self, values: np.ndarray) -> np.ndarray | pd.Index:
+        times = np.round(values * MILLISECONDS_IN_A_DAY).astype("datetime64[ms]")
+        if self.zone:
+            return pd.DatetimeIndex(times, tz="UTC").tz_convert(zones.as_tzinfo(self.zone))
+        return times
 
     @property
     def numbers_for_gaps(self) -> list[float]:
         return []
+
+    @property
+    def source(self) -> str:
+        return f"""
+            import datetime, zoneinfo
+
+            time = datetime.datetime.fromisoformat(str(cell))
+            return time.replace(tzinfo=time.tzinfo or {zones.as_tzinfo(self.zone)!r}).timestamp() / 86400
+        """
+
+
+def _distinct(values: np.ndarray) -> np.ndarray:
+    return np.unique(values[~np.isnan(values)])

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxnn._plumbing.warn import warn
 from jaxnn._plumbing.wording import listing
+from jaxnn.encoders.date import Date
 from jaxnn.encoders.encoder import Encoder
 from jaxnn.errors import DataError
 from jaxnn.tables.formula import Term, Variable
@@ -98,6 +99,8 @@ class Design:
         if with_response:
             levels |= {variable.name: self.response.classes for variable in self.response.variables}
         texts = [name for name, labels in levels.items() if any(isinstance(label, str) for label in labels)]
+        # The reader would drop the zones of times, which tell an instant from a time on the training clock.
+        texts += [encoder.name for encoder in self.encoders if isinstance(encoder, Date) and encoder.zone]
         options["missing"] = [*self.missing, *options.get("missing", ())]
         return read_with_cells(path, columns=list(levels), categories=texts, **options)
 

@@ -19,6 +19,7 @@ class Form(StrEnum):
     NUMBER = "number"  # in the column's own units: centred and scaled
     SCORE = "score"  # continuous, and already of about unit size: centred
     INDICATOR = "indicator"  # 0 or 1: centred
+    WAVE = "wave"  # a sine: centred
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,7 @@ class Room(NamedTuple):
 
     indicators: int  # at most
     outputs: tuple[str, ...]  # the names of the targets
+    has_cycles: bool = False  # whether a date may give more than its trend
 
 
 class Evidence(NamedTuple):
@@ -70,10 +72,7 @@ class Encoder(ABC):
     kind: ClassVar[str]
     has_levels: ClassVar[bool] = False
     may_identify: ClassVar[bool] = False  # whether such a column might only tell the rows apart
-    # For a column without levels: what the parsed number is, which ONNX takes as its input, and the body of a
-    # function of `cell` that gives it in an equation.
-    unit: ClassVar[str] = "A number"
-    source: ClassVar[str] = "return float(cell)"
+    unit: ClassVar[str] = "A number"  # of a column without levels: what the parsed number is, which ONNX takes
 
     @classmethod
     @abstractmethod
@@ -103,6 +102,11 @@ class Encoder(ABC):
     def is_known(self, values: np.ndarray) -> np.ndarray:
         """Which parsed values are neither a gap nor an unseen level."""
         return values >= 0 if self.has_levels else ~np.isnan(values)
+
+    @property
+    def source(self) -> str:
+        """For a column without levels: the body of a function of `cell` that parses it in an equation."""
+        return "return float(cell)"
 
     @property
     def is_boolean(self) -> bool:

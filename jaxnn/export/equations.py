@@ -70,8 +70,10 @@ class _Writer:
         self.design = fitted.design
         self.members = fitted.ensemble[0]
         self.lines: list[str] = []
-        self.readers = {f"read_{one.kind}": _reader(one) for one in self.design.encoders if not one.has_levels}
-        self.taken = {*RESERVED, *self.readers}
+        self.taken = set(RESERVED)
+        kinds = {one.source: one.kind for one in self.design.encoders if not one.has_levels}
+        self.reader_names = {body: self.name(f"read {kind}") for body, kind in kinds.items()}
+        self.readers = {name: _reader(name, body) for body, name in self.reader_names.items()}
         activations = dict.fromkeys(filter(callable, self.members.network.activations))
         self.own = {function: self.name(getattr(function, "__name__", "")) for function in activations}
 
@@ -149,12 +151,12 @@ class _Writer:
         cell = f"row[{encoder.name!r}]"
         if encoder.has_levels:
             return self.assign(encoder.name, f"level({cell}, {list(map(spelling, encoder.levels))!r})")
-        return f"read_{encoder.kind}({cell})"
+        return f"{self.reader_names[encoder.source]}({cell})"
 
 
-def _reader(encoder: Encoder) -> str:
-    body = textwrap.indent(textwrap.dedent(encoder.source).strip(), "    ")
-    return f"def read_{encoder.kind}(cell):\n    if is_gap(cell):\n        return nan\n{body}"
+def _reader(name: str, body: str) -> str:
+    body = textwrap.indent(textwrap.dedent(body).strip(), "    ")
+    return f"def {name}(cell):\n    if is_gap(cell):\n        return nan\n{body}"
 
 
 def _by_level(feature: Feature, fill: Fill, encoder: Encoder, level: str) -> list[str]:

@@ -1,14 +1,16 @@
 """Each operation as Python source that needs only the standard library. A unit is an expression."""
 
 import functools
+import inspect
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxnn.tables import operations
+from jaxnn.tables.calendar import calendar
 from jaxnn.tables.operations import Operation
 
-MATH = ("exp", "inf", "isnan", "log", "log1p", "nan", "sqrt", "tanh")
+MATH = ("exp", "inf", "isnan", "log", "log1p", "nan", "sin", "sqrt", "tanh")
 TERMS_IN_A_RUN = 100  # Python cannot compile a sum of thousands of terms without brackets
 
 # A program begins with those of these that it calls. Each may call the ones before it.
@@ -21,6 +23,11 @@ DEFINITIONS = {
     "fill": "def fill(value, usual):\n    return usual if isnan(value) else value",
     "clip": "def clip(value, low, high):\n    return min(max(value, low), high)",
     "soften": "def soften(value, limit):\n    return value / sqrt(1 + (value / limit) ** 2)",
+    "step": (
+        "def step(value, edges, values):\n"
+        "    return values[-1] if isnan(value) else values[sum(edge <= value for edge in edges)]"
+    ),
+    "calendar": "def calendar(days):\n" + inspect.getsource(calendar).partition("\n")[2].rstrip(),
     "spelled": (
         "def spelled(cell):\n"
         '    if not isinstance(cell, str) and str(cell) in ("None", "nan", "NaT", "<NA>"):\n'
@@ -77,7 +84,10 @@ def write_operations(steps: Iterable[Operation], units: list[str]) -> list[str]:
 
 @functools.singledispatch
 def write_operation(operation: Operation, units: list[str]) -> list[str]:
-    """Operations on the codes of levels need none: an equation lists their result for each level."""
+    """Operations on the codes of levels need none: an equation lists their result for each level.
+
+    Nor does `Numbered`, which only the automatic model has.
+    """
     raise NotImplementedError(f"The operation {operation.name} has no translation into Python.")
 
 
@@ -104,6 +114,23 @@ def _scale(operation: operations.Scale, units: list[str]) -> list[str]:
 @write_operation.register
 def _mix(operation: operations.Mix, units: list[str]) -> list[str]:
     return [f"({weighted_sum(factors, units)})" for factors in operation.matrix.tolist()]
+
+
+@write_operation.register
+def _steps(operation: operations.Steps, units: list[str]) -> list[str]:
+    return [f"step({units[0]}, {operation.edges.tolist()}, {values})" for values in operation.table.T.tolist()]
+
+
+@write_operation.register
+def _shift(operation: operations.Shift, units: list[str]) -> list[str]:
+    return [f"({units[0]} + {_steps(operation.steps, units)[0]})"]
+
+
+@write_operation.register
+def _calendar(operation: operations.Calendar, units: list[str]) -> list[str]:
+    if operation.field == "hour":
+        return [f"(24 * ({units[0]} % 1))"]
+    return [f"calendar({units[0]} // 1)[{operation.field!r}]"]
 
 
 @write_operation.register

@@ -89,7 +89,7 @@ def take_sample(formula: str, table: pd.DataFrame, settings: Settings) -> Sample
         groups = read_row_labels("groups", settings.groups, table, known).to_numpy()
     return Sample(
         cases=cases,
-        layout=lay_out(predictors),
+        layout=lay_out(predictors, has_cycles=True),
         groups=groups,
         folds=_folds(settings, table, known, _classes(cases), groups),
         class_weight=class_weight,

@@ -12,12 +12,14 @@ from typing import ClassVar
 import numpy as np
 
 from jaxnn._plumbing.arrays import Array, logistic, namespace, softmax
+from jaxnn.tables.calendar import calendar
 
 SQUARABLE = 1e100
 FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "log": lambda values: namespace(values).log(values),
     "sqrt": lambda values: namespace(values).sqrt(values),
     "exp": lambda values: namespace(values).exp(values),
+    "sin": lambda values: namespace(values).sin(values),
     "logistic": logistic,
     "softmax": softmax,
     "is_gap": lambda values: np.isnan(values).astype(float),
@@ -92,6 +94,67 @@ class Lookup(Operation):
 
 
 @dataclass(frozen=True, eq=False)
+class Steps(Operation):
+    """From one number, the row of `table` that counts the `edges` at or below it. The last row is for a gap."""
+
+    name = "steps"
+    edges: np.ndarray  # rising
+    table: np.ndarray  # (edges + 2, units)
+
+    def __call__(self, values: Array) -> Array:
+        rows = np.searchsorted(self.edges, values[0], "right")
+        return self.table[np.where(np.isnan(values[0]), -1, rows)].T
+
+
+@dataclass(frozen=True, eq=False)
+class Shift(Operation):
+    """Adds to one number the entry of `amounts` that counts the `edges` at or below it, as a time zone does."""
+
+    name = "shift"
+    edges: np.ndarray
+    amounts: np.ndarray
+
+    @property
+    def steps(self) -> Steps:
+        return Steps(self.edges, np.append(self.amounts, 0.0)[:, None])
+
+    def __call__(self, values: Array) -> Array:
+        return values + self.steps(values)
+
+
+@dataclass(frozen=True)
+class Calendar(Operation):
+    """From days since 1970, one of the fields of `calendar`, or "hour", which keeps its fraction."""
+
+    name = "calendar"
+    field: str
+
+    def __call__(self, values: Array) -> Array:
+        days = np.floor(values)
+        if self.field == "hour":
+            return 24 * (values - days)
+        if days.size == 1:  # Python's own arithmetic is far quicker on one number
+            return np.full((1, 1), calendar(days.item())[self.field])
+        distinct, positions = np.unique(days, return_inverse=True)
+        return calendar(distinct)[self.field][positions].reshape(days.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Numbered(Operation):
+    """Replaces each of the last `units` by a row of a table: first a row for each one's unknown, then one per key."""
+
+    name = "numbered"
+    units: int
+    keys: np.ndarray  # rising
+
+    def __call__(self, values: Array) -> Array:
+        others, given = np.split(np.asarray(values), [-self.units])
+        positions = np.searchsorted(self.keys, given)
+        is_known = np.append(self.keys, np.nan)[positions] == given
+        return np.concatenate([others, np.where(is_known, self.units + positions, np.arange(self.units)[:, None])])
+
+
+@dataclass(frozen=True, eq=False)
 class Fill(Operation):
     """Puts each unit's `value` where it is unknown, and in every row of a unit that `is_constant`."""
 
@@ -154,7 +217,23 @@ class Clip(Operation):
 
 
 OPERATIONS: dict[str, type[Operation]] = {
-    kind.name: kind for kind in (Apply, Scale, Mix, Indicators, Lookup, Fill, Products, Standardise, Soften, Clip)
+    kind.name: kind
+    for kind in (
+        Apply,
+        Scale,
+        Mix,
+        Indicators,
+        Lookup,
+        Steps,
+        Shift,
+        Calendar,
+        Numbered,
+        Fill,
+        Products,
+        Standardise,
+        Soften,
+        Clip,
+    )
 }
 
 

@@ -13,12 +13,14 @@ from jaxnn.export import source
 from jaxnn.export.onnx_graph import OPSETS, Graph
 from jaxnn.export.onnx_operations import export_operation
 from jaxnn.tables import operations
+from jaxnn.tables.calendar import calendar
 from tests.contracts.tools import assert_every_form_agrees
 
 STEPS = np.arange(900) % 300
 COLUMNS = {
     "number": pd.Series(STEPS / 7),
     "date": pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(STEPS, "D")),
+    "clock": pd.Series([f"{step // 20}:{step % 20 * 3:02}" for step in STEPS]),
     "category": pd.Series([f"shop {step}" for step in STEPS]),
 }
 
@@ -61,6 +63,7 @@ def test_predict_the_file_onnx_and_the_equation_agree(table, model, tmp_path):
 
 NUMBERS = np.array([[0.5, np.nan, 30.0], [2.0, 0.25, 7.0]])
 CODES = np.array([[0, 1, -2, -1]])
+DAYS = np.append(np.arange(-40_000, 60_000, 37.3), np.nan)[None]
 PAIR = np.array([1.5, 4.0])
 EXAMPLES = [
     *((operations.Apply(function), NUMBERS) for function in operations.FUNCTIONS),
@@ -72,6 +75,10 @@ EXAMPLES = [
     (operations.Standardise(PAIR, np.array([2, np.inf])), NUMBERS),
     (operations.Soften(np.array([4, np.inf])), NUMBERS),
     (operations.Clip(PAIR, 3 * PAIR), NUMBERS),
+    (operations.Steps(PAIR, np.arange(8.0).reshape(4, 2)), np.array([[1.0, 1.5, 3.9, 4.0, 9.0, np.nan]])),
+    (operations.Shift(PAIR, np.array([0.1, 0.2, 0.3])), NUMBERS[:1]),
+    *((operations.Calendar(field), DAYS) for field in ("hour", *calendar(0.0))),
+    (operations.Numbered(2, np.array([0.25, 7.0, 30.0])), np.vstack([PAIR[[0, 1, 1]], NUMBERS])),
     (operations.Indicators(np.array([1, -1]), np.array([True, True, False, True])), CODES),
     (operations.Lookup(np.arange(8.0).reshape(4, 2)), CODES),
 ]
@@ -93,7 +100,7 @@ def test_an_operation_is_the_same_in_numpy_onnx_and_python(operation, values):
     is_known = ~np.isnan(expected).any(0) | (operation != operations.Apply("softmax"))
     assert_allclose(by_onnx.T[:, is_known], expected[:, is_known], rtol=1e-12)
 
-    if values is not CODES:
+    if values is not CODES and not isinstance(operation, operations.Numbered):
         units = source.write_operation(operation, [f"row[{unit}]" for unit in range(len(values))])
         names = {}
         exec(source.program([], [f"def run(row):\n    return [{', '.join(units)}]"], {}, ()), names)
