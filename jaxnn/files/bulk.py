@@ -4,7 +4,6 @@ import io
 import re
 import warnings
 from collections.abc import Collection
-from functools import cache
 from itertools import islice
 
 import numpy as np
@@ -15,7 +14,7 @@ from jaxnn.files.dates import is_date, read_date_bytes
 from jaxnn.files.grid import Grid
 from jaxnn.files.layout import Layout, final_names
 from jaxnn.files.names import fold_case
-from jaxnn.files.numbers import readings
+from jaxnn.files.numbers import exact_floats, readings
 from jaxnn.files.options import ReadOptions
 from jaxnn.files.rows import is_word
 from jaxnn.files.sources import Text
@@ -72,7 +71,7 @@ class BulkGrid(Grid):
             decimal=mark,
             keep_default_na=False,
             na_values=[*MISSING, *further_gaps],
-            **_exact_floats(),
+            **exact_floats(),
         )
 
         floats = {}
@@ -135,15 +134,6 @@ class BulkGrid(Grid):
             )
 
 
-@cache
-def _exact_floats() -> dict[str, str]:
-    """The setting, if this pandas needs one, with which floats come out exact to their last digit."""
-    floats = np.sqrt(np.arange(100.0)) / 1000
-    text = "\n".join(map(repr, floats.tolist()))
-    is_exact = np.array_equal(pd.read_csv(io.StringIO(text), header=None)[0], floats)
-    return {} if is_exact else {"float_precision": "round_trip"}
-
-
 def _has_plain_start(layout: Layout) -> bool:
     """Whether the first rows are as wide as the header, and have something under each empty name."""
     if any(len(row.cells) != len(layout.names) for row in layout.body):
@@ -193,8 +183,10 @@ def _date_types(layout: Layout) -> dict[int, str]:
 def _dates(cells: np.ndarray, parser: Parser) -> Parsed | None:
     """None if the column must be read as text after all."""
     size = cells.dtype.itemsize
-    is_filled = (cells != b"") & (cells != b"NA")
-    filled = cells[is_filled]
+    cells = np.ascontiguousarray(cells)
+    is_filled = cells.view(np.uint8)[2::size] != 0  # a quick look, since a gap has two letters at most
+    is_filled[~is_filled] = ~np.isin(cells[~is_filled], [gap.encode() for gap in MISSING])
+    filled = cells if is_filled.all() else cells[is_filled]
     if filled.view(np.uint8)[size - 1 :: size].any():  # a longer cell was cut off
         return None
     try:

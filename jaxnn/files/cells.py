@@ -87,7 +87,7 @@ class Parser:
         if exact and all(cell in exact for cell in cells):
             values = numbers.to_array(cells)
             return None if values is None else Parsed(values)
-        if kind is None and numbers.has_codes(cells):
+        if kind is None and numbers.has_codes("\0".join(cells)):
             return None
         parsed = self._spelled_numbers(cells, exact)
         if parsed and kind is None and parsed.values.dtype.kind == "f" and all(map(str.isdigit, cells)):
@@ -95,7 +95,8 @@ class Parser:
         return parsed
 
     def _spelled_numbers(self, cells: list[str], exact: Collection[str]) -> Parsed | None:
-        if not exact and (plain := numbers.read_plain(cells, self.decimal)):
+        plain = None if exact else numbers.read_plain("\0".join(cells), self.decimal)
+        if plain and len(plain[0]) == len(cells):  # a frame's cell may itself hold a NUL
             return Parsed(*plain)
         spelling = numbers.spell(cells, exact, self.decimal, self.fallback.decimal)
         if not all(cell in spelling.numbers for cell in cells):

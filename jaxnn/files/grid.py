@@ -1,5 +1,6 @@
 """A file's cells before they are typed."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
@@ -9,6 +10,7 @@ import pandas as pd
 
 from jaxnn.files.cells import Array, Parsed, Parser
 from jaxnn.files.missing import QUOTED_NA
+from jaxnn.files.numbers import has_codes, is_number, read_plain
 from jaxnn.files.options import ReadOptions
 
 
@@ -70,6 +72,17 @@ class BlockGrid(Grid):
 
     def cells(self, names: Collection[str]) -> dict[str, Sequence[object]]:
         return {name: list(chain.from_iterable(map(unpack, self.blocks[name]))) for name in names}
+
+    def typed(self, name: str, parser: Parser) -> Parsed | None:
+        """Bare numbers, whose different spellings it would not pay to look for."""
+        blocks = [block for block in self.blocks[name] if isinstance(block, str)]
+        if not blocks or parser.missing or not is_number(blocks[0].partition("\0")[0]):
+            return None
+        joined = re.sub(r"\0NA(?![^\0])", "\0", "\0".join(blocks))
+        plain = None if has_codes(joined) else read_plain(joined, parser.decimal)
+        if plain is None or (np.abs(plain[0].astype(float)) >= 2**53).any():  # that may be an identifier
+            return None
+        return Parsed(*plain)
 
 
 def unpack(block: Block) -> Sequence[object]:

@@ -1,14 +1,18 @@
 """The numbers that text spells."""
 
+import io
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
+import pandas as pd
 
 from jaxnn.files.conventions import OPEN, AmbiguousCell, Conventions
 
+_LONG = 2**14
 _PLAIN = re.compile(r"-?\d+(?:[.,]\d+)?")
 _DIGIT_OR_INFINITY = re.compile(r"\d|inf", re.IGNORECASE)
 _NUMBER = {
@@ -68,24 +72,22 @@ def look_like_numbers(cells: Sequence[str]) -> bool:
     return all(map(is_number, cells[:20])) and not all(map(_LIST_LABEL.fullmatch, cells))
 
 
-def has_codes(cells: Sequence[str]) -> bool:
-    """Whether a cell is digits with a leading zero, such as 007."""
-    return _CODE.search("\0".join(["", *cells, ""])) is not None
+def has_codes(joined: str) -> bool:
+    """Whether one of the cells, which NULs join, is digits with a leading zero, such as 007."""
+    return _CODE.search(f"\0{joined}\0") is not None
 
 
-def read_plain(cells: Sequence[str], decimal: str | None) -> tuple[np.ndarray, Conventions] | None:
-    """The quick way for cells of bare digits that have one reading. None if they need the closer look of `spell`."""
-    joined = "\0".join(["", *cells, ""])
+def read_plain(joined: str, decimal: str | None) -> tuple[np.ndarray, Conventions] | None:
+    """The quick way for cells of bare digits, joined by NULs. None if they need the closer look of `spell`."""
     marks = joined.encode(errors="replace").translate(None, b"0123456789+-eE\0").decode(errors="replace")
     mark = marks[:1]
     if mark not in ("", ".", decimal or ",") or marks.strip(mark):
         return None
     if mark == ",":
         joined = joined.replace(",", ".")
-        cells = joined[1:-1].split("\0")
-    if mark and not _NOT_THOUSANDS.search(joined):
+    if mark and not _NOT_THOUSANDS.search(f"\0{joined}\0"):
         return None
-    values = to_array(cells)
+    values = to_array(joined.split("\0")) if len(joined) < _LONG else _parse_long(joined)
     if values is None:
         return None
     return values, Conventions(decimal=mark or None)
@@ -130,6 +132,25 @@ def to_array(numbers: Sequence[str]) -> np.ndarray | None:
         return np.fromiter(map(int, numbers), np.int64, len(numbers))
     with suppress(ValueError):
         return np.fromiter(map(float, numbers), np.float64, len(numbers))
+    return None
+
+
+@cache
+def exact_floats() -> dict[str, str]:
+    """The setting, if this pandas needs one, with which floats come out exact to their last digit."""
+    floats = np.sqrt(np.arange(100.0)) / 1000
+    text = "\n".join(map(repr, floats.tolist()))
+    is_exact = np.array_equal(pd.read_csv(io.StringIO(text), header=None)[0], floats)
+    return {} if is_exact else {"float_precision": "round_trip"}
+
+
+def _parse_long(joined: str) -> np.ndarray | None:
+    """`to_array` by pandas' parser, which is slower to start but several times as fast. An empty cell is NaN."""
+    file = io.BytesIO(f"x\0{joined}\0".encode().replace(b"\0", b"\n"))
+    with suppress(OverflowError):
+        values = pd.read_csv(file, skip_blank_lines=False, low_memory=False, **exact_floats())["x"].to_numpy(copy=True)
+        if values.dtype.kind in "if":
+            return values
     return None
 
 

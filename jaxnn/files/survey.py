@@ -11,7 +11,7 @@ import numpy as np
 from jaxnn.files.flags import count_before, is_odd_so_far
 from jaxnn.files.remarks import COMMENT_MARKS
 
-_BLOCK_BYTES = 2**18  # small enough for the processor's cache
+_BLOCK_BYTES = 2**19  # small enough for the processor's cache
 _NEWLINE = ord("\n")
 _RETURN = ord("\r")
 _QUOTE = ord('"')

@@ -94,6 +94,15 @@ def test_floats_of_every_size_are_exact():
         pd.testing.assert_frame_equal(read, table, check_exact=True)
 
 
+def test_long_columns_with_gaps_are_the_same_row_by_row():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=5000), "n": rng.integers(10**6, size=5000), "m": 10**6})
+    table.loc[[7, 4999], ["x", "n"]] = np.nan
+    for gap in ("", "NA"):
+        text = table.to_csv(index=False, na_rep=gap) + "Source: chance\n"
+        pd.testing.assert_frame_equal(read_table(io.BytesIO(text.encode())), table, check_exact=True)
+
+
 def test_the_table_can_be_changed_and_the_cells_stay_as_typed():
     reading = read_file(io.BytesIO(b"n,x,t,ok\n1,2.50,a,true\n+2,NA,,false\n"))
     for position, value in enumerate([5, 1.5, "b", False]):
