@@ -64,7 +64,7 @@ def fit(formula: str | Table, data: Table, **settings: object) -> Model:
     checked = check_settings(settings)
     from jaxnn.fitting.fit import fit_model  # which imports JAX
 
-    return Model(*fit_model(*_formula_and_table(formula, data), checked))
+    return Model(*fit_model(*_formula_and_table(formula, data, checked), checked))
 
 
 @_takes(Settings)
@@ -76,7 +76,7 @@ def cross_validate(formula: str | Table, data: Table, **settings: object) -> Swe
     checked = check_settings(settings)
     from jaxnn.fitting.fit import sweep_candidates  # which imports JAX
 
-    return sweep_candidates(*_formula_and_table(formula, data), checked)
+    return sweep_candidates(*_formula_and_table(formula, data, checked), checked)
 
 
 @suggests_keywords
@@ -99,7 +99,12 @@ def load(
     return Model(saved) if isinstance(saved, Fitted) else NeuralNet(saved, training_rows=None)
 
 
-def _formula_and_table(first: str | Table, second: Table) -> tuple[str, pd.DataFrame]:
+def _formula_and_table(first: str | Table, second: Table, settings: Settings) -> tuple[str, pd.DataFrame]:
+    if isinstance(first, str) and isinstance(second, str | os.PathLike):
+        from jaxnn.tables.training_file import read_training_file  # the readers of files are slow to import
+
+        others = [settings.weights, settings.groups, settings.folds]
+        return first, read_training_file(second, first, others, missing=settings.missing)
     if isinstance(first, str):
         return first, as_frame(second)
     if isinstance(second, str):

@@ -1,8 +1,10 @@
 """`jaxnn.fit` under scikit-learn's protocol, for pipelines, searches and meta-estimators."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, make_dataclass
 from numbers import Integral
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +13,11 @@ from numpy.typing import ArrayLike
 
 from jaxnn import api
 from jaxnn._plumbing.arguments import methods_suggest_keywords
+from jaxnn._plumbing.wording import as_source
 from jaxnn.errors import DataError, SettingError
-from jaxnn.fitting.settings import Default, Settings
+from jaxnn.fitting.settings import ABOUT, Default, Settings
 from jaxnn.tables.frames import Table, as_frame, join
-from jaxnn.tables.levels import Label
+from jaxnn.tables.levels import Label, find_levels
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -26,7 +29,7 @@ except ImportError as error:
 
 
 # scikit-learn has its own ways to give these.
-_ELSEWHERE = ("weights", "groups", "task", "class_weight")
+_ELSEWHERE = ("weights", "groups", "task", "class_weight", "positive")
 
 
 def _parameters() -> type:
@@ -60,6 +63,9 @@ class _NeuralNet(_Parameters, BaseEstimator):
         formula, joined = join(table, y)
         if not hasattr(self, "feature_names_in_"):  # nameless columns are all meant as features, so `.` skips none
             formula = formula.removesuffix(".") + " + ".join(table.columns)
+        if self.checkpoint is not None:  # a search fits clones on other rows and with other settings
+            shaping = {name: value for name, value in settings.items() if ABOUT[name].shapes_result}
+            settings["checkpoint"] = Path(self.checkpoint) / _digest(joined, shaping)
         self.model_ = api.fit(formula, joined, **settings)
 
     def _table(self, X: Table, reset: bool) -> pd.DataFrame:
@@ -85,6 +91,14 @@ class _NeuralNet(_Parameters, BaseEstimator):
     def _new_rows(self, X: Table) -> pd.DataFrame:
         check_is_fitted(self, "model_")
         return self._table(X, reset=False)
+
+
+def _digest(table: pd.DataFrame, settings: Mapping[str, object]) -> str:
+    digest = hashlib.sha256(pd.util.hash_pandas_object(table, index=False).to_numpy().data)
+    for name, value in settings.items():
+        described = value.tolist() if isinstance(value, np.ndarray) else as_source(value)
+        digest.update(f"{name}={described}".encode(errors="backslashreplace"))
+    return digest.hexdigest()[:16]
 
 
 def _seed(seed: int | None, random_state: object) -> int | None:
@@ -116,6 +130,7 @@ class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
     """
 
     class_weight: str | Mapping[Label, float] | None = None
+    positive: Label | None = None
 
     def fit(self, X: Table, y: Table, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
         """Rows of one of the `groups` stay together in the model's own folds."""
@@ -128,6 +143,9 @@ class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
                 f"y is NaN, empty or infinite in row {unusable.argmax() + 1}. Drop the rows without a class."
             )
         check_classification_targets(y)
+        if y.dtype.kind in "OU":  # labels that differ by outer spaces are one class
+            codes, levels = find_levels(pd.Series(pd.Categorical(y)), ())
+            y = np.where(codes >= 0, np.array(levels, y.dtype)[codes], y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         labels = pd.Series(pd.Categorical.from_codes(codes, self.classes_.tolist()), name=name)
         self._fit(table, labels, task="classification", weights=sample_weight, groups=groups)
@@ -138,7 +156,9 @@ class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
     def predict_proba(self, X: Table) -> np.ndarray:
         """The probabilities, (rows, classes)."""
         rows = self._new_rows(X)
-        return self.model_.predict_proba(rows).to_numpy(copy=True)
+        probabilities = self.model_.predict_proba(rows).to_numpy(copy=True)
+        is_reversed = self.model_.classes[0] != self.classes_[0]  # by `positive`
+        return probabilities[:, ::-1] if is_reversed else probabilities
 
     def predict_log_proba(self, X: Table) -> np.ndarray:
         """Their logarithms."""

@@ -11,10 +11,9 @@ from jaxnn.datasets import BUNDLED
 from jaxnn.encoders.design import Design
 from jaxnn.errors import JaxnnWarning
 from jaxnn.files.names import fold_case
-from jaxnn.files.read import read_table
 from jaxnn.model import Model
-from jaxnn.tables.formula import parse
 from jaxnn.tables.levels import spelling
+from jaxnn.tables.training_file import read_training_file
 
 
 def _is_bundled(source: str) -> bool:
@@ -22,15 +21,10 @@ def _is_bundled(source: str) -> bool:
 
 
 def training_table(source: str, formula: str, settings: dict[str, Any], options: dict[str, Any]) -> pd.DataFrame:
-    """A column that the fit cannot use is no error, however ambiguous its cells are."""
-    parsed = parse(formula)
     if _is_bundled(source):
         return BUNDLED[source]()
-    if parsed.has_dot:
-        return read_table(source, **options)
-    variables = itertools.chain(parsed.responses, parsed.offsets, *parsed.terms([], str))
-    columns = [variable.name for variable in variables] + [settings.get("weights", "")]
-    return read_table(source, columns=columns, **options)
+    others = [settings.get(name) for name in ("weights", "groups", "folds")]
+    return read_training_file(source, formula, others, **options)
 
 
 def new_table(

@@ -12,6 +12,7 @@ class Status(IntEnum):
     OUT_OF_STEPS = 2
     DIVERGED = 3
     STOPPED_EARLY = 4  # by its validation rows
+    STALLED = 5  # far above the other starts of its network, and so left out of their average
 
     @property
     def text(self) -> str:

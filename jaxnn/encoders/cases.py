@@ -16,6 +16,7 @@ class Cases:
     predictors: Predictors
     y: np.ndarray  # (rows, width); NaN where there is no response
     weights: np.ndarray
+    groups: np.ndarray | None = None  # labels of rows that belong together
 
     def __len__(self) -> int:
         return len(self.y)
@@ -30,7 +31,8 @@ class Cases:
 
     def take(self, rows: np.ndarray) -> "Cases":
         """The rows at the given positions, or under a Boolean mask."""
-        return Cases(self.predictors.take(rows), self.y[rows], self.weights[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return Cases(self.predictors.take(rows), self.y[rows], self.weights[rows], groups)
 
     def counted(self) -> "Cases":
         """The rows that weigh something."""

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from jaxnn.encoders.encoder import Adapted, Encoder, Evidence, Feature, Form, Room
-from jaxnn.encoders.moments import moments
 from jaxnn.tables.levels import GAP, LevelReader, find_levels, spelling
+from jaxnn.tables.moments import moments, winsorised
 from jaxnn.tables.operations import Indicators, Lookup
 from jaxnn.tables.quantities import Notation, Quantities
 
 SMOOTHING = 10.0  # a level's mean response is shrunk as if it had this many more rows at the overall mean
 CROSS_FITS = 10
+REACH = 10.0  # robust deviations of the response, beyond which one row would swamp all levels
 
 
 class Category(Encoder):
@@ -77,22 +78,25 @@ class Category(Encoder):
 
 
 def _level_means(codes: np.ndarray, size: int, evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
-    """Each level's mean response, and for each training row that of the rows outside its own tenth."""
-    response = moments([(evidence.y.T, evidence.weights)])
-    y = (evidence.y - response.mean) / np.where(response.spread > 0, response.spread, 1.0)
-    tenth = np.random.default_rng(0).permutation(len(y)) % CROSS_FITS
+    """Each level's mean response, and for each training row that of the groups outside its own tenth."""
+    weights = evidence.weights / evidence.weights.mean()  # whatever their unit
+    y = winsorised(evidence.y.T, weights, REACH)
+    response = moments([(y, weights)])
+    y = (y.T - response.mean) / np.where(response.spread > 0, response.spread, 1.0)
+    groups = np.arange(len(y)) if evidence.groups is None else pd.factorize(evidence.groups)[0]
+    tenth = (np.random.default_rng(0).permutation(groups.max() + 1) % CROSS_FITS)[groups]
+    is_first = ~pd.Series(groups * size + codes).duplicated().to_numpy()  # of its group in its level
+
+    def shrunk_means(among: np.ndarray) -> np.ndarray:
+        """How far each level's mean is from the mean of these rows, shrunk towards 0: (size, width)."""
+        counted = weights * among
+        overall = counted @ y / counted.sum() if among.any() else 0
+        sums = np.column_stack([np.bincount(codes, counted * values, size) for values in (y - overall).T])
+        # A level of a single row or group gets 0, or the model file would hold its response.
+        sums[np.bincount(codes, among & is_first, size) < 2] = 0
+        return sums / (np.bincount(codes, counted, size) + SMOOTHING)[:, None]
+
     cross_fitted = np.empty(y.shape)
     for held in (tenth == k for k in range(CROSS_FITS)):
-        cross_fitted[held] = _shrunk_means(codes, size, y, evidence.weights * ~held)[codes[held]]
-    return _shrunk_means(codes, size, y, evidence.weights), cross_fitted.T
-
-
-def _shrunk_means(codes: np.ndarray, size: int, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """How far each level's mean response is from the mean of these rows, shrunk towards 0: (size, width).
-
-    A level with one row gets 0, or the model file would hold that row's response.
-    """
-    overall = weights @ y / weights.sum() if weights.any() else 0
-    sums = np.column_stack([np.bincount(codes, weights * values, size) for values in (y - overall).T])
-    sums[np.bincount(codes, weights > 0, size) < 2] = 0
-    return sums / (np.bincount(codes, weights, size) + SMOOTHING)[:, None]
+        cross_fitted[held] = shrunk_means(~held)[codes[held]]
+    return shrunk_means(np.ones(len(y), bool)), cross_fitted.T

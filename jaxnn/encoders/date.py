@@ -113,6 +113,10 @@ class Date(Encoder):
             return pd.DatetimeIndex(times, tz="UTC").tz_convert(zones.as_tzinfo(self.zone))
         return times
 
+    def period(self, span: float) -> float:
+        """52 weeks, a week or a day: the longest that the rows hold twice."""
+        return next((days for days in (364, 7, 1) if span >= 2 * days), 0)
+
     @property
     def numbers_for_gaps(self) -> list[float]:
         return []

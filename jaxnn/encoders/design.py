@@ -13,6 +13,7 @@ from jaxnn._plumbing.warn import warn
 from jaxnn._plumbing.wording import listing
 from jaxnn.encoders.date import Date
 from jaxnn.encoders.encoder import Encoder
+from jaxnn.encoders.extent import Extent
 from jaxnn.errors import DataError
 from jaxnn.tables.formula import Term, Variable
 from jaxnn.tables.frames import Names, Table, as_frame, is_bare
@@ -33,6 +34,7 @@ class Design:
     left_out: tuple[tuple[str, str], ...]  # the columns that `.` skipped, each with its reason
     offered: tuple[str, ...]  # all of the training table's columns but the responses
     missing: tuple[str, ...]  # the user's own spellings of a gap
+    extents: tuple[Extent, ...] = ()  # of each column, if they are known
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -75,7 +77,7 @@ class Design:
             position = self.position(variable.name)
             require_domain(cells[position], values[position], variable.function)
         if warns:
-            self._warn_of_unseen_levels(cells, values)
+            self._warn_of_novelties(cells, values)
         return Predictors(self, values, table.index)
 
     def targets(self, data: Table) -> tuple[np.ndarray, np.ndarray]:
@@ -102,16 +104,28 @@ class Design:
         # The reader would drop the zones of times, which tell an instant from a time on the training clock.
         texts += [encoder.name for encoder in self.encoders if isinstance(encoder, Date) and encoder.zone]
         options["missing"] = [*self.missing, *options.get("missing", ())]
-        return read_with_cells(path, columns=list(levels), categories=texts, **options)
+        conventions = {encoder.name: encoder.notation.conventions for encoder in self.encoders}
+        conventions |= {v.name: one for v, one in zip(self.response.variables, self.response.conventions, strict=False)}
+        return read_with_cells(path, columns=list(levels), categories=texts, conventions=conventions, **options)
 
-    def _warn_of_unseen_levels(self, cells: list[pd.Series], values: tuple[np.ndarray, ...]) -> None:
+    def _warn_of_novelties(self, cells: list[pd.Series], values: tuple[np.ndarray, ...]) -> None:
+        """One warning for all that training had nothing like."""
         unseen = []
         for encoder, column, codes in zip(self.encoders, cells, values, strict=True):
             if encoder.has_levels and (is_unseen := codes == UNSEEN).any():
                 _, labels = labels_of(column[is_unseen])
                 unseen.append(f"{listing(labels)} in {encoder.name!r}")
-        if unseen:
-            warn(f"Levels not seen in training count as the average level: {'; '.join(unseen)}.")
+        offsets = {offset.name for offset in self.offsets}  # whose effect is known, and not learned
+        learned = [one for one in zip(self.columns, self.extents, values, strict=False) if one[0] not in offsets]
+        far = [name for name, extent, parsed in learned if extent.is_far(parsed).any()]
+        gappy = [name for name, extent, parsed in learned if extent.is_new_gap(parsed).any()]
+        sentences = {
+            f"Levels not seen in training count as the average level: {'; '.join(unseen)}.": unseen,
+            f"Some values of {listing(far)} lie far outside the training range.": far,
+            f"Gaps in {listing(gappy)}, which had none in training, count as the average.": gappy,
+        }
+        if found := [sentence for sentence, applies in sentences.items() if applies]:
+            warn(f"{' '.join(found)} Those rows' predictions are less sure.")
 
     def _table(self, data: Table) -> pd.DataFrame:
         if isinstance(data, str | os.PathLike):

@@ -42,6 +42,7 @@ class Room(NamedTuple):
     indicators: int  # at most
     outputs: tuple[str, ...]  # the names of the targets
     has_cycles: bool = False  # whether a date may give more than its trend
+    is_exact: bool = False  # whether numbers must enter as they are, wild or not
 
 
 class Evidence(NamedTuple):
@@ -50,6 +51,7 @@ class Evidence(NamedTuple):
     values: np.ndarray
     y: np.ndarray  # (rows, width)
     weights: np.ndarray
+    groups: np.ndarray | None = None  # rows with one code must not learn of each other's responses
 
 
 class Adapted(NamedTuple):
@@ -98,6 +100,10 @@ class Encoder(ABC):
     def in_own_units(self, values: np.ndarray) -> np.ndarray | pd.Index:
         """Parsed values as a table would show them."""
         return values
+
+    def period(self, span: float) -> float:
+        """After how much the effect of a column with this range may repeat itself, or 0."""
+        return 0
 
     def is_known(self, values: np.ndarray) -> np.ndarray:
         """Which parsed values are neither a gap nor an unseen level."""

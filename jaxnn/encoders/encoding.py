@@ -12,8 +12,9 @@ from jaxnn.encoders.cases import Cases
 from jaxnn.encoders.design import Predictors
 from jaxnn.encoders.encoder import Evidence, Form
 from jaxnn.encoders.layout import Layout
-from jaxnn.encoders.moments import Moments, moments
 from jaxnn.errors import DataError
+from jaxnn.families import Family
+from jaxnn.tables.moments import Moments, moments
 from jaxnn.tables.operations import Apply, Clip, Fill, Operation, Scale, Soften, Standardise, run
 
 Limit: TypeAlias = Literal["soft", "range"]
@@ -32,19 +33,22 @@ class ResponseScale:
     center: np.ndarray
     scale: np.ndarray
     is_logged: bool = False
+    lowest: np.ndarray | None = None  # of a prediction
 
     @cached_property
     def operations(self) -> tuple[Operation, ...]:
         """Back to the response's units."""
-        unscale = Scale(self.scale, self.center)
-        return (unscale, Apply("exp")) if self.is_logged else (unscale,)
+        operations: list[Operation] = [Scale(self.scale, self.center)]
+        if self.is_logged:
+            operations.append(Apply("exp"))
+        if self.lowest is not None:
+            operations.append(Clip(self.lowest, np.full(len(self.lowest), np.inf)))
+        return tuple(operations)
 
     @np.errstate(all="ignore")  # a row that weighs nothing may have no logarithm
-    def targets(self, y: np.ndarray) -> np.ndarray:
-        """From (rows, width) to (width, rows)."""
-        if self.is_logged:
-            y = np.log(y)
-        return ((y - self.center) / self.scale).T
+    def targets(self, family: Family, y: np.ndarray) -> np.ndarray:
+        """From the response, with its rows first, to what the family's loss takes."""
+        return family.targets(np.log(y.T) if self.is_logged else y.T, self.center, self.scale)
 
     def offset_operation(self, outputs: int) -> Scale:
         """From the formula's offset to what is added to each of a network's outputs."""
@@ -150,8 +154,9 @@ def learn_encoding(
 def _adapt(layout: Layout, cases: Cases) -> tuple[Layout, Replaced]:
     features = []
     replaced = {}
+    width = cases.design.response.width
     for position, feature in enumerate(layout.features):
-        evidence = Evidence(cases.predictors.column(feature.column), cases.y, cases.weights)
+        evidence = Evidence(cases.predictors.column(feature.column), cases.y[:, :width], cases.weights, cases.groups)
         adapted = cases.design.encoder(feature.column).adapt(feature, evidence)
         features.append(adapted.feature)
         if adapted.in_training is not None:
@@ -174,11 +179,10 @@ def unscaled_response(width: int) -> ResponseScale:
     return ResponseScale(np.zeros(width), np.ones(width))
 
 
-def learn_response_scale(cases: Cases, is_logged: bool = False) -> ResponseScale:
+def learn_response_scale(family: Family, cases: Cases, is_logged: bool = False) -> ResponseScale:
     """Standardises what the offset leaves of the response."""
     cases = cases.counted()
     y = np.log(cases.y.T) if is_logged else cases.y.T
     if cases.predictors.offset is not None:
         y = y - cases.predictors.offset
-    found = moments([(y, cases.weights)])
-    return ResponseScale(found.mean, np.where(found.spread > 0, found.spread, 1.0), is_logged)
+    return ResponseScale(*family.scaling(y, cases.weights), is_logged)

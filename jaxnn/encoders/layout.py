@@ -53,11 +53,18 @@ class Layout:
         return self.inputs_from([feature.form in forms for feature in self.features])
 
 
-def lay_out(predictors: Predictors, most_indicators: int = INDICATORS_OF_A_COLUMN, has_cycles: bool = False) -> Layout:
+def lay_out(
+    predictors: Predictors,
+    most_indicators: int = INDICATORS_OF_A_COLUMN,
+    has_cycles: bool = False,
+    is_exact: bool = False,
+) -> Layout:
     """The inputs that the formula's terms make of the training rows. Flags for gaps come last."""
     design = predictors.design
     levels = [len(encoder.levels) for encoder in design.encoders]
-    room = Room(_indicators_each(levels, len(predictors), most_indicators), design.response.output_names, has_cycles)
+    room = Room(
+        _indicators_each(levels, len(predictors), most_indicators), design.response.output_names, has_cycles, is_exact
+    )
     features: list[Feature] = []
     ends = [0]
 

@@ -13,6 +13,7 @@ from jaxnn.encoders.encoder import Encoder
 from jaxnn.encoders.identifiers import reason_to_skip
 from jaxnn.encoders.number import Number
 from jaxnn.errors import DataError, FormulaError
+from jaxnn.files.conventions import OPEN, conventions_of
 from jaxnn.tables.formula import Formula, Term, Variable, parse, quote
 from jaxnn.tables.frames import Names, Table, as_frame
 from jaxnn.tables.quantities import Notation, other_gaps
@@ -49,6 +50,8 @@ def learn_design(
         return tuple(replace(variable, name=find(variable.name)) for variable in variables)
 
     response = learn_response(as_in_table(formula.responses), table, task, gaps)
+    settled = conventions_of(table)
+    response = replace(response, conventions=tuple(settled.get(v.name, OPEN) for v in response.variables))
     y, known = response.read(table, gaps)
     require_variation(response, y[known])
     offsets = as_in_table(formula.offsets)
@@ -80,8 +83,9 @@ def learn_design(
             return Category.learn(table[name], known, gaps)
         found = recognise(table[name], known, gaps)
         if name in numbers and not isinstance(found, Number):
-            return Number(name, Notation(gaps))  # which reads codes such as 007, and names a cell that is no number
-        return found
+            found = Number(name, Notation(gaps))  # which reads codes such as 007, and names a cell that is no number
+        conventions = found.notation.conventions.otherwise(settled.get(name, OPEN))
+        return replace(found, notation=replace(found.notation, conventions=conventions))
 
     return Design(formula.text, response, tuple(map(encoder, used)), terms, offsets, left_out, offered, gaps)
 

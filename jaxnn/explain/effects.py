@@ -6,6 +6,7 @@ import pandas as pd
 from jaxnn._plumbing.arguments import suggests_keywords, whole_number
 from jaxnn._plumbing.wording import listing
 from jaxnn.encoders.cases import Cases
+from jaxnn.encoders.design import Predictors
 from jaxnn.encoders.encoder import Encoder
 from jaxnn.errors import DataError, SettingError
 from jaxnn.explain.cases import affordable_rows, read_cases
@@ -15,7 +16,7 @@ from jaxnn.tables.row_values import RowValues
 
 METHODS = {"ale": "accumulated local effect", "pd": "partial dependence"}
 MOST_BINS = 1000
-BAND = 2  # standard deviations among the members
+CONFIDENCE = 0.95
 
 
 @suggests_keywords
@@ -55,16 +56,16 @@ def effects(
 
 
 def _partial_dependence(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, most: int) -> np.ndarray:
-    """Each member's mean output with the column set to each value: (grid, members, outputs)."""
+    """The mean prediction with the column set to each value: (grid, the model and its folds, width)."""
     drawn = cases.take(_spread_over(np.zeros(len(cases), int), most))
-    each = (fitted.predict_members(drawn.predictors.replace(name, at)) for at in grid)
+    each = (_with_folds(fitted, drawn.predictors.replace(name, at)) for at in grid)
     return np.array([np.average(predictions, 1, drawn.weights) for predictions in each])
 
 
 def _along_numbers(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, most: int) -> np.ndarray:
     """Each row is moved across its own bin only, so that no unlikely combination of columns is asked about."""
     if len(grid) == 1:
-        return np.zeros((1, len(fitted.shares), cases.y.shape[1]))
+        return np.zeros_like(_with_folds(fitted, cases.predictors.take(slice(1)))).swapaxes(0, 1)
     values = cases.predictors.column(name)
     bins = np.maximum(np.searchsorted(grid, values) - 1, 0)
     rows = _spread_over(bins, most)
@@ -95,7 +96,7 @@ def _across_levels(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, mo
 
 def _accumulate(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """Sums the mean changes in output, as each row goes from `grid[step]` to `grid[step + 1]`."""
-    low, high = (fitted.predict_members(cases.predictors.replace(name, grid[at])) for at in (steps, steps + 1))
+    low, high = (_with_folds(fitted, cases.predictors.replace(name, grid[at])) for at in (steps, steps + 1))
     changes = _means((high - low).swapaxes(0, 1), steps, cases.weights)
     return np.concatenate([np.zeros((1, *changes.shape[1:])), changes.cumsum(0)])
 
@@ -116,20 +117,31 @@ def _spread_over(groups: np.ndarray, most: int) -> np.ndarray:
     return shuffled.groupby(shuffled).head(-(-most // shuffled.nunique())).index.to_numpy()
 
 
-def _disagreement(curves: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """The unbiased standard deviation among the members. Where one alone predicts, the others still show it."""
-    if np.count_nonzero(shares) == 1:
-        shares = np.full(len(shares), 1 / len(shares))
-    curves, shares = curves[:, shares > 0], shares[shares > 0]
-    return np.sqrt(shares @ (curves - (shares @ curves)[:, None]) ** 2 / (1 - shares @ shares or 1))
+def _with_folds(fitted: Fitted, predictors: Predictors) -> np.ndarray:
+    """The model's predictions, and then those of each fold's networks: (1 + folds, rows, width)."""
+    return np.concatenate([fitted.predict(predictors)[None], fitted.predict_by_fold(predictors)])
+
+
+def _margin(fitted: Fitted, curves: np.ndarray) -> np.ndarray:
+    """Half the width of the confidence band, by the jackknife over `curves`, (grid, folds, width).
+
+    Folds share most of their rows, so their curves differ much less than those of new tables would.
+    """
+    from scipy.special import stdtrit  # which is slow to import
+
+    folds = curves.shape[1]
+    if fitted.assessment is None or folds < 2:
+        return np.full((len(curves), curves.shape[2]), np.nan)
+    share = fitted.assessment.trained_share
+    variance = share / (1 - share) * curves.var(1)
+    return stdtrit(folds - 1, (1 + CONFIDENCE) / 2) * np.sqrt(variance)
 
 
 def _table(
     fitted: Fitted, encoder: Encoder, method: str, grid: np.ndarray, curves: np.ndarray, rows: np.ndarray
 ) -> pd.DataFrame:
-    shares = fitted.shares
-    effect = shares[shares > 0] @ curves[:, shares > 0]
-    margin = BAND * _disagreement(curves, shares)
+    effect = curves[:, 0]
+    margin = _margin(fitted, curves[:, 1:])
     limits = fitted.scorer.family.bounds if method == "pd" else (-np.inf, np.inf)
     figures = {"effect": effect, "lower": np.clip(effect - margin, *limits), "upper": np.clip(effect + margin, *limits)}
     table = pd.DataFrame({name: values.T.ravel() for name, values in figures.items()})

@@ -143,6 +143,8 @@ class _Writer:
                     sums = [f"{shares}[{position}]" for position in range(len(sums))]
                 else:
                     sums = source.write_operation(operation, sums)
+        else:
+            sums = source.write_operations(self.members.to_predictions[1:], sums)  # the first is the scaling
         prefix = "p " if self.design.response.classes else ""
         names = self.design.response.output_names
         return [self.assign(f"{prefix}{name}{suffix}", value) for name, value in zip(names, sums, strict=True)]

@@ -25,6 +25,8 @@ FAMILIES: dict[str, type[Family]] = {
     )
 }
 
+LOSS_OF_EXPOSED_COUNTS = poisson.Poisson.name
+
 
 def loss_names() -> list[str]:
     """What users may give as `loss`."""

@@ -3,12 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
 from jaxnn._plumbing.arrays import Array
 from jaxnn.families.scores import NUMBER_SCORES, Score
+from jaxnn.tables.moments import moments, winsorised
 from jaxnn.tables.operations import Operation, run
 
 
@@ -27,6 +28,7 @@ class Family(ABC):
     classifies: ClassVar[bool] = False
     suits_classes: ClassVar[bool] = False  # whether a loss for numbers also makes sense on probabilities
     is_standardised: ClassVar[bool] = True  # whether the network learns the response centred and scaled
+    reach: ClassVar[float] = math.inf  # robust deviations, beyond which a response adds no more to its own scale
     suits_logarithm: ClassVar[bool] = False  # whether a model of log(y), taken back by exp, may stand in a blend
     bounds: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # of a prediction, and of its interval
     needs: ClassVar[str] = "numbers"  # in the message about a response that `is_valid` refuses
@@ -59,6 +61,21 @@ class Family(ABC):
     @abstractmethod
     def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
         """The `z`, (outputs,), that serves all rows best when added to `offset`. The `weights` sum to 1."""
+
+    def adapted(self, y: np.ndarray, weights: np.ndarray) -> Self:
+        """The family with the fields that it takes from the whole table's response."""
+        return self
+
+    def scaling(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The center and scale, each (width,), in whose units the network works. The `weights` are positive."""
+        if not self.is_standardised:
+            return np.zeros(self.width), np.ones(self.width)
+        found = moments([(winsorised(y, weights, self.reach), weights)])
+        return found.mean, np.where(found.spread > 0, found.spread, 1.0)
+
+    def targets(self, y: np.ndarray, center: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """The response as `loss` takes it."""
+        return (y - center[:, None]) / scale[:, None]
 
     def predict(self, z: Array) -> Array:
         """(..., width, rows), on the scale of `y`."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxnn._plumbing.arrays import Array, namespace, unit_sum
 from jaxnn.families.family import Family
-from jaxnn.families.quantile import weighted_quantile
+from jaxnn.tables.moments import weighted_quantile
 
 THRESHOLD = 1.0
 ITERATIONS = 50
@@ -14,6 +14,7 @@ class Huber(Family):
     """Squared within `THRESHOLD` of the target, and linear beyond (Huber 1964)."""
 
     name = "huber"
+    reach = 2.5
     suits_logarithm = True
 
     def loss(self, z: Array, y: Array) -> Array:

@@ -1,14 +1,16 @@
 """Whatever minimises a JAX function of the user's own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
-from jaxnn._plumbing.arrays import Array, through_jax
+from jaxnn._plumbing.arrays import ROWS_THROUGH_JAX, Array, through_jax
 from jaxnn._plumbing.warn import warn
 from jaxnn._plumbing.wording import as_source
 from jaxnn.families.family import Family
+from jaxnn.tables.moments import moments
 
 
 class AbsentLoss:
@@ -23,12 +25,21 @@ class AbsentLoss:
 
 @dataclass(frozen=True)
 class Own(Family):
-    """`function(output, target)` sees one row at a time, and whatever it returns is summed."""
+    """`function(output, target)` sees one row at a time, in the response's own units. Whatever it returns is summed.
+
+    The network still works in units that suit it: the output is `center` + `scale` · z, and the loss is divided by
+    `unit`, so that a decay means the same whatever the response is measured in.
+    """
 
     name = "own"
     is_offered = False  # users give the function
     suits_classes = True
     function: Callable[[Array, Array], Array]
+    center: tuple[float, ...] = (0.0,)
+    scale: tuple[float, ...] = (1.0,)
+    unit: float = 1.0
+    # A saved model may have been scored on the standardised response.
+    is_standardised: bool = field(default=False, kw_only=True)  # type: ignore[misc]
 
     @property
     def label(self) -> str:
@@ -49,16 +60,55 @@ class Own(Family):
         return jax.vmap(jax.grad(self._of_row), 1, 1)(z, y)
 
     def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
-        return (y - offset) @ weights
+        """The best of some constants, since nothing is known of the function."""
+        constants = [np.full(self.width, value) for value in np.linspace(-3, 3, 13)]
+        return min(constants, key=lambda constant: self._mean(constant[:, None] + offset, y, weights))
+
+    def adapted(self, y: np.ndarray, weights: np.ndarray) -> Self:
+        every = -(-len(weights) // ROWS_THROUGH_JAX)
+        y = y[:, ::every]
+        weights = weights[::every]
+        found = moments([(y, weights)])
+        spread = np.where(found.spread > 0, found.spread, 1.0)
+        at_best = self._mean(y, y, weights)
+        nearby = [self._mean(y + step * spread[:, None], y, weights) for step in (-0.1, 0.1)]
+        constants = np.linspace(-30, 30, 31)
+        best = min(constants, key=lambda constant: self._mean(np.full_like(y, constant), y, weights))
+        at_constant = self._mean(np.full_like(y, best), y, weights)
+        if not (np.isfinite(at_best) and at_best <= min(*nearby, at_constant)):
+            return replace(self, center=(float(best),))  # it has a link of its own, so the output is no response
+
+        def excess(factor: float) -> float:
+            """Of the mean's loss over that of a perfect fit, with the response in other units."""
+            mean = np.broadcast_to(found.mean[:, None], y.shape)
+            return self._mean(factor * mean, factor * y, weights) - self._mean(factor * y, factor * y, weights)
+
+        with np.errstate(all="ignore"):
+            unit = np.float64(excess(1)) / excess(1 / spread.mean())
+        scaled = replace(self, center=tuple(found.mean.tolist()), scale=tuple(spread.tolist()))
+        return replace(scaled, unit=float(unit)) if 0 < unit < np.inf else scaled
+
+    def scaling(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.resize(self.center, self.width), np.resize(self.scale, self.width)
+
+    def targets(self, y: np.ndarray, center: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        return y
 
     def loss_of_predictions(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
         if isinstance(self.function, AbsentLoss):
             name = self.function.__name__
             warn(f"The score 'loss' is NaN: it needs your function {name}. Give it to jaxnn.load as loss=.")
             return np.full(y.shape[1], np.nan)
-        return super().loss_of_predictions(predictions, y)
+        return np.asarray(Own(self.width, self.function).loss(predictions, y))
 
     def _of_row(self, z: Array, y: Array) -> Array:
         import jax.numpy as jnp
 
-        return jnp.sum(self.function(z, y))
+        output = jnp.asarray(self.center, z.dtype) + jnp.asarray(self.scale, z.dtype) * z
+        return jnp.sum(self.function(output, y)) / self.unit
+
+    def _mean(self, z: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+        """The mean loss, and infinity where it is undefined."""
+        with np.errstate(all="ignore"):
+            mean = np.average(self.loss(z, y), weights=weights)
+        return float(mean) if np.isfinite(mean) else np.inf

@@ -6,17 +6,16 @@ import numpy as np
 
 from jaxnn._plumbing.arrays import Array, namespace, unit_sum
 from jaxnn.families.family import Family
+from jaxnn.tables.moments import weighted_quantile
 
-
-def weighted_quantile(values: np.ndarray, level: float, weights: np.ndarray) -> np.ndarray:
-    """Over the rows of `values`, (width, rows)."""
-    return np.quantile(values.T, level, axis=0, weights=weights, method="inverted_cdf")
+REACH = 10.0
 
 
 class Absolute(Family):
     """|z − y|, which the median minimises."""
 
     name = "absolute"
+    reach = REACH
     suits_logarithm = True
     metric = "mae"
 
@@ -36,6 +35,7 @@ class Quantile(Family):
 
     name = "quantile"
     is_offered = False  # users give the level
+    reach = REACH
     level: float
 
     @property

@@ -1,6 +1,10 @@
 """How a column writes its numbers and dates, where that cannot be told from one cell."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+
+import pandas as pd
 
 from jaxnn.errors import DataError
 
@@ -32,6 +36,17 @@ class Conventions:
 
 OPEN = Conventions()
 """Nothing is settled."""
+
+
+def note_conventions(table: pd.DataFrame, conventions: Mapping[str, Conventions]) -> None:
+    """Lets a table carry what its file settled, so that a model fitted on it reads later files alike."""
+    settled = {name: asdict(one) for name, one in conventions.items() if one != OPEN}
+    if settled:  # as one text, since pandas copies a table's attributes to each column that is taken from it
+        table.attrs["jaxnn"] = json.dumps(settled)
+
+
+def conventions_of(table: pd.DataFrame) -> dict[str, Conventions]:
+    return {name: Conventions(**fields) for name, fields in json.loads(table.attrs.get("jaxnn", "{}")).items()}
 
 
 class AmbiguousCell(DataError):

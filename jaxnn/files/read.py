@@ -13,6 +13,7 @@ from jaxnn._plumbing.arguments import suggests_keywords
 from jaxnn.errors import FileError, JaxnnWarning, LimitError, SettingError
 from jaxnn.files.cells import Conventions, Kind, Parsed, Parser
 from jaxnn.files.columns import Expected, type_columns
+from jaxnn.files.conventions import note_conventions
 from jaxnn.files.delimited import read_delimited
 from jaxnn.files.grid import Grid
 from jaxnn.files.names import fold_case
@@ -138,7 +139,9 @@ def _read(source: Source, options: ReadOptions, expected: Expected) -> Reading:
         grid = grid.without_last_row()
         parsed = type_columns(grid, parser, expected)
     table = pd.DataFrame({name: column.values for name, column in parsed.items()}, copy=False)
-    return Reading(table, {name: column.settled for name, column in parsed.items()}, grid.as_typed)
+    conventions = {name: column.settled for name, column in parsed.items()}
+    note_conventions(table, conventions)
+    return Reading(table, conventions, grid.as_typed)
 
 
 def _open(source: Source, options: ReadOptions) -> Grid | Reading:

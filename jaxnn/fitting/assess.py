@@ -1,6 +1,7 @@
 """Turns cross-fitted held-out predictions into the aggregates that a model keeps."""
 
 import numpy as np
+import pandas as pd
 
 from jaxnn.encoders.encoding import learn_response_scale, unscaled_response
 from jaxnn.fitting.calibrate import calibrate
@@ -30,7 +31,9 @@ def assess(stack: Stack, network: np.ndarray, linear: np.ndarray | None) -> Asse
         scores[model] = {name: float(score) for name, score in pooled.items()}
         errors[model] = {name: float(mean_and_error(each)[1]) for name, each in by_fold.items()}
         if "auc" in by_fold:
-            errors[model]["auc"] = _auc_error(stack, predictions)
+            errors[model]["auc"] = np.fmax(
+                _auc_error_of_rows(stack, predictions), _auc_error_of_folds(stack, predictions)
+            ).item()
         chosen_by = by_fold[sample.metric]
         costs[model] = np.where(np.isnan(chosen_by), np.nan, as_cost(sample.metric, chosen_by))
 
@@ -43,10 +46,41 @@ def assess(stack: Stack, network: np.ndarray, linear: np.ndarray | None) -> Asse
     held_out = stack.by_row(network)
     diagnostics = diagnose(sample.design.response, held_out.outputs, held_out.y, held_out.weights)
     noise = calibrate(sample, held_out)
-    return Assessment(len(sample.folds), sample.metric, scores, errors, tuple(unbeaten), diagnostics, noise)
+    times_trained = sum(np.bincount(fold.train, minlength=len(sample)) for fold in sample.folds)
+    return Assessment(
+        len(sample.folds),
+        sample.metric,
+        scores,
+        errors,
+        tuple(unbeaten),
+        diagnostics,
+        noise,
+        trained_share=float(np.mean(times_trained)) / len(sample.folds),
+        folds_cover_rows=bool(np.all(times_trained)),
+    )
 
 
-def _auc_error(stack: Stack, predictions: np.ndarray) -> float:
+@np.errstate(invalid="ignore", divide="ignore")  # a class may not occur
+def _auc_error_of_rows(stack: Stack, predictions: np.ndarray) -> float:
+    """From each row's influence (DeLong et al. 1988), summed within groups. A few folds can agree by luck."""
+    influences = []
+    for chance, is_member in zip(predictions.T, stack.y.T, strict=True):
+        _, rank = np.unique(chance, return_inverse=True)
+        members, others = (side * stack.weights / (side @ stack.weights) for side in (is_member, 1 - is_member))
+        members_at, others_at = (np.bincount(rank, side) for side in (members, others))
+        outranks = (others_at.cumsum() - others_at / 2)[rank]
+        is_outranked = 1 - (members_at.cumsum() - members_at / 2)[rank]
+        auc = members @ outranks
+        if np.isfinite(auc):
+            influences.append(members * (outranks - auc) + others * (is_outranked - auc))
+    if not influences:
+        return np.nan
+    groups = stack.sample.groups
+    units, _ = pd.factorize(stack.rows if groups is None else groups[stack.rows])
+    return float(np.linalg.norm(np.bincount(units, np.mean(influences, 0))))
+
+
+def _auc_error_of_folds(stack: Stack, predictions: np.ndarray) -> float:
     """By the jackknife over folds. The score also ranks rows of different folds, which no single fold's score sees."""
     count = min(len(stack.folds), MOST_JACKKNIFE_PARTS)
     if count < 2:
@@ -61,12 +95,12 @@ def _constant(sample: Sample, fold: Fold) -> np.ndarray:
     """What the family's model without predictors, learned from a fold's training rows, says of its held-out rows."""
     family = sample.family
     train = sample.cases.take(fold.train)
-    response = learn_response_scale(train) if family.is_standardised else unscaled_response(family.width)
+    response = learn_response_scale(family, train) if sample.is_scaled else unscaled_response(family.width)
     offset = response.offset(sample.cases.predictors, family.outputs)
     if offset is None:
         offset = np.zeros((family.outputs, len(sample)))
     intercept = family.intercept(
-        response.targets(train.y), sample.loss_weights(train), offset[: family.width, fold.train]
+        response.targets(family, train.y), sample.loss_weights(train), offset[: family.width, fold.train]
     )
     z = intercept[:, None] + offset[:, fold.test]
     return np.asarray(run((*family.link, *response.operations), z)).T

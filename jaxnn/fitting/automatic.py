@@ -106,6 +106,7 @@ def _gather(trials: Trials, entries: np.ndarray, chosen: Blend) -> tuple[tuple[M
             points=np.concatenate([members.points for members, _ in group]),
             shares=np.concatenate([members.shares for members, _ in group]),
             objectives=np.concatenate([members.objectives for members, _ in group]),
+            fold=group[0][0].fold,
         )
         ensemble.append(joined)
     kept = np.concatenate([fits for group in alike.values() for _, fits in group])

@@ -48,7 +48,7 @@ def calibrate(sample: Sample, held_out: HeldOut) -> tuple[Noise, ...]:
     features = noise_features(sample.cases.predictors.take(rows), held_out.outputs[rows])
     bases = _bases(features) if len(rows) >= FEWEST_ROWS else None
     parts = _parts(sample, rows)
-    noises = []
+    noises: list[Noise] = []
     for prediction, y in enumerate(held_out.y[rows].T, len(sample.design.columns)):
         residuals = y - features[prediction]
         natural = sample.family.noise_scale(features[prediction])
@@ -62,7 +62,8 @@ def calibrate(sample: Sample, held_out: HeldOut) -> tuple[Noise, ...]:
                 terms.append(NoiseTerm(prediction, knots, np.append(logs, 0)))
                 cross_fitted *= np.exp(terms[-1](features[prediction]))
             scale = NoiseScale(power * scale.level, tuple(terms))
-        noises.append(_with_quantiles(scale, residuals / (natural * cross_fitted), held_out.weights[rows]))
+        noise = _with_quantiles(scale, residuals / (natural * cross_fitted), held_out.weights[rows])
+        noises.append(replace(noise, is_never_negative=bool(sample.is_never_negative[len(noises)])))
     return tuple(noises)
 
 

@@ -10,9 +10,9 @@ from jaxnn.core.engine.solvers import Dials, Solver
 from jaxnn.core.network import Network
 from jaxnn.core.rows import Rows
 from jaxnn.encoders.cases import Cases
-from jaxnn.families import default_loss
+from jaxnn.families import Family
 from jaxnn.fitting.prepare import Preparation
-from jaxnn.fitting.sample import Sample, family_of
+from jaxnn.fitting.sample import Sample
 from jaxnn.fitting.settings import ABOUT, Settings
 
 Value = TypeVar("Value")
@@ -63,13 +63,22 @@ def linear_baseline(settings: Settings, sample: Sample) -> list[Candidate]:
 
 
 def plain_candidate(
-    given: Settings, sample: Sample, watched: float | Cases | None = None, has_full_batches: bool = False
+    given: Settings,
+    sample: Sample,
+    watched: float | Cases | None = None,
+    has_full_batches: bool = False,
+    is_exact: bool = False,
 ) -> Candidate:
-    """`given` has `hidden` and `decay`, and `watched` is its `validation`, with a table already read."""
+    """`given` has `hidden` and `decay`, and `watched` is its `validation`, with a table already read.
+
+    An exact candidate takes wild cells as they are, and may predict below the response's floor.
+    """
     settings = _with_defaults(given, sample, has_full_batches)
-    family = family_of(settings.loss, sample.design.response)
+    loss = _known(settings.loss)
+    family = loss if isinstance(loss, Family) else sample.families[loss]
+    layout = sample.exact_layout if is_exact else sample.layout
     network = Network(
-        sizes=(len(sample.layout), *settings.widths, family.outputs),
+        sizes=(len(layout), *settings.widths, family.outputs),
         activation=_known(settings.activation),
         loss=family,
         penalty=_known(settings.penalty),
@@ -87,10 +96,11 @@ def plain_candidate(
     )
     is_scaled = settings.scale is not False
     preparation = Preparation(
-        layout=sample.layout,
+        layout=layout,
         family=family,
         dtype=str(settings.dtype),
         is_scaled=is_scaled,
+        has_floor=not is_exact,
         watched=watched,
     )
     return Candidate(
@@ -135,7 +145,7 @@ def _with_defaults(given: Settings, sample: Sample, has_full_batches: bool) -> S
         steps = int(np.clip(10 * rows // (batch_size or rows), 3000, 100_000))
     defaults = Settings(
         activation="logistic",
-        loss=default_loss(has_classes),
+        loss=sample.default_loss,
         solver=solver,
         max_steps=steps,
         tolerance=1e-4,

@@ -52,7 +52,7 @@ class Checkpoint:
             return None
         with np.load(io.BytesIO(content)) as archive:
             arrays = list(archive.values())
-        one = Result(np.zeros(0), Ending(*np.zeros((len(Ending._fields), 0))), np.zeros(0), np.zeros(0))
+        one = Result(np.zeros(0), Ending(*np.zeros((len(Ending._fields), 0))), np.zeros(0), np.zeros(0), np.zeros(0))
         folds = len(arrays) // len(jax.tree.leaves(one))
         return jax.tree.unflatten(jax.tree.structure([one] * folds), arrays)
 

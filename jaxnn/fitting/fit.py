@@ -11,6 +11,7 @@ from jaxnn.errors import SettingError
 from jaxnn.fitting.assess import assess
 from jaxnn.fitting.automatic import AutomaticSearch
 from jaxnn.fitting.held_out import Stack
+from jaxnn.fitting.notes import take_notes
 from jaxnn.fitting.plain import PlainSearch
 from jaxnn.fitting.runner import run_search, run_stage
 from jaxnn.fitting.sample import Sample, take_sample
@@ -31,16 +32,25 @@ def choose_search(sample: Sample, settings: Settings) -> Search:
 def fit_model(formula: str, table: pd.DataFrame, settings: Settings) -> tuple[Fitted, HeldOut | None, Sweep | None]:
     sample = take_sample(formula, table, settings)
     search = choose_search(sample, settings)
+    notes = take_notes(sample)
     done = run_search(search, sample, settings)
     conclusion = search.conclude(done)
-    training = _record(sample, settings, conclusion, fits=sum(trials.plan.lanes for trials in done))
+    training = _record(sample, settings, conclusion, notes, fits=sum(trials.plan.lanes for trials in done))
     assessment = None
     held_out = None
     if conclusion.network is not None:
         stack = Stack(sample, sample.folds)
         assessment = assess(stack, conclusion.network, conclusion.linear)
         held_out = stack.by_row(conclusion.network)
-    fitted = Fitted(sample.design, sample.scorer, conclusion.ensemble, settings.selects_plain, training, assessment)
+    fitted = Fitted(
+        sample.design,
+        sample.scorer,
+        conclusion.ensemble,
+        settings.selects_plain,
+        training,
+        assessment,
+        conclusion.fold_networks,
+    )
     return fitted, held_out, conclusion.sweep
 
 
@@ -49,11 +59,12 @@ def sweep_candidates(formula: str, table: pd.DataFrame, settings: Settings) -> S
         raise SettingError("cross_validate needs folds, but folds=None. Give folds=5, or use fit.")
     sample = take_sample(formula, table, settings)
     search = PlainSearch(sample, settings)
+    take_notes(sample)  # for its warning
     sweep, _ = search.choose(run_stage(search.sweep_stage(), sample, settings))
     return sweep
 
 
-def _record(sample: Sample, settings: Settings, conclusion: Conclusion, fits: int) -> Training:
+def _record(sample: Sample, settings: Settings, conclusion: Conclusion, notes: dict[str, str], fits: int) -> Training:
     tried = conclusion.tried
     columns = {} if tried is None or len(tried) > MOST_CANDIDATES_KEPT else tried.to_dict("list")
     given = {name: value for name, value in settings.given().items() if ABOUT[name].shapes_result}
@@ -69,6 +80,7 @@ def _record(sample: Sample, settings: Settings, conclusion: Conclusion, fits: in
         fingerprint=fingerprint(sample.cases.counted()),
         curves=conclusion.curves,
         weights_column=sample.weights_column,
+        notes=notes,
     )
 
 

@@ -120,7 +120,7 @@ def check_activation(name: str, value: object) -> object:
         return tuple(check_activation(name, one) for one in value)
     get_activation(value)
     if callable(value) and traced_shape(name, value, (2, 3)) != (2, 3):
-        raise refuse(name, value, "a function that acts on each element, and keeps the array's shape")
+        raise refuse(name, value, "a function that acts on each element, and returns an array of the same shape")
     return value
 
 

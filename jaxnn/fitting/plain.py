@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxnn.core.ending import Status
 from jaxnn.encoders.cases import Cases, labelled_cases
 from jaxnn.errors import LimitError, SettingError
 from jaxnn.fitting.candidates import LINEAR_DECAYS, Candidate, linear_baseline, plain_candidate
@@ -19,6 +20,8 @@ from jaxnn.results.sweep import Sweep
 from jaxnn.tables.folds import Fold
 
 MOST_CANDIDATES = 100_000
+MOST_FOLDS_KEPT = 20
+NO_GAIN = 0.02  # of the loss without predictors
 CANNOT_APPLY = {
     "learning_rate": 'L-BFGS and optax transformations set their own. Use solver="adam", "gd" or "rprop"',
     "activation": "a linear model has no hidden layer",
@@ -47,17 +50,33 @@ class PlainSearch:
         is_swept = bool(self.sample.folds)
         if is_swept and not done:
             is_linear = all(len(candidate.network.sizes) == 2 for candidate in self.candidates)
-            return self.sweep_stage([] if is_linear else linear_baseline(self.settings, self.sample))
-        if len(done) > is_swept:
-            return None
-        best = self.choose(done[0])[1] if is_swept else 0
+            stage = self.sweep_stage([] if is_linear else linear_baseline(self.settings, self.sample))
+            return stage._replace(keeps_points=True)
+        refits = done[is_swept:]
+        if not refits:
+            best = self.choose(done[0])[1] if is_swept else 0
+            return self._refit_stage(self.candidates[best])
+        if len(refits) == 1 and self._may_be_stuck(refits[0]):
+            (candidate,) = refits[0].candidates
+            return self._refit_stage(replace(candidate, dials=candidate.dials._replace(tolerance=0.0)))
+        return None
+
+    def _refit_stage(self, candidate: Candidate) -> Stage:
         every_row = Fold(None, np.arange(len(self.sample)), np.arange(0))
-        return Stage("Fitting", [self.candidates[best]], [every_row], keeps_points=True)
+        return Stage("Fitting", [candidate], [every_row], keeps_points=True)
+
+    def _may_be_stuck(self, refit: Trials) -> bool:
+        """Near zero, the gradient may meet the default tolerance before anything is learned."""
+        (candidate,) = refit.candidates
+        null_loss = refit.null_losses[0, 0]
+        has_gained = np.fmin.reduce(refit.ending.objective) < null_loss - NO_GAIN * abs(null_loss)
+        is_ours = len(candidate.network.sizes) > 2 and not self.settings.values_of("tolerance")
+        return is_ours and not has_gained and bool((refit.ending.status == Status.CONVERGED).any())
 
     def conclude(self, done: Sequence[Trials]) -> Conclusion:
         refit = done[-1]
         refit.report_divergence()
-        members, _ = refit.members(entry=0, fold=0)
+        members = replace(refit.members(entry=0, fold=0)[0], fold=None)
         curves = np.array([refit.curves[fit] for fit in refit.fits_of(0, 0).tolist()])
         conclusion = Conclusion(
             (members,), refit.ending, chosen=refit.candidates[0].words, curves=curves if curves.size else None
@@ -65,11 +84,17 @@ class PlainSearch:
         if not self.sample.folds:
             return conclusion
         swept = done[0]
-        sweep, _ = self.choose(swept)
+        sweep, best = self.choose(swept)
+        folds = range(0, len(self.sample.folds), -(-len(self.sample.folds) // MOST_FOLDS_KEPT))
         own, baseline = np.split(swept.held_out(), [len(self.candidates)])
         linear = swept.stack.cross_fit_best(baseline) if len(baseline) else None
         return replace(
-            conclusion, network=swept.stack.cross_fit_best(own), linear=linear, tried=sweep.scores, sweep=sweep
+            conclusion,
+            network=swept.stack.cross_fit_best(own),
+            linear=linear,
+            tried=sweep.scores,
+            fold_networks=tuple(swept.members(best, fold)[0] for fold in folds),
+            sweep=sweep,
         )
 
     def sweep_stage(self, beside: Sequence[Candidate] = ()) -> Stage:
@@ -87,7 +112,9 @@ class PlainSearch:
         for combination in self.combinations:
             given = replace(self.settings, **combination)  # type: ignore[arg-type]
             has_full_batches = "batch_size" in combination and given.batch_size is None
-            candidates.append(plain_candidate(given, self.sample, watched.get(id(given.validation)), has_full_batches))
+            is_exact = not given.widths or given.scale is False
+            validation = watched.get(id(given.validation))
+            candidates.append(plain_candidate(given, self.sample, validation, has_full_batches, is_exact))
         for name, reason in CANNOT_APPLY.items():
             if any(self.settings.values_of(name)) and not any(name in candidate.words for candidate in candidates):
                 raise SettingError(f"{name} cannot apply: {reason}. Or leave {name} out.")

@@ -1,17 +1,20 @@
 """One fold's rows, encoded by what its own training rows say and by nothing else."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxnn.core.rows import Rows
+from jaxnn.core.rows import Rows, thin
 from jaxnn.encoders.cases import Cases
 from jaxnn.encoders.encoding import Encoding, Limit, Replaced, learn_encoding, learn_response_scale, unscaled_response
 from jaxnn.encoders.layout import Layout
 from jaxnn.families import Family
 from jaxnn.fitting.sample import Sample
 from jaxnn.tables.folds import Fold, hold_out
+
+ROWS_FOR_NULL_LOSS = 4096
+FARTHEST_TARGET = 1000  # under a robust loss, whose gradient is the same beyond: float32 would lose the other rows
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Preparation:
     is_scaled: bool = True
     limit: Limit | None = None
     logs_response: bool = False
+    has_floor: bool = True  # at 0, for a response that is never negative
     watched: float | Cases | None = None  # a share of the training rows, or other rows
 
 
@@ -32,6 +36,7 @@ class Prepared(NamedTuple):
     train: Rows[np.ndarray]
     watched: Rows[np.ndarray] | None
     held_out: Rows[np.ndarray]
+    null_loss: float  # on the training rows, of a network that has found no signal
 
 
 def split_off_watched(sample: Sample, fold: Fold, preparation: Preparation) -> tuple[np.ndarray, np.ndarray | None]:
@@ -47,13 +52,14 @@ def split_off_watched(sample: Sample, fold: Fold, preparation: Preparation) -> t
 
 
 def prepare(sample: Sample, fold: Fold, preparation: Preparation) -> Prepared:
-    train_rows, watched_rows = split_off_watched(sample, fold, preparation)
-    train = sample.cases.take(train_rows)
+    trained, watched_rows = split_off_watched(sample, fold, preparation)
+    train = sample.cases.take(trained)
     family = preparation.family
-    if preparation.is_scaled and family.is_standardised:
-        response = learn_response_scale(train, preparation.logs_response)
-    else:
-        response = unscaled_response(family.width)
+    response = unscaled_response(family.width)
+    if preparation.is_scaled:
+        response = learn_response_scale(family, train, preparation.logs_response)
+    if preparation.has_floor and sample.is_never_negative.any():
+        response = replace(response, lowest=np.where(sample.is_never_negative, 0, -np.inf))
     encoding, replaced = learn_encoding(
         preparation.layout, train, response, scale=preparation.is_scaled, limit=preparation.limit
     )
@@ -61,12 +67,15 @@ def prepare(sample: Sample, fold: Fold, preparation: Preparation) -> Prepared:
     def encode(cases: Cases, replaced: Replaced | None = None) -> Rows[np.ndarray]:
         x = encoding.inputs(cases.predictors, preparation.dtype, replaced)
         return Rows(
-            x, response.targets(cases.y), cases.weights[None], response.offset(cases.predictors, family.outputs)
+            x, response.targets(family, cases.y), cases.weights[None], response.offset(cases.predictors, family.outputs)
         )
 
     def for_loss(cases: Cases, replaced: Replaced | None = None) -> Rows[np.ndarray]:
         weights = sample.loss_weights(cases)
         rows = encode(cases, replaced)
+        if preparation.is_scaled and np.isfinite(family.reach):
+            shift = 0 if rows.offset is None else rows.offset
+            rows = rows._replace(y=np.clip(rows.y, shift - FARTHEST_TARGET, shift + FARTHEST_TARGET))
         # A row that weighs nothing may hold anything, and 0 · ∞ is not 0. A row that counts takes its place.
         for values in (rows.x, rows.y, rows.offset):
             if values is not None:
@@ -74,9 +83,19 @@ def prepare(sample: Sample, fold: Fold, preparation: Preparation) -> Prepared:
         return rows._replace(weights=weights[None]).map(lambda array: array.astype(preparation.dtype, copy=False))
 
     watched = preparation.watched if watched_rows is None else sample.cases.take(watched_rows)
+    train_rows = for_loss(train, replaced)
     return Prepared(
         encoding,
-        train=for_loss(train, replaced),
+        train=train_rows,
         watched=for_loss(watched) if isinstance(watched, Cases) else None,
         held_out=encode(sample.cases.take(fold.test)),
+        null_loss=_null_loss(family, thin(train_rows, ROWS_FOR_NULL_LOSS)),
     )
+
+
+def _null_loss(family: Family, rows: Rows[np.ndarray]) -> float:
+    y = rows.y.astype(float)
+    weights = rows.weights[0].astype(float)
+    offset = np.zeros((family.outputs, len(weights))) if rows.offset is None else rows.offset.astype(float)
+    z = family.intercept(y, weights, offset[: family.width])[:, None] + offset
+    return float(family.loss(z, y) @ weights)

@@ -40,6 +40,7 @@ class Conclusion:
     chosen: Mapping[str, object] = field(default_factory=dict)
     curves: np.ndarray | None = None
     sweep: Sweep | None = None
+    fold_networks: tuple[Members, ...] = ()  # if the ensemble was refitted on all rows
 
 
 class Search(Protocol):

@@ -132,6 +132,9 @@ class Settings:
     class_weight: "str | Mapping[Label, float] | None" = _setting(
         kinds.CLASS_WEIGHT, "balanced, or a weight for each class."
     )
+    positive: "Label | None" = _setting(
+        kinds.against_table(kinds.text, "CLASS"), "Of two classes, the event. By default it is the second."
+    )
     metric: str | None = _setting(
         kinds.instance(str, 'the name of a score, such as "error" or "mae"', "SCORE"),
         "The held-out score to choose by, such as error, auc or mae.",

@@ -30,6 +30,7 @@ class Result(NamedTuple):
     ending: Ending[np.ndarray]
     held_out: np.ndarray  # (lanes, rows, width), in the response's units; NaN for a lane that diverged
     curves: np.ndarray  # (lanes, looks, 3): step, training loss, validation loss
+    null_loss: np.ndarray  # of the fold, with no axis
 
 
 class EarlyStopping:
@@ -108,5 +109,5 @@ def work(task: Task) -> list[Result]:
         with np.errstate(all="ignore"):  # a lane may have diverged
             held_out = np.array(run(fold.encoding.response.operations, predictions).swapaxes(1, 2))
         held_out[failed] = np.nan
-        results.append(Result(points, ending, held_out, curves))
+        results.append(Result(points, ending, held_out, curves, np.array(fold.null_loss)))
     return results

@@ -1,5 +1,7 @@
 """The one collector of results: all that a stage's lanes have shown."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from jaxnn._plumbing.warn import warn
@@ -11,6 +13,8 @@ from jaxnn.fitting.task import Result
 from jaxnn.results.ensemble import Members
 
 ADVICE = "Lower learning_rate, raise decay, leave scale=True, or use the default solver."
+
+FAR_ABOVE = 3  # times the lowest objective
 
 
 class Trials:
@@ -39,7 +43,8 @@ class Trials:
         self.curves: dict[int, np.ndarray] = {}
         self._totals = self.stack.empty(len(self.owners))
         self._counts = np.zeros((len(self.owners), folds))
-        self._lowest = np.full(self._counts.shape, np.inf)
+        self.null_losses = np.zeros(self._counts.shape)
+        self._waiting: dict[tuple[int, int], dict[int, np.ndarray]] = defaultdict(dict)
 
     def add(self, fold: int, cut: Cut, result: Result) -> None:
         snapshots = len(result.points) // len(cut.candidates)
@@ -55,18 +60,31 @@ class Trials:
         if self.plan.stage.keeps_points:
             self.points.update(zip(fits.tolist(), result.points, strict=True))
             self.curves.update(zip(fits.tolist(), result.curves, strict=True))
-        for lane in np.flatnonzero(result.ending.status != Status.DIVERGED):
-            self._combine(entries[lane], fold, result.held_out[lane], result.ending.objective[lane])
+        self.null_losses[entries, fold] = result.null_loss
+        for entry, fit, held_out in zip(entries.tolist(), fits.tolist(), result.held_out, strict=True):
+            self._waiting[entry, fold][fit] = held_out
+            if len(self._waiting[entry, fold]) == self.restarts[entry]:
+                self._combine(entry, fold, self._waiting.pop((entry, fold)))
 
-    def _combine(self, entry: int, fold: int, held_out: np.ndarray, objective: float) -> None:
-        rows = self.stack.folds[fold]
-        if self.candidates[self.owners[entry]].combine == "average":
-            self._totals[entry, rows] += held_out
+    def _combine(self, entry: int, fold: int, held_out: dict[int, np.ndarray]) -> None:
+        """Once all of an entry's restarts in a fold are there."""
+        candidate = self.candidates[self.owners[entry]]
+        fits = self.fits_of(entry, fold)
+        if len(fits) > 1 and not candidate.snapshots and candidate.preparation.watched is None:
+            self.ending.status[fits[_has_stalled(self.ending.take(fits), self.null_losses[entry, fold])]] = (
+                Status.STALLED
+            )
+        for fit in fits[self._votes(entry, fits)].tolist():
+            self._totals[entry, self.stack.folds[fold]] += held_out[fit]
             self._counts[entry, fold] += 1
-        elif objective < self._lowest[entry, fold]:
-            self._totals[entry, rows] = held_out
-            self._counts[entry, fold] = 1
-            self._lowest[entry, fold] = objective
+
+    def _votes(self, entry: int, fits: np.ndarray) -> np.ndarray:
+        """Which of an entry's restarts in one fold predict."""
+        status = self.ending.status[fits]
+        is_sound = (status != Status.DIVERGED) & (status != Status.STALLED)
+        if self.candidates[self.owners[entry]].combine == "average":
+            return is_sound
+        return is_sound & (np.arange(len(fits)) == np.where(is_sound, self.ending.objective[fits], np.inf).argmin())
 
     @property
     def is_complete(self) -> np.ndarray:
@@ -86,13 +104,12 @@ class Trials:
         candidate = self.candidates[self.owners[entry]]
         fits = self.fits_of(entry, fold)
         fits = fits[self.ending.status[fits] != Status.DIVERGED]
-        objectives = self.ending.objective[fits]
-        votes = np.ones(len(fits))
-        if candidate.combine == "best":
-            votes = (np.arange(len(fits)) == objectives.argmin()).astype(float)
+        votes = self._votes(entry, fits)
         points = np.array([self.points[fit] for fit in fits.tolist()])
         encoding = self.plan.encoding(fold, candidate.preparation)
-        return Members(candidate.network, encoding, points, share * votes / votes.sum(), objectives), fits
+        return Members(
+            candidate.network, encoding, points, share * votes / votes.sum(), self.ending.objective[fits], fold
+        ), fits
 
     def report_divergence(self, candidates: int | None = None) -> None:
         """Warns if lanes of the first `candidates` diverged, and raises if those left are of no use."""
@@ -105,3 +122,17 @@ class Trials:
             raise TrainingError(f"{account}, which leaves no model. {ADVICE}")
         if diverged.any():
             warn(f"{account} and were left out. {ADVICE}")
+
+
+def _has_stalled(ending: Ending[np.ndarray], null_loss: float) -> np.ndarray:
+    """Which starts ended where they would spoil the average: with several times the best one's objective, or at rest
+    with hardly any of its gain over no signal at all. A flat stretch of the objective passes for a minimum.
+    """
+    lowest = np.fmin.reduce(ending.objective)
+    gain = null_loss - lowest
+    if not gain > 0:
+        return np.zeros(len(ending.objective), bool)
+    lost = (ending.objective - lowest) / gain
+    is_far_above = (lowest > 0) & (ending.objective > FAR_ABOVE * lowest) & (lost > 0.02)
+    is_at_rest = (ending.status == Status.CONVERGED) & (lost > 0.9) & (gain > 0.05 * abs(null_loss))
+    return is_far_above | is_at_rest

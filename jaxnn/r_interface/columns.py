@@ -47,7 +47,7 @@ def learn_columns(text: str, data: Table) -> tuple[Columns, np.ndarray, np.ndarr
         _require_values(str(cells.name), cells.isna().to_numpy(), table.index)
     _require_values(" + ".join(design.response.names), ~known, table.index)
     predictors = _complete(design.predictors(table))
-    layout = _without_first_levels(lay_out(predictors, most_indicators=len(table) + 1), predictors)
+    layout = _without_first_levels(lay_out(predictors, most_indicators=len(table) + 1, is_exact=True), predictors)
     cases = Cases(predictors, y, np.ones(len(y)))
     encoding, _ = learn_encoding(layout, cases, unscaled_response(y.shape[1]), scale=False)
     # A column that is constant here still feeds the network, as in R.

@@ -20,6 +20,8 @@ class Assessment:
     no_better_than: tuple[str, ...]  # the baselines that the network fails to beat by a standard error
     diagnostics: Diagnostics
     noise: tuple[Noise, ...]  # for each numeric response
+    trained_share: float  # of the rows, in a fold on average
+    folds_cover_rows: bool  # whether every row trains in some fold, so that the folds' networks are not out of date
 
 
 @dataclass(frozen=True, eq=False)

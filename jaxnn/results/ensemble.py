@@ -26,6 +26,7 @@ class Members:
     points: np.ndarray  # (members, weights)
     shares: np.ndarray  # of each in the prediction; over the whole model they sum to 1
     objectives: np.ndarray
+    fold: int | None = None  # whose training rows they learned from
 
     @property
     def to_predictions(self) -> tuple[Operation, ...]:

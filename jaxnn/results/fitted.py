@@ -26,6 +26,7 @@ class Fitted:
     is_plain: bool
     training: Training
     assessment: Assessment | None  # None without folds
+    fold_networks: tuple[Members, ...] = ()  # the folds' own, if the ensemble was refitted on all rows
 
     @cached_property
     def shares(self) -> np.ndarray:
@@ -47,6 +48,25 @@ class Fitted:
         members = self.ensemble[group]
         is_chosen = np.arange(ends[group] - len(members.points), ends[group]) == member
         return replace(self, ensemble=(replace(members, shares=is_chosen.astype(float)),))
+
+    def predict_by_fold(self, predictors: Predictors) -> np.ndarray:
+        """What each fold's networks say on their own: (folds, rows, width). There may be no folds."""
+        if self._by_fold is None:
+            return np.zeros((0, len(predictors), self.design.response.width))
+        predictor, shares = self._by_fold
+        runs = (np.tensordot(shares, run, 1).swapaxes(1, 2) for run in predictor.in_runs(predictors))
+        return np.concatenate(list(runs), axis=1)
+
+    @cached_property
+    def _by_fold(self) -> tuple[Predictor, np.ndarray] | None:
+        """The folds' members, and their shares in each fold: (folds, members)."""
+        groups = [members for members in self.fold_networks or self.ensemble if members.fold is not None]
+        if not groups:
+            return None
+        shares = np.concatenate([members.shares for members in groups])
+        folds = np.concatenate([np.full(len(members.shares), members.fold) for members in groups])
+        in_fold = (shares * (np.unique(folds)[:, None] == folds))[:, shares > 0]
+        return Predictor(groups, shares > 0), in_fold / in_fold.sum(1, keepdims=True)
 
     @cached_property
     def _sharing(self) -> Predictor:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from jaxnn._plumbing.arguments import is_number, refuse
 from jaxnn.errors import SettingError
+from jaxnn.results.beyond import doubt
 from jaxnn.results.fitted import Fitted
 from jaxnn.results.noise import Noise, noise_features
 from jaxnn.tables.frames import Table
@@ -20,15 +21,25 @@ def predict_interval(fitted: Fitted, new: Table, level: float = 0.9) -> pd.DataF
         raise SettingError("predict_interval needs a numeric response, but this model classifies. Use predict_proba.")
     if not is_number(level) or not 0 < level < 1:
         raise refuse("level", level, "a share between 0 and 1, such as 0.9")
-    noises = fitted.assessed("predict_interval").noise
+    assessment = fitted.assessed("predict_interval")
+    noises = assessment.noise
     _require_rows(noises[0].rows if noises else 0, float(level))
 
     predictors = fitted.design.predictors(new)
     predictions = fitted.predict(predictors)
-    features = noise_features(predictors, predictions)
-    scales = family.noise_scale(predictions) * np.column_stack([noise.scale(features) for noise in noises])
+    centers = predictions
+    # The residuals are those of the folds' networks, and say nothing of one that was refitted. As in CV+ (Barber et
+    # al. 2021) they are laid around the networks that made them: what most of their intervals hold, the median's holds.
+    if fitted.fold_networks and assessment.folds_cover_rows:
+        centers = np.median(fitted.predict_by_fold(predictors), 0)
+    features = noise_features(predictors, centers)
+    scales = family.noise_scale(centers) * np.column_stack([noise.scale(features) for noise in noises])
+    beyond = doubt(fitted, predictors, predictions)
     multiples = np.array([_multiples(noise, float(level)) for noise in noises]).T
-    bounds = np.hstack([predictions + scales * multiple for multiple in multiples])
+    lower, upper = (centers + beyond.stretch * scales * multiple for multiple in multiples)
+
+    lowest = [0 if noise.is_never_negative else -np.inf for noise in noises]
+    bounds = np.hstack([np.maximum(lower - beyond.below, lowest), np.maximum(upper + beyond.above, lowest)])
     sides = pd.Index(["lower", "upper"])
     columns = pd.MultiIndex.from_product([sides, response.names]) if len(noises) > 1 else sides
     return pd.DataFrame(np.clip(bounds, *family.bounds), predictors.index, columns)

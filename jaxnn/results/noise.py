@@ -47,6 +47,7 @@ class Noise:
     rows: int  # the effective number behind the quantiles
     logits: np.ndarray
     quantiles: np.ndarray
+    is_never_negative: bool = False  # of the response itself
 
 
 def noise_features(predictors: Predictors, predictions: np.ndarray) -> list[np.ndarray]:

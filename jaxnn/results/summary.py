@@ -36,6 +36,7 @@ def facts(fitted: Fitted) -> dict[str, str]:
         "Weighting": ", ".join(given(fitted, "weights", "class_weight")),
         "Folds": ", ".join(given(fitted, "groups", "time")),
     }
+    lines |= fitted.training.notes
     lines |= training_facts(fitted)
     return {label: text for label, text in lines.items() if text}
 

@@ -1,7 +1,7 @@
 """What was done to fit a model, in aggregate."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,7 @@ class Training:
     fingerprint: str  # of the training table
     curves: np.ndarray | None = None  # (restarts, looks, 3): step, training loss, validation loss; NaN once stopped
     weights_column: str | None = None
+    notes: dict[str, str] = field(default_factory=dict)  # on what was done to the table, under short labels
 
     def restart_table(self) -> pd.DataFrame:
         texts = [Status(status).text for status in self.ending.status]

@@ -39,7 +39,7 @@ def _check_fitted(fitted: Fitted) -> None:
     design = fitted.design
     width = design.response.width
     _check_design(design)
-    for members in fitted.ensemble:
+    for members in (*fitted.ensemble, *fitted.fold_networks):
         _require_shape(members, (len(members.points), members.network.weight_count), "points")
         _require_shape(members, (len(members.points),), "shares", "objectives")
         _require(np.isfinite(members.points[members.shares > 0]).all(), "weights")
@@ -85,7 +85,7 @@ def _check_repetitions(state: Repetitions) -> None:
 
 def _check_design(design: Design) -> None:
     _require((design.response.task == CLASSIFICATION) == (len(design.response.classes) > 1), "classes")
-    _require(design.encoders, "columns")
+    _require(design.encoders and len(design.extents) in (0, len(design.encoders)), "columns")
     numbers = {encoder.name for encoder in design.encoders if not encoder.has_levels}
     _require(all(variable.name in numbers for variable in (*design.offsets, *design.transformed)), "terms")
 

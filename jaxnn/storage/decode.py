@@ -70,12 +70,18 @@ class Decoder:
     def model(self, saved: schema.Model) -> Fitted:
         design = self.design(saved.design)
         scorer = self.same(Scorer, saved.scoring, response=design.response, family=self.family(saved.scoring.family))
-        ensemble = tuple(
-            self.same(Members, members, network=self.network(members.network), encoding=self.encoding(members.encoding))
-            for members in saved.ensemble
+        return Fitted(
+            design,
+            scorer,
+            tuple(map(self.members, saved.ensemble)),
+            saved.is_plain,
+            self.training(saved.training),
+            None if saved.assessment is None else self.assessment(saved.assessment),
+            tuple(map(self.members, saved.fold_networks)),
         )
-        assessment = None if saved.assessment is None else self.assessment(saved.assessment)
-        return Fitted(design, scorer, ensemble, saved.is_plain, self.training(saved.training), assessment)
+
+    def members(self, saved: schema.Members) -> Members:
+        return self.same(Members, saved, network=self.network(saved.network), encoding=self.encoding(saved.encoding))
 
     def neuralnet(self, saved: schema.NeuralNet) -> Repetitions:
         return Repetitions(

@@ -57,6 +57,7 @@ def _model(fitted: Fitted) -> schema.Model:
         is_plain=fitted.is_plain,
         training=_training(fitted.training),
         assessment=None if fitted.assessment is None else _assessment(fitted.assessment),
+        fold_networks=tuple(map(_members, fitted.fold_networks)),
     )
 
 

@@ -56,13 +56,19 @@ def _model(old: Tree) -> Tree:
         members | {"network": _network(members["network"]), "encoding": _encoding(members["encoding"], design)}
         for members in old["ensemble"]
     ]
+    assessment = old["assessment"]
+    if assessment is not None:
+        assessment = assessment | {"trained_share": 1 - 1 / max(assessment["folds"], 2), "folds_cover_rows": True}
+    if not old["is_plain"]:  # each entry's networks were stored fold by fold
+        ensemble = [members | {"fold": position % assessment["folds"]} for position, members in enumerate(ensemble)]
     return {
         "type": "model",
         "design": _design(design),
         "scoring": {"family": family, **_only(scorer, "center", "scale", "class_weights")},
         "ensemble": ensemble,
         "training": training | {"ending": ending},
-        **_only(old, "is_plain", "assessment"),
+        "is_plain": old["is_plain"],
+        "assessment": assessment,
     }
 
 
@@ -121,6 +127,7 @@ def _family(loss: object, width: int, has_classes: bool) -> Tree:
             family["name"] = "cross_entropy_of_outputs"
         case {"loss": name}:
             family |= {"name": "own", "own_function": name}
+            fields["is_standardised"] = True
     return family
 
 

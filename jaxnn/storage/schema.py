@@ -44,10 +44,26 @@ class Variable(Node):
     value: str | float | None = None
 
 
+class Conventions(Node):
+    decimal: Literal[".", ","] | None
+    grouped: bool | None
+    order: Literal["dmy", "mdy", "ymd"] | None
+    first_year: int | None
+    utc_offset: int | None
+
+
 class Response(Node):
     variables: tuple[Variable, ...]
     task: Literal["classification", "regression"]
     classes: tuple[Label, ...]
+    conventions: tuple[Conventions, ...] = ()
+
+
+class Extent(Node):
+    has_gaps: bool
+    typical: tuple[float, ...]
+    ends: tuple[float, float] | None
+    fences: tuple[float, float] | None
 
 
 class Design(Node):
@@ -59,6 +75,7 @@ class Design(Node):
     left_out: tuple[tuple[str, str], ...]
     offered: tuple[str, ...]
     missing: tuple[str, ...]
+    extents: tuple[Extent, ...] = ()
 
 
 class Feature(Node):
@@ -72,6 +89,7 @@ class ResponseScale(Node):
     center: np.ndarray
     scale: np.ndarray
     is_logged: bool
+    lowest: np.ndarray | None = None
 
 
 class Encoding(Node):
@@ -102,6 +120,7 @@ class Members(Node):
     points: np.ndarray
     shares: np.ndarray
     objectives: np.ndarray
+    fold: int | None = None
 
 
 class Scoring(Node):
@@ -130,6 +149,7 @@ class Training(Node):
     fingerprint: str
     curves: np.ndarray | None
     weights_column: str | None
+    notes: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class Binned(Node):
@@ -170,6 +190,7 @@ class Noise(Node):
     rows: int
     logits: np.ndarray
     quantiles: np.ndarray
+    is_never_negative: bool = False
 
 
 class Assessment(Node):
@@ -180,6 +201,8 @@ class Assessment(Node):
     no_better_than: tuple[Literal["linear", "constant"], ...]
     diagnostics: Diagnostics
     noise: tuple[Noise, ...]
+    trained_share: float
+    folds_cover_rows: bool
 
 
 class Model(Node, tag="model"):
@@ -191,6 +214,7 @@ class Model(Node, tag="model"):
     is_plain: bool
     training: Training
     assessment: Assessment | None
+    fold_networks: tuple[Members, ...] = ()
 
 
 class NeuralNet(Node, tag="neuralnet"):

@@ -23,6 +23,8 @@ class Splitter(Protocol):
 
 FoldsLike: TypeAlias = int | ArrayLike | Splitter
 
+MOST_GROUPS_WEIGHED = 2000  # one by one; the smaller ones are dealt out like rows
+
 
 @dataclass(frozen=True, eq=False)
 class Fold:
@@ -80,6 +82,18 @@ def hold_out(
     return np.flatnonzero(parts == 0), np.flatnonzero(parts == 1)
 
 
+def without_copies(folds: tuple[Fold, ...], copies: np.ndarray) -> tuple[Fold, ...]:
+    """The folds, each no longer training on copies of its held-out rows. `copies` has a code for each row."""
+    purged = tuple(Fold(f.label, f.train[~np.isin(copies[f.train], copies[f.test])], f.test) for f in folds)
+    for fold in purged:
+        if not len(fold.train):
+            raise SettingError(
+                f"Fold {fold.label!r} would train only on copies of the rows that it holds out. "
+                "Drop the repeated rows, or give folds as a count."
+            )
+    return purged
+
+
 def _factorize(values: object, setting: str, rows: int) -> tuple[np.ndarray, list[Hashable]]:
     try:
         codes, labels = pd.factorize(pd.Series(values), sort=True)
@@ -133,9 +147,13 @@ def _deal_groups(shares: np.ndarray, strata: np.ndarray, groups: np.ndarray, rng
     np.add.at(counts, (groups, strata), 1)
     shuffled = rng.permutation(len(counts))
     order = shuffled[np.argsort(-counts.sum(axis=1)[shuffled], kind="stable")]
+    parts = np.empty(len(counts), int)
+    order, small = np.split(order, [MOST_GROUPS_WEIGHED])
+    if len(small):
+        kinds, _ = pd.factorize(counts[small].argmax(1) + counts.shape[1] * counts[small].sum(1))
+        parts[small] = _deal(shares, max(len(small), 2), np.resize(kinds, max(len(small), 2)), None, 0)[: len(small)]
     counts /= np.maximum(counts.sum(axis=0), 1)
     held = np.zeros((len(shares), counts.shape[1]))
-    parts = np.empty(len(counts), int)
     empty = set(range(len(shares)))
     for dealt, group in enumerate(order):
         if len(order) - dealt == len(empty):

@@ -70,6 +70,7 @@ def join(x: Table, y: Table) -> tuple[str, pd.DataFrame]:
     table = predictors.copy(deep=False)
     for position, name in enumerate(names):
         table = pd.concat([table, responses.iloc[:, position].set_axis(table.index).rename(name)], axis=1)
+    table.attrs = predictors.attrs
     return " + ".join(map(quote, names)) + " ~ .", table
 
 
@@ -141,6 +142,8 @@ def _from_polars(column: "polars.Series") -> ArrayLike:
     if isinstance(column.dtype, polars.Categorical):
         return pd.Categorical(column.to_list())
     if column.dtype.is_nested():
+        return pd.Series(column.to_list(), dtype=object)
+    if column.dtype.is_integer() and str(column.dtype).endswith("128"):  # which NumPy lacks
         return pd.Series(column.to_list(), dtype=object)
     if column.dtype.is_integer() and column.null_count():
         return pd.array(column.to_list())

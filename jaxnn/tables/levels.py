@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import re
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -22,6 +23,8 @@ Label = str | int | float | bool
 GAP = -1
 UNSEEN = -2
 
+_CODE = re.compile(r"\d+(\.0)?")
+
 
 def spelling(label: Label) -> str:
     """A level as text. Levels with one spelling, such as 1, 1.0 and "1", are one level."""
@@ -41,14 +44,28 @@ def find_levels(cells: pd.Series, missing: tuple[str, ...]) -> tuple[np.ndarray,
         gaps = {"", *missing}  # a declared category NA is a name
         ordered = [_plain(category) for category in cells.cat.remove_unused_categories().cat.categories]
     else:
-        ordered = sorted(labels, key=lambda label: (isinstance(label, str), label))
+        ordered = sorted(labels, key=_order)
+    if _are_two_letter_codes(labels):
+        gaps -= {"NA"} - set(missing)  # North America, Namibia or Naples
     levels: dict[str, Label] = {}
     for label in ordered:
-        if spelling(label).strip() not in gaps:
-            levels.setdefault(spelling(label), label)
+        text = spelling(label).strip()
+        if text not in gaps and (text not in levels or label == text):  # outer spaces make no other level
+            levels[text] = label
+    if not isinstance(cells.dtype, pd.CategoricalDtype):
+        levels = dict(sorted(levels.items(), key=lambda item: _order(item[1])))
     position = {text: code for code, text in enumerate(levels)}
-    recode = np.array([position.get(spelling(label), GAP) for label in labels] + [GAP], np.int32)
+    recode = np.array([position.get(spelling(label).strip(), GAP) for label in labels] + [GAP], np.int32)
     return recode[codes], tuple(levels.values())
+
+
+def _order(label: Label) -> tuple[bool, Label]:
+    return isinstance(label, str), label.strip() if isinstance(label, str) else label
+
+
+def _are_two_letter_codes(labels: Sequence[Label]) -> bool:
+    others = {spelling(label).strip() for label in labels} - {"NA", ""}
+    return bool(others) and all(re.fullmatch("[A-Z]{2}", text) for text in others)
 
 
 class LevelReader:
@@ -62,6 +79,7 @@ class LevelReader:
         self.levels = levels
         self.gaps = {*MISSING, *missing}
         self.exact = {spelling(level): code for code, level in enumerate(levels)}
+        self.trimmed = {text.strip(): code for text, code in self.exact.items()}
 
     def read(self, cells: pd.Series) -> np.ndarray:
         """Each row's position among the levels, or `GAP` or `UNSEEN`."""
@@ -72,13 +90,20 @@ class LevelReader:
         text = spelling(label)
         if text in self.exact:
             return self.exact[text]
+        if text.strip() in self.trimmed:
+            return self.trimmed[text.strip()]
         if text.strip() in self.gaps:
             return GAP
         matches = set(self._alike.get(_number(label), ()))
-        if isinstance(label, str):  # two texts never match as numbers: version 1.10 is not version 1.1
-            matches = {code for code in matches if not isinstance(self.levels[code], str)}
+        if isinstance(label, str):  # version 1.10 is not version 1.1, but code 7 is code 007 with its zeros lost
+            is_code = bool(_CODE.fullmatch(text.strip()))
+            matches = {code for code in matches if self._is_number(code, is_code)}
         matches.update(self._alike.get(fold_case(text), ()))
         return matches.pop() if len(matches) == 1 else UNSEEN
+
+    def _is_number(self, code: int, takes_digits: bool) -> bool:
+        level = self.levels[code]
+        return not isinstance(level, str) or (takes_digits and level.strip().isdecimal())
 
     @cached_property
     def _alike(self) -> dict[Hashable, set[int]]:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from jaxnn._plumbing.wording import listing
 from jaxnn.errors import DataError, FormulaError, LimitError, SettingError
+from jaxnn.files.conventions import OPEN, Conventions
 from jaxnn.tables import quantities
 from jaxnn.tables.formula import Variable, quote
 from jaxnn.tables.frames import Names
@@ -37,6 +38,7 @@ class Response:
     variables: tuple[Variable, ...]
     task: str
     classes: tuple[Label, ...] = ()
+    conventions: tuple[Conventions, ...] = ()  # of each variable, if the training file settled any
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -72,8 +74,11 @@ class Response:
         names = Names(table.columns)
         cells = [table[names.find(variable.name)] for variable in self.variables]
         if self.task == REGRESSION or self.variables[0].comparison:
-            y = np.column_stack([_numbers(v, c, missing) for v, c in zip(self.variables, cells, strict=True)])
+            notations = [Notation(missing, one) for one in self.conventions or [OPEN] * len(cells)]
+            y = np.column_stack(list(map(_numbers, self.variables, cells, notations)))
             known = ~np.isnan(y).any(axis=1)
+            if self.classes and not self.classes[1]:  # the event is that the comparison fails
+                y = 1 - y
             y[~known] = 0
             return y, known
         codes = LevelReader(self.classes, missing).read(cells[0])
@@ -159,13 +164,13 @@ def _is_classes(cells: pd.Series, levels: tuple[Label, ...], rows: int, missing:
     return False
 
 
-def _numbers(variable: Variable, cells: pd.Series, missing: tuple[str, ...]) -> np.ndarray:
+def _numbers(variable: Variable, cells: pd.Series, notation: Notation) -> np.ndarray:
     """One response as numbers, with NaN for gaps. A comparison gives 0 and 1."""
     if isinstance(variable.value, str):
-        codes, levels = find_levels(cells, missing)
-        equal = np.array([spelling(level) == variable.value for level in levels] + [False])[codes]
+        codes, levels = find_levels(cells, notation.missing)
+        equal = np.array([spelling(level).strip() == variable.value.strip() for level in levels] + [False])[codes]
         return np.where(codes == GAP, np.nan, equal == (variable.comparison == "=="))
-    values = quantities.read(cells, "number", Notation(missing))
+    values = quantities.read(cells, "number", notation)
     quantities.require_domain(cells, values, variable.function)
     values = quantities.transform(values, variable.function)
     if variable.comparison is None or variable.value is None:

@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxnn import core
+from jaxnn.core.layers import Role
 from jaxnn.errors import SettingError
 from tests.core import reference
 
@@ -22,7 +23,7 @@ def test_tied_weights_move_by_the_sum_of_their_gradients_and_fixed_ones_stay(flo
     tied, point = [label == LABELS for label in set(LABELS) - {core.FIXED}], CONSTANTS.copy()
     for group in tied:
         point[group] = core.flatten(start)[group][0]
-    is_penalized = np.repeat(*zip(*NET.layout, strict=True)) == "w"
+    is_penalized = np.repeat(*zip(*NET.roles, strict=True)) == Role.WEIGHT
     for _ in range(9):
         gradient = reference.gradient(NET, core.unflatten(NET, point), X, Y, 0)
         for group in tied:

@@ -34,7 +34,10 @@ def test_a_weight_repeats_a_row(table, scale):
     weighted = Learned("y ~ a*g + b", table, weights.astype(float), scale=scale)
     repeated = Learned("y ~ a*g + b", table, rows=np.repeat(np.arange(40), weights), scale=scale)
     np.testing.assert_allclose(weighted(table), repeated(table), atol=1e-12)
-    np.testing.assert_allclose(weighted.response.targets(weighted.cases.y), repeated.response.targets(weighted.cases.y))
+    np.testing.assert_allclose(
+        weighted.response.targets(weighted.family, weighted.cases.y),
+        repeated.response.targets(repeated.family, weighted.cases.y),
+    )
 
 
 def test_held_out_rows_change_nothing(table):
@@ -73,7 +76,9 @@ def test_extreme_units_lose_nothing_to_float32(table, shift, factor):
     plain, learned = Learned("y ~ a", table), Learned("y ~ a", moved)
     assert learned(moved, np.float32).dtype == np.float32
     np.testing.assert_allclose(learned(moved, np.float32), plain(table), atol=2e-5)
-    outputs = run(learned.response.operations, learned.response.targets(learned.cases.y).astype(np.float32))
+    outputs = run(
+        learned.response.operations, learned.response.targets(learned.family, learned.cases.y).astype(np.float32)
+    )
     np.testing.assert_allclose((outputs[0] - shift) / factor, plain.cases.y[:, 0], atol=1e-4)
 
 
@@ -89,7 +94,9 @@ def test_a_linear_model_of_an_interaction_is_that_of_the_raw_products(table, for
 
 def test_what_the_offset_leaves_is_standardised(table):
     learned = Learned("y ~ a + offset(b)", table)
-    remainder = learned.response.targets(learned.cases.y) - learned.response.offset(learned.cases.predictors, 1)
+    remainder = learned.response.targets(learned.family, learned.cases.y) - learned.response.offset(
+        learned.cases.predictors, 1
+    )
     np.testing.assert_allclose([remainder.mean(), remainder.std()], [0, 1], atol=1e-12)
 
 

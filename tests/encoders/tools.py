@@ -2,6 +2,7 @@ from jaxnn.encoders.cases import Cases
 from jaxnn.encoders.encoding import learn_encoding, learn_response_scale
 from jaxnn.encoders.layout import lay_out
 from jaxnn.encoders.learn import learn_design
+from jaxnn.families import get_family
 
 
 class Learned:
@@ -15,7 +16,8 @@ class Learned:
         self.cases = everything.take(rows)
         if weights is not None:
             self.cases = Cases(self.cases.predictors, self.cases.y, weights)
-        self.response = learn_response_scale(self.cases)
+        self.family = get_family("squared", self.design.response.width)
+        self.response = learn_response_scale(self.family, self.cases)
         self.encoding, self.replaced = learn_encoding(self.layout, self.cases, self.response, **options)
 
     def __call__(self, table, dtype=float):

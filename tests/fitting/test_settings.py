@@ -29,7 +29,7 @@ from jaxnn.fitting.settings import Settings
         ({"decay": [0, 1]}, "use grid"),
         ({"activation": "swish"}, "Unknown activation"),
         ({"activation": np.tanh}, "jax.numpy"),
-        ({"activation": lambda z: z.sum()}, "keeps the array's shape"),
+        ({"activation": lambda z: z.sum()}, "same shape"),
         ({"activation": ["relu"], "hidden": [3, 3]}, "1 functions for 2 hidden layers"),
         ({"activation": "relu", "hidden": []}, "no hidden layer"),
         ({"loss": "mse"}, "Unknown loss"),

@@ -42,6 +42,7 @@ def renamed(model, names):
 
     fitted = model.fitted
     design = replace(fitted.design, encoders=tuple(rename(encoder, "name") for encoder in fitted.design.encoders))
+    design = replace(design, terms=tuple(tuple(rename(one, "name") for one in term) for term in design.terms))
     (members,) = fitted.ensemble
     layout = members.encoding.layout
     features = [rename(feature, "column") for feature in layout.features]

@@ -97,12 +97,6 @@ def test_an_ensemble_of_unlike_members_is_explained_by_their_shares(regressor, l
         mixed.olden()
 
 
-def test_the_band_is_two_deviations_among_the_members(regressor, houses):
-    found = regressor.effects(houses, AREA, "pd", bins=2)
-    members = [regressor.predict_members(houses.assign(**{AREA: at})).mean((1, 2)) for at in found[AREA]]
-    np.testing.assert_allclose(found.upper - found.effect, 2 * np.std(members, 1, ddof=1))
-
-
 def test_effects_of_a_single_row_and_of_a_bare_array(regressor, classifier, houses, iris):
     assert [regressor.effects(houses[1:2], name).effect.tolist() for name in ("age", "town")] == [[0], [0]]
     bare = classifier.effects(iris.iloc[:, :4].to_numpy(), "Petal.Width")

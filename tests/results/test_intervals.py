@@ -49,10 +49,10 @@ def coverage(bounds, y, quiet):
 class Oracle(Fitted):
     """Predicts a given mean, so that the calibration is tested without any training."""
 
-    mean: np.ndarray
+    mean: np.ndarray = dataclasses.field(kw_only=True)
 
     def predict(self, predictors):
-        return self.mean[:, None]
+        return self.mean[predictors.index, None]
 
 
 def assessed(table, mean, **settings):
@@ -63,7 +63,9 @@ def assessed(table, mean, **settings):
 
 def oracle_interval(table, mean, new, new_mean, level=0.9, **settings):
     sample, assessment = assessed(table, mean, **settings)
-    return predict_interval(Oracle(sample.design, sample.scorer, (), False, None, assessment, new_mean), new, level)
+    return predict_interval(
+        Oracle(sample.design, sample.scorer, (), False, None, assessment, mean=new_mean), new, level
+    )
 
 
 @pytest.mark.parametrize("kind", SCALES)

@@ -7,6 +7,7 @@ import numpy as np
 
 # Values this close, relative to their size, differ only by rounding, as 0.1 + 0.2 and 0.3 do.
 ROUNDING = 4 * np.finfo(float).eps
+NORMAL_MAD = 0.6745  # the median absolute deviation of a standard normal number
 
 
 class Moments(NamedTuple):
@@ -49,3 +50,21 @@ def _of_run(values: np.ndarray, weights: np.ndarray) -> Moments:
     values -= mean[:, None]
     variance = np.einsum("ij,ij,ij->i", weights, values, values) / total
     return Moments(total, low + unit * mean, unit * np.sqrt(variance), low, high)
+
+
+def weighted_quantile(values: np.ndarray, level: float, weights: np.ndarray) -> np.ndarray:
+    """Over the rows of `values`, (units, rows)."""
+    return np.quantile(values.T, level, axis=0, weights=weights, method="inverted_cdf")
+
+
+def winsorised(values: np.ndarray, weights: np.ndarray, reach: float) -> np.ndarray:
+    """`values`, (units, rows), cut off at `reach` robust deviations from their median."""
+    if np.isinf(reach):
+        return values
+    limited = values.copy()
+    for unit, median in zip(limited, weighted_quantile(values, 0.5, weights), strict=True):
+        differs = unit != median  # more than half of the rows may be equal, as costs of zero are
+        if differs.any():
+            deviation = weighted_quantile(np.abs(unit[differs] - median), 0.5, weights[differs]) / NORMAL_MAD
+            np.clip(unit, median - reach * deviation, median + reach * deviation, out=unit)
+    return limited

@@ -1,0 +1,74 @@
+"""How far a column's training rows reach, so that a new row beyond them can be noticed."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxnn.encoders.encoder import Encoder
+from jaxnn.tables.levels import is_gap
+from jaxnn.tables.screening import usual_range
+
+TYPICAL_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+MOST_TYPICAL_LEVELS = 12
+FEW_VALUES = 10
+LARGEST = float(np.finfo(float).max)
+
+
+@dataclass(frozen=True)
+class Extent:
+    """In parsed values. They are rounded, so that none is a row's own."""
+
+    has_gaps: bool
+    typical: tuple[float, ...]  # some quantiles, or the codes of the commonest levels
+    ends: tuple[float, float] | None = None  # of the usual values; None for levels, and for a column with no value
+    fences: tuple[float, float] | None = None  # ordinary new rows lie between them
+
+    def is_far(self, values: np.ndarray) -> np.ndarray:
+        if self.fences is None:
+            return np.zeros(len(values), bool)
+        low, high = self.fences
+        return (values < low) | (values > high)
+
+    def is_new_gap(self, values: np.ndarray) -> np.ndarray:
+        return is_gap(values) & (not self.has_gaps)
+
+
+def learn_extent(encoder: Encoder, values: np.ndarray) -> Extent:
+    known = values[encoder.is_known(values)]
+    has_gaps = len(known) < len(values)
+    if not len(known):
+        return Extent(has_gaps, ())
+    if encoder.has_levels:
+        commonest = np.argsort(-np.bincount(known), kind="stable")[:MOST_TYPICAL_LEVELS]
+        return Extent(has_gaps, tuple(map(float, commonest)))
+
+    known = known[~usual_range(known).is_wild(known)]
+    distinct = np.unique(known)
+    low = float(distinct[0])
+    high = float(distinct[-1])
+    span = min(high - low, LARGEST)
+    fences = (-_fence(-distinct[::-1], span), _fence(distinct, span))
+    typical = np.quantile(known, TYPICAL_QUANTILES, method="nearest").tolist()
+    return Extent(
+        has_gaps,
+        typical=tuple(_rounded(value, span) for value in typical),
+        ends=(_rounded(low, span), _rounded(high, span)),
+        fences=(_rounded(fences[0], span), _rounded(fences[1], span)),
+    )
+
+
+def _fence(distinct: np.ndarray, span: float) -> float:
+    """Half the range beyond the largest value, and further where the tail is long or the values are few."""
+    middle, ninth, last = np.quantile(distinct, [0.5, 0.9, 1], method="higher").tolist()
+    margin = span / 2 if len(distinct) > FEW_VALUES else 2 * span
+    if ninth > middle:
+        margin = max(margin, (last - middle) * ((last - ninth) / (ninth - middle)))
+    return min(last + max(margin, 1e-5 * abs(last) * (span == 0)), LARGEST)
+
+
+def _rounded(value: float, span: float) -> float:
+    """To about a hundredth of the range, but never to zero, where a logarithm would fail."""
+    if span <= 0 or abs(value) >= LARGEST / 2:
+        return value
+    return round(value, 2 - math.floor(math.log10(span))) or float(f"{value:.2g}")

@@ -1,0 +1,162 @@
+"""What the settings and the table together say of the response: its task, its family, and its classes' weights."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from jaxnn._plumbing.arguments import is_number, refuse
+from jaxnn._plumbing.wording import as_source, listing
+from jaxnn.encoders.cases import Cases
+from jaxnn.encoders.design import Design
+from jaxnn.encoders.learn import learn_design
+from jaxnn.errors import DataError, SettingError
+from jaxnn.families import LOSS_OF_EXPOSED_COUNTS, Family, LossLike, default_loss, for_classes, get_family
+from jaxnn.fitting.settings import Settings
+from jaxnn.tables.formula import Formula, parse, quote
+from jaxnn.tables.frames import Names
+from jaxnn.tables.levels import LevelReader
+from jaxnn.tables.quantities import Notation, other_gaps, recognise
+from jaxnn.tables.response import CLASSIFICATION, REGRESSION, Response
+
+FEWEST_ROWS_FOR_SKEW = 20
+SKEWED = 0.5
+MANY_ZEROS = 0.1
+
+
+def settle_response(text: str, table: pd.DataFrame, settings: Settings) -> tuple[Design, Sequence[LossLike]]:
+    """The design, and the losses to train by: those that were given, or else the default."""
+    formula = parse(text)
+    losses = cast(Sequence[LossLike], settings.values_of("loss"))
+    if not losses and settings.task != CLASSIFICATION:
+        losses = _loss_for_exposure(formula, table, settings)
+    reserved = [name for name in (settings.weights, settings.groups, settings.folds) if isinstance(name, str)]
+    task = settings.task or _task_of(losses)
+    if task is None and settings.positive is not None:
+        task = CLASSIFICATION
+    design = learn_design(formula, table, task=task, reserved=reserved, missing=settings.missing)
+    if settings.positive is not None:
+        design = replace(design, response=_with_event(design.response, settings.positive))
+    return design, losses or [default_loss(bool(design.response.classes))]
+
+
+def _loss_for_exposure(formula: Formula, table: pd.DataFrame, settings: Settings) -> list[LossLike]:
+    """Whoever writes `offset(log(n))` beside a count means that n multiplies it, and not that log n is added."""
+    is_plain = all(variable.function is None and variable.comparison is None for variable in formula.responses)
+    names = Names(table.columns)
+    has_columns = all(variable.name in names for variable in formula.responses)
+    if not (is_plain and has_columns and any(offset.function == "log" for offset in formula.offsets)):
+        return []
+    notation = Notation(other_gaps(settings.missing))
+    parsed = [recognise(table[names.find(variable.name)], notation) for variable in formula.responses]
+    if any(column.kind != "number" for column in parsed):
+        return []
+    y = np.concatenate([column.values for column in parsed])
+    y = y[~np.isnan(y)]
+    if y.min() < 0:
+        return []
+    name = formula.responses[0].name
+    if (y % 1).any():
+        raise SettingError(
+            f"{name!r} is no count, so the offset may multiply its mean or be added to it. For an exposure give "
+            'loss="poisson", "gamma" or "tweedie"; to add the logarithm, give loss="squared".'
+        )
+    if y.max() <= 1 and settings.task is None:
+        raise SettingError(
+            f"{name!r} is 0 or 1, so the offset may be an exposure or part of the log odds. For counts give "
+            f'loss="poisson"; for two classes write factor({quote(name)}).'
+        )
+    return [LOSS_OF_EXPOSED_COUNTS]
+
+
+def _task_of(losses: Sequence[LossLike]) -> str | None:
+    """A user's own function says nothing about the task."""
+    named = [get_family(loss, 1) for loss in losses if not callable(loss)]
+    if any(family.classifies for family in named):
+        return CLASSIFICATION
+    return REGRESSION if named else None
+
+
+def _positions(setting: str, labels: Sequence[object], response: Response) -> np.ndarray:
+    """Where the classes are that a setting names. They are read as cells, since the command can only give text."""
+    cells = pd.Series(labels, dtype=object, name=setting)
+    positions = LevelReader(response.classes, ()).read(cells)
+    if (positions < 0).any():
+        unknown = cells[positions < 0].iloc[0]
+        raise SettingError(f"{setting} names {unknown!r}, but the classes are {listing(response.classes)}.")
+    return positions
+
+
+def _with_event(response: Response, positive: object) -> Response:
+    """Everything takes the second of two classes for the event, so the one that was named goes there."""
+    if len(response.classes) != 2:
+        raise SettingError(
+            f"positive names the event among two classes, but this is a {response.task} with "
+            f'{len(response.classes) or "no"} classes. Leave it out, or write a comparison: y == "bad" ~ .'
+        )
+    (position,) = _positions("positive", [positive], response)
+    return response if position == 1 else replace(response, classes=response.classes[::-1])
+
+
+def family_of(loss: LossLike | None, response: Response) -> Family:
+    if loss is None:
+        loss = default_loss(bool(response.classes))
+    family = get_family(loss, response.width)
+    return for_classes(family) if response.classes else family
+
+
+def checked_family(loss: LossLike, cases: Cases, is_scaled: bool) -> Family:
+    """The family of a loss, if the response suits it, adapted to that response."""
+    response = cases.design.response
+    family = get_family(loss, response.width)
+    if not family.suits_classes and family.classifies != bool(response.classes):
+        raise SettingError(f"loss={as_source(loss)} cannot apply to a {response.task}. Change the loss or the task.")
+    if not (is_valid := family.is_valid(cases.y)).all():
+        row, column = np.argwhere(~is_valid)[0]
+        raise DataError(
+            f"The {family.label} loss needs {family.needs}, but {response.names[column]!r} is "
+            f"{cases.y[row, column]:g} in the row with index {cases.predictors.index[row]}. "
+            "Correct it, or use another loss."
+        )
+    counted = cases.counted()
+    family = family_of(loss, response)
+    return family.adapted(counted.y.T, counted.weights) if is_scaled else family
+
+
+def never_negative(cases: Cases, family: Family) -> np.ndarray:
+    """Which responses are like costs: piled up near zero, with a long tail or many zeros, and none below."""
+    y = cases.counted().y
+    is_unbounded = family.is_standardised and np.isinf(family.bounds[0])
+    if not is_unbounded or len(y) < FEWEST_ROWS_FOR_SKEW:
+        return np.zeros(family.width, bool)
+    with np.errstate(all="ignore"):
+        deviations = (y - y.mean(0)) / np.ptp(y, axis=0)
+        skewness = (deviations**3).mean(0) / deviations.std(0) ** 3
+    is_logarithm = [variable.function == "log" for variable in cases.design.response.variables]
+    return (y.min(0) >= 0) & ((skewness > SKEWED) | ((y == 0).mean(0) >= MANY_ZEROS)) & ~np.array(is_logarithm)
+
+
+def read_class_weight(given: object, response: Response) -> str | np.ndarray | None:
+    if given is None:
+        return None
+    if not response.classes:
+        raise SettingError("class_weight cannot apply to a regression. To weight rows, use weights.")
+    if isinstance(given, str) and given == "balanced":
+        return given
+    if isinstance(given, pd.Series):
+        given = given.to_dict()
+    if not isinstance(given, Mapping) or not all(is_number(weight) and weight >= 0 for weight in given.values()):
+        raise refuse("class_weight", given, '"balanced", or a mapping from classes to numbers that are zero or more')
+    weights = np.ones(len(response.classes))
+    weights[_positions("class_weight", list(given), response)] = list(given.values())
+    return weights
+
+
+def class_weights(class_weight: str | np.ndarray, cases: Cases) -> np.ndarray:
+    """A weight for each class, scaled so that the rows weigh as much in all as without them."""
+    response = cases.design.response
+    totals = np.bincount(response.codes(cases.y), cases.weights, len(response.classes))
+    each = 1 / np.where(totals > 0, totals, np.inf) if isinstance(class_weight, str) else class_weight
+    return each * totals.sum() / (each @ totals or 1)

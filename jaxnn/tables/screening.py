@@ -1,0 +1,88 @@
+"""What would wreck the scale of a column of numbers: a few wild cells, or no variation but rounding."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+FEWEST_ROWS = 12
+WILD_GAP = 10  # times the range of the usual values
+MOST_STRAYS = 0.01  # the share of the rows that may be wild with values of their own
+MOST_CODED = 0.3  # the same for a few repeated codes, such as -9999
+MOST_CODES = 3
+
+
+class Usual(NamedTuple):
+    """The range of a column's values, without the wild ones."""
+
+    low: float
+    high: float
+    has_wild_below: bool = False
+    has_wild_above: bool = False
+
+    def is_wild(self, values: np.ndarray) -> np.ndarray:
+        return (values < self.low) | (values > self.high)
+
+
+def usual_range(values: np.ndarray) -> Usual:
+    """Wild values are few, and lie beyond a gap that is far wider than all the others' range."""
+    ordered = np.sort(values[~np.isnan(values)])
+    if not len(ordered):
+        return Usual(np.nan, np.nan)
+    first = 0
+    last = len(ordered) - 1
+    if len(ordered) >= FEWEST_ROWS:
+        # Each end is judged without the other's wild values, which would make any gap look small.
+        first = int(MOST_CODED * len(ordered))
+        for _ in range(2):
+            last = first + _last_usual(ordered[first:], len(ordered))
+            first = last - _last_usual(-ordered[: last + 1][::-1], len(ordered))
+    return Usual(float(ordered[first]), float(ordered[last]), first > 0, last < len(ordered) - 1)
+
+
+@np.errstate(over="ignore")
+def _last_usual(ordered: np.ndarray, rows: int) -> int:
+    """The position of the last of the rising values that is not wild."""
+    start = max(len(ordered) - 1 - int(MOST_CODED * rows), 1)
+    ranges = ordered[start:-1] - ordered[0]
+    is_gap = (np.diff(ordered[start:]) > WILD_GAP * ranges) & (ranges > 0)
+    for last in (start + np.flatnonzero(is_gap)).tolist():
+        usual, wild = np.split(ordered, [last + 1])
+        codes = len(np.unique(wild))
+        are_few = len(wild) <= max(2, MOST_STRAYS * rows) or codes <= MOST_CODES
+        if are_few and len(np.unique(usual)) >= 2 * codes:
+            return last
+    return len(ordered) - 1
+
+
+def suspicious_cells(values: np.ndarray) -> np.ndarray:
+    """The positions of the wild values that are not just the end of a long tail, as incomes have."""
+    usual = usual_range(values)
+    is_suspicious = usual.is_wild(values)
+    if usual.has_wild_above and usual.low >= 0:
+        typical = np.median(values[(values > 0) & (values <= usual.high)])
+        # On a logarithmic scale, a long tail goes on in steps that are smaller than its length so far.
+        is_suspicious &= (values < usual.low) | (values / usual.high > usual.high / typical)
+    return np.flatnonzero(is_suspicious)
+
+
+@np.errstate(over="ignore")
+def is_rounding_noise(values: np.ndarray) -> bool:
+    """Whether the values differ, but only as the results of one sum do that is worked out in several ways."""
+    low = np.fmin.reduce(values, initial=np.inf)
+    high = np.fmax.reduce(values, initial=-np.inf)
+    size = max(-low, high)
+    if not high > low or (high - low > 1e-5 * size and size > 1e-6):
+        return False
+    if high - low <= 1e-12 * size:
+        return True
+    distinct = np.unique(values[~np.isnan(values)])
+    if len(distinct) > 64:
+        return False
+    if high - low > 1e-5 * size:  # around zero, what is left of a sum has only a few bits
+        mantissas, _ = np.frexp(distinct)
+        return bool((mantissas * 2**8 % 1 == 0).all())
+    # In float32, as it is or written out. Nobody types a number that needs all its digits.
+    singles = distinct.astype(np.float32)
+    written = np.array([float(str(single)) for single in singles])
+    needs_all_digits = any(float(f"{number:.7g}") != number for number in written)
+    return needs_all_digits and bool(((distinct == singles) | (distinct == written)).all())

@@ -1,0 +1,81 @@
+"""Intervals, bands and standard errors are as sure as they claim to be."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxnn
+from tests.defaults.tools import line, quietly
+
+
+def test_intervals_cover_with_as_many_columns_as_rows():
+    covered = []
+    for rng in map(np.random.default_rng, range(6)):
+        x = rng.normal(size=(1100, 100))
+        y = x @ rng.normal(0, 0.3, 100) + rng.normal(size=1100)
+        with quietly():
+            bounds = jaxnn.fit(x[:100], y[:100], hidden=[], decay=1e-5).predict_interval(x[100:], 0.9)
+        covered.append(((bounds.lower <= y[100:]) & (y[100:] <= bounds.upper)).mean())
+    assert 0.87 < np.mean(covered) < 0.98
+
+
+def test_the_band_holds_zero_for_a_placebo_and_leaves_it_for_a_real_effect():
+    placebos = treatments = 0
+    for rng in map(np.random.default_rng, range(12)):
+        table = pd.DataFrame(rng.choice(["a", "b"], (300, 2)), columns=["placebo", "treatment"])
+        table["x"] = rng.normal(size=300)
+        table["y"] = table.x + (table.treatment == "a") + rng.normal(size=300)
+        model = jaxnn.fit("y ~ .", table, hidden=3, decay=0.01)
+        placebo, treatment = (model.effects(table, name).iloc[0] for name in ("placebo", "treatment"))
+        placebos += not placebo["lower"] <= 0 <= placebo["upper"]
+        treatments += treatment["lower"] > 0
+    assert placebos <= 2
+    assert treatments == 12
+
+
+def test_the_band_of_a_linear_model_is_the_jackknifes():
+    table = line(100)
+    folds = np.arange(100) % 5
+    model = jaxnn.fit("y ~ x", table, hidden=[], decay=0, dtype="float64", folds=folds)
+    found = model.effects(table, "x", "pd", bins=2)
+    lines = [np.polyval(np.polyfit(table.x[folds != k], table.y[folds != k], 1), found.x) for k in range(5)]
+    np.testing.assert_allclose(found.upper - found.effect, 2.7764 * np.sqrt(4 * np.var(lines, 0)), rtol=1e-3)
+
+
+def test_the_standard_error_of_the_auc_is_its_spread_over_tables():
+    found = []
+    for rng in map(np.random.default_rng, range(30)):
+        x = rng.normal(size=300)
+        model = jaxnn.fit(x[:, None], x + rng.logistic(size=300) > 2, hidden=[], decay=0.01)
+        found.append(model.cv_table.loc["auc", ["network", "network_se"]])
+    scores, errors = np.array(found).T
+    assert 0.8 < errors.mean() / scores.std(ddof=1) < 1.4
+    assert errors.min() > 0.55 * scores.std(ddof=1)
+
+
+@pytest.mark.parametrize("settings", [{"hidden": 3}, pytest.param({}, marks=pytest.mark.slow)])
+def test_far_outside_the_training_range(settings):
+    table = pd.DataFrame({"year": np.arange(1970, 2010)})
+    table["y"] = 2.0 * (table.year - 1970) + np.random.default_rng(0).normal(size=40)
+    model = jaxnn.fit("y ~ year", table, **settings)
+    with pytest.warns(jaxnn.JaxnnWarning, match="'year' lie far outside") as caught:
+        bounds = model.predict_interval({"year": [1900, 2050]})
+    assert (bounds.lower < [-140, 160]).all()
+    assert (bounds.upper > [-140, 160]).all()
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_gap_that_training_never_saw_widens_the_interval():
+    model = jaxnn.fit("y ~ x", line(), hidden=[], decay=1e-5)
+    with pytest.warns(jaxnn.JaxnnWarning, match="Gaps in 'x'"):
+        bounds = model.predict_interval({"x": [0.0, np.nan]})
+    assert (bounds.upper - bounds.lower)[0] < 1.2
+    assert line(seed=1).y.between(*bounds.iloc[1]).mean() > 0.9
+
+
+def test_ordinary_new_rows_get_no_warning():
+    rng = np.random.default_rng(0)
+    rows = 2300
+    columns = [rng.normal(size=rows), rng.lognormal(size=rows), rng.poisson(0.7, rows), rng.standard_t(5, rows)]
+    table = pd.DataFrame(dict(zip("abcd", columns, strict=True))).assign(y=rng.normal(size=rows))
+    assert jaxnn.fit("y ~ .", table[:300], hidden=[], decay=0.1, folds=None).predict(table[300:]).notna().all()
