@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 
-import numpy as np
-
 MOST_NAMES = 12
 MOST_VALUES_TYPED = 200
 
@@ -50,7 +48,7 @@ def as_source(value: object) -> str:
         if len(value) > MOST_VALUES_TYPED:
             return f"<{len(value):,} values>"
         return "[" + ", ".join(map(as_source, value)) + "]"
-    if isinstance(value, np.generic):
+    if hasattr(value, "item") and getattr(value, "ndim", None) == 0:  # one of NumPy's scalars
         return repr(value.item())
     if isinstance(value, str | Real | None):
         return repr(value)

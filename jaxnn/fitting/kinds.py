@@ -1,8 +1,9 @@
 """The kinds of value that settings take: how each is checked, and how it is typed on the command line.
 
-Nothing here imports JAX unless it is given a function or a solver, so that `jaxnn --help` answers at once.
+Each check imports what it needs, so that `jaxnn --help` answers at once.
 """
 
+from typing import TYPE_CHECKING
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -12,14 +13,11 @@ from numbers import Real
 from types import UnionType
 from typing import NamedTuple, TypeGuard
 
-import numpy as np
-
 from jaxnn._plumbing.arguments import is_number, refuse, whole_number
-from jaxnn._plumbing.arrays import Array
-from jaxnn.core.activations import get_activation
-from jaxnn.core.penalties import get_penalty
 from jaxnn.errors import SettingError
-from jaxnn.families import FAMILIES, get_family
+
+if TYPE_CHECKING:
+    from jaxnn._plumbing.arrays import Array
 
 MOST_LAYERS = 100
 LARGEST_COUNT = 2**31 - 1  # that the engine can hold
@@ -59,9 +57,9 @@ def number(may_be_zero: bool) -> Kind:
 
 def one_of(*allowed: str | bool) -> Kind:
     def check(name: str, value: object) -> str | bool:
-        if not isinstance(value, str | bool | np.bool_) or value not in allowed:
+        if is_sequence(value) or is_number(value) or value not in allowed:
             raise refuse(name, value, " or ".join(map(repr, allowed)))
-        return allowed[allowed.index(value)]
+        return allowed[allowed.index(value)]  # type: ignore[arg-type]
 
     return Kind(check, str, "NAME")
 
@@ -97,11 +95,11 @@ def _parse_widths(typed: str) -> list[int]:
     return list(map(int, words))
 
 
-def traced_shape(name: str, function: Callable[..., Array], *shapes: tuple[int, ...]) -> tuple[int, ...]:
+def traced_shape(name: str, function: Callable[..., "Array"], *shapes: tuple[int, ...]) -> tuple[int, ...]:
     """The shape that a user's function returns. It is differentiated now, so that a failure is the setting's."""
     import jax
 
-    arrays = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
+    arrays = [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
     try:
         with jax.numpy_rank_promotion("allow"):
             jax.eval_shape(jax.grad(lambda *arrays: jax.numpy.sum(function(*arrays))), *arrays)
@@ -116,6 +114,8 @@ def traced_shape(name: str, function: Callable[..., Array], *shapes: tuple[int, 
 
 
 def check_activation(name: str, value: object) -> object:
+    from jaxnn.core.activations import get_activation
+
     if isinstance(value, list | tuple):
         return tuple(check_activation(name, one) for one in value)
     get_activation(value)
@@ -129,12 +129,14 @@ def _parse_one_or_several(typed: str) -> str | list[str]:
 
 
 def _check_loss(name: str, value: object) -> object:
+    from jaxnn.families import FAMILIES, get_family
+
     if callable(value):
         traced_shape(name, value, (1,), (1,))
         return value
     if isinstance(value, str) and value in FAMILIES and FAMILIES[value].classifies and not FAMILIES[value].is_offered:
         raise refuse(name, value, '"cross_entropy", which serves two classes too')
-    loss = float(value) if isinstance(value, np.floating) else value
+    loss = float(value) if is_number(value) and 0 < value < 1 else value
     get_family(loss, 1)  # type: ignore[arg-type]
     return loss
 
@@ -152,11 +154,15 @@ def _check_solver(name: str, value: object) -> object:
 
 
 def _check_penalty(name: str, value: object) -> object:
+    from jaxnn.core.penalties import get_penalty
+
     get_penalty(value)
     return value
 
 
 def _check_dtype(name: str, value: object) -> str:
+    import numpy as np
+
     for dtype in ("float32", "float64"):
         if not is_sequence(value) and np.dtype(dtype) == value:
             return dtype

@@ -65,7 +65,7 @@ class Sample:
     @cached_property
     def exact_layout(self) -> Layout:
         """The inputs with every number as it is, for a model that must equal the textbook's."""
-        return lay_out(self.cases.predictors, is_exact=True)
+        return lay_out(self.cases.predictors, has_cycles=True, is_exact=True)
 
     @property
     def default_loss(self) -> LossLike:

@@ -9,16 +9,15 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from jaxnn._plumbing.arguments import check_keywords, refuse
-from jaxnn.core.activations import ACTIVATIONS, ActivationLike
-from jaxnn.core.network import INITS
 from jaxnn.errors import JaxnnError, SettingError
-from jaxnn.families import LossLike, loss_names
 from jaxnn.fitting import kinds
 
 if TYPE_CHECKING:
     import optax
     from numpy.typing import DTypeLike
 
+    from jaxnn.core.activations import ActivationLike
+    from jaxnn.families import LossLike
     from jaxnn.tables.folds import FoldsLike
     from jaxnn.tables.frames import Table
     from jaxnn.tables.levels import Label
@@ -91,13 +90,13 @@ class Settings:
     """A setting that is None was left out. `check_settings` makes one from what a user gives."""
 
     hidden: int | Sequence[int] | None = _plain(kinds.WIDTHS, "The width of each layer; none is a linear model.")
-    activation: ActivationLike | Sequence[ActivationLike] | None = _plain(
-        kinds.ACTIVATION, f"{', '.join(ACTIVATIONS)}, or a JAX function; or one for each layer."
+    activation: "ActivationLike | Sequence[ActivationLike] | None" = _plain(
+        kinds.ACTIVATION, "logistic, tanh, relu, silu, softplus, or a JAX function; or one for each layer."
     )
     decay: float | None = _plain(kinds.number(may_be_zero=True), "λ in: mean loss + λ/2 · Σ‖W‖².")
-    loss: LossLike | None = _setting(
+    loss: "LossLike | None" = _setting(
         kinds.LOSS,
-        f"{', '.join(loss_names())}, a quantile such as 0.9, or a JAX function of (output, target).",
+        "A name such as squared, huber, poisson or gamma; a quantile such as 0.9; or a JAX function of (output, target).",
         in_grid=True,
     )
     solver: "str | optax.GradientTransformation | None" = _plain(
@@ -107,7 +106,7 @@ class Settings:
     tolerance: float | None = _plain(kinds.number(may_be_zero=True), "The gradient at which a start has converged.")
     learning_rate: float | None = _plain(kinds.number(may_be_zero=False), "For adam, gd and rprop.")
     batch_size: int | None = _plain(kinds.whole(1), "The rows in a mini-batch.")
-    init: str | None = _plain(kinds.one_of(*INITS), "How starts are drawn: fan_in or normal.")
+    init: str | None = _plain(kinds.one_of("fan_in", "normal"), "How starts are drawn: fan_in or normal.")
     dtype: "DTypeLike | None" = _setting(kinds.DTYPE, "float32 or float64, for training.", in_grid=True)
     penalty: str | None = _plain(kinds.PENALTY, "l2 or elimination.")
     shortcuts: bool | None = _plain(kinds.SWITCH, "Links that skip layers.")
