@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxnn.encoders.encoder import Adapted, Evidence, Feature, Form
-from jaxnn.encoders.moments import moments
+from jaxnn.tables.moments import moments
 from jaxnn.tables.operations import Apply, Calendar, Operation, Scale, Steps, run
 
 # The fields by which a special day comes back, and the values that each can take.
