@@ -1,13 +1,12 @@
 """Refuses a job that cannot fit in memory, before anything large is allocated."""
 
-import psutil
-
+from jaxnn._plumbing.machine import memory_bytes
 from jaxnn.errors import LimitError
 
 
 def check_memory(bytes_needed: float, what: str, advice: str) -> None:
-    """Raises a `LimitError` if `what` needs more than half of this machine's memory."""
-    total = psutil.virtual_memory().total
+    """Raises a `LimitError` if `what` needs more than half of the memory of this machine or container."""
+    total = memory_bytes()
     if bytes_needed > total / 2:
         raise LimitError(
             f"{what} would need about {bytes_needed / 2**30:,.1f} GiB of memory, and the limit is half of this "

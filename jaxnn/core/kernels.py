@@ -33,7 +33,7 @@ def over_rows(a: Array, b: Array) -> tuple[Array, Array]:
     """a @ b.T and a.sum(1): the two sums over the table's rows that a layer's gradient needs."""
     xp = namespace(a)
     if len(b) > FEW:
-        return dot(a, b.T), row_sum(a) if len(a) < MANY else a.sum(1)
+        return dot(a, b.T), row_sum(a) if 1 < len(a) < MANY else a.sum(1)
     if len(a) > FEW or len(b) <= 2:
         both = dot(a, xp.concatenate([b, xp.ones_like(b[:1])]).T)
         return both[:, :-1], both[:, -1]

@@ -92,10 +92,10 @@ def test_a_tile_of_several_folds_and_few_slots_equals_tiles_of_one_fold(monkeypa
     max_steps = np.random.default_rng(0).integers(1, 21, (3, LANES))
     arguments = NET, reference.starts(NET, 3, LANES), *zip(*TABLES, strict=True)
     expected = core.train_batch(*arguments, decay=DECAYS, max_steps=max_steps, tolerance=0)
-    shape = batch.choose_tiling(NET, core.Solver(), 37, 3, LANES, np.float64)._replace(
+    shape = batch.exact_tiling(NET, core.Solver(), 37, 3, LANES, np.float64)._replace(
         folds=3, lanes=23, slots=3, burst=7
     )
-    monkeypatch.setattr(batch, "choose_tiling", lambda *_: shape)
+    monkeypatch.setattr(batch, "exact_tiling", lambda *_: shape)
     finished = []
     lanes = core.train_batch(*arguments, decay=DECAYS, max_steps=max_steps, tolerance=0, progress=finished.append)
     assert sorted(finished) == [3 * 17, 3 * 23]
@@ -131,19 +131,15 @@ def test_the_number_of_threads_changes_no_bit():
     assert_array_equal(*results)
 
 
-def test_other_dials_starts_and_data_compile_nothing():
-    traces = []
-
+def test_other_dials_starts_and_data_compile_nothing(compilations):
     def activation(z):
-        traces.append(z)
         return jax.numpy.tanh(z)
 
     net = core.Network((3, 4, 2), activation, "cross_entropy")
     core.train_batch(net, STARTS, X, Y, solver="gd", decay=0, max_steps=3)
-    traces_of_one_program = len(traces)
     dials = {"decay": DECAYS, "seed": 7, "tolerance": 1e-2, "learning_rate": 1, "max_steps": 9}
     core.train_batch(net, reference.starts(net, LANES, seed=1), *reference.table(net, 37, seed=1), solver="gd", **dials)
-    assert len(traces) == traces_of_one_program > 0
+    assert len(compilations) == 1
 
 
 def test_arrays_that_do_not_fit_the_network_are_refused():
@@ -155,8 +151,8 @@ def test_arrays_that_do_not_fit_the_network_are_refused():
 
 def test_a_straggler_moves_to_a_smaller_program_and_ends_the_same(monkeypatch):
     settings = {"solver": "gd", "learning_rate": 0.01, "tolerance": 0, "max_steps": [5, 9000] + [7] * (LANES - 2)}
-    slots, burst = [], tiles.Burst.__call__
-    monkeypatch.setattr(tiles.Burst, "__call__", lambda *both: slots.append(both[1].is_fresh.size) or burst(*both))
+    slots, burst = [], tiles.Burst.executable
+    monkeypatch.setattr(tiles.Burst, "executable", lambda *both: slots.append(both[1].is_fresh.size) or burst(*both))
     moved = core.train_batch(NET, STARTS, X, Y, **settings)
     assert min(slots) < max(slots)
     monkeypatch.setattr(tiles, "LONG_TAIL", np.inf)

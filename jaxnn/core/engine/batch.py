@@ -11,7 +11,7 @@ from jaxnn._plumbing.arguments import passes_on_to
 from jaxnn.core.ending import Ending
 from jaxnn.core.engine.solvers import Dials, Solver, SolverLike, as_solver
 from jaxnn.core.engine.tiles import run_tile, take
-from jaxnn.core.engine.tiling import Tile, choose_tiling, spread_dials, stack_problems
+from jaxnn.core.engine.tiling import Tile, exact_tiling, spread_dials, stack_problems
 from jaxnn.core.engine.train import Trained
 from jaxnn.core.engine.workers import run_all
 from jaxnn.core.network import Network, Params, flatten, unflatten
@@ -86,7 +86,7 @@ def train_points(
     free = starts if weight_map is None else starts[..., weight_map.first]
     folds, lanes, _ = free.shape
     length = max(rows.x.shape[1] for rows in tables)
-    tiling = choose_tiling(net, solver, length, folds, lanes, free.dtype)
+    tiling = exact_tiling(net, solver, length, folds, lanes, free.dtype)
 
     def tiles() -> Iterator[tuple[tuple[slice, slice], Tile]]:
         for fold in range(0, folds, tiling.folds):

@@ -7,15 +7,25 @@ from jaxnn._plumbing import arrays
 from jaxnn.core.kernels import scramble
 from jaxnn.core.rows import Rows
 
-BLOCK = 4096  # rows: more are taken a block at a time, so that a step's memory does not grow with the table
+# More rows are taken a block at a time, so that a step's memory does not grow with the table. With a power of two,
+# the columns of a block would compete for the same lines of the cache.
+BLOCK = 4080
+FEWEST_STORED = 512  # rows from which mini-batches are drawn
+
+
+def round_up(count: int, sizes: int) -> int:
+    """The next of `sizes` evenly spaced sizes from one power of two to the next."""
+    step = max(1, 2 ** (count - 1).bit_length() // (2 * sizes))
+    return -(-count // step) * step
 
 
 def pad(rows: Rows, length: int) -> Rows:
     """Adds rows that weigh nothing. Their targets repeat the last row's, since a user's loss may be infinite at 0."""
 
     def padded(array: arrays.Array, mode: str = "constant") -> arrays.Array:
-        missing = length - array.shape[1]
-        return arrays.namespace(array).pad(array, ((0, 0), (0, missing)), mode) if missing else array
+        missing = length - array.shape[-1]
+        widths = [(0, 0)] * (array.ndim - 1) + [(0, missing)]
+        return arrays.namespace(array).pad(array, widths, mode) if missing else array
 
     return rows.map(padded)._replace(y=padded(rows.y, "edge"))
 
@@ -23,7 +33,8 @@ def pad(rows: Rows, length: int) -> Rows:
 def block_shape(length: int) -> tuple[int, int]:
     """The number of blocks and the rows in each: equal blocks that fill whole vector registers."""
     blocks = -(-length // BLOCK)
-    return blocks, -(-length // (8 * blocks)) * 8
+    size = -(-length // (8 * blocks)) * 8
+    return blocks, min(round_up(size, 32), BLOCK)
 
 
 def in_blocks(rows: Rows, length: int) -> Rows:
@@ -35,7 +46,8 @@ def in_blocks(rows: Rows, length: int) -> Rows:
 def row_by_row(rows: Rows, length: int) -> Rows:
     """Pads to at least `length`, and lays each array out as (rows, columns), from which mini-batches are gathered."""
     # Mini-batches never see the padding, so more of it lets tables of about one length share a program.
-    return pad(rows, -(-length // 256) * 256).map(lambda array: array.T)
+    padded = min(round_up(max(length, FEWEST_STORED), 2), length - length % -BLOCK)
+    return pad(rows, padded).map(lambda array: array.T)
 
 
 def mini_batch(stored: Rows[Array], count: Array, size: int, seed: Array, step: Array) -> Rows[Array]:

@@ -1,5 +1,6 @@
 """Compiling, keeping and dropping what JAX runs. Nothing else in jaxnn calls `jax.jit`."""
 
+import hashlib
 import os
 import re
 import secrets
@@ -8,22 +9,26 @@ from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, TypeAlias, TypeVar
 
 import jax
 import numpy as np
 from jax.stages import Compiled, Lowered
 from numpy.typing import DTypeLike
 
+from jaxnn._plumbing.promotion import standard_promotion
 from jaxnn.core.engine import shelf
 from jaxnn.errors import SettingError
 
 Inputs = TypeVar("Inputs")
 Outputs = TypeVar("Outputs")
+Options: TypeAlias = dict[str, bool | int]
 
 MOST_KEPT = 50  # executables: each holds hundreds of memory maps, of which a process may have only so many
 # On a CPU these cut the time to compile by a sixth, and the programs run as fast.
-CPU_OPTIONS: dict[str, bool | int] = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+CPU_OPTIONS: Options = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+# These cut it by another third, and the programs run about a tenth slower.
+HASTY_OPTIONS: Options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 2}
 
 
 class Program(ABC, Generic[Inputs, Outputs]):
@@ -35,6 +40,11 @@ class Program(ABC, Generic[Inputs, Outputs]):
 
     reuses_first_input: ClassVar[bool] = False  # whether the outputs may overwrite it
 
+    @property
+    def is_brief(self) -> bool:
+        """Whether it is likely to spend less time running than compiling."""
+        return True
+
     @abstractmethod
     def compute(self, inputs: Inputs) -> Outputs:
         """What is traced. `inputs` is a named tuple of pytrees."""
@@ -42,15 +52,19 @@ class Program(ABC, Generic[Inputs, Outputs]):
     def __call__(self, inputs: Inputs) -> Outputs:
         """Runs it, inside `computing`."""
         assert isinstance(inputs, tuple)
+        return self.executable(inputs)(*inputs)
+
+    def executable(self, inputs: Inputs) -> Compiled:
+        """What runs it on the fields of any inputs of these shapes."""
+        assert isinstance(inputs, tuple)
         leaves, structure = jax.tree.flatten(inputs)
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         kept = _keep((self, structure, shapes, jax.enable_x64.value, jax.default_device.value))
         with kept.lock:  # so that workers that need it at the same time compile it once
             if kept.executable is None or kept.is_in_doubt:
-                self._provide(kept, inputs, layout=repr((structure, shapes)))
-            executable = kept.executable
-        assert executable is not None
-        return executable(*inputs)
+                self._provide(kept, inputs, layout=repr((structure, shapes, self.is_brief)))
+            assert kept.executable is not None
+            return kept.executable
 
     def source(self, inputs: Inputs) -> str:
         """What it computes, as StableHLO."""
@@ -62,10 +76,17 @@ class Program(ABC, Generic[Inputs, Outputs]):
         device = _device()
         name = shelf.name_of(layout + (repr(self) if lowered is None else _text(lowered)), device)
         if name != kept.name:
-            kept.executable = shelf.fetch(name, device) or _compile(lowered or self._lower(inputs), name)
+            kept.executable = shelf.fetch(name, device) or self._compile(lowered or self._lower(inputs), name)
         kept.name = name
         kept.has_users_code = lowered is not None
         kept.is_in_doubt = False
+
+    def _compile(self, lowered: Lowered, name: str) -> Compiled:
+        options = CPU_OPTIONS | HASTY_OPTIONS if self.is_brief else CPU_OPTIONS
+        executable = _with_known_options(lowered, options if platform() == "cpu" else {})
+        if "custom_call" not in lowered.as_text():  # which would lead to code that only this process has
+            shelf.store(name, executable)
+        return executable
 
     def _lower(self, inputs: Inputs) -> Lowered:
         assert isinstance(inputs, tuple)
@@ -80,17 +101,22 @@ class Program(ABC, Generic[Inputs, Outputs]):
 
 
 def _text(lowered: Lowered) -> str:
-    return re.sub(r"program_[0-9a-f]{16}", "program", lowered.as_text())
+    """Later releases of JAX keep the large arrays that a function reads beside its text, and offer no other way in."""
+    constants = [np.asarray(as_numbers(array)) for array in lowered._lowering.const_args]  # type: ignore[arg-type]
+    digests = [hashlib.sha256(array.tobytes()).hexdigest() for array in constants]
+    return "\n".join([re.sub(r"program_[0-9a-f]{16}", "program", lowered.as_text()), *digests])
 
 
-def _compile(lowered: Lowered, name: str) -> Compiled:
-    executable = _with_known_options(lowered, CPU_OPTIONS if platform() == "cpu" else {})
-    if "custom_call" not in lowered.as_text():  # which would lead to code that only this process has
-        shelf.store(name, executable)
-    return executable
+def is_key(array: jax.Array) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
-def _with_known_options(lowered: Lowered, options: dict[str, bool | int]) -> Compiled:
+def as_numbers(array: jax.Array) -> jax.Array:
+    """NumPy cannot hold a random key, only its bits."""
+    return jax.random.key_data(array) if is_key(array) else array
+
+
+def _with_known_options(lowered: Lowered, options: Options) -> Compiled:
     """Options come and go between releases of jaxlib, which names the first one that it does not know."""
     try:
         return lowered.compile(options)  # type: ignore[arg-type]
@@ -147,11 +173,7 @@ def platform() -> str:
 def computing(dtype: DTypeLike) -> Iterator[None]:
     """The rules that programs are written for. They hold in this thread alone, whatever the user's own are."""
     _refuse_fork()
-    with (
-        jax.enable_x64(np.dtype(dtype) == np.float64),
-        jax.numpy_rank_promotion("allow"),
-        jax.numpy_dtype_promotion("standard"),
-    ):
+    with jax.enable_x64(np.dtype(dtype) == np.float64), standard_promotion():
         yield
 
 

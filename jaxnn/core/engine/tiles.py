@@ -16,7 +16,10 @@ from jax import Array
 
 from jaxnn._plumbing.cancelling import check_cancelled
 from jaxnn.core.ending import Ending, Status
-from jaxnn.core.engine.program import Program, computing
+from jaxnn.core.engine import newton
+from jaxnn.core.engine.batches import pad
+from jaxnn.core.engine.padding import widen
+from jaxnn.core.engine.program import Program, as_numbers, computing, is_key
 from jaxnn.core.engine.solvers import Dials, Solver
 from jaxnn.core.engine.tiling import Tile, spread_dials
 from jaxnn.core.engine.train import Lane, Problem, begin, loop, step
@@ -25,6 +28,7 @@ from jaxnn.core.network import Network
 Tree = TypeVar("Tree")
 
 LONG_TAIL = 3000  # steps
+COPIED_BYTES = 2**16  # rows that take less are handed to each burst sooner than they are put on the device
 
 # Called after each burst with a fold, those of its lanes that are in slots, their points and where they stand.
 # Says which are to stop.
@@ -54,10 +58,12 @@ class Burst(Program[Slots, Lane]):
     reuses_first_input = True
     net: Network
     solver: Solver
+    is_brief: bool = False
 
     def compute(self, inputs: Slots) -> Lane:
         def seat(is_fresh: Array, dials: Dials, start: Array, lane: Lane) -> Lane:
-            return jax.tree.map(functools.partial(jnp.where, is_fresh), begin(self.solver, dials, start), lane)
+            fresh = begin(self.solver, dials, start)
+            return jax.tree.map(functools.partial(jnp.where, is_fresh), fresh, jax.tree.map(_keys_like, fresh, lane))
 
         # XLA runs a vmap over one fold or one slot slowly, so such an axis is taken out and put back.
         folds, slots = inputs.is_fresh.shape
@@ -70,7 +76,12 @@ class Burst(Program[Slots, Lane]):
         step_all = _over(folds, _over(slots, functools.partial(step, self.net, self.solver), in_axes=(None, 0, 0)))
         lanes = seat_all(is_fresh, dials, starts, lanes)
         lanes = loop(functools.partial(step_all, problem, dials), lanes, inputs.limits[0], stragglers=inputs.limits[1])
-        return take(lanes, back)
+        return take(jax.tree.map(as_numbers, lanes), back)
+
+
+def _keys_like(model: Array, numbers: Array) -> Array:
+    """Between bursts, a random key in a solver's state travels as its bits."""
+    return jax.random.wrap_key_data(numbers, impl=jax.random.key_impl(model)) if is_key(model) else numbers
 
 
 def _over(size: int, function: Callable[..., Lane], in_axes: int | tuple[int | None, ...] = 0) -> Callable[..., Lane]:
@@ -79,7 +90,10 @@ def _over(size: int, function: Callable[..., Lane], in_axes: int | tuple[int | N
 
 @functools.lru_cache(256)
 def _lane_layout(solver: Solver, size: int, dtype: np.dtype) -> Lane:
-    return jax.eval_shape(functools.partial(begin, solver), spread_dials(Dials(), (), dtype), np.zeros(size, dtype))
+    def first(dials: Dials, start: Array) -> Lane:
+        return jax.tree.map(as_numbers, begin(solver, dials, start))
+
+    return jax.eval_shape(first, spread_dials(Dials(), (), dtype), np.zeros(size, dtype))
 
 
 class _Seating:
@@ -128,16 +142,55 @@ def run_tile(tile: Tile, watcher: Watcher | None = None) -> tuple[np.ndarray, En
 
     With a watcher, every burst is `tile.tiling.burst` steps long.
     """
+    if tile.tiling.tries_newton and watcher is None and (solved := _by_newton(tile)):
+        return solved
+    problem = _with_more_rows(tile)
+    wide = widen(tile.net, tile.solver, tile.tiling.grain)
+    if wide is None:
+        return _in_bursts(tile._replace(problem=problem), watcher)
+
+    def watch(fold: int, lanes: np.ndarray, points: np.ndarray, now: Ending[np.ndarray]) -> np.ndarray:
+        assert watcher is not None
+        return watcher(fold, lanes, points[:, wide.weights], now)
+
+    padded = Tile(wide.net, wide.solver, tile.tiling, wide.problem(problem), wide.points(tile.starts), tile.dials)
+    points, ended = _in_bursts(padded, watch if watcher else None)
+    return points.take(wide.weights, axis=-1), ended
+
+
+def _by_newton(tile: Tile) -> tuple[np.ndarray, Ending[np.ndarray]] | None:
+    folds = []
+    for fold in range(len(tile.starts)):
+        rows = take(tile.problem.rows, fold).map(np.hstack)
+        folds.append(newton.minimise(tile.net, rows, take(tile.dials, fold)))
+        if folds[-1] is None:
+            return None
+    points, ended = jax.tree.map(lambda *each: np.stack(each), *folds)
+    return points.astype(tile.starts.dtype), ended
+
+
+def _with_more_rows(tile: Tile) -> Problem:
+    if tile.solver.batch_size:
+        return tile.problem
+    rows = tile.problem.rows
+    _, blocks, _, size = rows.x.shape
+    return tile.problem._replace(rows=pad(rows, tile.tiling.grain.rows(blocks * size) // blocks))
+
+
+def _in_bursts(tile: Tile, watcher: Watcher | None) -> tuple[np.ndarray, Ending[np.ndarray]]:
     folds, count, size = tile.starts.shape
     seating = _Seating(folds, tile.tiling.slots, count)
-    burst = Burst(tile.net, tile.solver)
+    burst = Burst(tile.net, tile.solver, tile.tiling.is_brief)
     with computing(tile.starts.dtype):
-        problem = jax.device_put(tile.problem)
+        problem = tile.problem
+        if problem.rows.x.nbytes > COPIED_BYTES:
+            problem = jax.device_put(problem)
         layout = _lane_layout(tile.solver, size, tile.starts.dtype)
         lanes = jax.tree.map(lambda leaf: np.zeros((*seating.seated.shape, *leaf.shape), leaf.dtype), layout)
         points = np.zeros_like(tile.starts)
         ended = Ending(*(np.zeros((folds, count), figures.dtype) for figures in layout.progress.ending))
         tail = 0
+        executable = None
         while seating.is_busy.any():
             check_cancelled()
             # Only a long run with half of the slots idle repays compiling a program with fewer.
@@ -146,13 +199,16 @@ def run_tile(tile: Tile, watcher: Watcher | None = None) -> tuple[np.ndarray, En
             if tail > LONG_TAIL:
                 lanes = take(jax.device_get(lanes), seating.narrow())
                 tail = 0
+                executable = None
 
             dials = take(tile.dials, seating.index)
             dials = dials._replace(max_steps=dials.max_steps * seating.is_busy)
             # While lanes are waiting, come back as soon as a quarter of the slots are free.
             stragglers = 3 * seating.seated.size // 4 if watcher is None and seating.has_waiting else 0
             limits = np.array([tile.tiling.burst, stragglers], np.int32)
-            lanes = burst(Slots(lanes, problem, dials, seating.is_fresh, tile.starts[seating.index], limits))
+            slots = Slots(lanes, problem, dials, seating.is_fresh, tile.starts[seating.index], limits)
+            executable = executable or burst.executable(slots)
+            lanes = executable(*slots)
 
             now = Ending(*map(np.array, lanes.progress.ending))
             reached = np.array(lanes.point)

@@ -11,7 +11,9 @@ import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxnn.core.engine.batches import block_shape
+from jaxnn.core.engine import newton
+from jaxnn.core.engine.batches import block_shape, round_up
+from jaxnn.core.engine.padding import Grain, widen
 from jaxnn.core.engine.program import platform
 from jaxnn.core.engine.solvers import Dials, Solver
 from jaxnn.core.engine.train import Problem, pose
@@ -28,6 +30,11 @@ MOST_CPU_SLOTS = 16
 ROUNDS = 8  # lanes per slot in a tile: more would idle less at the end, but leave fewer tiles to share out
 BURST_WORK = 2e9  # multiply-adds: a fraction of a second, so that Ctrl-C is felt
 LONGEST_BURST = 1000  # steps
+# A load of 1.
+SMALL_STEP = 6e6  # multiply-adds in one step of all lanes
+SMALL_TABLE = 2**13  # cells, for mini-batches
+BRIEF_LOAD = 3
+MEDIUM_LOAD = 16
 
 
 class Tiling(NamedTuple):
@@ -37,6 +44,9 @@ class Tiling(NamedTuple):
     lanes: int  # of each fold, at most
     slots: int
     burst: int  # steps, at most
+    grain: Grain = Grain.FINE
+    is_brief: bool = False  # whether a quick compilation matters more than a quick step
+    tries_newton: bool = False
 
     def cuts(self, fold: int, lanes: int) -> Iterator[tuple[slice, slice]]:
         """The folds and the lanes of each tile that begins with `fold`, if every fold has `lanes` lanes."""
@@ -59,7 +69,35 @@ class Tile(NamedTuple):
 
 
 def choose_tiling(net: Network, solver: Solver, rows: int, folds: int, lanes: int, dtype: DTypeLike) -> Tiling:
-    """The tiling of `lanes` lanes in each of `folds` folds of `rows` rows, on the default device."""
+    """The tiling of `lanes` lanes in each of `folds` folds of `rows` rows, padded to sizes that other jobs share."""
+    load = _load(net, solver, rows, folds * lanes)
+    grain = _grain(load)
+    wide = widen(net, solver, grain)
+    tiling = exact_tiling(wide.net if wide else net, solver, grain.rows(rows), folds, lanes, dtype)
+    tries_newton = newton.suits(net, solver, rows, folds * lanes)
+    return tiling._replace(grain=grain, is_brief=load <= BRIEF_LOAD, tries_newton=tries_newton)
+
+
+def _load(net: Network, solver: Solver, rows: int, lanes: int) -> float:
+    """A job's work, where 1 takes about a tenth of the time that its program takes to compile."""
+    if solver.batch_size:  # a step's work is then no guide, since longer tables take more steps
+        return rows * net.sizes[0] / SMALL_TABLE
+    return lanes * rows * _work_of_row(net) / SMALL_STEP
+
+
+def _grain(load: float) -> Grain:
+    if load <= 1:
+        return Grain.COARSE
+    return Grain.MEDIUM if load <= MEDIUM_LOAD else Grain.FINE
+
+
+def _work_of_row(net: Network) -> int:
+    """In multiply-adds, forward and backward."""
+    return 3 * net.weight_count + 50 * sum(net.sizes[1:])
+
+
+def exact_tiling(net: Network, solver: Solver, rows: int, folds: int, lanes: int, dtype: DTypeLike) -> Tiling:
+    """The tiling on the default device, for just this network and solver."""
     units = sum(net.sizes[1:])
     itemsize = np.dtype(dtype).itemsize
     rows_at_once = solver.batch_size or block_shape(rows)[1]
@@ -75,8 +113,8 @@ def choose_tiling(net: Network, solver: Solver, rows: int, folds: int, lanes: in
         slots = min(SMALL_TILE // lane_bytes, MOST_CPU_SLOTS)
     else:
         slots = _full_batch_slots(net, folds * lanes, lane_bytes)
-    slots = _even_share(lanes, max(slots, 1))
-    step_work = folds_at_once * slots * (solver.batch_size or rows) * (3 * net.weight_count + 50 * units)
+    slots = round_up(_even_share(lanes, max(slots, 1)), MOST_CPU_SLOTS // 2)
+    step_work = folds_at_once * slots * (solver.batch_size or rows) * _work_of_row(net)
     rounds = min(ROUNDS, 2 * slots - 1)  # one slot never idles
     burst = int(np.clip(BURST_WORK // step_work, 1, LONGEST_BURST))
     return Tiling(folds_at_once, _even_share(lanes, rounds * slots), slots, burst)

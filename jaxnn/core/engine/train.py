@@ -1,6 +1,7 @@
 """The one training loop. A *lane* is one network in training; it stops by itself and says why."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
@@ -14,9 +15,11 @@ from numpy.typing import ArrayLike
 
 from jaxnn._plumbing import arrays
 from jaxnn._plumbing.arguments import passes_on_to
+from jaxnn._plumbing.promotion import standard_promotion
 from jaxnn.core.backprop import as_rows, loss_and_gradient, objective, penalize, total_penalty
 from jaxnn.core.ending import Ending, Status
 from jaxnn.core.engine.batches import in_blocks, mini_batch, row_by_row
+from jaxnn.core.engine.program import is_key
 from jaxnn.core.engine.solvers import Dials, Solver, SolverLike, as_solver
 from jaxnn.core.engine.stopping import Evaluation, Progress, judge
 from jaxnn.core.kernels import scramble
@@ -24,6 +27,7 @@ from jaxnn.core.layers import Dropout
 from jaxnn.core.network import Network, Params, flatten, unflatten
 from jaxnn.core.rows import Rows
 from jaxnn.core.weight_map import WeightMap
+from jaxnn.errors import SettingError
 
 
 class Problem(NamedTuple):
@@ -100,7 +104,29 @@ def begin(solver: Solver, dials: Dials, start: Array) -> Lane:
     status = jnp.where(dials.max_steps > 0, Status.RUNNING, Status.OUT_OF_STEPS).astype(jnp.int32)
     ending = Ending(objective=unknown, steps=zero, status=status, largest_gradient=unknown)
     progress = Progress(ending, first=unknown, record=unknown, idle=zero)
-    return Lane(start, start, solver.transformation(dials).init(start), progress)
+    with _blaming(solver):
+        return Lane(start, start, solver.transformation(dials).init(start), progress)
+
+
+@contextmanager
+def _blaming(solver: Solver) -> Iterator[None]:
+    """Says what a user's own transformation is given, if it fails on that."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(solver.method, str):
+            raise
+        raise SettingError(
+            "This optax transformation cannot be the solver. It gets the weights as one vector and one gradient for "
+            f"all rows, with value, grad and value_fn, and fails with {type(error).__name__}: {error}"
+        ) from error
+
+
+def _as_before(before: Array, after: Array) -> Array:
+    """What the loop carries must keep its shape and type."""
+    if jnp.shape(after) != jnp.shape(before):
+        raise ValueError(f"it gives an array of shape {jnp.shape(after)} for one of shape {jnp.shape(before)}")
+    return after if is_key(before) else jnp.asarray(after, before.dtype)
 
 
 def step(net: Network, solver: Solver, problem: Problem, dials: Dials, lane: Lane) -> Lane:
@@ -111,15 +137,17 @@ def step(net: Network, solver: Solver, problem: Problem, dials: Dials, lane: Lan
         return evaluate(net, solver, problem, dials, steps, point)
 
     value, gradient = at(lane.trial)
-    move, solver_state = solver.transformation(dials).update(
-        gradient, lane.solver_state, lane.trial, value=value, grad=gradient, value_fn=lambda point: at(point)[0]
-    )
+    with _blaming(solver):
+        update = solver.transformation(dials).update(
+            gradient, lane.solver_state, lane.trial, value=value, grad=gradient, value_fn=lambda point: at(point)[0]
+        )
+        move, solver_state = jax.tree.map(_as_before, (lane.trial, lane.solver_state), tuple(update))
     epoch = problem.row_count // solver.batch_size if solver.batch_size else 1
     found = Evaluation(value, gradient, dials.tolerance, epoch)
     progress, accepts = judge(solver.stopping_rule, lane.progress, found, dials.max_steps)
     return Lane(
         point=jnp.where(accepts, solver.answer(lane.point, lane.trial, steps + 1), lane.point),
-        trial=lane.trial + jnp.asarray(move, lane.trial.dtype),
+        trial=lane.trial + move,
         solver_state=solver_state,
         progress=progress,
     )
@@ -159,6 +187,7 @@ class Trained:
 
 
 @passes_on_to(Dials)
+@standard_promotion()
 def train(
     net: Network,
     params: Params,

@@ -2,15 +2,17 @@
 
 import functools
 import itertools
-import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from typing import TypeVar
 
 import jax
+from threadpoolctl import ThreadpoolController
 
 from jaxnn._plumbing.cancelling import cancelled_by
+from jaxnn._plumbing.machine import core_count
 from jaxnn.core.engine.program import doubt_users_code
 
 Key = TypeVar("Key")
@@ -21,10 +23,37 @@ QUEUED_ELSEWHERE = 64  # tasks handed to an executor of unknown size at one time
 QUEUED_BYTES = 2**29  # more tasks are made only while those under way hold less than this
 
 
-def core_count() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+class _OneBlasThread:
+    """While any worker works. Each has a core of its own, on which NumPy's spare threads would only spin."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.workers = 0
+        self.limit = ExitStack()
+
+    @functools.cached_property
+    def libraries(self) -> ThreadpoolController:
+        return ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if self.workers == 0:
+                self.limit.enter_context(self.libraries.limit(limits=1, user_api="blas"))
+            self.workers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.workers -= 1
+            if self.workers == 0:
+                self.limit.close()
+
+
+_one_blas_thread = _OneBlasThread()
+
+
+def _in_worker(work: Callable[..., Result], *arguments: object) -> Result:
+    with _one_blas_thread:
+        return work(*arguments)
 
 
 def _in_thread(cancelled: threading.Event, device: object, work: Callable[[Task], Result], task: Task) -> Result:
@@ -49,19 +78,21 @@ def run_all(
     room = QUEUED_ELSEWHERE if executor else 2 * core_count()
     room = min(room, max(2, QUEUED_BYTES // max(task_bytes, 1)))
     cancelled = threading.Event()
+    work = functools.partial(_in_worker, work)
     if isinstance(pool, ThreadPoolExecutor):
         work = functools.partial(_in_thread, cancelled, jax.default_device.value, work)
     tasks = iter(tasks)
     pending: dict[Future[Result], Key] = {}
     try:
-        while True:
-            for key, task in itertools.islice(tasks, room - len(pending)):
-                pending[pool.submit(work, task)] = key
-            if not pending:
-                return
-            # Without a timeout, Windows would not deliver Ctrl-C.
-            for future in wait(pending, timeout=0.5, return_when=FIRST_COMPLETED).done:
-                done(pending.pop(future), future.result())
+        with _one_blas_thread:  # here too, so that this thread's sums do not depend on who else is at work
+            while True:
+                for key, task in itertools.islice(tasks, room - len(pending)):
+                    pending[pool.submit(work, task)] = key
+                if not pending:
+                    return
+                # Without a timeout, Windows would not deliver Ctrl-C.
+                for future in wait(pending, timeout=0.5, return_when=FIRST_COMPLETED).done:
+                    done(pending.pop(future), future.result())
     finally:
         cancelled.set()
         for future in pending:

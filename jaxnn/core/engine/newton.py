@@ -1,0 +1,120 @@
+"""Newton's method in NumPy, for a small linear model. It finds the one minimum sooner than a program compiles."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxnn._plumbing.cancelling import check_cancelled
+from jaxnn.core.ending import Ending, Status
+from jaxnn.core.engine.lbfgs import SUFFICIENT_DECREASE
+from jaxnn.core.engine.shelf import is_spelled_out
+from jaxnn.core.engine.solvers import Dials, Solver
+from jaxnn.core.layers import Dense
+from jaxnn.core.network import Network, flatten
+from jaxnn.core.rows import Rows
+
+MOST_WORK = 4e8  # multiply-adds in one step of all lanes
+MOST_STEPS = 40
+NUDGE = 1e-6  # of z, to find the loss's curvature from its gradient
+RIDGE = 1e-9  # on a Hessian with a unit diagonal, which softmax or collinear inputs make singular
+
+
+def suits(net: Network, solver: Solver, rows: int, lanes: int) -> bool:
+    """Whether it may stand in for `solver` in `lanes` lanes."""
+    inputs, *_, outputs = net.sizes
+    is_linear = net.layers == (Dense(inputs, outputs),) and net.penalty == "l2"
+    work = lanes * (rows + net.weight_count) * (net.weight_count**2 + 400 * outputs**2)
+    return (
+        is_linear and type(net) is Network and solver == Solver("lbfgs") and is_spelled_out(net) and work <= MOST_WORK
+    )
+
+
+class _Found(NamedTuple):
+    """At each lane's weights, which are (lanes, outputs, 1 + inputs) with the biases first."""
+
+    value: np.ndarray
+    gradient: np.ndarray
+    z: np.ndarray  # (outputs, lanes, rows)
+    error: np.ndarray  # the loss's derivative in z
+
+
+class _Objective:
+    """The penalized loss of the lanes of one fold."""
+
+    def __init__(self, net: Network, rows: Rows[np.ndarray], decay: np.ndarray) -> None:
+        self.family = net.family
+        self.x = np.vstack([np.ones_like(rows.weights), rows.x])
+        self.y = np.tile(rows.y, len(decay))  # a family sees the lanes as more rows
+        (self.shares,) = rows.weights
+        self.offset = 0.0 if rows.offset is None else rows.offset[:, None]
+        self.decay = np.zeros((len(decay), net.sizes[-1], len(self.x)))
+        self.decay[..., 1:] = decay[:, None, None]
+
+    def at(self, weights: np.ndarray) -> _Found:
+        z = (weights @ self.x).swapaxes(0, 1) + self.offset
+        losses = np.reshape(self.family.loss(z.reshape(len(z), -1), self.y), z.shape[1:])
+        error = self._error(z)
+        value = losses @ self.shares + (self.decay * weights**2).sum((1, 2)) / 2
+        gradient = (error * self.shares).swapaxes(0, 1) @ self.x.T + self.decay * weights
+        return _Found(value, gradient, z, error)
+
+    def newton_step(self, found: _Found) -> np.ndarray:
+        """−H⁻¹ · gradient, where H is the sum over rows of the loss's curvature in z times x xᵀ, plus the decay."""
+        lanes, outputs, inputs = found.gradient.shape
+        blocks = np.empty((lanes, outputs, inputs, outputs, inputs))
+        for output in range(outputs):
+            nudge = np.zeros_like(found.z)
+            nudge[output] = NUDGE * (1 + np.abs(found.z[output]))
+            curvature = self.shares * (self._error(found.z + nudge) - found.error) / nudge[output]
+            blocks[:, :, :, output] = (curvature.swapaxes(0, 1)[:, :, None] * self.x) @ self.x.T
+        identity = np.eye(outputs * inputs)
+        hessian = blocks.reshape(lanes, *identity.shape)
+        if not hessian[:, 0, 0].all():
+            raise np.linalg.LinAlgError("the loss has corners and no curvature")
+        hessian += self.decay.reshape(lanes, -1, 1) * identity
+        diagonal = hessian.diagonal(axis1=1, axis2=2)[..., None]
+        unit = np.sqrt(np.where(diagonal == 0, 1, diagonal))
+        balanced = hessian / unit / unit.mT + RIDGE * identity
+        step = np.linalg.solve(balanced, -found.gradient.reshape(unit.shape) / unit) / unit
+        return step.reshape(found.gradient.shape)
+
+    def _error(self, z: np.ndarray) -> np.ndarray:
+        return np.reshape(self.family.gradient(z.reshape(len(z), -1), self.y), z.shape)
+
+
+@np.errstate(all="ignore")  # a step may overflow, and is then shortened
+def minimise(
+    net: Network, rows: Rows[np.ndarray], dials: Dials[np.ndarray]
+) -> tuple[np.ndarray, Ending[np.ndarray]] | None:
+    """The points and endings of one fold's lanes. None unless all converge, and then L-BFGS must do the work."""
+    counted = rows.weights[0] > 0
+    rows = rows.map(lambda array: array[:, counted].astype(float))
+    objective = _Objective(net, rows, dials.decay)
+    weights = np.zeros_like(objective.decay)
+    offset = np.zeros_like(rows.y) if rows.offset is None else rows.offset[: len(rows.y)]
+    weights[..., 0] = net.family.intercept(rows.y, objective.shares / objective.shares.sum(), offset)
+    found = objective.at(weights)
+    steps = np.ones(len(weights), np.int32)
+    length = np.ones(len(weights))
+    while (steps < np.minimum(dials.max_steps, MOST_STEPS)).all():
+        check_cancelled()
+        try:
+            step = objective.newton_step(found)
+        except np.linalg.LinAlgError:
+            return None
+        slope = (step * found.gradient).sum((1, 2))
+        largest = np.abs(found.gradient).max((1, 2))
+        is_level = np.abs(slope) <= 4 * np.finfo(float).eps * np.abs(found.value)
+        converged = np.isfinite(found.value) & ((largest <= dials.tolerance) | is_level)
+        if converged.all():
+            points = flatten([{"b": weights[..., 0], "w": weights[..., 1:]}], lane_axes=1)
+            return np.asarray(points), Ending(found.value, steps, np.full_like(steps, Status.CONVERGED), largest)
+        if not (converged | (slope < 0)).all():
+            return None
+        trial = weights + length[:, None, None] * step
+        moves = ~converged & (objective.at(trial).value <= found.value + SUFFICIENT_DECREASE * length * slope)
+        weights[moves] = trial[moves]
+        found = objective.at(weights)
+        length = np.where(moves, 1, length / 4)
+        steps += ~converged
+    return None

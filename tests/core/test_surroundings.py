@@ -1,0 +1,106 @@
+"""The engine among other software: containers, JAX's own settings, optax's transformations and NumPy's threads."""
+
+import jax
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import jaxnn
+from jaxnn._plumbing import machine
+from jaxnn._plumbing.memory import check_memory
+from jaxnn.core.engine.workers import run_all
+from jaxnn.errors import LimitError, SettingError
+
+LINE = pd.DataFrame({"x": np.linspace(-1, 1, 60), "y": np.linspace(-1, 1, 60) * 2 + 1})
+SMALL = {"hidden": 2, "decay": 0.001, "folds": None}
+
+
+def in_a_worker(question):
+    answers = []
+    run_all(lambda _: question(), [(0, None)], lambda _, answer: answers.append(answer))
+    return answers[0]
+
+
+def contain(tmp_path, monkeypatch, membership, files):
+    for name, text in {"membership": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(machine, "GROUPS", tmp_path)
+    monkeypatch.setattr(machine.os, "sched_getaffinity", lambda _: range(64), raising=False)
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/", {"memory.max": str(2**29), "cpu.max": "250000 100000"}),
+        ("0::/job/step", {"job/memory.max": str(2**29), "job/step/memory.max": "max", "job/cpu.max": "30 10"}),
+        (
+            "4:memory:/docker/1\n3:cpu,cpuacct:/docker/1",
+            {"memory/memory.limit_in_bytes": str(2**29), "cpu/cpu.cfs_quota_us": "30", "cpu/cpu.cfs_period_us": "10"},
+        ),
+    ],
+    ids=["version 2", "a group above", "version 1"],
+)
+def test_a_containers_limits_hold(tmp_path, monkeypatch, membership, files):
+    contain(tmp_path, monkeypatch, membership, files)
+    assert machine.core_count() == 3
+    with pytest.raises(LimitError, match=r"0\.5 GiB"):
+        check_memory(0.6 * 2**29, "It", "")
+
+
+def test_a_container_without_limits_has_the_machine(tmp_path, monkeypatch):
+    files = {"cpu.max": "max 100000", "cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "10", "memory.max": "max"}
+    contain(tmp_path, monkeypatch, "0::/\n3:cpu:/", files)
+    assert (machine.core_count(), machine.memory_bytes()) == (64, machine.psutil.virtual_memory().total)
+
+
+def test_workers_enter_the_callers_device():
+    device = jax.devices("cpu")[-1]
+    with jax.default_device(device):
+        assert in_a_worker(lambda: jax.default_device.value) is device
+
+
+def test_numpy_has_one_thread_in_a_worker_and_its_own_number_after():
+    def threads():
+        return {library["num_threads"] for library in threadpool_info() if "numpy" in library["filepath"]}
+
+    with threadpool_limits(2):
+        before = threads()
+        assert in_a_worker(threads) <= {1}
+        assert threads() == before
+
+
+def test_a_solver_may_keep_a_key():
+    model = jaxnn.fit("y ~ x", LINE, solver=optax.noisy_sgd(0.05, key=0), **SMALL)
+    assert model.evaluate(LINE)["r2"] > 0.8
+
+
+@pytest.mark.parametrize(
+    "solver",
+    [
+        optax.lookahead(optax.sgd(0.1), 5, 0.5),
+        optax.masked(optax.sgd(0.1), {"w": True}),
+        optax.contrib.dpsgd(0.1, 1.0, 0.1, 0),
+        optax.contrib.sam(optax.sgd(0.1), optax.sgd(0.1), opaque_mode=True),
+    ],
+    ids=["two sets of weights", "named weights", "a gradient for each row", "another argument"],
+)
+def test_a_transformation_that_cannot_work_says_why(solver):
+    with pytest.raises(SettingError, match=r"cannot be the solver.*one vector"):
+        jaxnn.fit("y ~ x", LINE, solver=solver, **SMALL)
+
+
+def test_a_damaged_checkpoint_is_trained_again(tmp_path):
+    def sweep():
+        return jaxnn.cross_validate("y ~ x", LINE, hidden=[], decay=0.01, folds=2, checkpoint=tmp_path).fits
+
+    first = sweep()
+    path = min(tmp_path.rglob("tile*"))
+    whole = path.read_bytes()
+    for position in (0, len(whole) // 2, len(whole) - 60, len(whole) - 1):
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
+        pd.testing.assert_frame_equal(sweep(), first)
+        assert path.read_bytes() != whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :]
