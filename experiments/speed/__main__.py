@@ -15,13 +15,13 @@ from matplotlib.figure import Figure
 import jaxnn
 from experiments import esl, speed, spirals
 from experiments.common import start, write
-from experiments.speed import jobs, serving
-from experiments.speed.timing import Timed, fresh, in_r, once, r_has, warm
-from jaxnn.core.engine.workers import core_count
+from experiments.speed import cold, jobs, reading, serving
+from experiments.speed.lifetime import lifetime
+from experiments.speed.timing import Row, Timed, fresh, in_r, once, r_has, warm
+from jaxnn._plumbing.machine import core_count
 from jaxnn.plots import style
 
-Row = dict[str, Any]
-PARTS = ("mixture", "spam", "neuralnet", "spirals", "serving", "fresh", "scaling")
+PARTS = ("mixture", "spam", "neuralnet", "spirals", "serving", "reading", "cold", "scaling", "lifetime")
 HAS_SKLEARN = importlib.util.find_spec("sklearn") is not None
 
 
@@ -87,13 +87,14 @@ def serving_rows() -> Iterator[Row]:
 
 
 def fresh_rows(job: jobs.Job) -> Iterator[Row]:
+    """The sweep as a whole process, first with an empty cache and then with the one that this leaves."""
     with tempfile.TemporaryDirectory() as cache:
-        first, second = (fresh(partial(jobs.with_jaxnn, job), Path(cache)) for _ in range(2))
-    yield {"job": "fresh", "tool": "jaxnn", "seconds": second, "first_run_seconds": first}
-    if HAS_SKLEARN:
-        yield {"job": "fresh", "tool": "scikit-learn", "seconds": fresh(partial(jobs.with_sklearn, job))}
-    if r_has("nnet"):
-        yield {"job": "fresh", "tool": "nnet", "seconds": with_nnet(job)[1]}
+        ours = {state: fresh(partial(jobs.with_jaxnn, job), Path(cache)) for state in ("empty", "filled")}
+    peer = with_nnet(job)[1] if r_has("nnet") else None
+    for state, seconds in ours.items():
+        yield {"job": f"{job.name}, {state} cache", "tool": "jaxnn", "seconds": seconds}
+        if peer:
+            yield {"job": f"{job.name}, {state} cache", "tool": "nnet", "seconds": peer}
 
 
 def bars(results: pd.DataFrame) -> Figure:
@@ -119,6 +120,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         print("Without --data, the mixture and spam tables are simulated, with the shapes of the book's.")
     for peer, installed in {
         "scikit-learn": HAS_SKLEARN,
+        "CatBoost": cold.HAS_CATBOOST,
         "nnet": r_has("nnet"),
         "neuralnet": r_has("neuralnet"),
     }.items():
@@ -130,7 +132,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         "neuralnet": neuralnet_rows(options.quick),
         "spirals": spiral_rows(options.quick),
         "serving": serving_rows(),
-        "fresh": fresh_rows(mixture),
+        "reading": reading.reading_rows(options.quick),
+        "cold": itertools.chain(cold.cold_rows(options.quick), fresh_rows(mixture)),
     }
     wanted, outputs = options.only or (PARTS[:4] if options.quick else PARTS), {}
     if rows := [row for name, part in parts.items() if name in wanted for row in part]:
@@ -143,6 +146,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         from experiments.speed.scaling import scaling  # it needs a Unix
 
         outputs["scaling"] = table = scaling(options.quick)
+        print("\n" + table.to_string(index=False, float_format="{:.3g}".format))
+    if "lifetime" in wanted:
+        outputs["lifetime"] = table = lifetime(options.quick)
         print("\n" + table.to_string(index=False, float_format="{:.3g}".format))
     write(options.out, **outputs)
 

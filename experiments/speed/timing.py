@@ -16,8 +16,9 @@ import numpy as np
 import pandas as pd
 
 from experiments.speed.jobs import PEER_ITERATIONS
-from jaxnn.core.engine.workers import core_count
+from jaxnn._plumbing.machine import core_count
 
+Row = dict[str, Any]  # of the table of results
 CALL_FROM_STDIN = "import pickle, sys; pickle.load(sys.stdin.buffer)()"
 
 
@@ -38,15 +39,18 @@ def warm(call: Callable[[], Any], repeats: int) -> Timed:
     return Timed(float(np.median([once(call).seconds for _ in range(repeats)])), value)
 
 
-def fresh(call: Callable[[], Any], cache: Path | None = None) -> float:
-    """The time of a new Python process that makes the call, imports included. `cache` holds compiled programs."""
-    settings = {"JAXNN_CACHE": str(cache)}
-    environment, began = os.environ | (settings if cache else {}), time.perf_counter()
+def in_python(code: str, *arguments: Path, cache: Path | None = None, given: bytes = b"") -> float:
+    """The time of a new Python process, imports included. `cache` holds compiled programs."""
+    environment = os.environ | {"JAXNN_CACHE": str(cache or "off")}
     root = Path(__file__).parents[2]
-    subprocess.run(
-        [sys.executable, "-c", CALL_FROM_STDIN], input=pickle.dumps(call), env=environment, cwd=root, check=True
-    )
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-c", code, *arguments], input=given, env=environment, cwd=root, check=True)
     return time.perf_counter() - began
+
+
+def fresh(call: Callable[[], Any], cache: Path | None = None) -> float:
+    """The time of a new Python process that makes the call."""
+    return in_python(CALL_FROM_STDIN, cache=cache, given=pickle.dumps(call))
 
 
 @functools.cache

@@ -1,0 +1,33 @@
+"""Memory and memory maps over a long loop of fits, each on a table of another shape. It needs Linux."""
+
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pandas as pd
+import psutil
+
+import jaxnn
+from experiments.speed.cold import small_table
+
+
+def _fits(count: int) -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    process = psutil.Process()
+    began = time.perf_counter()
+    marks = []
+    for done in range(1, count + 1):
+        table = small_table(rows=int(rng.integers(50, 600)), columns=int(rng.integers(2, 17)))
+        width = int(rng.integers(1, 17))  # with the sizes of tables, this makes more programs than are kept
+        jaxnn.fit("y ~ .", table, hidden=width, decay=0.01, restarts=1, folds=None, max_steps=10, progress=False)
+        if done % (count // 10) == 0:
+            maps = len(process.memory_maps(grouped=False))
+            gib = process.memory_info().rss / 2**30
+            marks.append({"fits": done, "seconds": time.perf_counter() - began, "gib": gib, "maps": maps})
+    return pd.DataFrame(marks)
+
+
+def lifetime(quick: bool) -> pd.DataFrame:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_fits, 10 if quick else 500).result()

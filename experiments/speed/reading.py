@@ -1,0 +1,30 @@
+"""`read_table` beside `pandas.read_csv`, on clean files."""
+
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import jaxnn
+from experiments.speed.serving import mixed_table
+from experiments.speed.timing import Row, warm
+
+
+def reading_rows(quick: bool) -> Iterator[Row]:
+    rows = 2000 if quick else 100_000
+    rng = np.random.default_rng(0)
+    days = pd.Timestamp("2015-01-01") + pd.to_timedelta(rng.integers(3000, size=rows), unit="D")
+    tables = {
+        "file of numbers": pd.DataFrame(rng.normal(size=(rows, 20))).add_prefix("x"),
+        "mixed file": mixed_table(rows).assign(day=days),
+        "short mixed file": mixed_table(1000).assign(day=days[:1000]),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "table.csv")
+        for job, table in tables.items():
+            table.to_csv(file, index=False, float_format="%.6f")
+            yield {"job": job, "tool": "jaxnn", "seconds": warm(partial(jaxnn.read_table, file), 5).seconds}
+            yield {"job": job, "tool": "pandas", "seconds": warm(partial(pd.read_csv, file), 5).seconds}
