@@ -62,7 +62,7 @@ class Program(ABC, Generic[Inputs, Outputs]):
         kept = _keep((self, structure, shapes, jax.enable_x64.value, jax.default_device.value))
         with kept.lock:  # so that workers that need it at the same time compile it once
             if kept.executable is None or kept.is_in_doubt:
-                self._provide(kept, inputs, layout=repr((structure, shapes, self.is_brief)))
+                self._provide(kept, inputs, layout=repr((structure, shapes, self._options())))
             assert kept.executable is not None
             return kept.executable
 
@@ -81,9 +81,13 @@ class Program(ABC, Generic[Inputs, Outputs]):
         kept.has_users_code = lowered is not None
         kept.is_in_doubt = False
 
+    def _options(self) -> Options:
+        if platform() != "cpu":
+            return {}
+        return CPU_OPTIONS | HASTY_OPTIONS if self.is_brief else CPU_OPTIONS
+
     def _compile(self, lowered: Lowered, name: str) -> Compiled:
-        options = CPU_OPTIONS | HASTY_OPTIONS if self.is_brief else CPU_OPTIONS
-        executable = _with_known_options(lowered, options if platform() == "cpu" else {})
+        executable = _with_known_options(lowered, self._options())
         if "custom_call" not in lowered.as_text():  # which would lead to code that only this process has
             shelf.store(name, executable)
         return executable
@@ -166,7 +170,10 @@ def _device() -> jax.Device:
 def platform() -> str:
     """The kind of device that this thread computes on: "cpu", "gpu" or "tpu"."""
     _refuse_fork()
-    return _device().platform
+    chosen = jax.default_device.value
+    if chosen is None:
+        return jax.default_backend()
+    return chosen if isinstance(chosen, str) else chosen.platform
 
 
 @contextmanager
