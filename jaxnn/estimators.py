@@ -15,6 +15,7 @@ from jaxnn import api
 from jaxnn._plumbing.arguments import methods_suggest_keywords
 from jaxnn._plumbing.wording import as_source
 from jaxnn.errors import DataError, SettingError
+from jaxnn.families import get_family
 from jaxnn.fitting.settings import ABOUT, Default, Settings
 from jaxnn.tables.frames import Table, as_frame, join
 from jaxnn.tables.levels import Label, find_levels
@@ -53,6 +54,10 @@ class _NeuralNet(_Parameters, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    @property
+    def _form(self) -> str | None:
+        return get_family(self.loss, 1).form if isinstance(self.loss, str) else None
 
     def _fit(self, table: pd.DataFrame, y: Table, task: str, **per_row: ArrayLike | None) -> None:
         settings = self.get_params(deep=False) | {"task": task}
@@ -136,6 +141,7 @@ class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
         """Rows of one of the `groups` stay together in the model's own folds."""
         table = self._table(X, reset=True)
         name = _response_name(y)
+        given = y
         # scikit-learn would turn pandas' nullable whole numbers and Booleans into floats.
         y = column_or_1d(y.to_numpy() if isinstance(y, pd.Series) else y, warn=True)
         if (unusable := pd.isna(y) | np.isin(y.astype(str), ("", "inf", "-inf"))).any():
@@ -148,6 +154,10 @@ class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
             y = np.where(codes >= 0, np.array(levels, y.dtype)[codes], y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         labels = pd.Series(pd.Categorical.from_codes(codes, self.classes_.tolist()), name=name)
+        if self._form == "ordered":  # the order is y's own, and the alphabet must not stand in for it
+            labels = pd.Series(
+                given if isinstance(getattr(given, "dtype", None), pd.CategoricalDtype) else y, name=name
+            )
         self._fit(table, labels, task="classification", weights=sample_weight, groups=groups)
         if len(self.model_.classes) != len(self.classes_):
             raise DataError("A label of y is blank, or is named in missing=. Drop the rows without a class.")
@@ -156,9 +166,8 @@ class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
     def predict_proba(self, X: Table) -> np.ndarray:
         """The probabilities, (rows, classes)."""
         rows = self._new_rows(X)
-        probabilities = self.model_.predict_proba(rows).to_numpy(copy=True)
-        is_reversed = self.model_.classes[0] != self.classes_[0]  # by `positive`
-        return probabilities[:, ::-1] if is_reversed else probabilities
+        order = [self.model_.classes.index(label) for label in self.classes_]
+        return self.model_.predict_proba(rows).to_numpy()[:, order]
 
     def predict_log_proba(self, X: Table) -> np.ndarray:
         """Their logarithms."""
@@ -178,7 +187,7 @@ class NeuralNetRegressor(RegressorMixin, _NeuralNet):
 
     By default it is the automatic model. X may hold text, categories, dates and gaps, and neither X nor y needs
     scaling. A parameter that is None is left out, but for `folds`, where that is "auto". `random_state` is added to
-    `seed`.
+    `seed`. With `loss="survival"` y has two columns, the time and the event; with "binomial", successes and failures.
 
     Attributes:
         model_: The `jaxnn.Model`, with its summary, cross-validated scores and the rest.
@@ -205,3 +214,14 @@ class NeuralNetRegressor(RegressorMixin, _NeuralNet):
         """The predictions: (rows,), or (rows, responses) for several."""
         rows = self._new_rows(X)
         return self.model_.predict(rows).to_numpy(copy=True)
+
+    def score(self, X: Table, y: Table, sample_weight: ArrayLike | None = None) -> float:
+        """R², which for "binomial" is that of the shares. For "survival", the concordance."""
+        if self._form is None:
+            return float(super().score(X, y, sample_weight))
+        rows = self._new_rows(X)
+        names = [variable.name for variable in self.model_.fitted.design.response.variables]
+        responses = dict(zip(names, np.asarray(y, float).T, strict=True))
+        weights = None if sample_weight is None else np.asarray(sample_weight)
+        scores = self.model_.evaluate(rows.assign(**responses), weights)
+        return float(scores["concordance" if self._form == "Surv" else "r2"])

@@ -1,6 +1,7 @@
 """`Model`, the object that users hold. Its methods only delegate."""
 
 import os
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from jaxnn import export, report, storage
 from jaxnn._plumbing.arguments import methods_suggest_keywords
 from jaxnn.errors import SettingError
 from jaxnn.explain import effects, importance, quality, slopes
-from jaxnn.results import intervals, predictions, summary
+from jaxnn.results import intervals, meaning, predictions, summary
 from jaxnn.results.assessment import HeldOut
 from jaxnn.results.fitted import Fitted
 from jaxnn.results.sweep import Sweep
@@ -64,6 +65,15 @@ class Model:
         With several responses, each of the two has a column per response.
         """
         return intervals.predict_interval(self.fitted, new, level)
+
+    def predict_survival(self, new: Table, times: float | Sequence[float] | None = None) -> pd.DataFrame:
+        """For a model of `Surv(time, event)`: each row's chance of being without the event, a column for each time.
+
+        Args:
+            new: A table with the predictors.
+            times: In the units of the response. By default the model's own knots, which span the training times.
+        """
+        return meaning.predict_survival(self.fitted, new, times)
 
     def predict_members(self, new: Table) -> np.ndarray:
         """Each network's own outputs, (members, rows, outputs). Of two classes, the one output is the second's."""

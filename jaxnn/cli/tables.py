@@ -42,6 +42,9 @@ def answers(model: Model, table: pd.DataFrame, threshold: float | None, level: f
     if model.classes and all(isinstance(label, float) and label.is_integer() for label in model.classes):
         predicted = predicted.convert_dtypes()  # a gap among the training labels 0 and 1 made them floats
     parts = [predicted.add_prefix("prediction_") if predicted.ndim == 2 else predicted.rename("prediction")]
+    (first, *others) = model.fitted.design.response.variables
+    if first.function and not model.classes and not others:  # so that nobody takes a logarithm for a price
+        parts.append(pd.Series(first.label, predicted.index, name="prediction_of"))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", JaxnnWarning)  # `predict` has already named any unseen levels
         if model.classes:

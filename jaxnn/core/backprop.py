@@ -67,7 +67,7 @@ def as_rows(net: Network, params: Params, x: ArrayLike, y: ArrayLike, weights: A
     """A user's arrays in JAX, in the parameters' type, with weights that sum to 1."""
     dtype = next(iter(params[0].values())).dtype
     inputs = rows_last(x, net.sizes[0], "x").astype(dtype)
-    targets = rows_last(y, net.family.width, "y").astype(dtype)
+    targets = rows_last(y, net.family.target_width, "y").astype(dtype)
     xp = namespace(inputs)
     shares = xp.ones(inputs.shape[1], dtype) if weights is None else xp.asarray(weights, dtype)
     if not inputs.shape[1:] == targets.shape[1:] == shares.shape:

@@ -130,7 +130,7 @@ class EmbeddedNetwork(Network):
     width: int = 4
 
     @cached_property
-    def layers(self) -> tuple[Layer, ...]:
+    def body(self) -> tuple[Layer, ...]:
         inputs, *hidden, outputs = self.sizes
         widths = [inputs + len(self.embedded) * self.width, *hidden]
         layers: list[Layer] = [Embedding(inputs, self.embedded, self.width), Fork(inputs, outputs)]

@@ -107,6 +107,28 @@ class Shortcut:
         return gradient, direct + error
 
 
+@dataclass(frozen=True)
+class Shared:
+    """Puts parameters that are the same for all rows, such as a dispersion, after a network's outputs."""
+
+    count: int
+
+    @property
+    def parameters(self) -> dict[str, Parameter]:
+        return {"shared": Parameter((self.count,), Role.BIAS)}
+
+    def start(self, noise: LayerParams) -> LayerParams:
+        return {"shared": 0 * noise["shared"]}
+
+    def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Array, Memo]:
+        xp = namespace(below)
+        shared = xp.broadcast_to(params["shared"][..., None], (*below.shape[:-2], self.count, below.shape[-1]))
+        return xp.concatenate([below, shared], axis=-2), (below,)
+
+    def backward(self, params: LayerParams, memo: Memo, error: Array) -> tuple[LayerParams, Array]:
+        return {"shared": error[-self.count :].sum(1)}, error[: -self.count]
+
+
 class Forked(NamedTuple):
     """What passes between a `Fork` and its `Join`."""
 

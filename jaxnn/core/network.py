@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from jaxnn._plumbing.arguments import methods_suggest_keywords, suggests_keywords
 from jaxnn._plumbing.arrays import Array, namespace
 from jaxnn.core.activations import ActivationLike, get_activation
-from jaxnn.core.layers import Dense, Dropout, Layer, LayerParams, Memo, Role, Shortcut
+from jaxnn.core.layers import Dense, Dropout, Layer, LayerParams, Memo, Role, Shared, Shortcut
 from jaxnn.core.penalties import get_penalty
 from jaxnn.errors import DataError, SettingError
 from jaxnn.families import Family, LossLike, for_classes, get_family
@@ -83,6 +83,13 @@ class Network:
 
     @cached_property
     def layers(self) -> tuple[Layer, ...]:
+        if self.family.shared:
+            return (*self.body, Shared(self.family.shared))
+        return self.body
+
+    @cached_property
+    def body(self) -> tuple[Layer, ...]:
+        """The layers from the inputs to the outputs."""
         inputs = itertools.accumulate(self.sizes) if self.shortcuts else self.sizes
         *hidden, last = map(Dense, inputs, self.sizes[1:], self.activations)
         if self.shortcuts:

@@ -25,11 +25,11 @@ def _passes(net: Network, members: int, rows: int) -> Iterator[tuple[slice, slic
 
 
 def last_sums(net: Network, params: Params, x: np.ndarray, sources: np.ndarray) -> np.ndarray:
-    """Each member's z, (members, outputs, rows).
+    """Each member's z, (members, sums, rows).
 
     `params` have a leading axis of members. `x` is (tables, inputs, rows), and `sources` says which table each reads.
     """
-    z = np.empty((len(sources), net.sizes[-1], x.shape[-1]))
+    z = np.empty((len(sources), net.family.sums, x.shape[-1]))
     for members, rows in _passes(net, len(sources), x.shape[-1]):
         some = [{name: array[members] for name, array in layer.items()} for layer in params]
         z[members, :, rows], _ = propagate(net, some, x[sources[members], :, rows].astype(float, copy=False))
@@ -43,7 +43,7 @@ def _of_points(net: Network, points: np.ndarray, x: np.ndarray, offset: np.ndarr
 
 @np.errstate(all="ignore")  # here and below: a lane that diverged overflows, and its status already says so
 def predict(net: Network, points: np.ndarray, x: np.ndarray, offset: np.ndarray | None = None) -> np.ndarray:
-    """The predictions, (lanes, width, rows), of each of `points`, (lanes, weights), for x, (inputs, rows)."""
+    """The predictions, (lanes, predicted, rows), of each of `points`, (lanes, weights), for x, (inputs, rows)."""
     return np.asarray(net.family.predict(_of_points(net, points, x, offset)))
 
 

@@ -42,6 +42,12 @@ class Design:
         return tuple(encoder.name for encoder in self.encoders)
 
     @cached_property
+    def learned_columns(self) -> tuple[str, ...]:
+        """Those in a term. A column that is only an offset has an effect that is known."""
+        in_terms = {variable.name for term in self.terms for variable in term}
+        return tuple(name for name in self.columns if name in in_terms)
+
+    @cached_property
     def transformed(self) -> tuple[Variable, ...]:
         """The columns inside `log` or `sqrt`."""
         variables = dict.fromkeys([*(variable for term in self.terms for variable in term), *self.offsets])

@@ -38,7 +38,8 @@ class ResponseScale:
     @cached_property
     def operations(self) -> tuple[Operation, ...]:
         """Back to the response's units."""
-        operations: list[Operation] = [Scale(self.scale, self.center)]
+        is_unscaled = not self.center.any() and (self.scale == 1).all()
+        operations: list[Operation] = [] if is_unscaled else [Scale(self.scale, self.center)]
         if self.is_logged:
             operations.append(Apply("exp"))
         if self.lowest is not None:
@@ -50,14 +51,15 @@ class ResponseScale:
         """From the response, with its rows first, to what the family's loss takes."""
         return family.targets(np.log(y.T) if self.is_logged else y.T, self.center, self.scale)
 
-    def offset_operation(self, outputs: int) -> Scale:
-        """From the formula's offset to what is added to each of a network's outputs."""
-        return Scale(np.pad(1 / self.scale, (0, outputs - len(self.scale))), np.zeros(outputs))
+    def offset_operation(self, family: Family) -> Scale:
+        """From the formula's offset to what is added to each unit of z."""
+        factors = 1 / self.scale[: family.outputs]
+        return Scale(np.pad(factors, (0, family.sums - len(factors))), np.zeros(family.sums))
 
-    def offset(self, predictors: Predictors, outputs: int) -> np.ndarray | None:
+    def offset(self, predictors: Predictors, family: Family) -> np.ndarray | None:
         if predictors.offset is None:
             return None
-        return np.asarray(self.offset_operation(outputs)(predictors.offset[None]))
+        return np.asarray(self.offset_operation(family)(predictors.offset[None]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,6 +185,6 @@ def learn_response_scale(family: Family, cases: Cases, is_logged: bool = False) 
     """Standardises what the offset leaves of the response."""
     cases = cases.counted()
     y = np.log(cases.y.T) if is_logged else cases.y.T
-    if cases.predictors.offset is not None:
+    if cases.predictors.offset is not None and family.is_standardised:
         y = y - cases.predictors.offset
     return ResponseScale(*family.scaling(y, cases.weights), is_logged)

@@ -49,15 +49,16 @@ def learn_design(
     def as_in_table(variables: Iterable[Variable]) -> tuple[Variable, ...]:
         return tuple(replace(variable, name=find(variable.name)) for variable in variables)
 
-    response = learn_response(as_in_table(formula.responses), table, task, gaps)
+    response = learn_response(as_in_table(formula.responses), table, task, gaps, formula.form)
     settled = conventions_of(table)
     response = replace(response, conventions=tuple(settled.get(v.name, OPEN) for v in response.variables))
     y, known = response.read(table, gaps)
     require_variation(response, y[known])
     offsets = as_in_table(formula.offsets)
-    if offsets and (len(response.classes) > 2 or any(offset.function == "factor" for offset in offsets)):
+    is_unordered = len(response.classes) > 2 and response.form is None
+    if offsets and (is_unordered or any(offset.function == "factor" for offset in offsets)):
         raise FormulaError(
-            "An offset is a number that is added to a numeric response, or to the log odds of two classes."
+            "An offset is a number that is added to a numeric response, or to the log odds of two or ordered classes."
         )
 
     responses = {variable.name for variable in response.variables}

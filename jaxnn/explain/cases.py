@@ -31,7 +31,7 @@ def read_cases(fitted: Fitted, data: Table, weights: RowValues | None = None, wi
         raise DataError("The table has no rows.")
 
     names = Names(table.columns)
-    y = np.full((len(table), design.response.width), np.nan)
+    y = np.full((len(table), design.response.width + design.response.is_pair), np.nan)
     if with_response and all(variable.name in names for variable in design.response.variables):
         targets, known = design.targets(table)
         y[known] = targets[known]

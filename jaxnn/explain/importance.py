@@ -38,7 +38,7 @@ def importance(
         each = zip(*(np.split(array, repeats) for array in (predictions, drawn.y, drawn.weights)), strict=True)
         return np.array([fitted.scorer.cost(metric, *repeat) for repeat in each])
 
-    intact = costs(fitted.predict(drawn.predictors))
+    intact = costs(fitted.predict_distribution(drawn.predictors))
     if not (defined := np.isfinite(intact)).any():
         raise DataError(f"{metric} is undefined on these rows. Give more rows or a larger max_rows, or another metric.")
     losses = np.array([costs(predictions)[defined] - intact[defined] for predictions in shuffled])
@@ -54,9 +54,8 @@ def influence(fitted: Fitted, cases: Cases) -> pd.DataFrame:
     drawn, shuffled = _shuffles(fitted, cases, 1, 0, None)
     intact = fitted.predict(drawn.predictors)
     scale = fitted.scorer.scale
-    moves = [
-        np.average((((predictions - intact) / scale) ** 2).mean(1), weights=drawn.weights) for predictions in shuffled
-    ]
+    changes = ((predictions[:, : len(scale)] - intact) / scale for predictions in shuffled)
+    moves = [np.average((change**2).mean(1), weights=drawn.weights) for change in changes]
     return _ranked(fitted, influence=np.sqrt(moves))
 
 
@@ -64,7 +63,7 @@ def _shuffles(
     fitted: Fitted, cases: Cases, repeats: int, seed: int, max_rows: int | None
 ) -> tuple[Cases, Iterator[np.ndarray]]:
     """The rows of each repeat, end to end, and for each column their predictions with that column shuffled."""
-    columns = fitted.design.columns
+    columns = fitted.design.learned_columns
     generator = np.random.default_rng(seed)
     rows = min(len(cases), affordable_rows(fitted, repeats * len(columns), max_rows))
     positions = np.array([generator.choice(len(cases), rows, replace=False) for _ in range(repeats)])
@@ -72,11 +71,11 @@ def _shuffles(
     drawn = cases.take(positions.ravel())
     donors = np.roll(positions, 1, axis=1).ravel()
     return drawn, (
-        fitted.predict(drawn.predictors.replace(column, values[donors]))
-        for column, values in zip(columns, cases.predictors.values, strict=True)
+        fitted.predict_distribution(drawn.predictors.replace(column, cases.predictors.column(column)[donors]))
+        for column in columns
     )
 
 
 def _ranked(fitted: Fitted, **figures: np.ndarray) -> pd.DataFrame:
-    table = pd.DataFrame(figures, pd.Index(fitted.design.columns, name="column"))
+    table = pd.DataFrame(figures, pd.Index(fitted.design.learned_columns, name="column"))
     return table.sort_values(table.columns[0], ascending=False, kind="stable")

@@ -13,11 +13,11 @@ import numpy as np
 from jaxnn.core.layers import LayerParams
 from jaxnn.encoders.encoder import Encoder, Feature
 from jaxnn.export import source
-from jaxnn.export.weights import folds_response, in_own_units, unit_names
+from jaxnn.export.weights import folds_response, in_own_units, remaining_operations, unit_names
 from jaxnn.files.cells import MISSING
 from jaxnn.results.fitted import Fitted
 from jaxnn.tables.levels import GAP, UNSEEN, spelling
-from jaxnn.tables.operations import Apply, Fill
+from jaxnn.tables.operations import Apply, Fill, Mix
 
 RESERVED = {
     *keyword.kwlist,
@@ -111,15 +111,16 @@ class _Writer:
 
     def offsets(self) -> list[str]:
         """What is added to each output."""
-        outputs = self.members.network.sizes[-1]
+        family = self.members.network.family
+        outputs = family.outputs
         if not self.design.offsets:
             return [""] * outputs
         terms = [_applied(offset.function, f"float(row[{offset.name!r}])") for offset in self.design.offsets]
         offset = self.assign("offset", " + ".join(terms))
         if folds_response(self.fitted):
             return [f" + {offset}"] * outputs
-        each = source.write_operation(self.members.encoding.response.offset_operation(outputs), [offset])
-        return [f" + {term}" for term in each]
+        each = source.write_operation(self.members.encoding.response.offset_operation(family), [offset])
+        return [f" + {term}" for term in each[:outputs]]
 
     def network(self, member: int, below: list[str], offsets: Sequence[str]) -> list[str]:
         """Writes one member's layers, and returns the names of its predictions."""
@@ -135,19 +136,21 @@ class _Writer:
 
         suffix = f" {member}" if len(self.fitted.shares) > 1 else ""
         sums = [z + offset for z, offset in zip(_sums(last, below), offsets, strict=True)]
-        if not folds_response(self.fitted):
+        operations = remaining_operations(self.fitted)
+        if operations:
             sums = [self.assign(f"z {name}{suffix}", z) for name, z in zip(wiring.output_names, sums, strict=True)]
-            for operation in self.members.to_predictions:
-                if operation == Apply("softmax"):  # computed once, and not for each class
-                    shares = self.assign(f"p{suffix}", f"softmax({', '.join(sums)})")
-                    sums = [f"{shares}[{position}]" for position in range(len(sums))]
-                else:
-                    sums = source.write_operation(operation, sums)
-        else:
-            sums = source.write_operations(self.members.to_predictions[1:], sums)  # the first is the scaling
+        sums += map(repr, self.members.points[member, net.weight_count - net.family.shared :].astype(float).tolist())
+        for operation in operations:
+            if operation == Apply("softmax"):  # computed once, and not for each class
+                shares = self.assign(f"p{suffix}", f"softmax({', '.join(sums)})")
+                sums = [f"{shares}[{position}]" for position in range(len(sums))]
+                continue
+            if isinstance(operation, Mix):  # which would repeat each expression many times
+                sums = [self.assign(f"step{suffix}", value) for value in sums]
+            sums = source.write_operation(operation, sums)
         prefix = "p " if self.design.response.classes else ""
         names = self.design.response.output_names
-        return [self.assign(f"{prefix}{name}{suffix}", value) for name, value in zip(names, sums, strict=True)]
+        return [self.assign(f"{prefix}{name}{suffix}", value) for name, value in zip(names, sums, strict=False)]
 
     def _read(self, encoder: Encoder) -> str:
         cell = f"row[{encoder.name!r}]"

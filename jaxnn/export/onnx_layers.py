@@ -9,7 +9,7 @@ import numpy as np
 from jaxnn._plumbing.wording import name_of
 from jaxnn.core.activations import ActivationLike
 from jaxnn.core.embedding import Embedding, Gate
-from jaxnn.core.layers import Beside, Dense, Fork, Join, LayerParams, Shortcut
+from jaxnn.core.layers import Beside, Dense, Fork, Join, LayerParams, Shared, Shortcut
 from jaxnn.core.network import Network, unflatten
 from jaxnn.errors import SettingError
 from jaxnn.export.onnx_graph import Graph
@@ -59,6 +59,13 @@ def _dense(layer: Dense, graph: Graph, params: LayerParams, below: str) -> str:
 @export_layer.register
 def _shortcut(layer: Shortcut, graph: Graph, params: LayerParams, below: str) -> str:
     return graph("Concat", below, export_layer(layer.layer, graph, params, below), axis=1)
+
+
+@export_layer.register
+def _shared(layer: Shared, graph: Graph, params: LayerParams, below: str) -> str:
+    rows = graph("Shape", below, end=1)
+    shared = graph("Expand", params["shared"][None], graph("Concat", rows, [layer.count], axis=0))
+    return graph("Concat", below, shared, axis=1)
 
 
 @export_layer.register

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 from collections.abc import Iterator
+from dataclasses import fields
 
 import numpy as np
 from onnx import helper
@@ -16,6 +17,7 @@ from jaxnn.export.onnx_columns import read_column
 from jaxnn.export.onnx_graph import OPSETS, Graph
 from jaxnn.export.onnx_layers import export_network
 from jaxnn.export.onnx_operations import FUNCTIONS, export_operation, export_operations
+from jaxnn.families import Family
 from jaxnn.results.ensemble import Members
 from jaxnn.results.fitted import Fitted
 from jaxnn.tables.levels import spelling
@@ -31,16 +33,25 @@ def write(fitted: Fitted, path: str | os.PathLike[str]) -> None:
     graph = Graph(reserved=design.columns)
     values = {encoder.name: read_column(graph, encoder) for encoder in design.encoders}
     terms = [term for members in fitted.ensemble for term in _weighted_predictions(graph, design, members, values)]
-    _declare_outputs(graph, design.response, functools.reduce(functools.partial(graph, "Add"), terms))
+    _declare_outputs(
+        graph, design.response, fitted.scorer.family, functools.reduce(functools.partial(graph, "Add"), terms)
+    )
 
     opsets = [helper.make_opsetid(domain, version) for domain, version in OPSETS.items()]
     model = helper.make_model(graph.proto, opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets))
     model.producer_name = "jaxnn"
     model.producer_version = jaxnn.__version__
     facts = {"responses": json.dumps(design.response.names), "classes": json.dumps(design.response.classes)}
+    facts["family"] = json.dumps(_constants(fitted.scorer.family))
     helper.set_model_props(model, {"formula": design.formula, **facts})
     with replacing(path) as file:
         file.write(model.SerializeToString())
+
+
+def _constants(family: Family) -> dict[str, object]:
+    """Its name, and such numbers as the knots of a survival curve."""
+    numbers = {field.name: getattr(family, field.name) for field in fields(family)}
+    return {"name": family.name} | {name: value for name, value in numbers.items() if isinstance(value, float | tuple)}
 
 
 def _weighted_predictions(graph: Graph, design: Design, members: Members, values: dict[str, str]) -> Iterator[str]:
@@ -62,16 +73,20 @@ def _offset(graph: Graph, design: Design, members: Members, values: dict[str, st
         values[offset.name] if offset.function is None else FUNCTIONS[offset.function](graph, values[offset.name])
         for offset in design.offsets
     ]
-    for_each_output = members.encoding.response.offset_operation(members.network.sizes[-1])
+    for_each_output = members.encoding.response.offset_operation(members.network.family)
     return export_operation(for_each_output, graph, graph("Sum", *terms))
 
 
-def _declare_outputs(graph: Graph, response: Response, outputs: str) -> None:
+def _declare_outputs(graph: Graph, response: Response, family: Family, outputs: str) -> None:
     if not response.classes:
+        prediction = graph("Slice", outputs, [0], [family.width], [1])
         if response.width == 1:
-            graph.output("prediction", graph("Squeeze", outputs, [1]), float)
+            graph.output("prediction", graph("Squeeze", prediction, [1]), float)
         else:
-            graph.output("prediction", outputs, float, response.width)
+            graph.output("prediction", prediction, float, response.width)
+        if family.extras:
+            extras = graph("Slice", outputs, [family.width], [family.predicted], [1])
+            graph.output(family.extras, extras, float, family.predicted - family.width)
         return
     if response.width == 1:
         outputs = graph("Concat", graph("Sub", 1.0, outputs), outputs, axis=1)

@@ -39,6 +39,13 @@ def _apply(operation: operations.Apply, graph: Graph, values: str) -> str:
 
 
 @export_operation.register
+def _partly(operation: operations.Partly, graph: Graph, values: str) -> str:
+    kept = graph("Slice", values, [0], [operation.start], [1])
+    changed = graph("Slice", values, [operation.start], [np.iinfo(np.int32).max], [1])
+    return graph("Concat", kept, FUNCTIONS[operation.function](graph, changed), axis=1)
+
+
+@export_operation.register
 def _scale(operation: operations.Scale, graph: Graph, values: str) -> str:
     return graph("Add", graph("Mul", values, operation.factor), operation.shift)
 

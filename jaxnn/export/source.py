@@ -106,6 +106,11 @@ def _apply(operation: operations.Apply, units: list[str]) -> list[str]:
 
 
 @write_operation.register
+def _partly(operation: operations.Partly, units: list[str]) -> list[str]:
+    return units[: operation.start] + _apply(operations.Apply(operation.function), units[operation.start :])
+
+
+@write_operation.register
 def _scale(operation: operations.Scale, units: list[str]) -> list[str]:
     each = _each(units, operation.factor.tolist(), operation.shift.tolist())
     return [unit if (factor, shift) == (1, 0) else f"({shift!r} + {factor!r} * {unit})" for unit, factor, shift in each]

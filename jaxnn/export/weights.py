@@ -7,6 +7,7 @@ import pandas as pd
 
 from jaxnn.results.fitted import Fitted
 from jaxnn.results.wiring import Wiring
+from jaxnn.tables.operations import Operation, Scale
 
 BIAS = "(bias)"
 
@@ -15,6 +16,13 @@ def folds_response(fitted: Fitted) -> bool:
     """Whether the last layer can give the response itself, because no link stands between them."""
     members = fitted.ensemble[0]
     return not members.network.family.link and not members.encoding.response.is_logged
+
+
+def remaining_operations(fitted: Fitted) -> tuple[Operation, ...]:
+    """From the last layer of `in_own_units` to the prediction."""
+    operations = fitted.ensemble[0].to_predictions
+    is_folded = folds_response(fitted) and operations and isinstance(operations[0], Scale)
+    return operations[1:] if is_folded else operations
 
 
 def in_own_units(fitted: Fitted, member: int | None) -> Wiring:
@@ -49,4 +57,8 @@ def weight_tables(fitted: Fitted, member: int | None = None) -> list[pd.DataFram
         table.attrs["member"] = fitted.member(member)
         tables.append(table)
         below = below + units if wiring.network.shortcuts else units
+    family = wiring.network.family
+    if family.shared:
+        shared = fitted.ensemble[0].points[fitted.member(member), -family.shared :].astype(float)
+        tables.append(pd.Series(family.describe(shared), name=family.name).to_frame())
     return tables

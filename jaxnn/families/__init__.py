@@ -5,7 +5,20 @@ from typing import TypeAlias
 
 from jaxnn._plumbing.arrays import Array
 from jaxnn.errors import SettingError
-from jaxnn.families import classes, huber, own, poisson, quantile, squared
+from jaxnn.families import (
+    binomial,
+    classes,
+    gamma,
+    huber,
+    negative_binomial,
+    ordinal,
+    own,
+    poisson,
+    quantile,
+    squared,
+    survival,
+    tweedie,
+)
 from jaxnn.families.family import Family
 
 LossLike: TypeAlias = str | float | Callable[..., Array] | Family
@@ -21,6 +34,12 @@ FAMILIES: dict[str, type[Family]] = {
         quantile.Quantile,
         huber.Huber,
         poisson.Poisson,
+        negative_binomial.NegativeBinomial,
+        gamma.Gamma,
+        tweedie.Tweedie,
+        binomial.Binomial,
+        ordinal.Ordinal,
+        survival.Survival,
         own.Own,
     )
 }
@@ -51,7 +70,9 @@ def get_family(loss: LossLike, width: int) -> Family:
     return FAMILIES[loss](width)
 
 
-def default_loss(has_classes: bool) -> str:
+def default_loss(has_classes: bool, form: str | None = None) -> str:
+    if form is not None:
+        return next(name for name, family in FAMILIES.items() if family.form == form)
     return classes.CrossEntropy.name if has_classes else squared.Squared.name
 
 

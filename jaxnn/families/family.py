@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -17,19 +18,25 @@ from jaxnn.tables.operations import Operation, run
 class Family(ABC):
     """A kind of response: its loss, its link, and how its predictions are judged. Static and hashable.
 
-    `z` is the last layer's result, (outputs, rows), and `y` the targets, (width, rows). `loss`, `gradient` and the link
-    take NumPy or JAX arrays. A model file stores `name` and the fields.
+    `z` is the network's result, (sums, rows), and `y` the targets, (target_width, rows). `loss`, `gradient` and the
+    link take NumPy or JAX arrays. A model file stores `name` and the fields.
     """
 
     width: int  # the response's columns; for more than two classes, one for each
 
     name: ClassVar[str]
     is_offered: ClassVar[bool] = True  # as `loss=name`
+    form: ClassVar[str | None] = None  # the function around the response in a formula, if it needs one
+    settings: ClassVar[tuple[str, ...]] = ()  # those of `fit` that are fields of this family
     classifies: ClassVar[bool] = False
     suits_classes: ClassVar[bool] = False  # whether a loss for numbers also makes sense on probabilities
     is_standardised: ClassVar[bool] = True  # whether the network learns the response centred and scaled
     reach: ClassVar[float] = math.inf  # robust deviations, beyond which a response adds no more to its own scale
     suits_logarithm: ClassVar[bool] = False  # whether a model of log(y), taken back by exp, may stand in a blend
+    multiplies: ClassVar[bool] = False  # whether effects are ratios
+    direction: ClassVar[int] = 1  # in which the prediction moves as the first output rises
+    extras: ClassVar[str | None] = None  # what the columns of a prediction are after its first `width`
+    lacks_intervals: ClassVar[str | None] = None  # why, and what to use instead
     bounds: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # of a prediction, and of its interval
     needs: ClassVar[str] = "numbers"  # in the message about a response that `is_valid` refuses
     scores: ClassVar[tuple[Score, ...]] = NUMBER_SCORES
@@ -43,6 +50,24 @@ class Family(ABC):
     @property
     def outputs(self) -> int:
         """The units of the last layer. An offset is added to the first `width` of them."""
+        return self.width
+
+    @property
+    def shared(self) -> int:
+        """Parameters that are the same for all rows, such as a dispersion. They follow the outputs, and start at 0."""
+        return 0
+
+    @property
+    def sums(self) -> int:
+        return self.outputs + self.shared
+
+    @property
+    def target_width(self) -> int:
+        return self.width
+
+    @property
+    def predicted(self) -> int:
+        """The columns that the link gives. Users get the first `width`, and scores may need the others."""
         return self.width
 
     @property
@@ -60,11 +85,23 @@ class Family(ABC):
 
     @abstractmethod
     def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
-        """The `z`, (outputs,), that serves all rows best when added to `offset`. The `weights` sum to 1."""
+        """The outputs that serve all rows best when added to `offset`. The `weights` sum to 1."""
 
     def adapted(self, y: np.ndarray, weights: np.ndarray) -> Self:
         """The family with the fields that it takes from the whole table's response."""
         return self
+
+    def simplest(self) -> Self:
+        """The family for a linear or a monotone model, in which one output sets the whole prediction."""
+        return self
+
+    def describe(self, shared: np.ndarray) -> Mapping[str, float]:
+        """The shared parameters as a statistician would name them."""
+        return {f"shared {position}": value for position, value in enumerate(shared.tolist(), 1)}
+
+    def calibration(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+        """Predicted against observed, in aggregate, if residuals cannot show that."""
+        return None
 
     def scaling(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The center and scale, each (width,), in whose units the network works. The `weights` are positive."""
@@ -78,7 +115,7 @@ class Family(ABC):
         return (y - center[:, None]) / scale[:, None]
 
     def predict(self, z: Array) -> Array:
-        """(..., width, rows), on the scale of `y`."""
+        """(..., predicted, rows), on the scale of the response."""
         return run(self.link, z)
 
     def is_valid(self, y: np.ndarray) -> np.ndarray:

@@ -17,10 +17,16 @@ class Score(NamedTuple):
 
     name: str
     meaning: str
-    compute: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+    compute: Callable[..., np.ndarray]
     is_higher_better: bool = False
     is_per_response: bool = False
+    is_method: bool = False  # it takes its family first, and sees every column of the predictions and of y
     is_of_decisions: bool = False  # whether it sees only the predicted class, so that a threshold changes it
+
+
+def log_ratio(y: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """y log(y / mean), which is 0 at 0: the heart of a deviance."""
+    return y * np.log(np.where(y > 0, y / mean, 1))
 
 
 def rmse(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:

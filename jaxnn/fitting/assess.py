@@ -57,6 +57,7 @@ def assess(stack: Stack, network: np.ndarray, linear: np.ndarray | None) -> Asse
         noise,
         trained_share=float(np.mean(times_trained)) / len(sample.folds),
         folds_cover_rows=bool(np.all(times_trained)),
+        calibration=sample.family.calibration(network, stack.y, stack.weights),
     )
 
 
@@ -96,11 +97,11 @@ def _constant(sample: Sample, fold: Fold) -> np.ndarray:
     family = sample.family
     train = sample.cases.take(fold.train)
     response = learn_response_scale(family, train) if sample.is_scaled else unscaled_response(family.width)
-    offset = response.offset(sample.cases.predictors, family.outputs)
+    offset = response.offset(sample.cases.predictors, family)
     if offset is None:
-        offset = np.zeros((family.outputs, len(sample)))
+        offset = np.zeros((family.sums, len(sample)))
     intercept = family.intercept(
         response.targets(family, train.y), sample.loss_weights(train), offset[: family.width, fold.train]
     )
-    z = intercept[:, None] + offset[:, fold.test]
+    z = np.pad(intercept, (0, family.shared))[:, None] + offset[:, fold.test]
     return np.asarray(run((*family.link, *response.operations), z)).T

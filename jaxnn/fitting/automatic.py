@@ -83,9 +83,10 @@ def blend(stack: Stack, held_out: np.ndarray, among: np.ndarray) -> Blend:
         best = np.lexsort([scorer.cost(metric, with_each, y, weights) for metric in metrics])[0]
         counts[best] += 1
         total += held_out[best]
+    width = scorer.family.width
     shift = np.zeros(total.shape[-1])
     if weights.any():
-        shift = scorer.family.correction((y - total / ROUNDS).T, weights)
+        shift[:width] = scorer.family.correction((y[:, :width] - total[:, :width] / ROUNDS).T, weights)
     return Blend(counts / ROUNDS, shift)
 
 
@@ -99,7 +100,7 @@ def _gather(trials: Trials, entries: np.ndarray, chosen: Blend) -> tuple[tuple[M
             alike[members.network, members.encoding].append((members, fits))
     ensemble = []
     for (net, encoding), group in alike.items():
-        response = replace(encoding.response, center=encoding.response.center + chosen.shift)
+        response = replace(encoding.response, center=encoding.response.center + chosen.shift[: net.family.width])
         joined = Members(
             net,
             replace(encoding, response=response),

@@ -41,7 +41,7 @@ class Bases(NamedTuple):
 def calibrate(sample: Sample, held_out: HeldOut) -> tuple[Noise, ...]:
     """One `Noise` for each response. Empty for classes, and if no row has a held-out prediction."""
     rows = np.flatnonzero(np.isfinite(held_out.outputs).all(1) & (held_out.weights > 0))
-    if sample.design.response.classes or not len(rows):
+    if sample.design.response.classes or sample.family.lacks_intervals or not len(rows):
         return ()
     if len(rows) > MOST_ROWS:
         rows = np.sort(np.random.default_rng(sample.seed).choice(rows, MOST_ROWS, replace=False))

@@ -76,6 +76,8 @@ def plain_candidate(
     settings = _with_defaults(given, sample, has_full_batches)
     loss = _known(settings.loss)
     family = loss if isinstance(loss, Family) else sample.families[loss]
+    if not settings.widths:
+        family = family.simplest()
     layout = sample.exact_layout if is_exact else sample.layout
     network = Network(
         sizes=(len(layout), *settings.widths, family.outputs),

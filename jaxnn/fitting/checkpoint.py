@@ -127,6 +127,6 @@ class OneFit(Program[Example, Trained]):
 
 def _source(net: Network, solver: Solver) -> str:
     """What training computes, which tells users' own functions apart whatever they are called."""
-    shapes = [(net.weight_count,), (1, net.sizes[0]), (1, net.family.width)]
+    shapes = [(net.weight_count,), (1, net.sizes[0]), (1, net.family.target_width)]
     with computing(np.float32):
         return OneFit(net, solver).source(Example(*(np.ones(shape, np.float32) for shape in shapes)))

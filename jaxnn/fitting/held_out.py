@@ -22,7 +22,7 @@ class Stack:
         self.weights = sample.cases.weights[self.rows]
 
     def empty(self, *leading: int) -> np.ndarray:
-        return np.zeros((*leading, *self.y.shape))
+        return np.zeros((*leading, len(self.rows), self.sample.family.predicted))
 
     def cost(self, predictions: np.ndarray, among: np.ndarray) -> np.ndarray:
         """The metric to minimise, of `predictions`, (..., stack, width), at the positions `among`."""
@@ -57,10 +57,13 @@ class Stack:
     def by_row(self, predictions: np.ndarray) -> HeldOut:
         """One prediction for each row of the table: the mean of its held-out ones."""
         cases = self.sample.cases
-        totals = np.zeros((len(cases), predictions.shape[1]))
-        np.add.at(totals, self.rows, predictions)
+        width = self.sample.family.width
+        totals = np.zeros((len(cases), width))
+        np.add.at(totals, self.rows, predictions[:, :width])
         counts = np.bincount(self.rows, minlength=len(cases))[:, None]
-        return HeldOut(cases.predictors.index, totals / np.where(counts, counts, np.nan), cases.y, cases.weights)
+        return HeldOut(
+            cases.predictors.index, totals / np.where(counts, counts, np.nan), cases.y[:, :width], cases.weights
+        )
 
     def _splits(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         positions = np.arange(len(self.rows))

@@ -3,7 +3,6 @@
 Each check imports what it needs, so that `jaxnn --help` answers at once.
 """
 
-from typing import TYPE_CHECKING
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -11,7 +10,7 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from numbers import Real
 from types import UnionType
-from typing import NamedTuple, TypeGuard
+from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
 from jaxnn._plumbing.arguments import is_number, refuse, whole_number
 from jaxnn.errors import SettingError

@@ -90,7 +90,7 @@ def _suspicious(sample: Sample) -> Iterator[tuple[str, tuple[np.ndarray, np.ndar
     """Each column that has such cells, with their positions and values."""
     response = sample.design.response
     numbers = [(name, values) for name, values in _columns(sample) if isinstance(sample.design.encoder(name), Number)]
-    if not response.classes:
+    if not response.classes and not response.is_pair:
         numbers += zip(response.names, sample.cases.y.T, strict=False)
     for name, values in numbers:
         rows = suspicious_cells(np.where(sample.cases.weights > 0, values, np.nan))

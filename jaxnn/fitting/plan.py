@@ -14,8 +14,7 @@ from jaxnn.core.engine.batches import block_shape
 from jaxnn.core.engine.tiling import Tile, Tiling, choose_tiling, spread_dials, stack_problems
 from jaxnn.core.engine.train import Problem
 from jaxnn.core.engine.workers import core_count
-from jaxnn.core.network import Network, start_from
-from jaxnn.core.rows import Rows
+from jaxnn.core.network import Network, start_from, unflatten
 from jaxnn.encoders.encoding import Encoding
 from jaxnn.fitting.candidates import Candidate, Start
 from jaxnn.fitting.prepare import Preparation, Prepared, prepare, split_off_watched
@@ -90,7 +89,7 @@ class Plan:
         dtype = first.preparation.dtype
         folds, problem = self._rows(cut.folds, first, cut.job.length)
         draws = [
-            self._draw(position, fold.train, candidates, cut.restarts)
+            self._draw(position, fold, candidates, cut.restarts)
             for position, fold in zip(cut.folds, folds, strict=True)
         ]
         starts, seeds = map(np.array, zip(*draws, strict=True))
@@ -116,7 +115,7 @@ class Plan:
         return self._prepared[preparation], self._problems[layout]
 
     def _draw(
-        self, fold: int, rows: Rows[np.ndarray], candidates: Sequence[Candidate], restarts: np.ndarray
+        self, fold: int, prepared: Prepared, candidates: Sequence[Candidate], restarts: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Starts and seeds. Plain candidates share them, so that a difference in score is not one in luck."""
         net = candidates[0].network
@@ -129,7 +128,7 @@ class Plan:
             generators = [np.random.default_rng([self.sample.seed, fold, restart, *own]) for restart in distinct]
             seeds[lanes] = np.array([generator.integers(2**31) for generator in generators])[position]
             noise = np.array([generator.standard_normal(net.weight_count) for generator in generators])
-            starts[lanes] = _starts(net, init, noise, rows)[position]
+            starts[lanes] = _starts(net, init, noise, prepared)[position]
         return starts, seeds
 
     def _job(self, positions: list[int]) -> Job:
@@ -149,7 +148,8 @@ class Plan:
 
     def _check_size(self) -> None:
         candidates = self.stage.candidates
-        rows, width = self.sample.cases.y.shape
+        rows = len(self.sample)
+        width = self.sample.family.predicted
         for net, solver in {(candidate.network, candidate.solver) for candidate in candidates}:
             activations = 4 * sum(net.sizes) * (solver.batch_size or block_shape(rows)[1])
             lane = 4 * (COPIES_IN_TRAINING * net.weight_count + activations)
@@ -169,7 +169,11 @@ def _cuts(job: Job, fold: int) -> Iterator[Cut]:
         yield Cut(job, range(folds.start, folds.stop), job.candidates[lanes], job.restarts[lanes])
 
 
-def _starts(net: Network, init: str | Start, noise: np.ndarray, rows: Rows[np.ndarray]) -> np.ndarray:
-    if isinstance(init, str):
-        return np.asarray(start_from(net, noise, init))
-    return np.array([init(net, one, rows) for one in noise])
+def _starts(net: Network, init: str | Start, noise: np.ndarray, prepared: Prepared) -> np.ndarray:
+    if not isinstance(init, str):
+        return np.array([init(net, one, prepared.train) for one in noise])
+    starts = np.array(start_from(net, noise, init))
+    if net.family.multiplies:  # such a response is not standardised, and may be in millions
+        last = unflatten(net, starts)[len(net.body) - 1]
+        last["b"] += prepared.intercept
+    return starts

@@ -36,7 +36,8 @@ class Prepared(NamedTuple):
     train: Rows[np.ndarray]
     watched: Rows[np.ndarray] | None
     held_out: Rows[np.ndarray]
-    null_loss: float  # on the training rows, of a network that has found no signal
+    intercept: np.ndarray  # the outputs of a network that has found no signal
+    null_loss: float  # and its loss on the training rows
 
 
 def split_off_watched(sample: Sample, fold: Fold, preparation: Preparation) -> tuple[np.ndarray, np.ndarray | None]:
@@ -67,7 +68,7 @@ def prepare(sample: Sample, fold: Fold, preparation: Preparation) -> Prepared:
     def encode(cases: Cases, replaced: Replaced | None = None) -> Rows[np.ndarray]:
         x = encoding.inputs(cases.predictors, preparation.dtype, replaced)
         return Rows(
-            x, response.targets(family, cases.y), cases.weights[None], response.offset(cases.predictors, family.outputs)
+            x, response.targets(family, cases.y), cases.weights[None], response.offset(cases.predictors, family)
         )
 
     def for_loss(cases: Cases, replaced: Replaced | None = None) -> Rows[np.ndarray]:
@@ -84,18 +85,21 @@ def prepare(sample: Sample, fold: Fold, preparation: Preparation) -> Prepared:
 
     watched = preparation.watched if watched_rows is None else sample.cases.take(watched_rows)
     train_rows = for_loss(train, replaced)
+    intercept, null_loss = _null_model(family, thin(train_rows, ROWS_FOR_NULL_LOSS))
     return Prepared(
         encoding,
         train=train_rows,
         watched=for_loss(watched) if isinstance(watched, Cases) else None,
         held_out=encode(sample.cases.take(fold.test)),
-        null_loss=_null_loss(family, thin(train_rows, ROWS_FOR_NULL_LOSS)),
+        intercept=intercept,
+        null_loss=null_loss,
     )
 
 
-def _null_loss(family: Family, rows: Rows[np.ndarray]) -> float:
+def _null_model(family: Family, rows: Rows[np.ndarray]) -> tuple[np.ndarray, float]:
     y = rows.y.astype(float)
     weights = rows.weights[0].astype(float)
-    offset = np.zeros((family.outputs, len(weights))) if rows.offset is None else rows.offset.astype(float)
-    z = family.intercept(y, weights, offset[: family.width])[:, None] + offset
-    return float(family.loss(z, y) @ weights)
+    offset = np.zeros((family.sums, len(weights))) if rows.offset is None else rows.offset.astype(float)
+    intercept = family.intercept(y, weights, offset[: family.width])
+    z = np.pad(intercept, (0, family.shared))[:, None] + offset
+    return intercept, float(family.loss(z, y) @ weights)

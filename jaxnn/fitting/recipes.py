@@ -41,7 +41,7 @@ class Recipe:
     def __call__(self, net: Network, noise: np.ndarray, rows: Rows[np.ndarray]) -> np.ndarray:
         assert isinstance(net, EmbeddedNetwork)
         params = unflatten(net, start_from(net, noise, "fan_in"))
-        embedding, _, *layers, last = params
+        embedding, _, *layers, last = params[: len(net.body)]
         values = np.sort(thin(rows, LEAN_FROM).x[list(net.embedded)].astype(float))
         edges = values[:, np.linspace(0, values.shape[1] - 1, RAMPS + 1).round().astype(int)]
         slope, shift = ramps_between(edges)
@@ -64,7 +64,9 @@ RECIPES = (
 def rows_intercept(net: Network, rows: Rows[np.ndarray]) -> np.ndarray:
     """The output biases of a network that has found no signal."""
     y = rows.y.astype(float)
-    offset = np.zeros_like(y) if rows.offset is None else rows.offset[: len(y)].astype(float)
+    offset = (
+        np.zeros_like(y[: net.family.width]) if rows.offset is None else rows.offset[: net.family.width].astype(float)
+    )
     return net.family.intercept(y, rows.weights[0].astype(float), offset)
 
 

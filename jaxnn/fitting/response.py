@@ -8,14 +8,23 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._plumbing.arguments import is_number, refuse
-from jaxnn._plumbing.wording import as_source, listing
+from jaxnn._plumbing.wording import as_source, count, listing
 from jaxnn.encoders.cases import Cases
 from jaxnn.encoders.design import Design
 from jaxnn.encoders.learn import learn_design
 from jaxnn.errors import DataError, SettingError
-from jaxnn.families import LOSS_OF_EXPOSED_COUNTS, Family, LossLike, default_loss, for_classes, get_family
+from jaxnn.families import (
+    FAMILIES,
+    LOSS_OF_EXPOSED_COUNTS,
+    Family,
+    LossLike,
+    default_loss,
+    for_classes,
+    get_family,
+    loss_names,
+)
 from jaxnn.fitting.settings import Settings
-from jaxnn.tables.formula import Formula, parse, quote
+from jaxnn.tables.formula import FORMS, Formula, parse, quote
 from jaxnn.tables.frames import Names
 from jaxnn.tables.levels import LevelReader
 from jaxnn.tables.quantities import Notation, other_gaps, recognise
@@ -30,7 +39,8 @@ def settle_response(text: str, table: pd.DataFrame, settings: Settings) -> tuple
     """The design, and the losses to train by: those that were given, or else the default."""
     formula = parse(text)
     losses = cast(Sequence[LossLike], settings.values_of("loss"))
-    if not losses and settings.task != CLASSIFICATION:
+    formula = _with_form(formula, losses)
+    if not losses and formula.form is None and settings.task != CLASSIFICATION:
         losses = _loss_for_exposure(formula, table, settings)
     reserved = [name for name in (settings.weights, settings.groups, settings.folds) if isinstance(name, str)]
     task = settings.task or _task_of(losses)
@@ -39,7 +49,34 @@ def settle_response(text: str, table: pd.DataFrame, settings: Settings) -> tuple
     design = learn_design(formula, table, task=task, reserved=reserved, missing=settings.missing)
     if settings.positive is not None:
         design = replace(design, response=_with_event(design.response, settings.positive))
-    return design, losses or [default_loss(bool(design.response.classes))]
+    response = design.response
+    if not losses or formula.form:
+        losses = [default_loss(bool(response.classes), response.form)]
+    for name in {name for family in FAMILIES.values() for name in family.settings}:
+        if getattr(settings, name) is not None and not any(name in get_family(loss, 1).settings for loss in losses):
+            takers = [family.name for family in FAMILIES.values() if name in family.settings]
+            raise SettingError(
+                f"{name} applies only to the loss {listing(takers, 'or')}. Give that, or leave {name} out."
+            )
+    return design, losses
+
+
+def _with_form(formula: Formula, losses: Sequence[LossLike]) -> Formula:
+    """`Surv(t, e) ~` names its loss; and `t + e ~`, as `fit(X, y)` writes it, is that with loss="survival"."""
+    forms = {get_family(loss, 1).form for loss in losses}
+    if not forms or forms == {formula.form}:
+        return formula
+    if formula.form is not None or len(forms) > 1:
+        own = formula.form or next(filter(None, forms))
+        raise SettingError(f"{own}() has its own loss, so loss={as_source(losses[0])} cannot apply. Leave it out.")
+    (form,) = forms
+    assert form is not None
+    if len(formula.responses) != FORMS[form]:
+        raise SettingError(
+            f"loss={as_source(losses[0])} needs a response of {count(FORMS[form], 'column')}. Write ordered(grade), "
+            "Surv(time, event) or cbind(successes, failures) on the left of the ~."
+        )
+    return replace(formula, form=form)
 
 
 def _loss_for_exposure(formula: Formula, table: pd.DataFrame, settings: Settings) -> list[LossLike]:
@@ -102,27 +139,38 @@ def _with_event(response: Response, positive: object) -> Response:
 
 def family_of(loss: LossLike | None, response: Response) -> Family:
     if loss is None:
-        loss = default_loss(bool(response.classes))
+        loss = default_loss(bool(response.classes), response.form)
     family = get_family(loss, response.width)
     return for_classes(family) if response.classes else family
 
 
-def checked_family(loss: LossLike, cases: Cases, is_scaled: bool) -> Family:
+def checked_family(loss: LossLike, cases: Cases, settings: Settings) -> Family:
     """The family of a loss, if the response suits it, adapted to that response."""
     response = cases.design.response
     family = get_family(loss, response.width)
     if not family.suits_classes and family.classifies != bool(response.classes):
         raise SettingError(f"loss={as_source(loss)} cannot apply to a {response.task}. Change the loss or the task.")
+    given = {name: value for name, value in settings.given().items() if name in family.settings}
+    family = replace(family, **given)  # type: ignore[arg-type]
     if not (is_valid := family.is_valid(cases.y)).all():
         row, column = np.argwhere(~is_valid)[0]
+        suiting = [name for name in loss_names() if _suits(get_family(name, response.width), cases.y)]
+        alike = [name for name in suiting if FAMILIES[name].multiplies == family.multiplies]
         raise DataError(
             f"The {family.label} loss needs {family.needs}, but {response.names[column]!r} is "
             f"{cases.y[row, column]:g} in the row with index {cases.predictors.index[row]}. "
-            "Correct it, or use another loss."
+            f"Correct it, or use a loss that suits it: {listing(alike or suiting, 'or')}."
         )
+    if response.classes:
+        family = for_classes(family)
+    if settings.scale is False and callable(loss):
+        return family
     counted = cases.counted()
-    family = family_of(loss, response)
-    return family.adapted(counted.y.T, counted.weights) if is_scaled else family
+    return family.adapted(counted.y.T, counted.weights)
+
+
+def _suits(family: Family, y: np.ndarray) -> bool:
+    return family.form is None and not family.classifies and bool(family.is_valid(y).all())
 
 
 def never_negative(cases: Cases, family: Family) -> np.ndarray:

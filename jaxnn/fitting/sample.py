@@ -13,7 +13,7 @@ from jaxnn.encoders.design import Design
 from jaxnn.encoders.extent import learn_extent
 from jaxnn.encoders.layout import Layout, lay_out
 from jaxnn.errors import DataError, SettingError
-from jaxnn.families import Family, LossLike
+from jaxnn.families import Family, LossLike, default_loss, get_family
 from jaxnn.fitting.response import (
     checked_family,
     class_weights,
@@ -103,7 +103,7 @@ def take_sample(formula: str, table: pd.DataFrame, settings: Settings) -> Sample
     cases = replace(cases, predictors=replace(predictors, design=replace(design, extents=extents)))
 
     is_scaled = settings.scale is not False
-    families = {loss: checked_family(loss, cases, is_scaled) for loss in losses}
+    families = {loss: checked_family(loss, cases, settings) for loss in losses}
     # Candidates with different losses still have to be compared by one.
     family = families[losses[0]] if len(families) == 1 else family_of(None, design.response)
     class_weight = read_class_weight(settings.class_weight, design.response)
@@ -142,8 +142,8 @@ def _scorer(cases: Cases, family: Family, class_weight: str | np.ndarray | None,
     scale = np.ones(response.width)
     if is_scaled and not response.classes:
         counted = cases.counted()
-        measure = family if family.is_standardised else family_of(None, response)
-        center, scale = measure.scaling(counted.y.T, counted.weights)
+        measure = family if family.is_standardised else get_family(default_loss(has_classes=False), response.width)
+        center, scale = measure.scaling(counted.y.T[: response.width], counted.weights)
     each_class = None if class_weight is None else class_weights(class_weight, cases)
     return Scorer(response, family, center, scale, each_class)
 

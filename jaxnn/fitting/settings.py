@@ -96,9 +96,10 @@ class Settings:
     decay: float | None = _plain(kinds.number(may_be_zero=True), "λ in: mean loss + λ/2 · Σ‖W‖².")
     loss: "LossLike | None" = _setting(
         kinds.LOSS,
-        "A name such as squared, huber, poisson or gamma; a quantile such as 0.9; or a JAX function of (output, target).",
+        "A name such as squared, huber, poisson or gamma; a quantile such as 0.9; or a JAX function.",
         in_grid=True,
     )
+    power: float | None = _setting(kinds.number(may_be_zero=False), "Of the tweedie loss: 1.5 by default.")
     solver: "str | optax.GradientTransformation | None" = _plain(
         kinds.SOLVER, "lbfgs, rprop, adam, gd, or an optax transformation."
     )

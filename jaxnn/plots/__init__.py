@@ -4,6 +4,7 @@ from jaxnn.plots.explanations import boundary, effects, importance
 from jaxnn.plots.fit_quality import confusion, reliability, residuals, roc
 from jaxnn.plots.generalized import generalized_weights
 from jaxnn.plots.network import network, networks
+from jaxnn.plots.survival import survival
 from jaxnn.plots.training import curves, restarts, sweep
 
 __all__ = [
@@ -19,5 +20,6 @@ __all__ = [
     "residuals",
     "restarts",
     "roc",
+    "survival",
     "sweep",
 ]

@@ -91,6 +91,8 @@ def residuals(
         raise SettingError(
             "plots.residuals needs a numeric response, but this model classifies. Use plots.reliability."
         )
+    if fitted.design.response.form == "Surv":
+        raise SettingError("A censored time has no residuals. Use plots.survival.")
     k = response_position(fitted, response)
     outputs = y = np.zeros((0, k + 1))
     if data is None:
@@ -106,7 +108,7 @@ def residuals(
         bins = diagnose(fitted.design.response, outputs, y, cases.weights).binned[k]
     ax, color, drawn = style.axes(ax), style.color(0), np.s_[:: len(y) // MOST_POINTS + 1, k]
     if len(y):
-        ax.scatter(outputs[drawn], (y - outputs)[drawn], s=9, color=style.MUTED, alpha=0.3, linewidths=0)
+        ax.scatter(outputs[drawn], y[drawn] - outputs[drawn], s=9, color=style.MUTED, alpha=0.3, linewidths=0)
     low, high = bins.residual - bins.spread, bins.residual + bins.spread
     band = ax.fill_between(bins.predicted, low, high, color=color, alpha=0.18, linewidth=0)
     (line,) = ax.plot(bins.predicted, bins.residual, color=color, marker="o", markersize=4, linewidth=1.4)

@@ -78,7 +78,7 @@ def _model(fitted: Fitted) -> dict[str, object]:
 
 
 def _scores_on(fitted: Fitted, cases: Cases) -> pd.DataFrame:
-    scores = fitted.scorer.scores(fitted.predict(cases.predictors), cases.y, cases.weights)
+    scores = fitted.scorer.scores(fitted.predict_distribution(cases.predictors), cases.y, cases.weights)
     return pd.DataFrame({"network": {name: summary.with_error(float(score), np.nan) for name, score in scores.items()}})
 
 
@@ -89,6 +89,9 @@ def _quality(fitted: Fitted, cases: Cases | None) -> list[Picture]:
     elif cases is None:
         return []
     response = fitted.design.response
+    if response.form == "Surv":
+        caption = "Predicted curves should pass through the points, and the further apart they lie, the better."
+        return [picture(plots.survival, caption, fitted, cases)]
     if not response.classes:
         caption = "Errors by size of prediction. A mean away from zero is a bias, and a wider band is more noise."
         names = response.names[:MOST_RESPONSES]

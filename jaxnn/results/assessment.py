@@ -22,6 +22,7 @@ class Assessment:
     noise: tuple[Noise, ...]  # for each numeric response
     trained_share: float  # of the rows, in a fold on average
     folds_cover_rows: bool  # whether every row trains in some fold, so that the folds' networks are not out of date
+    calibration: np.ndarray | None = None  # the family's own
 
 
 @dataclass(frozen=True, eq=False)

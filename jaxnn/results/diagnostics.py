@@ -39,8 +39,8 @@ class Diagnostics:
 def diagnose(response: Response, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Diagnostics:
     """`predictions` and `y` are (rows, width). Rows without a prediction or a weight are left out."""
     usable = np.isfinite(predictions).all(1) & (weights > 0)
-    predictions = predictions[usable]
-    y = y[usable]
+    predictions = predictions[usable, : response.width]
+    y = y[usable, : response.width]
     weights = weights[usable]
     columns = list(zip(predictions.T, y.T, strict=True))
     if not response.classes:

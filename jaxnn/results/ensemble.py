@@ -47,12 +47,12 @@ class Predictor:
                 alike[members.network].append((members, own))
         self.teams = [_Team(net, groups) for net, groups in alike.items()]
         self.count = int(chosen.sum())
-        self.width = ensemble[0].network.family.width
+        self.width = ensemble[0].network.family.predicted
         cells = max(self.count * self.width, *(len(team.groups) * team.net.sizes[0] for team in self.teams))
         self.rows_at_once = max(FEWEST_ROWS_AT_ONCE, CELLS_AT_ONCE // cells)
 
     def in_runs(self, predictors: Predictors) -> Iterator[np.ndarray]:
-        """The predictions, (members, width, rows), of runs of rows that are short enough to fit in memory."""
+        """The predictions, (members, predicted, rows), of runs of rows that are short enough to fit in memory."""
         is_short = len(predictors) <= self.rows_at_once
         for start in range(0, max(len(predictors), 1), self.rows_at_once):
             some = predictors if is_short else predictors.take(slice(start, start + self.rows_at_once))
@@ -79,5 +79,5 @@ class _Team:
         sums = last_sums(self.net, self.params, x, self.sources)
         for members, places in zip(self.groups, self.places, strict=True):
             z, sums = sums[: len(places)], sums[len(places) :]
-            offset = members.encoding.response.offset(predictors, self.net.sizes[-1])
+            offset = members.encoding.response.offset(predictors, self.net.family)
             out[places] = run(members.to_predictions, z if offset is None else z + offset)

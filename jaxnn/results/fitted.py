@@ -34,12 +34,17 @@ class Fitted:
 
     def predict(self, predictors: Predictors) -> np.ndarray:
         """The members' predictions, weighted by their shares: (rows, width)."""
+        return self.predict_distribution(predictors)[:, : self.design.response.width]
+
+    def predict_distribution(self, predictors: Predictors) -> np.ndarray:
+        """The same, followed by what else the family predicts, which its scores need: (rows, predicted)."""
         shares = self.shares[self.shares > 0, None, None]
         return np.concatenate([(shares * run).sum(0).T for run in self._sharing.in_runs(predictors)])
 
     def predict_members(self, predictors: Predictors) -> np.ndarray:
         """(members, rows, width): probabilities, or values in the response's units."""
-        return np.concatenate([run.swapaxes(1, 2) for run in self._everyone.in_runs(predictors)], axis=1)
+        width = self.design.response.width
+        return np.concatenate([run[:, :width].swapaxes(1, 2) for run in self._everyone.in_runs(predictors)], axis=1)
 
     def alone(self, member: int) -> "Fitted":
         """The model in which only one network predicts, by its position in `shares`."""
@@ -54,7 +59,8 @@ class Fitted:
         if self._by_fold is None:
             return np.zeros((0, len(predictors), self.design.response.width))
         predictor, shares = self._by_fold
-        runs = (np.tensordot(shares, run, 1).swapaxes(1, 2) for run in predictor.in_runs(predictors))
+        width = self.design.response.width
+        runs = (np.tensordot(shares, run[:, :width], 1).swapaxes(1, 2) for run in predictor.in_runs(predictors))
         return np.concatenate(list(runs), axis=1)
 
     @cached_property
@@ -107,6 +113,9 @@ class Fitted:
         if member is None:
             caption += ", the lowest objective"
         names = tuple(map(str, self.design.response.output_labels))
-        names += tuple(f"output {unit + 1}" for unit in range(len(names), members.network.sizes[-1]))
-        params = unflatten(members.network, members.points[position])
+        net = members.network
+        if net.sizes[-1] < len(names):  # one output stands for all classes
+            names = self.design.response.names
+        names += tuple(f"output {unit + 1}" for unit in range(len(names), net.sizes[-1]))
+        params = unflatten(net, members.points[position])[: len(net.body)]
         return Wiring(members.network, params, members.encoding.layout.input_names, names, caption)

@@ -19,6 +19,8 @@ def predict_interval(fitted: Fitted, new: Table, level: float = 0.9) -> pd.DataF
     family = fitted.scorer.family
     if response.classes:
         raise SettingError("predict_interval needs a numeric response, but this model classifies. Use predict_proba.")
+    if family.lacks_intervals:
+        raise SettingError(f"predict_interval cannot apply: {family.lacks_intervals}.")
     if not is_number(level) or not 0 < level < 1:
         raise refuse("level", level, "a share between 0 and 1, such as 0.9")
     assessment = fitted.assessed("predict_interval")

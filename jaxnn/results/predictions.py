@@ -55,7 +55,7 @@ def evaluate(
     if threshold is not None:
         check_threshold(fitted.design.response, threshold)
     cases = labelled_cases(fitted.design, data, weights, fitted.training.weights_column)
-    predictions = fitted.predict(cases.predictors)
+    predictions = fitted.predict_distribution(cases.predictors)
     scores = fitted.scorer.scores(predictions, cases.y, cases.weights)
     if threshold is not None:
         decisions = np.heaviside(predictions - threshold, 1)

@@ -91,7 +91,11 @@ class Scorer:
             value = self._row_losses(predictions, y) @ weights
         else:
             score, response = self._scores[name]
-            value = score.compute(predictions, y, weights)
+            width = self.response.width
+            if score.is_method:
+                value = score.compute(self.family, predictions, y, weights)
+            else:
+                value = score.compute(predictions[..., :width], y[:, :width], weights)
             if score.is_per_response:
                 value = value.mean(-1) if response is None else value[..., response]
         return np.where(np.isnan(predictions).any((-2, -1)), np.nan, value)[()]

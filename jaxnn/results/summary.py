@@ -8,6 +8,7 @@ import pandas as pd
 from jaxnn._plumbing.wording import count, some
 from jaxnn.results.account import given, training_facts
 from jaxnn.results.fitted import Fitted
+from jaxnn.results.meaning import meaning
 from jaxnn.results.rare import how_well_found, score_order
 
 LABEL_WIDTH = 12
@@ -30,6 +31,7 @@ def facts(fitted: Fitted) -> dict[str, str]:
         "Formula": design.formula,
         "Task": _task(fitted),
         "Event": _event(fitted),
+        "Predicts": meaning(fitted),
         "Rows": _rows(fitted),
         "Columns": f"{len(design.columns):,}, as {count(inputs, 'input')}: {some(design.columns)}",
         "Left out": "; ".join(f"{name or '(no name)'} {reason}" for name, reason in design.left_out),

@@ -39,7 +39,7 @@ class OwnActivation(Node):
 
 class Variable(Node):
     name: str
-    function: Literal["factor", "log", "sqrt"] | None = None
+    function: Literal["factor", "log", "sqrt", "total"] | None = None
     comparison: Literal["==", "!=", "<=", ">=", "<", ">"] | None = None
     value: str | float | None = None
 
@@ -57,6 +57,7 @@ class Response(Node):
     task: Literal["classification", "regression"]
     classes: tuple[Label, ...]
     conventions: tuple[Conventions, ...] = ()
+    form: Literal["ordered", "cbind", "Surv"] | None = None
 
 
 class Extent(Node):
@@ -203,6 +204,7 @@ class Assessment(Node):
     noise: tuple[Noise, ...]
     trained_share: float
     folds_cover_rows: bool
+    calibration: np.ndarray | None = None
 
 
 class Model(Node, tag="model"):

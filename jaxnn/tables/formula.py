@@ -1,6 +1,8 @@
 """The part of R's formula language that a network needs. A formula is parsed, never evaluated.
 
-formula  = response ("+" response)* "~" sum
+formula  = left "~" sum
+left     = response ("+" response)* | "ordered(" name ")" | "Surv(" name "," response ")"
+         | "cbind(" name "," name ["-" name] ")"
 response = variable [comparison literal] | "(" response ")"
 sum      = product (("+" | "-") product)* , where a product may also be "offset(" variable ")"
 product  = cross ("*" cross)*
@@ -23,6 +25,8 @@ MAX_ORDER = 10
 MAX_TERMS = 200_000
 
 _FUNCTIONS = ("factor", "log", "sqrt")
+FORMS = {"ordered": 1, "cbind": 2, "Surv": 2}  # with the columns that each takes
+TOTAL = "total"  # marks the n of cbind(y, n - y)
 _COMPARISONS = ("==", "!=", "<=", ">=", "<", ">")
 _NAME = r"""[^\s~+\-*:()`"'=!<>^/|%,$&\[\]{}\\;#@?]+"""
 _TOKEN = re.compile(
@@ -45,11 +49,11 @@ _INSTEAD = {
     "`": "Close the name with a second backtick.",
     "as.factor": "Write factor(x).",
     "C": "Write factor(x).",
-    "cbind": "For several responses write a + b ~ x.",
     "np.log": "Write log(x).",
     "np.sqrt": "Write sqrt(x).",
     "offset": "An offset is a term of its own, as in y ~ x + offset(log(exposure)).",
     "scale": "Write the column's name alone: numbers are scaled for you.",
+    **dict.fromkeys(FORMS, "It must be the whole left side of the formula."),
 } | dict.fromkeys(("poly", "s", "bs", "ns"), "Write the column's name alone: the network learns curves by itself.")
 
 
@@ -91,6 +95,7 @@ class Formula:
     right: Operation
     offsets: tuple[Variable, ...]
     has_dot: bool
+    form: str | None = None  # one of `FORMS`, around the responses
 
     def terms(self, dot: Sequence[str], find: Callable[[str], str] = str) -> tuple[Term, ...]:
         """Expand the right side, main effects first. `dot` is what `.` stands for; `find` gives a name's column."""
@@ -134,14 +139,36 @@ class _Parser:
     def formula(self) -> Formula:
         if not any(token[:2] == ("symbol", "~") for token in self.tokens):
             self.fail('A formula needs a ~ between the response and the predictors, as in "y ~ .".')
-        responses = [self.response(0)]
-        while self.accept("+"):
-            responses.append(self.response(0))
+        form = self.calls() if self.calls() in FORMS else None
+        responses = self.responses() if form is None else self.arguments(form)
         self.expect("~")
         right = self.sum(0)
         if self.next.kind != "end":
             self.unexpected("+, -, * or :")
-        return Formula(self.text, tuple(responses), right, tuple(self.offsets), self.has_dot)
+        return Formula(self.text, tuple(responses), right, tuple(self.offsets), self.has_dot, form)
+
+    def responses(self) -> list[Variable]:
+        responses = [self.response(0)]
+        while self.accept("+"):
+            responses.append(self.response(0))
+        return responses
+
+    def arguments(self, form: str) -> list[Variable]:
+        self.position += 2
+        arguments = [Variable(self.name())]
+        if form == "Surv" and self.accept(","):
+            arguments.append(self.response(0))
+        elif form == "cbind" and self.accept(","):
+            arguments.append(Variable(self.name()))
+            if self.accept("-"):
+                is_rest = self.name() == arguments[0].name
+                arguments[1:] = [replace(arguments[1], function=TOTAL)] if is_rest else []
+        if len(arguments) != FORMS[form] or not self.accept(")"):
+            self.fail(
+                "Write ordered(grade), Surv(time, event) for right-censored times, or cbind(successes, failures). "
+                "For several numeric responses write a + b ~ x."
+            )
+        return arguments
 
     def response(self, depth: int) -> Variable:
         if self.opens(depth):

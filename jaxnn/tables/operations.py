@@ -47,6 +47,20 @@ class Apply(Operation):
         return FUNCTIONS[self.function](values)
 
 
+@dataclass(frozen=True)
+class Partly(Operation):
+    """One of `FUNCTIONS`, on the units from `start` on."""
+
+    name = "partly"
+    start: int
+    function: str
+
+    def __call__(self, values: Array) -> Array:
+        xp = namespace(values)
+        kept, changed = xp.split(values, [self.start], axis=-2)
+        return xp.concatenate([kept, FUNCTIONS[self.function](changed)], axis=-2)
+
+
 @dataclass(frozen=True, eq=False)
 class Scale(Operation):
     """factor · value + shift, with one of each for every unit. From a single unit it makes as many as there are."""
@@ -67,7 +81,9 @@ class Mix(Operation):
     matrix: np.ndarray  # (units given, units taken)
 
     def __call__(self, values: Array) -> Array:
-        return namespace(values).asarray(self.matrix, values.dtype) @ values
+        if isinstance(values, np.ndarray):
+            return self.matrix @ values
+        return namespace(values).matmul(self.matrix.astype(values.dtype), values, precision="highest")
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,6 +236,7 @@ OPERATIONS: dict[str, type[Operation]] = {
     kind.name: kind
     for kind in (
         Apply,
+        Partly,
         Scale,
         Mix,
         Indicators,

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from jaxnn._plumbing.wording import listing
 from jaxnn.errors import DataError, FormulaError, LimitError, SettingError
 from jaxnn.files.conventions import OPEN, Conventions
-from jaxnn.tables import quantities
-from jaxnn.tables.formula import Variable, quote
+from jaxnn.tables import pairs, quantities
+from jaxnn.tables.formula import TOTAL, Variable, quote
 from jaxnn.tables.frames import Names
 from jaxnn.tables.levels import GAP, UNSEEN, Label, LevelReader, find_levels, spelling
 from jaxnn.tables.quantities import Notation
@@ -19,6 +19,7 @@ from jaxnn.tables.quantities import Notation
 CLASSIFICATION = "classification"
 REGRESSION = "regression"
 MAX_CLASSES = 1_000
+MAX_GRADES = 200
 _MAX_INDICATORS = 250_000_000  # rows × classes
 _FEW_VALUES = 10
 _COMPARE = {
@@ -39,16 +40,28 @@ class Response:
     task: str
     classes: tuple[Label, ...] = ()
     conventions: tuple[Conventions, ...] = ()  # of each variable, if the training file settled any
+    form: str | None = None  # "ordered", "cbind" or "Surv"
 
     @property
     def names(self) -> tuple[str, ...]:
         """A name for each response, such as `price` or `log(price)`."""
-        return tuple(variable.label for variable in self.variables)
+        if not self.is_pair:
+            return tuple(variable.label for variable in self.variables)
+        first, second = self.variables
+        if self.form == "Surv":
+            return (first.name,)
+        trials = second.name if second.function == TOTAL else f"({first.name} + {second.name})"
+        return (f"{first.name} / {trials}",)
+
+    @property
+    def is_pair(self) -> bool:
+        """Whether `read` gives one more column: the trials behind a share, or the event at a time."""
+        return self.form in ("cbind", "Surv")
 
     @property
     def width(self) -> int:
-        """The columns of its targets."""
-        return len(self.classes) if len(self.classes) > 2 else len(self.variables)
+        """The columns of a prediction."""
+        return len(self.classes) if len(self.classes) > 2 else len(self.names)
 
     @property
     def output_labels(self) -> tuple[Label, ...]:
@@ -69,13 +82,27 @@ class Response:
         """The position in `classes` of each row of indicators."""
         return y.argmax(axis=1) if len(self.classes) > 2 else y[:, 0].astype(int)
 
+    def _numbers(self, cells: list[pd.Series], notations: list[Notation]) -> np.ndarray:
+        first, *others = self.variables
+        if self.form == "Surv" and others[0].comparison is None:
+            y = np.column_stack(
+                [_numbers(first, cells[0], notations[0]), pairs.read_events(cells[1], notations[1].missing)]
+            )
+        else:
+            y = np.column_stack(list(map(_numbers, self.variables, cells, notations)))
+        if self.form == "Surv":
+            pairs.require_times(cells[0], y[:, 0])
+        if self.form == "cbind":
+            return pairs.shares_and_trials(cells, y, second_is_total=others[0].function == TOTAL)
+        return y
+
     def read(self, table: pd.DataFrame, missing: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
         """The targets, (rows, width), and which rows have them. The other rows hold zeros."""
         names = Names(table.columns)
         cells = [table[names.find(variable.name)] for variable in self.variables]
         if self.task == REGRESSION or self.variables[0].comparison:
             notations = [Notation(missing, one) for one in self.conventions or [OPEN] * len(cells)]
-            y = np.column_stack(list(map(_numbers, self.variables, cells, notations)))
+            y = self._numbers(cells, notations)
             known = ~np.isnan(y).any(axis=1)
             if self.classes and not self.classes[1]:  # the event is that the comparison fails
                 y = 1 - y
@@ -92,7 +119,11 @@ class Response:
 
 
 def learn_response(
-    variables: tuple[Variable, ...], table: pd.DataFrame, task: str | None, missing: tuple[str, ...]
+    variables: tuple[Variable, ...],
+    table: pd.DataFrame,
+    task: str | None,
+    missing: tuple[str, ...],
+    form: str | None = None,
 ) -> Response:
     """Settle the task and the classes. `variables` bear the table's own spelling of their columns."""
     if task not in (None, CLASSIFICATION, REGRESSION):
@@ -100,6 +131,13 @@ def learn_response(
     if len(set(variables)) < len(variables):
         raise FormulaError("The formula names a response twice. Name each one once.")
     first = variables[0]
+    if form is not None:
+        needed = CLASSIFICATION if form == "ordered" else REGRESSION
+        if task not in (None, needed):
+            raise SettingError(f"{form}() asks for a {needed}, but the task or loss is a {task}. Leave that out.")
+        return (
+            _ordered(first, table[first.name], missing) if form == "ordered" else Response(variables, needed, form=form)
+        )
     has_factor = any(variable.function == "factor" and not variable.comparison for variable in variables)
     if len(variables) > 1 and (has_factor or task == CLASSIFICATION):
         raise SettingError(
@@ -131,10 +169,31 @@ def learn_response(
     return Response(variables, CLASSIFICATION, levels)
 
 
+def _ordered(variable: Variable, cells: pd.Series, missing: tuple[str, ...]) -> Response:
+    _, levels = find_levels(cells, missing)
+    if not isinstance(cells.dtype, pd.CategoricalDtype) and any(isinstance(level, str) for level in levels):
+        parsed = quantities.recognise(pd.Series(levels, name=cells.name), Notation(missing))
+        if parsed.kind != "number":
+            raise DataError(
+                f"{variable.name!r} holds text, which has no order: {listing(levels)}. Number the grades, or make the "
+                "column pd.Categorical(values, categories=[lowest, ..., highest], ordered=True)."
+            )
+        levels = tuple(levels[position] for position in parsed.values.argsort())
+    if len(levels) > MAX_GRADES:
+        raise LimitError(
+            f"{variable.name!r} has {len(levels):,} different values, and ordered() takes {MAX_GRADES}. "
+            "Merge them, or regress the column as a number."
+        )
+    # Two classes have one cut, which is the usual model of two classes.
+    return Response((variable,), CLASSIFICATION, levels, form="ordered" if len(levels) > 2 else None)
+
+
 def require_variation(response: Response, y: np.ndarray) -> None:
     """Refuse training targets from which nothing can be learned."""
     if not len(y):
         raise DataError(f"No row has a value for {listing(response.names)}, so there is nothing to learn from.")
+    if response.form == "Surv" and not y[:, 1].any():
+        raise DataError(f"No row has the event {response.variables[1].label}, so there is nothing to learn from.")
     for name, values in zip(response.names, y.T, strict=False):
         if values.min() == values.max():
             value = response.classes[-int(values[0])] if response.classes else float(values[0])

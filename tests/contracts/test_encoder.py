@@ -66,6 +66,7 @@ CODES = np.array([[0, 1, -2, -1]])
 DAYS = np.append(np.arange(-40_000, 60_000, 37.3), np.nan)[None]
 PAIR = np.array([1.5, 4.0])
 EXAMPLES = [
+    (operations.Partly(1, "exp"), NUMBERS),
     *((operations.Apply(function), NUMBERS) for function in operations.FUNCTIONS),
     (operations.Scale(PAIR, -PAIR), NUMBERS),
     (operations.Scale(PAIR, -PAIR), NUMBERS[:1]),

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.usefixtures("float64")
 NETWORKS = {
     "plain": core.Network((5, *[3] * len(ACTIVATIONS), 2), list(ACTIVATIONS)),
     "shortcuts": core.Network((5, 8, 3, 2), "tanh", shortcuts=True),
+    "shared": core.Network((5, 3, 1), "tanh", "negative_binomial"),
     "embedded": EmbeddedNetwork((5, 9, 7, 3), embedded=(0, 3, 4), width=2),
     "nothing embedded": EmbeddedNetwork((5, 4, 1)),
 }
@@ -77,7 +78,7 @@ def test_forward_is_the_same_in_jax_in_numpy_for_many_members_and_in_onnx(net):
     assert_close(in_numpy, in_jax)
 
     graph = Graph(reserved=[])
-    graph.output("z", export_network(graph, net, points[0], graph.constant(x.T)), float, net.sizes[-1])
+    graph.output("z", export_network(graph, net, points[0], graph.constant(x.T)), float, net.family.sums)
     opsets = [helper.make_opsetid(*pair) for pair in OPSETS.items()]
     model = helper.make_model(graph.proto, opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets))
     assert_close(onnxruntime.InferenceSession(model.SerializeToString()).run(None, {})[0].T, in_numpy[0])
@@ -85,7 +86,7 @@ def test_forward_is_the_same_in_jax_in_numpy_for_many_members_and_in_onnx(net):
 
 def test_training_leaves_the_constants_as_they_are(net):
     points, x = example(net, members=1)
-    y = np.ones((x.shape[1], net.sizes[-1]))
+    y = np.ones((x.shape[1], net.family.target_width))
     trained = core.train_batch(net, core.unflatten(net, points), x.T, y, solver="gd", decay=0.1, max_steps=3)
     is_constant = np.repeat([role is Role.CONSTANT for role, _ in net.roles], [size for _, size in net.roles])
     has_moved = core.flatten(trained.params, 1)[0] != points[0]

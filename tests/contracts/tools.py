@@ -24,7 +24,7 @@ def assert_every_form_agrees(model, new, folder):
             feed[one.name] = new[one.name].to_numpy(object if one.type == "tensor(string)" else float)
         else:
             feed[one.name] = encoder.read(new[one.name])
-    assert_allclose(session.run(None, feed)[-1], expected, rtol=1e-9, atol=1e-12)
+    assert_allclose(session.run(None, feed)[1 if model.classes else 0], expected, rtol=1e-9, atol=1e-12)
 
     if model.fitted.is_plain:
         names = {}

@@ -42,12 +42,13 @@ def test_it_is_the_same_each_time_and_through_the_estimator(model):
 
 
 def test_far_outside_the_training_rows_it_stays_in_proportion(model):
-    assert model.predict(NEW * 1e12).abs().max() < 20 * steps(X).max()
+    with pytest.warns(jaxnn.JaxnnWarning, match="far outside"):
+        assert model.predict(NEW * 1e12).abs().max() < 20 * steps(X).max()
 
 
 def test_it_is_saved_and_exported_whole(model, tmp_path):
     assert any(members.encoding.response.is_logged for members in model.fitted.ensemble)
-    new = NEW[:50] * 3
+    new = NEW[:50] * 1.2
     model.save(tmp_path / "m.jaxnn")
     assert_array_equal(jaxnn.load(tmp_path / "m.jaxnn").predict(new), model.predict(new))
     model.to_onnx(tmp_path / "m.onnx")

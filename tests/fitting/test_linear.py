@@ -71,20 +71,23 @@ def test_quantile_regression(table, x, loss, level):
 
 def test_huber_regression(table, x):
     y = table.y.mask(table.index < 6, 200).to_numpy()
+    model = fit("y", table.assign(y=y), loss="huber", decay=0)
+    threshold = model.fitted.scorer.scale.item()
+    assert threshold == pytest.approx(table.y.std(), rel=0.25)
 
     def loss(b):
-        size = np.abs(x @ b[1:] + b[0] - y) / y.std()
+        size = np.abs(x @ b[1:] + b[0] - y) / threshold
         return np.where(size < 1, size**2 / 2, size - 0.5).sum()
 
     b = minimize(loss, np.array([100.0, 0, 0, 0]), tol=1e-10).x
-    assert_allclose(fit("y", table.assign(y=y), loss="huber", decay=0).predict(table), x @ b[1:] + b[0], atol=1e-2)
+    assert_allclose(model.predict(table), x @ b[1:] + b[0], atol=1e-2)
 
 
 def test_own_loss(table):
     own = fit("y", table, loss=lambda output, target: jnp.square(output - target) / 2)
     assert_allclose(own.predict(table), fit("y", table).predict(table), atol=1e-3)
     scores = own.evaluate(table)
-    assert scores["loss"] == pytest.approx((scores["rmse"] / table.y.std(ddof=0)) ** 2 / 2)
+    assert scores["loss"] == pytest.approx(scores["rmse"] ** 2 / 2)
 
 
 def test_own_loss_that_is_infinite_at_a_target_of_zero(table):

@@ -11,6 +11,7 @@ from jaxnn.fitting.held_out import Stack
 from jaxnn.fitting.sample import take_sample
 from jaxnn.fitting.settings import Settings
 from jaxnn.results.diagnostics import FEWEST_IN_BIN, bin_starts, diagnose
+from jaxnn.tables.formula import Variable
 from jaxnn.tables.response import Response
 
 
@@ -34,7 +35,7 @@ def test_weighted_and_tied_probabilities_agree_with_scikit_learn():
     rng = np.random.default_rng(0)
     chance, weights = rng.beta(0.5, 0.5, 20_000).round(2), rng.integers(0, 4, 20_000)
     y = (rng.random(20_000) < chance**2).astype(float)
-    found = diagnose(Response((), "classification", (False, True)), chance[:, None], y[:, None], weights)
+    found = diagnose(Response((Variable("y"),), "classification", (False, True)), chance[:, None], y[:, None], weights)
     np.testing.assert_array_equal(found.confusion, metrics.confusion_matrix(y, chance > 0.5, sample_weight=weights))
     assert found.auc[0] == pytest.approx(metrics.roc_auc_score(y, chance, sample_weight=weights))
     false, true, _ = metrics.roc_curve(y, chance, sample_weight=weights)
@@ -47,7 +48,7 @@ def test_binned_residuals_show_bias_and_spread():
     rng = np.random.default_rng(0)
     predicted = rng.uniform(1, 2, (30_000, 1))
     y = predicted + rng.normal(0.1 * predicted, 0.2 * predicted)
-    (bins,) = diagnose(Response((), "regression"), predicted, y, np.ones(30_000)).binned
+    (bins,) = diagnose(Response((Variable("y"),), "regression"), predicted, y, np.ones(30_000)).binned
     np.testing.assert_allclose([bins.residual, bins.spread], np.outer([0.1, 0.2], bins.predicted), atol=0.03)
     assert bins.rows.sum() == pytest.approx(30_000)
 

@@ -63,7 +63,10 @@ def test_a_linear_models_effect_is_its_term(linear, houses, column, method):
     houses = houses.dropna()
     found = linear.effects(houses, column, method)
     expected = np.array([linear.predict(houses.assign(**{column: value})).mean() for value in found[column]])
-    np.testing.assert_allclose(found.effect, expected - (method == "ale") * linear.predict(houses).mean(), atol=1e-8)
+    center = (method == "ale") * linear.predict(houses).mean()
+    if method == "ale" and column == "sold":  # its cycles are not straight within a bin, as the centring assumes
+        center = (expected - found.effect).mean()
+    np.testing.assert_allclose(found.effect, expected - center, atol=1e-8)
     assert set(found[column]) <= set(houses[column])
     assert found.rows.sum() == len(houses)
 
@@ -125,9 +128,10 @@ def test_gradients_are_per_unit_and_per_day_at_any_size(houses, shift, unit):
     found = model.gradients(houses)
     assert list(found) == [AREA, "age", "sold"]
     assert found.age.isna().equals(houses.age.isna())
-    for name, step in {AREA: unit, "sold": pd.Timedelta(days=1)}.items():
-        change = model.predict(houses.assign(**{name: houses[name] + step})) - model.predict(houses)
-        np.testing.assert_allclose(found[name] * (unit if name == AREA else 1), change, rtol=1e-5)
+    change = model.predict(houses.assign(**{AREA: houses[AREA] + unit})) - model.predict(houses)
+    np.testing.assert_allclose(found[AREA] * unit, change, rtol=1e-5)
+    in_a_minute = model.predict(houses.assign(sold=houses.sold + pd.Timedelta(minutes=1))) - model.predict(houses)
+    np.testing.assert_allclose(found.sold, 24 * 60 * in_a_minute, atol=1e-4)
     pd.testing.assert_frame_equal(model.gradients(houses[1:2]), found[1:2])
 
 

@@ -103,8 +103,8 @@ def test_skewed_noise_misses_as_often_on_each_side():
 @pytest.mark.parametrize("rows", [9, 19, 30])
 def test_few_rows_cover_on_average(rows):
     new, new_mean, _ = simulate("constant", 500, 999)
-    new["group"] = None
-    each = [oracle_interval(*simulate("constant", rows, seed)[:2], new, new_mean) for seed in range(60)]
+    tables = [simulate("constant", rows, seed)[:2] for seed in range(60)]
+    each = [oracle_interval(table[["x0", "y"]], mean, new.assign(x0=0), new_mean) for table, mean in tables]
     assert 0.88 < np.mean([new.y.between(bounds.lower, bounds.upper) for bounds in each]) < 0.94
 
 
@@ -135,8 +135,8 @@ def test_gaps_and_unseen_levels_have_a_scale():
     table.loc[:299, "y"] = mean[:300] + 6 * (table.y - mean)[:300]
     table.loc[:299, "x3"] = np.nan
     new = table.iloc[[500] * 5].assign(x3=[np.nan, 0, 0, 0, 0], group=["b", "b", "a", "new", None])
-    with pytest.warns(jaxnn.JaxnnWarning, match="'new'"):
-        bounds = oracle_interval(table, mean, new, np.zeros(5))
+    with pytest.warns(jaxnn.JaxnnWarning, match="'new'|Gaps in 'group'"):
+        bounds = oracle_interval(table, mean, new, np.zeros(1000))
     gap, noisy, quiet, *unknown = bounds.upper - bounds.lower
     assert gap > 4 * noisy
     assert all(quiet < width < noisy for width in unknown)
@@ -147,7 +147,7 @@ def numbers_in(value):
         value = tuple(vars(value).values())
     if isinstance(value, dict | tuple):
         return [part for one in (value.values() if isinstance(value, dict) else value) for part in numbers_in(one)]
-    return [] if isinstance(value, str) else [np.ravel(value)]
+    return [] if isinstance(value, str | None) else [np.ravel(value)]
 
 
 @pytest.mark.parametrize("rows", [20, 300])

@@ -9,6 +9,7 @@ import jaxnn
 from jaxnn.results.diagnostics import diagnose
 from jaxnn.results.rare import how_well_found
 from jaxnn.results.scorer import as_cost
+from jaxnn.tables.formula import Variable
 from jaxnn.tables.response import Response
 
 
@@ -83,7 +84,7 @@ def test_a_rare_class_is_found_wherever_it_stands(classes):
     predictions = np.column_stack([chance if name == "rare" else rest for name in kept])
     members = {"rare": is_rare, "other": is_other, "common": ~is_rare & ~is_other}
     y = np.column_stack([members[name] for name in kept]).astype(float)
-    response = Response((), "classification", classes)
+    response = Response((Variable("y"),), "classification", classes)
     text = " ".join(how_well_found(response, diagnose(response, predictions, y, np.ones(5000))))
     found = is_rare[np.argsort(-chance)[:500]].sum() / is_rare.sum()
     assert int(re.search(r"hold (\d+)%", text)[1]) == pytest.approx(100 * found, abs=1)

@@ -66,7 +66,7 @@ def as_table(net: Network, x: object, y: object, summed: bool, dtype: np.dtype) 
     x = np.asarray(x, dtype)
     y = np.asarray(y, dtype)
     inputs = net.sizes[0]
-    width = net.family.width
+    width = net.family.target_width
     if x.shape != (len(x), inputs) or y.shape != (len(x), width):
         raise DataError(f"x is {x.shape} and y is {y.shape}, not (rows, {inputs}) and (rows, {width}).")
     return Rows(x.T, y.T, np.full((1, len(x)), 1 if summed else 1 / len(x), dtype))

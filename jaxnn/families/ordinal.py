@@ -1,0 +1,102 @@
+"""The probabilities of ordered classes, by cumulative logits (McCullagh 1980): P(y ≤ k) = logistic(cutₖ − η)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from jaxnn._plumbing.arrays import Array, logistic, namespace, unit_sum
+from jaxnn.families.family import Family
+from jaxnn.families.scores import CLASS_SCORES, Score, log_losses
+from jaxnn.tables.operations import Apply, Mix, Operation, Partly, Scale, run
+
+NEWTON_STEPS = 20
+
+
+def ranked_probability(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return ((predictions - y).cumsum(-1)[..., :-1] ** 2).mean(-1) @ weights
+
+
+@dataclass(frozen=True)
+class Ordinal(Family):
+    """z holds η, and then for each gap between cuts the log of its ratio to that of `cuts`, so they stay in order."""
+
+    name = "ordinal"
+    form = "ordered"
+    classifies = True
+    is_standardised = False
+    bounds = (0, 1)
+    scores = (*CLASS_SCORES, Score("rps", "mean squared error of the cumulative probabilities", ranked_probability))
+    metric = "log_loss"
+    cuts: tuple[float, ...] = ()  # where training starts: those of a model without predictors
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    @property
+    def shared(self) -> int:
+        return self.width - 2
+
+    @cached_property
+    def link(self) -> tuple[Operation, ...]:
+        ends = np.eye(self.width, self.width - 1)
+        differences = Mix(ends - np.roll(ends, 1, axis=0))
+        last_is_rest = Scale(np.ones(self.width), np.eye(self.width)[-1])
+        return *self._to_logits, Apply("logistic"), differences, last_is_rest
+
+    @cached_property
+    def _gaps(self) -> np.ndarray:
+        """(cuts, gaps): how much each gap adds to each cut."""
+        return np.tri(self.width - 1, self.shared, -1) * np.diff(self.cuts)
+
+    @cached_property
+    def _to_logits(self) -> tuple[Operation, ...]:
+        """cutₖ − η."""
+        ones = np.ones(self.width - 1)
+        return Partly(1, "exp"), Mix(np.column_stack([-ones, self._gaps])), Scale(ones, self.cuts[0] * ones)
+
+    def adapted(self, y: np.ndarray, weights: np.ndarray) -> Self:
+        counts = y @ (weights / weights.mean()) + 0.5
+        below = counts.cumsum()[:-1] / counts.sum()
+        return replace(self, cuts=tuple(np.log(below / (1 - below)).tolist()))
+
+    def loss(self, z: Array, y: Array) -> Array:
+        # logistic(a) − logistic(b) = logistic(a) · logistic(−b) · (1 − exp(b − a)), which cannot round to zero.
+        xp = namespace(z)
+        logits, gaps = self._logits_and_gaps(z)
+        bounded = unit_sum(y[:-1] * xp.logaddexp(-logits, 0) + y[1:] * xp.logaddexp(logits, 0))
+        return (bounded - unit_sum(y[1:-1] * xp.log(-xp.expm1(-gaps))))[0]
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        xp = namespace(z)
+        logits, gaps = self._logits_and_gaps(z)
+        in_logits = y[1:] * logistic(logits) - y[:-1] * logistic(-logits)
+        in_later_cuts = Mix(np.tri(self.width - 1, self.shared, -1).T)(in_logits)
+        return xp.concatenate([-unit_sum(in_logits), gaps * (in_later_cuts - y[1:-1] / xp.expm1(gaps))])
+
+    def _logits_and_gaps(self, z: Array) -> tuple[Array, Array]:
+        xp = namespace(z)
+        gaps = xp.asarray(np.diff(self.cuts)[:, None], z.dtype) * xp.exp(z[1:])
+        return self.cuts[0] + Mix(np.tri(self.width - 1, self.shared, -1))(gaps) - z[:1], gaps
+
+    def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        meeting = (y[:-1] + y[1:]) * weights  # each row at the cuts on either side of its class
+        eta = -offset[0] @ weights
+        for _ in range(NEWTON_STEPS):
+            below = logistic(np.array(self.cuts)[:, None] - eta - offset[0])
+            slope = (y[:-1] @ weights).sum() - (meeting * below).sum()
+            eta -= np.clip(slope / (meeting * below * (1 - below)).sum(), -1, 1)
+        return np.array([eta])
+
+    def targets(self, y: np.ndarray, center: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        return y
+
+    def loss_of_predictions(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return log_losses(predictions.T, y.T)
+
+    def describe(self, shared: np.ndarray) -> Mapping[str, float]:
+        cuts = np.asarray(run(self._to_logits, np.append(0, shared)[:, None]))[:, 0]
+        return {f"cut {position}": cut for position, cut in enumerate(cuts.tolist(), 1)}
