@@ -21,6 +21,7 @@ from jaxnn.tables.folds import Fold
 
 MOST_CANDIDATES = 100_000
 MOST_FOLDS_KEPT = 20
+MOST_CURVES = 50  # restarts: the pauses in which curves are noted would slow a large batch of small networks
 NO_GAIN = 0.02  # of the loss without predictors
 CANNOT_APPLY = {
     "learning_rate": 'L-BFGS and optax transformations set their own. Use solver="adam", "gd" or "rprop"',
@@ -63,7 +64,8 @@ class PlainSearch:
 
     def _refit_stage(self, candidate: Candidate) -> Stage:
         every_row = Fold(None, np.arange(len(self.sample)), np.arange(0))
-        return Stage("Fitting", [candidate], [every_row], keeps_points=True)
+        are_few = candidate.restarts <= MOST_CURVES
+        return Stage("Fitting", [candidate], [every_row], keeps_points=True, records_curves=are_few)
 
     def _may_be_stuck(self, refit: Trials) -> bool:
         """Near zero, the gradient may meet the default tolerance before anything is learned."""

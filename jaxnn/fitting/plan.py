@@ -96,7 +96,7 @@ class Plan:
         dials = jax.tree.map(lambda *each: np.array(each), *(candidate.dials for candidate in candidates))
         dials = spread_dials(dials._replace(seed=seeds), seeds.shape, dtype)
         tile = Tile(first.network, first.solver, cut.job.tiling, problem, starts.astype(dtype), dials)
-        return Task(tile, folds, first.snapshots)
+        return Task(tile, folds, first.snapshots, self.stage.records_curves)
 
     def _rows(self, folds: range, candidate: Candidate, length: int) -> tuple[tuple[Prepared, ...], Problem]:
         """The folds, encoded and laid out. Only those of the latest folds are kept for the next tile."""
@@ -140,7 +140,7 @@ class Plan:
         folds = self.stage.folds
         length = max(len(split_off_watched(self.sample, fold, first.preparation)[0]) for fold in folds)
         tiling = choose_tiling(first.network, first.solver, length, len(folds), sum(counts), first.preparation.dtype)
-        if first.preparation.watched is not None or first.snapshots:
+        if first.preparation.watched is not None or first.snapshots or self.stage.records_curves:
             shortest = int(min(candidate.dials.max_steps for candidate in candidates))
             tiling = tiling.pausing_every(-(-shortest // (first.snapshots or LOOKS)))
         restarts = np.concatenate([np.arange(count) for count in counts])

@@ -25,6 +25,7 @@ class Stage(NamedTuple):
     folds: Sequence[Fold]
     keeps_points: bool = False
     scores_lanes: bool = False  # each by itself, and not only its candidate's restarts together
+    records_curves: bool = False  # also of lanes that watch no validation rows
 
 
 @dataclass(frozen=True, eq=False)

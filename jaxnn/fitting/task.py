@@ -13,7 +13,7 @@ from jaxnn.core.rows import thin
 from jaxnn.fitting.prepare import Prepared
 from jaxnn.tables.operations import run
 
-LOOKS = 100  # at the validation rows, in `max_steps` steps
+LOOKS = 100  # at a lane's losses, in `max_steps` steps
 PATIENCE = 20  # looks without a lower validation loss, after which a lane stops
 
 
@@ -21,6 +21,7 @@ class Task(NamedTuple):
     tile: Tile
     folds: tuple[Prepared, ...]
     snapshots: int
+    records_curves: bool
 
 
 class Result(NamedTuple):
@@ -60,6 +61,22 @@ class EarlyStopping:
         return due
 
 
+class Recorder:
+    """Notes each lane's objective as it trains, which the loop has computed anyway. It stops none."""
+
+    def __init__(self, task: Task) -> None:
+        self.stride = -(-task.tile.dials.max_steps // LOOKS)
+        self.looks = np.zeros(self.stride.shape, int)
+        self.curves = np.full((*self.stride.shape, LOOKS + 1, 3), np.nan)
+
+    def __call__(self, fold: int, lanes: np.ndarray, points: np.ndarray, now: Ending[np.ndarray]) -> np.ndarray:
+        due = (now.steps >= (self.looks[fold, lanes] + 1) * self.stride[fold, lanes]) | (now.status != Status.RUNNING)
+        lanes = lanes[due]
+        self.curves[fold, lanes, self.looks[fold, lanes], :2] = np.column_stack([now.steps, now.objective])[due]
+        self.looks[fold, lanes] += 1
+        return np.zeros_like(due)
+
+
 class Snapshots:
     """Keeps each lane's point at evenly spaced steps, of which the last is its end."""
 
@@ -86,14 +103,16 @@ def work(task: Task) -> list[Result]:
         watcher = EarlyStopping(task)
     elif task.snapshots:
         watcher = Snapshots(task)
-    all_points, all_endings = run_tile(tile, watcher)
+    recorder = Recorder(task) if task.records_curves and watcher is None else None
+    all_points, all_endings = run_tile(tile, watcher or recorder)
+    charter = watcher if isinstance(watcher, EarlyStopping) else recorder
 
     results = []
     for position, fold in enumerate(task.folds):
         points = all_points[position] if watcher is None else watcher.points[position]
         points = points.reshape(-1, points.shape[-1])
         ending = all_endings.take(position)
-        curves = watcher.curves[position] if isinstance(watcher, EarlyStopping) else np.empty((len(points), 0, 3))
+        curves = charter.curves[position] if charter else np.empty((len(points), 0, 3))
         if isinstance(watcher, Snapshots):
             ending = Ending(*(figures.repeat(task.snapshots) for figures in ending))
             ending = ending._replace(steps=watcher.steps[position].ravel())

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._plumbing.arguments import is_number, refuse
+from jaxnn.encoders.design import Predictors
 from jaxnn.errors import SettingError
 from jaxnn.results.beyond import doubt
 from jaxnn.results.fitted import Fitted
@@ -13,7 +14,7 @@ from jaxnn.results.noise import Noise, noise_features
 from jaxnn.tables.frames import Table
 
 
-def predict_interval(fitted: Fitted, new: Table, level: float = 0.9) -> pd.DataFrame:
+def predict_interval(fitted: Fitted, new: Table | Predictors, level: float = 0.9) -> pd.DataFrame:
     """`lower` and `upper` for each row. With several responses, each of the two has a column per response."""
     response = fitted.design.response
     family = fitted.scorer.family
@@ -27,7 +28,7 @@ def predict_interval(fitted: Fitted, new: Table, level: float = 0.9) -> pd.DataF
     noises = assessment.noise
     _require_rows(noises[0].rows if noises else 0, float(level))
 
-    predictors = fitted.design.predictors(new)
+    predictors = new if isinstance(new, Predictors) else fitted.design.predictors(new)
     predictions = fitted.predict(predictors)
     centers = predictions
     # The residuals are those of the folds' networks, and say nothing of one that was refitted. As in CV+ (Barber et

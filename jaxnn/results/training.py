@@ -33,7 +33,10 @@ class Training:
 
     def curve_table(self) -> pd.DataFrame:
         if self.curves is None:
-            raise SettingError("Curves need rows to watch. Fit with validation=0.2, or with a validation table.")
+            raise SettingError(
+                "This model has no curves. Plain networks keep them, with up to 50 restarts or with validation=0.2, "
+                "and a file from jaxnn 0.1 has them only with validation. Fit again with hidden=."
+            )
         restart, look = np.nonzero(~np.isnan(self.curves[..., 0]))
         step, training, validation = self.curves[restart, look].T
         columns = {"restart": restart, "step": step.astype(int), "training": training, "validation": validation}

@@ -97,3 +97,14 @@ def test_awkward_tables():
     assert "1 without a response" in model.summary()
     assert len(model.cv_predictions) == 11
     assert list(model.predict(wide)[:11]) == list(wide.y[:11])
+
+
+def test_a_curve_needs_no_validation_and_stops_nothing():
+    iris = jaxnn.datasets.iris()
+    model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0, restarts=2, folds=None, max_steps=250, tolerance=0)
+    curves = model.curves.groupby("restart")
+    assert curves.training.diff().max() < 1e-5
+    assert curves.size().min() > 10
+    assert curves.step.last().tolist() == model.restarts.steps.tolist()
+    assert curves.training.last().tolist() == pytest.approx(model.restarts.objective.tolist())
+    assert model.curves.validation.isna().all()

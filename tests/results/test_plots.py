@@ -97,7 +97,6 @@ def test_bad_requests(regressor, linear, classifier, houses, iris):
         ("needs classes", plots.roc, regressor),
         ("numeric response", plots.residuals, classifier),
         ("folds=None", plots.residuals, linear),
-        ("validation=0.2", plots.curves, regressor),
         ("not a score", plots.sweep, classifier.sweep, "rmse"),
         ("not a figure", plots.restarts, classifier.sweep, "rmse"),
         ("needs the rows", plots.importance, regressor),
