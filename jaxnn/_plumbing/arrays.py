@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from jaxnn._plumbing.promotion import standard_promotion
+
 if TYPE_CHECKING:
     import jax
 
@@ -69,7 +71,7 @@ def through_jax(function: Callable[..., Array], *arrays: np.ndarray) -> np.ndarr
     rows = arrays[0].shape[-1]
     widths = [(0, 0), (0, -rows % ROWS_THROUGH_JAX)]
     padded = [np.pad(array.astype(float), widths, "edge") for array in arrays]
-    with jax.enable_x64(), jax.numpy_rank_promotion("allow"):
+    with jax.enable_x64(), standard_promotion():
         blocks = [
             np.asarray(function(*(jax.numpy.asarray(array[:, start : start + ROWS_THROUGH_JAX]) for array in padded)))
             for start in range(0, max(rows, 1), ROWS_THROUGH_JAX)

@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 
 from jaxnn._plumbing.arguments import suggests_keywords
 from jaxnn._plumbing.arrays import Array, namespace
+from jaxnn._plumbing.promotion import standard_promotion
 from jaxnn.core.layers import Dropout, Role
 from jaxnn.core.network import Network, Params, propagate, rows_last
 from jaxnn.core.penalties import get_penalty
@@ -78,6 +79,7 @@ def as_rows(net: Network, params: Params, x: ArrayLike, y: ArrayLike, weights: A
 
 
 @suggests_keywords
+@standard_promotion()
 def objective(
     net: Network,
     params: Params,
@@ -96,6 +98,7 @@ def objective(
 
 
 @suggests_keywords
+@standard_promotion()
 def backprop(
     net: Network,
     params: Params,

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from jaxnn._plumbing.arguments import methods_suggest_keywords, suggests_keywords
 from jaxnn._plumbing.arrays import Array, namespace
+from jaxnn._plumbing.promotion import standard_promotion
 from jaxnn.core.activations import ActivationLike, get_activation
 from jaxnn.core.layers import Dense, Dropout, Layer, LayerParams, Memo, Role, Shared, Shortcut
 from jaxnn.core.penalties import get_penalty
@@ -188,12 +189,14 @@ def propagate(
     return h, memos
 
 
+@standard_promotion()
 def forward(net: Network, params: Params, x: ArrayLike) -> Array:
     """The outputs, (rows, outputs), for x, (rows, inputs). Under cross-entropy they are probabilities."""
     z, _ = propagate(net, params, rows_last(x, net.sizes[0], "x"))
     return net.family.predict(z).T
 
 
+@standard_promotion()
 def neurons(net: Network, params: Params, x: ArrayLike) -> list[Array]:
     """What each layer takes in, (rows, its inputs): x, then the output of each hidden layer."""
     _, memos = propagate(net, params, rows_last(x, net.sizes[0], "x"))

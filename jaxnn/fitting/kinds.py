@@ -13,6 +13,7 @@ from types import UnionType
 from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
 from jaxnn._plumbing.arguments import is_number, refuse, whole_number
+from jaxnn._plumbing.promotion import standard_promotion
 from jaxnn.errors import SettingError
 
 if TYPE_CHECKING:
@@ -100,7 +101,7 @@ def traced_shape(name: str, function: Callable[..., "Array"], *shapes: tuple[int
 
     arrays = [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
     try:
-        with jax.numpy_rank_promotion("allow"):
+        with standard_promotion():
             jax.eval_shape(jax.grad(lambda *arrays: jax.numpy.sum(function(*arrays))), *arrays)
             return jax.eval_shape(function, *arrays).shape
     except Exception as error:  # the user's own code can raise anything

@@ -8,6 +8,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxnn
+from jaxnn import core
 from jaxnn._plumbing import machine
 from jaxnn._plumbing.memory import check_memory
 from jaxnn.core.engine.workers import run_all
@@ -91,6 +92,29 @@ def test_a_solver_may_keep_a_key():
 def test_a_transformation_that_cannot_work_says_why(solver):
     with pytest.raises(SettingError, match=r"cannot be the solver.*one vector"):
         jaxnn.fit("y ~ x", LINE, solver=solver, **SMALL)
+
+
+@pytest.mark.parametrize("loss", ["squared", "cross_entropy", "poisson", "huber", 0.9])
+@pytest.mark.parametrize("activation", ["logistic", "relu"])
+def test_the_core_runs_under_strict_promotion(loss, activation):
+    net = core.Network((2, 3, 2), activation, loss)
+    x, y = np.ones((9, 2), int), np.eye(2, dtype=bool)[np.arange(9) % 2]
+
+    def everything(key):
+        params = core.init(net, key)
+        trained = core.train(net, params, x, y, solver=core.Solver("adam", batch_size=4), decay=np.float64(0.1))
+        values = core.objective(net, params, x, y, np.int32(1)), core.backprop(net, params, x, y, np.int32(1), x[:, 0])
+        return trained.objective, values, core.forward(net, params, x), core.neurons(net, params, x)
+
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        assert jax.eval_shape(everything, jax.random.key(0))[2].shape == (9, 2)
+
+
+def test_a_model_with_a_users_function_runs_under_strict_promotion():
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        model = jaxnn.fit("y ~ x", LINE, activation=lambda z: z * (z > 0), **SMALL)
+        assert model.evaluate(LINE)["r2"] > 0.8
+        assert np.mean(model.gradients(LINE)["x"]) == pytest.approx(2, rel=0.2)
 
 
 def test_a_damaged_checkpoint_is_trained_again(tmp_path):
