@@ -10,12 +10,14 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 import jaxnn
 
 Tool = Callable[[pd.DataFrame, pd.Series, pd.DataFrame], pd.DataFrame]
+CALENDAR = ("year", "month", "day", "day_of_week", "day_of_year", "hour")
 
 
 def with_jaxnn(x: pd.DataFrame, y: pd.Series, test: pd.DataFrame, effort: float = 1) -> pd.DataFrame:
@@ -72,6 +74,42 @@ def with_catboost(x: pd.DataFrame, y: pd.Series, test: pd.DataFrame) -> pd.DataF
     return _answer(model.fit(x.fillna(gaps), y, cat_features=_texts(x)), y, test.fillna(gaps))
 
 
+def with_lightgbm(x: pd.DataFrame, y: pd.Series, test: pd.DataFrame) -> pd.DataFrame:
+    """Up to 3,000 trees of 50 leaves, stopped on every tenth row. Its defaults stop at 100 trees, and do worse."""
+    import lightgbm
+
+    kind = lightgbm.LGBMRegressor if is_numeric_dtype(y) else lightgbm.LGBMClassifier
+    model = kind(n_estimators=3000, num_leaves=50, learning_rate=0.04, colsample_bytree=0.7, n_jobs=1, verbose=-1)
+    kinds = {name: pd.CategoricalDtype(x[name].dropna().unique()) for name in _texts(x)}
+    # LightGBM refuses some characters in names.
+    x, test = (_with_levels(rows, kinds).set_axis(range(x.shape[1]), axis=1) for rows in (x, test))
+    is_watched = np.arange(len(x)) % 10 == 0
+    if not is_numeric_dtype(y):
+        is_watched &= y.duplicated().to_numpy()  # every class must be among the training rows
+    watched = [(x[is_watched], y[is_watched])]
+    model.fit(x[~is_watched], y[~is_watched], eval_set=watched, callbacks=[lightgbm.early_stopping(100, verbose=False)])
+    return _answer(model, y, test)
+
+
+def _with_levels(rows: pd.DataFrame, kinds: dict[str, pd.CategoricalDtype]) -> pd.DataFrame:
+    known = {name: rows[name].where(rows[name].isin(kind.categories)) for name, kind in kinds.items()}
+    return rows.assign(**known).astype(kinds)
+
+
+def with_calendar(tool: Tool, x: pd.DataFrame, y: pd.Series, test: pd.DataFrame) -> pd.DataFrame:
+    """Gives a peer each date as an analyst would: as elapsed days and the fields of the calendar."""
+    dates = [name for name in _texts(x) if x[name].dropna().head(100).str.match(r"\d{4}-\d\d-\d\d").all()]
+    return tool(_with_fields(x, dates), y, _with_fields(test, dates))
+
+
+def _with_fields(rows: pd.DataFrame, dates: list[str]) -> pd.DataFrame:
+    for name in dates:
+        when = pd.to_datetime(rows[name], format="ISO8601", utc=True)
+        fields = {f"{name}_{field}": getattr(when.dt, field) for field in CALENDAR}
+        rows = rows.assign(**fields, **{name: (when - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)})
+    return rows
+
+
 def with_realmlp(x: pd.DataFrame, y: pd.Series, test: pd.DataFrame) -> pd.DataFrame:
     import pytabkit
 
@@ -91,6 +129,7 @@ def with_realmlp(x: pd.DataFrame, y: pd.Series, test: pd.DataFrame) -> pd.DataFr
 PEERS: dict[str, tuple[str, Tool]] = {
     **{kind: ("sklearn", partial(with_sklearn, kind)) for kind in ("linear", "sklearn_mlp", "forest")},
     "catboost": ("catboost", with_catboost),
+    "lightgbm": ("lightgbm", with_lightgbm),
     "realmlp": ("pytabkit", with_realmlp),
 }
 
@@ -100,4 +139,4 @@ def installed_peers(names: list[str]) -> dict[str, Tool]:
     found = {name: PEERS[name] for name in names if importlib.util.find_spec(PEERS[name][0])}
     for package, _ in found.values():
         importlib.import_module(package)
-    return {name: tool for name, (_, tool) in found.items()}
+    return {name: partial(with_calendar, tool) for name, (_, tool) in found.items()}

@@ -1,7 +1,8 @@
 """The automatic model's network: numbers pass through learned curves, and hidden units drop out at random."""
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from jaxnn._plumbing.arrays import Array, namespace
 from jaxnn.core.kernels import dot, fast_logistic, scramble
 from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, LayerParams, Memo, Parameter, Role
-from jaxnn.core.network import Network
+from jaxnn.core.network import Network, flatten, unflatten
+from jaxnn.core.vectors import Vectors
 
 RAMPS = 24
 
@@ -40,6 +42,7 @@ class Embedding:
     inputs: int
     embedded: tuple[int, ...]
     width: int
+    ramps: int = RAMPS
 
     @property
     def parameters(self) -> dict[str, Parameter]:
@@ -47,18 +50,18 @@ class Embedding:
         return {
             "gain": Parameter((self.inputs,), Role.GAIN),
             "level": Parameter((count, self.width), Role.BIAS),
-            "mix": Parameter((count, self.width, RAMPS), Role.CURVE),
-            "shift": Parameter((count, RAMPS), Role.CONSTANT),
-            "slope": Parameter((count, RAMPS), Role.CONSTANT),
+            "mix": Parameter((count, self.width, self.ramps), Role.CURVE),
+            "shift": Parameter((count, self.ramps), Role.CONSTANT),
+            "slope": Parameter((count, self.ramps), Role.CONSTANT),
         }
 
     def start(self, noise: LayerParams) -> LayerParams:
         """With ramps evenly over [−3, 3]. Where the inputs are known, put them between their quantiles."""
-        slope, shift = ramps_between(np.linspace(-3, 3, RAMPS + 1)[None])
+        slope, shift = ramps_between(np.linspace(-3, 3, self.ramps + 1)[None])
         return {
             "gain": 0 * noise["gain"] + 1,
             "level": 0 * noise["level"],
-            "mix": noise["mix"] / RAMPS**0.5,
+            "mix": noise["mix"] / self.ramps**0.5,
             "shift": 0 * noise["shift"] + shift,
             "slope": 0 * noise["slope"] + slope,
         }
@@ -84,7 +87,8 @@ class Embedding:
         gradient = {
             "gain": _added_at((direct * below * mask).sum(1), at, gain_by_curves),
             "level": delta.sum(2),
-            "mix": dot(delta, ramps.mT),
+            # δ · rampsᵀ, which XLA runs faster curve by curve
+            "mix": namespace(delta).concatenate([dot(ramps, one[..., None]).mT for one in delta.swapaxes(0, 1)], 1),
         }
         through_ramps = dot(params["mix"].mT, delta) * params["slope"][..., None] * (namespace(ramps).abs(ramps) < 1)
         return gradient, _added_at(direct * gain, at, through_ramps.sum(1))
@@ -123,21 +127,67 @@ class Gate:
 
 @dataclass(frozen=True)
 class EmbeddedNetwork(Network):
-    """An `Embedding` of the inputs at the positions `embedded`, then layers of `Gate` units beside a linear path."""
+    """An `Embedding` of the inputs at the positions `embedded`, then layers of `Gate` units beside a linear path.
+
+    The last `groupings` inputs pass by the embedding: they pick `Vectors` from a table of `cells`.
+    """
 
     kind = "embedded"
     embedded: tuple[int, ...] = ()
     width: int = 4
+    ramps: int = RAMPS
+    groupings: int = 0
+    cells: int = 0
+    vector_width: int = 0
 
     @cached_property
     def body(self) -> tuple[Layer, ...]:
         inputs, *hidden, outputs = self.sizes
-        widths = [inputs + len(self.embedded) * self.width, *hidden]
-        layers: list[Layer] = [Embedding(inputs, self.embedded, self.width), Fork(inputs, outputs)]
+        first: Layer = Embedding(inputs - self.groupings, self.embedded, self.width, self.ramps)
+        if self.groupings:
+            first = Vectors(first, self.groupings, self.cells, self.vector_width)
+        direct = self.looked_up + inputs - self.groupings
+        widths = [direct + len(self.embedded) * self.width, *hidden]
+        layers = [first, Fork(direct, outputs)]
         for position, (below, units) in enumerate(itertools.pairwise(widths), 1):
             layers += [Beside(Dense(below, units)), Beside(Gate(position))]
         return (*layers, Join(Dense(widths[-1], outputs)))
 
     @property
+    def looked_up(self) -> int:
+        """The numbers that the vectors give. They come ahead of the inputs."""
+        return self.groupings * self.vector_width
+
+    @property
     def widest(self) -> int:
-        return max(super().widest, len(self.embedded) * RAMPS)
+        return max(super().widest, len(self.embedded) * self.ramps)
+
+    def widened(self, size: Callable[[int], int]) -> tuple["EmbeddedNetwork", np.ndarray, np.ndarray]:
+        """A network with room to spare, which tables of about one shape share. It reads its embedded inputs first.
+
+        Returns:
+            That network, the place of each input among its inputs, and of each weight in its point.
+        """
+        count = len(self.embedded)
+        others = np.setdiff1d(np.arange(self.sizes[0] - self.groupings), self.embedded)
+        curved = size(count) if count else 0
+        room = curved + (size(len(others)) if len(others) else 0)
+        wide = replace(
+            self,
+            sizes=(room + self.groupings, *self.sizes[1:]),
+            embedded=tuple(range(curved)),
+            cells=size(self.cells) if self.cells else 0,
+        )
+        places = np.empty(count + len(others), int)
+        places[list(self.embedded)] = np.arange(count)
+        places[others] = curved + np.arange(len(others))
+        direct = np.append(np.arange(self.looked_up), self.looked_up + places)
+        curves = self.looked_up + room + np.arange(count * self.width)
+
+        positions = unflatten(wide, np.arange(wide.weight_count))
+        embedding, fork, dense, *_ = positions
+        for name, (shape, role) in self.layers[0].parameters.items():
+            embedding[name] = embedding[name][places if role is Role.GAIN else slice(shape[0])]
+        fork["w"] = fork["w"][:, direct]
+        dense["w"] = dense["w"][:, np.append(direct, curves)]
+        return wide, np.append(places, room + np.arange(self.groupings)), np.asarray(flatten(positions))

@@ -24,6 +24,7 @@ class Role(Enum):
     BIAS = auto()  # free
     GAIN = auto()  # switches an input on or off
     CURVE = auto()  # shapes an input
+    VECTOR = auto()  # stands for a level
     CONSTANT = auto()  # set at the start, and never moved
 
 

@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from jaxnn.encoders.encoder import Adapted, Encoder, Evidence, Feature, Form, Room
+from jaxnn.encoders.axes import by_level
+from jaxnn.encoders.encoder import Adapted, Axis, Encoder, Evidence, Feature, Form, Room
 from jaxnn.tables.levels import GAP, LevelReader, find_levels, spelling
 from jaxnn.tables.moments import moments, winsorised
 from jaxnn.tables.operations import Indicators, Lookup
@@ -46,6 +47,9 @@ class Category(Encoder):
             names = tuple(f"mean({output} | {self.name})" for output in room.outputs)
             features.append(Feature(self.name, names, Form.SCORE, (Lookup(np.zeros((self._codes, len(names)))),)))
         return features
+
+    def axes(self, values: np.ndarray) -> list[Axis]:
+        return [by_level(self.name, self._codes)]
 
     def gap_feature(self) -> Feature:
         return self._indicators((f"missing({self.name})",), np.array([GAP]))

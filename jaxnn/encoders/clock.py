@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from jaxnn.encoders.axes import by_number
 from jaxnn.encoders.cycles import waves
-from jaxnn.encoders.encoder import Encoder, Feature, Room
+from jaxnn.encoders.encoder import Axis, Encoder, Feature, Room
 from jaxnn.errors import DataError
 from jaxnn.files.cells import NO_VALUE
 from jaxnn.tables import quantities
@@ -45,6 +46,9 @@ class Clock(Encoder):
         if len(np.unique(values[~np.isnan(values)])) > 2:
             features.append(waves(self.name, "hour", 24, HARMONICS))
         return features
+
+    def axes(self, values: np.ndarray) -> list[Axis]:
+        return by_number(self.name, self.name, values)
 
     def in_own_units(self, values: np.ndarray) -> pd.Index:
         times = pd.to_datetime(np.round(values * 3600), unit="s")

@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from jaxnn.encoders.axes import by_edges
 from jaxnn.encoders.cycles import SPECIAL_DAYS, adapt_special_days, by_value, special_days, waves
-from jaxnn.encoders.encoder import Adapted, Encoder, Evidence, Feature, Form, Room
+from jaxnn.encoders.encoder import Adapted, Axis, Encoder, Evidence, Feature, Form, Room
 from jaxnn.tables import quantities, zones
 from jaxnn.tables.operations import Calendar, Shift
 from jaxnn.tables.quantities import Quantities
@@ -17,6 +18,8 @@ YEAR = 365.2425  # days
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 FEWEST_TIMES = 12  # different ones, from which cycles are looked for
 MOST_OUTPUTS_FOR_SPECIAL_DAYS = 4
+STRETCHES = {"each_hour": 1 / 24, "each_6_hours": 0.25, "each_day": 1, "each_week": 7, "each_4_weeks": 28}
+MONDAY = 4  # the first of 1970
 LARGEST_NUDGE = 10 / 1440  # days
 
 
@@ -35,6 +38,7 @@ class Date(Encoder):
     zone: str = ""  # as `zones.zone_of` names it
 
     kind = "date"
+    is_time = True
     unit = "Days since 1970-01-01 in UTC"
 
     @classmethod
@@ -74,6 +78,33 @@ class Date(Encoder):
         if cycles.special_days and len(room.outputs) <= MOST_OUTPUTS_FOR_SPECIAL_DAYS:
             features += [special_days(name, field, room.outputs, to_local) for field in SPECIAL_DAYS]
         return features
+
+    def axes(self, values: np.ndarray) -> list[Axis]:
+        """The fields of its cycles, and stretches of time from an hour to four weeks."""
+        to_local = self.to_local(values)
+        cycles = self.cycles(values)
+        local = np.asarray(to_local(values[None]))
+
+        def field(field: str, values: range, crosses: bool) -> Axis:
+            edges = np.array(values[1:]) - 0.5
+            return by_edges(self.name, f"{field}({self.name})", edges, (to_local, Calendar(field)), crosses)
+
+        axes = []
+        if cycles.hour:
+            axes.append(by_edges(self.name, f"hour({self.name})", np.arange(1, 24), (to_local, Calendar("hour"))))
+        if cycles.week:
+            axes.append(field("weekday", range(7), crosses=True))
+        if cycles.month:
+            axes.append(field("day", range(1, 32), crosses=False))
+        if cycles.special_days:
+            axes.append(field("month", range(1, 13), crosses=True))
+            axes += [field(name, values, crosses=False) for name, values in SPECIAL_DAYS.items()]
+        for name, days in STRETCHES.items():
+            if days >= 1 or cycles.hour:
+                filled, counts = np.unique(np.floor((local[~np.isnan(local)] - MONDAY) / days), return_counts=True)
+                edges = MONDAY + days * np.union1d(filled[counts > 1], filled[counts > 1] + 1)
+                axes.append(by_edges(self.name, f"{name}({self.name})", edges, (to_local,), crosses=days >= 1))
+        return axes
 
     def adapt(self, feature: Feature, evidence: Evidence) -> Adapted:
         if feature.form is Form.SCORE:

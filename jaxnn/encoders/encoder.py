@@ -1,7 +1,7 @@
 """What a kind of column must say about itself."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import ClassVar, NamedTuple, Self
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxnn.tables.levels import Label
-from jaxnn.tables.operations import Apply, Operation, run
+from jaxnn.tables.operations import Apply, Lookup, Operation, Steps, run
 from jaxnn.tables.quantities import Notation, Quantities
 
 
@@ -20,6 +20,8 @@ class Form(StrEnum):
     SCORE = "score"  # continuous, and already of about unit size: centred
     INDICATOR = "indicator"  # 0 or 1: centred
     WAVE = "wave"  # a sine: centred
+    TREND = "trend"  # time, which `adapt_trend` scales: left as it is
+    KEY = "key"  # names a cell of a grouping: left as it is
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,32 @@ class Feature:
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """From the column's parsed values to (parts, rows), with NaN where they are unknown."""
         return np.asarray(run(self.operations, values[None]))
+
+
+class Axis(NamedTuple):
+    """One way in which a column sorts rows into bins. Its feature gives each row's bin, by its last table."""
+
+    feature: Feature
+    crosses: bool = True  # False if it is too fine, or too special, to be tried with others
+
+    @property
+    def name(self) -> str:
+        return self.feature.names[0]
+
+    @property
+    def size(self) -> int:
+        return len(self._last.table)
+
+    def labelled(self, labels: np.ndarray) -> Feature:
+        """The feature, giving each bin's label."""
+        last = replace(self._last, table=labels[:, None].astype(float))
+        return replace(self.feature, operations=(*self.feature.operations[:-1], last))
+
+    @property
+    def _last(self) -> Lookup | Steps:
+        last = self.feature.operations[-1]
+        assert isinstance(last, Lookup | Steps)
+        return last
 
 
 class Room(NamedTuple):
@@ -74,6 +102,7 @@ class Encoder(ABC):
     kind: ClassVar[str]
     has_levels: ClassVar[bool] = False
     may_identify: ClassVar[bool] = False  # whether such a column might only tell the rows apart
+    is_time: ClassVar[bool] = False  # whether new rows tend to lie beyond the training rows
     unit: ClassVar[str] = "A number"  # of a column without levels: what the parsed number is, which ONNX takes
 
     @classmethod
@@ -88,6 +117,10 @@ class Encoder(ABC):
     def features(self, function: str | None, values: np.ndarray, room: Room) -> list[Feature]:
         """What the column gives the network, inside the formula's `function`. `values` are the whole table's."""
         return [Feature(self.name, (self.name,), Form.NUMBER)]
+
+    def axes(self, values: np.ndarray) -> list[Axis]:
+        """By which the automatic model may group rows."""
+        return []
 
     def gap_feature(self) -> Feature:
         """The flag that a column with gaps in training also gets."""

@@ -10,8 +10,10 @@ from numpy.typing import DTypeLike
 
 from jaxnn.encoders.cases import Cases
 from jaxnn.encoders.design import Predictors
-from jaxnn.encoders.encoder import Evidence, Form
+from jaxnn.encoders.encoder import Adapted, Evidence, Form
+from jaxnn.encoders.groupings import number_cells
 from jaxnn.encoders.layout import Layout
+from jaxnn.encoders.trend import adapt_trend
 from jaxnn.errors import DataError
 from jaxnn.families import Family
 from jaxnn.tables.moments import Moments, moments
@@ -135,18 +137,24 @@ def learn_encoding(
     counted = cases.counted()
     layout, replaced = _adapt(layout, counted)
     parts = moments((values, counted.weights[rows]) for rows, values in _parts(layout, counted.predictors, replaced))
-    fill = Fill(parts.mean, is_constant=parts.spread == 0)
+    fill = Fill(parts.mean, is_constant=(parts.spread == 0) & ~layout.parts_of_form(Form.TREND))
     inputs = _input_moments(layout, fill, parts, counted, replaced)
 
     center = inputs.mean if scale else np.zeros(len(layout))
     unit = np.where(scale & layout.inputs_of_form(Form.NUMBER), inputs.spread, 1.0)
-    standardise = Standardise(center, np.where(inputs.spread > 0, unit, np.inf))
+    is_as_given = layout.inputs_of_form(Form.TREND, Form.KEY)
+    standardise = Standardise(
+        np.where(is_as_given, 0, center), np.where(is_as_given | (inputs.spread > 0), unit, np.inf)
+    )
     taming: tuple[Operation, ...] = ()
     if limit == "soft":
         taming = (Soften(np.where(layout.inputs_of_form(Form.NUMBER, Form.SCORE), SOFT_LIMIT, np.inf)),)
     elif limit == "range":
         low, high = standardise(np.column_stack([inputs.low, inputs.high])).T
-        taming = (Clip(low - (high - low) / 2, high + (high - low) / 2),)
+        margin = np.where(is_as_given, np.inf, (high - low) / 2)
+        taming = (Clip(low - margin, high + margin),)
+    if layout.inputs_of_form(Form.KEY).any():
+        taming += (number_cells(layout, counted.predictors),)
     # A row that weighs nothing taught nothing, so any other row's values serve it.
     nearest = np.maximum(is_counted.cumsum() - 1, 0)
     for_all_rows = {position: values[:, nearest] for position, values in replaced.items()}
@@ -159,7 +167,12 @@ def _adapt(layout: Layout, cases: Cases) -> tuple[Layout, Replaced]:
     width = cases.design.response.width
     for position, feature in enumerate(layout.features):
         evidence = Evidence(cases.predictors.column(feature.column), cases.y[:, :width], cases.weights, cases.groups)
-        adapted = cases.design.encoder(feature.column).adapt(feature, evidence)
+        if feature.form is Form.KEY:
+            adapted = Adapted(feature)
+        elif feature.form is Form.TREND:
+            adapted = Adapted(adapt_trend(feature, evidence.values))
+        else:
+            adapted = cases.design.encoder(feature.column).adapt(feature, evidence)
         features.append(adapted.feature)
         if adapted.in_training is not None:
             replaced[position] = adapted.in_training

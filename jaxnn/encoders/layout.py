@@ -46,8 +46,13 @@ class Layout:
 
     def inputs_from(self, chosen: Sequence[bool]) -> np.ndarray:
         """Which inputs have a factor from one of the features that are `chosen`."""
-        of_parts = np.repeat(np.array(chosen, bool), [len(feature.names) for feature in self.features])
-        return np.append(of_parts, False)[self.products.factors].any(1)
+        return np.append(self._parts_from(chosen), False)[self.products.factors].any(1)
+
+    def parts_of_form(self, form: Form) -> np.ndarray:
+        return self._parts_from([feature.form is form for feature in self.features])
+
+    def _parts_from(self, chosen: Sequence[bool]) -> np.ndarray:
+        return np.repeat(np.array(chosen, bool), [len(feature.names) for feature in self.features])
 
     def inputs_of_form(self, *forms: Form) -> np.ndarray:
         return self.inputs_from([feature.form in forms for feature in self.features])

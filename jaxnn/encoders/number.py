@@ -5,7 +5,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from jaxnn.encoders.encoder import Encoder, Feature, Form, Room
+from jaxnn.encoders.axes import by_number
+from jaxnn.encoders.encoder import Axis, Encoder, Feature, Form, Room
 from jaxnn.tables import quantities
 from jaxnn.tables.operations import Apply, Clip, Fill, Operation, Standardise, run
 from jaxnn.tables.quantities import Quantities
@@ -22,6 +23,9 @@ class Number(Encoder):
 
     def read(self, cells: pd.Series) -> np.ndarray:
         return quantities.read(cells, "number", self.notation)
+
+    def axes(self, values: np.ndarray) -> list[Axis]:
+        return by_number(self.name, self.name, values)
 
     def features(self, function: str | None, values: np.ndarray, room: Room) -> list[Feature]:
         """Wild values would flatten all the others. They are cut off, and flagged so that they can still tell."""

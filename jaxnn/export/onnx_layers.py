@@ -11,6 +11,7 @@ from jaxnn.core.activations import ActivationLike
 from jaxnn.core.embedding import Embedding, Gate
 from jaxnn.core.layers import Beside, Dense, Fork, Join, LayerParams, Shared, Shortcut
 from jaxnn.core.network import Network, unflatten
+from jaxnn.core.vectors import Vectors
 from jaxnn.errors import SettingError
 from jaxnn.export.onnx_graph import Graph
 
@@ -81,6 +82,15 @@ def _beside(layer: Beside, graph: Graph, params: LayerParams, below: _Forked) ->
 @export_layer.register
 def _join(layer: Join, graph: Graph, params: LayerParams, below: _Forked) -> str:
     return graph("Add", export_layer(layer.layer, graph, params, below.main), below.path)
+
+
+@export_layer.register
+def _vectors(layer: Vectors, graph: Graph, params: LayerParams, below: str) -> str:
+    others = export_layer(layer.beside, graph, params, graph("Slice", below, [0], [-layer.groupings], [1]))
+    cells = graph("Slice", below, [-layer.groupings], [np.iinfo(np.int64).max], [1])
+    cells = graph.cast(graph("Min", graph("Max", cells, 0.0), layer.cells - 1.0), np.int64)
+    vectors = graph("Flatten", graph("Gather", params["vectors"], cells))
+    return graph("Concat", vectors, others, axis=1)
 
 
 @export_layer.register

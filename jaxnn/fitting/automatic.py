@@ -1,30 +1,38 @@
-"""The search for the automatic model: many unlike networks on the same folds, blended by their held-out predictions."""
+"""The search for the automatic model, in stages on the same folds.
 
-from collections import defaultdict
-from collections.abc import Sequence
+It spends a little on each kind of network, then gives groupings, width and steps to the kind that leads, for as long
+as they pay. All that was trained may enter the blend.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from jaxnn.core.ending import Ending
+from jaxnn.core.network import unflatten
+from jaxnn.core.predict import last_sums
+from jaxnn.encoders.groupings import Grouping
 from jaxnn.errors import SettingError
-from jaxnn.fitting.held_out import Stack
-from jaxnn.fitting.recipes import automatic_candidates
+from jaxnn.fitting.blend import Blend, Entry, Pool, gather
+from jaxnn.fitting.candidates import Candidate
+from jaxnn.fitting.discovery import Errors, discover
+from jaxnn.fitting.recipes import Recipe
+from jaxnn.fitting.repertoire import NARROW, Repertoire
 from jaxnn.fitting.sample import Sample
 from jaxnn.fitting.search import Conclusion, Stage
 from jaxnn.fitting.settings import Settings
 from jaxnn.fitting.trials import Trials
 from jaxnn.results.ensemble import Members
+from jaxnn.tables.folds import Fold
 
-ROUNDS = 16
-MOST_ROWS_TO_CHOOSE_ON = 50_000
-
-
-class Blend(NamedTuple):
-    shares: np.ndarray  # of each entry
-    shift: np.ndarray  # of the prediction
+WIDE = 128  # units
+GROWTH = 2.5  # of the steps, from one stage to the next
+FEWEST_ROWS_TO_GROW = 400
+MOST_ROWS_FOR_ERRORS = 60_000
+WORTH_GROWING = 0.05  # of the linear models' loss, which the deep ones must save
+WORTH_GOING_ON = 0.04  # of the loss, which the last stage must have saved
+REFIT_STARTS = 4  # of a deep network, in place of the folds' several
 
 
 class AutomaticSearch:
@@ -34,81 +42,151 @@ class AutomaticSearch:
                 "The automatic model needs folds, but folds=None. Give folds=5, or give hidden and decay."
             )
         self.sample = sample
-        self.settings = settings
+        self.repertoire = Repertoire(sample, settings)
+        self.groupings = self.repertoire.levels
+        self.refits = not sample.trains_on_every_row
+        self._done: Sequence[Trials] = ()
+        self._stages = self._plan()
 
     def next_stage(self, done: Sequence[Trials]) -> Stage | None:
-        if done:
-            return None
-        return Stage("Fitting", automatic_candidates(self.settings, self.sample), self.sample.folds, keeps_points=True)
+        self._done = done
+        return next(self._stages, None)
 
     def conclude(self, done: Sequence[Trials]) -> Conclusion:
-        (trials,) = done
-        trials.report_divergence()
-        stack = trials.stack
-        held_out = trials.held_out()
-        (entries,) = np.nonzero(np.isfinite(held_out).all((1, 2)))
-        held_out = held_out[entries]
-        chosen = blend(stack, held_out, np.arange(len(stack.rows)))
-
-        def choose(among: np.ndarray, scored: np.ndarray) -> np.ndarray:
-            shares, shift = blend(stack, held_out, among)
-            return np.tensordot(shares, held_out[:, scored], 1) + shift
-
-        tried = pd.DataFrame([trials.candidates[owner].words for owner in trials.owners[entries]])
-        tried["steps"] = trials.ending.steps[trials.first_fit[entries]]
-        tried["share"] = chosen.shares
-        tried[self.sample.metric] = self.sample.scorer.score(self.sample.metric, held_out, stack.y, stack.weights)
-        ensemble, ending = _gather(trials, entries, chosen)
-        linear = stack.cross_fit_best(held_out[tried["recipe"] == "linear"])
-        return Conclusion(ensemble, ending, network=stack.cross_fit(choose), linear=linear, tried=tried)
-
-
-def blend(stack: Stack, held_out: np.ndarray, among: np.ndarray) -> Blend:
-    """The blend of the entries that serves the positions `among` best.
-
-    This is greedy selection with replacement (Caruana et al. 2004): each round adds the entry that most improves the
-    average. Taking an early snapshot is how training stops early.
-    """
-    among = among[:: -(-len(among) // MOST_ROWS_TO_CHOOSE_ON)]
-    scorer = stack.sample.scorer
-    held_out = held_out[:, among]
-    y = stack.y[among]
-    weights = stack.weights[among]
-    # The loss settles ties, which are common in a score that counts errors.
-    metrics = list(dict.fromkeys([scorer.default_metric, stack.sample.metric]))
-    counts = np.zeros(len(held_out))
-    total = np.zeros_like(held_out[0])
-    for size in range(1, ROUNDS + 1):
-        with_each = (total + held_out) / size
-        best = np.lexsort([scorer.cost(metric, with_each, y, weights) for metric in metrics])[0]
-        counts[best] += 1
-        total += held_out[best]
-    width = scorer.family.width
-    shift = np.zeros(total.shape[-1])
-    if weights.any():
-        shift[:width] = scorer.family.correction((y[:, :width] - total[:, :width] / ROUNDS).T, weights)
-    return Blend(counts / ROUNDS, shift)
-
-
-def _gather(trials: Trials, entries: np.ndarray, chosen: Blend) -> tuple[tuple[Members, ...], Ending[np.ndarray]]:
-    """The chosen entries' networks from every fold, grouped by shape and encoding."""
-    folds = len(trials.stack.folds)
-    alike = defaultdict(list)
-    for position in np.flatnonzero(chosen.shares):
-        for fold in range(folds):
-            members, fits = trials.members(entries[position], fold, chosen.shares[position] / folds)
-            alike[members.network, members.encoding].append((members, fits))
-    ensemble = []
-    for (net, encoding), group in alike.items():
-        response = replace(encoding.response, center=encoding.response.center + chosen.shift[: net.family.width])
-        joined = Members(
-            net,
-            replace(encoding, response=response),
-            points=np.concatenate([members.points for members, _ in group]),
-            shares=np.concatenate([members.shares for members, _ in group]),
-            objectives=np.concatenate([members.objectives for members, _ in group]),
-            fold=group[0][0].fold,
+        pool = Pool(done[:-1] if self.refits else done)
+        chosen = _choose(pool)
+        shares = _shares(pool, chosen)
+        ensemble, ending = gather(shares, chosen.shift)
+        fold_networks: tuple[Members, ...] = ()
+        if self.refits:
+            fold_networks = ensemble
+            ensemble, ending = gather(_refitted(shares, done[-1]), chosen.shift)
+            ensemble = tuple(replace(members, fold=None) for members in ensemble)
+        tried = pool.table(chosen)
+        is_looked_up = any(getattr(members.network, "groupings", 0) for members in ensemble)
+        names = [" × ".join(axis.name for axis in grouping) for grouping in self.groupings]
+        return Conclusion(
+            ensemble,
+            ending,
+            network=pool.cross_fitted(),
+            linear=pool.stack.cross_fit_best(pool.held_out[tried["recipe"] == "linear"]),
+            tried=tried,
+            fold_networks=fold_networks,
+            notes={"Vectors": ", ".join(names)} if is_looked_up else {},
         )
-        ensemble.append(joined)
-    kept = np.concatenate([fits for group in alike.values() for _, fits in group])
-    return tuple(ensemble), trials.ending.take(kept)
+
+    def _plan(self) -> Iterator[Stage]:
+        """Goes on after each stage once it is among those done."""
+        repertoire = self.repertoire
+        yield self._stage("Fitting", repertoire.first_round())
+        self._done[0].report_divergence()
+        if self._may_be_sparse(Pool(self._done)):
+            yield self._stage("Screening", repertoire.screened())
+        elif len(self.sample) >= FEWEST_ROWS_TO_GROW and repertoire.effort >= 0.5:
+            yield from self._grow()
+        if self.refits:
+            pool = Pool(self._done)
+            candidates = dict.fromkeys(entry.candidate for entry, _ in _shares(pool, _choose(pool)))
+            every_row = Fold(None, np.arange(len(self.sample)), np.arange(0))
+            yield Stage("Refitting", list(map(_for_refit, candidates)), [every_row], keeps_points=True)
+
+    def _stage(self, title: str, candidates: Sequence[Candidate]) -> Stage:
+        return Stage(title, candidates, self.sample.folds, keeps_points=True)
+
+    def _may_be_sparse(self, pool: Pool) -> bool:
+        if not self.repertoire.is_wide:
+            return False
+        return 2 * len(self.repertoire.layout) >= len(self.sample) or _kind(pool.ranked()[0]) == "lasso"
+
+    def _grow(self) -> Iterator[Stage]:
+        repertoire = self.repertoire
+        effort = repertoire.effort
+        pool = Pool(self._done)
+        deep = [entry for entry in pool.ranked() if isinstance(entry.candidate.init, Recipe)]
+        others = [entry for entry in pool.ranked() if "linear" in _kind(entry)]
+        if not deep or not others:
+            return
+        leader = deep[0]
+        found = self._discover(leader)
+        self.groupings += found
+        has_room = _gain(pool.loss(others[0]), pool.loss(leader)) > WORTH_GROWING / effort**2
+        is_cramped = has_room and (effort > 1 or (_recipe(leader).is_free and leader.is_last))
+        if not found and not is_cramped:
+            return
+        self.groupings += tuple(one for one in repertoire.repeated_numbers if one not in found)
+        recipes = list(dict.fromkeys(map(_recipe, deep)))[: math.ceil(effort)]
+        units = WIDE if is_cramped else NARROW
+        steps = GROWTH * leader.candidate.dials.max_steps / _recipe(leader).length
+        most_steps = effort * max(min(len(self.sample) / 4, 5000), len(self.sample) / 40)
+        while True:
+            yield self._stage("Growing", [repertoire.deep(recipe, units, steps, self.groupings) for recipe in recipes])
+            before = pool.losses.min()
+            pool = Pool(self._done)
+            leader = pool.ranked()[0]
+            is_gaining = _gain(before, pool.loss(leader)) > WORTH_GOING_ON / effort**2
+            if not is_gaining or not leader.is_last or 1.5 * steps > most_steps or len(self._done) > 1 + effort:
+                return
+            recipes = [_recipe(leader)]
+            steps = min(GROWTH * steps, most_steps)
+
+    def _discover(self, entry: Entry) -> tuple[Grouping, ...]:
+        """From the derivative of each held-out row's loss, which every family has."""
+        sample = self.sample
+        family = sample.family
+        rows = []
+        errors = []
+        is_new = sample.cases.weights > 0
+        for position, fold in enumerate(sample.folds):
+            own = fold.test[is_new[fold.test]]
+            is_new[own] = False
+            own = np.random.default_rng(0).permutation(own)[: MOST_ROWS_FOR_ERRORS // len(sample.folds)]
+            cases = sample.cases.take(own)
+            members, _ = entry.trials.members(entry.position, position)
+            encoding = members.encoding
+            params = unflatten(members.network, members.points[:1].astype(float))
+            (z,) = last_sums(members.network, params, encoding.inputs(cases.predictors)[None], np.zeros(1, int))
+            offset = encoding.response.offset(cases.predictors, family)
+            gradient = family.gradient(z if offset is None else z + offset, encoding.response.targets(family, cases.y))
+            errors.append(cases.weights * np.asarray(gradient)[: family.outputs])
+            rows.append(own)
+        predictors = sample.cases.predictors.take(np.concatenate(rows))
+        axes = self.repertoire.axes
+        bins = [axis.feature(predictors.column(axis.feature.column))[0] for axis in axes]
+        folds = np.repeat(np.arange(len(rows)), list(map(len, rows)))
+        known = [axis for axis in axes if any(axis.name == level.name for (level,) in self.repertoire.levels)]
+        return tuple(discover(axes, bins, Errors(np.concatenate(errors, 1), folds), known))
+
+
+def _kind(entry: Entry) -> str:
+    return str(entry.candidate.words["recipe"])
+
+
+def _recipe(entry: Entry) -> Recipe:
+    assert isinstance(entry.candidate.init, Recipe)
+    return entry.candidate.init
+
+
+def _gain(before: float, after: float) -> float:
+    return (before - after) / (abs(before) or 1)
+
+
+def _choose(pool: Pool) -> Blend:
+    return pool.blend(np.arange(len(pool.stack.rows)))
+
+
+def _shares(pool: Pool, chosen: Blend) -> list[tuple[Entry, float]]:
+    return [(entry, share) for entry, share in zip(pool.entries, chosen.shares.tolist(), strict=True) if share]
+
+
+def _for_refit(candidate: Candidate) -> Candidate:
+    return replace(candidate, restarts=REFIT_STARTS * candidate.restarts) if candidate.snapshots else candidate
+
+
+def _refitted(shares: Sequence[tuple[Entry, float]], refit: Trials) -> list[tuple[Entry, float]]:
+    """The same stopping points of the same candidates. One whose refit diverged keeps its folds' networks."""
+    candidates = list(dict.fromkeys(entry.candidate for entry, _ in shares))
+    refitted = []
+    for entry, share in shares:
+        position = int(np.searchsorted(refit.owners, candidates.index(entry.candidate))) + entry.snapshot
+        refitted.append((Entry(refit, position) if refit.is_complete[position] else entry, share))
+    return refitted

@@ -80,7 +80,7 @@ def _record(sample: Sample, settings: Settings, conclusion: Conclusion, notes: d
         fingerprint=fingerprint(sample.cases.counted()),
         curves=conclusion.curves,
         weights_column=sample.weights_column,
-        notes=notes,
+        notes={**notes, **conclusion.notes},
     )
 
 

@@ -26,6 +26,7 @@ def take_notes(sample: Sample) -> dict[str, str]:
         "Constant": _constants(sample),
         "Codes": _codes(sample),
         "Copies": _copies(sample),
+        "Time": _time(sample),
         "Few rows": _rare_classes(sample),
         "Suspicious": _wild(sample, suspicious),
         "Never < 0": _floors(sample),
@@ -69,6 +70,15 @@ def _copies(sample: Sample) -> str:
     return (
         f"{count(sample.copies, 'row')} with the same cells as an earlier one; no fold is scored on a copy it learned"
     )
+
+
+def _time(sample: Sample) -> str:
+    if sample.runs_forward:
+        return "the folds run forward, so the scores are for rows later than those that trained"
+    dates = [encoder.name for encoder in sample.design.encoders if encoder.is_time]
+    if not dates or not sample.folds or not sample.trains_on_every_row:
+        return ""
+    return f"the scores are for the training period; to choose and score by later rows, fit with time={dates[0]!r}"
 
 
 def _rare_classes(sample: Sample) -> str:

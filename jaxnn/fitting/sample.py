@@ -25,8 +25,10 @@ from jaxnn.fitting.response import (
 from jaxnn.fitting.settings import Default, Settings
 from jaxnn.results.scorer import Scorer
 from jaxnn.tables.copies import find_copies
-from jaxnn.tables.folds import Fold, make_folds, without_copies
-from jaxnn.tables.row_values import read_row_labels, read_weights
+from jaxnn.tables.folds import Fold, forward_folds, make_folds, without_copies
+from jaxnn.tables.frames import Names
+from jaxnn.tables.quantities import other_gaps
+from jaxnn.tables.row_values import read_row_labels, read_times, read_weights
 
 DEFAULT_FOLDS = 5
 NOTABLE_COPIES = 0.03  # the share of a class that must be copies before folds that were given are changed
@@ -50,6 +52,8 @@ class Sample:
     seed: int
     rows_without_response: int
     weights_column: str | None
+    time_column: str | None  # the predictor by which the folds run forward
+    runs_forward: bool
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -66,6 +70,14 @@ class Sample:
     def exact_layout(self) -> Layout:
         """The inputs with every number as it is, for a model that must equal the textbook's."""
         return lay_out(self.cases.predictors, has_cycles=True, is_exact=True)
+
+    @cached_property
+    def trains_on_every_row(self) -> bool:
+        """Whether each row trains in some fold. Folds that run forward leave out the newest."""
+        trains = np.zeros(len(self), bool)
+        for fold in self.folds:
+            trains[fold.train] = True
+        return bool(trains.all())
 
     @property
     def default_loss(self) -> LossLike:
@@ -128,7 +140,16 @@ def take_sample(formula: str, table: pd.DataFrame, settings: Settings) -> Sample
         seed=settings.seed or 0,
         rows_without_response=len(table) - len(cases),
         weights_column=settings.weights if isinstance(settings.weights, str) else None,
+        time_column=_time_column(settings, table, design),
+        runs_forward=settings.time is not None,
     )
+
+
+def _time_column(settings: Settings, table: pd.DataFrame, design: Design) -> str | None:
+    if not isinstance(settings.time, str):
+        return None
+    name = Names(table.columns).find(settings.time)
+    return name if name in design.columns else None
 
 
 def _classes(cases: Cases) -> np.ndarray | None:
@@ -162,6 +183,8 @@ def _folds(
     if folds is None:
         _refuse_what_needs_folds(settings)
         return ()
+    if settings.time is not None:
+        return _forward_folds(settings, read_times(settings.time, table, known, other_gaps(settings.missing)))
     units = rows if groups is None else len(pd.unique(groups))
     if folds is Default.AUTO:
         folds = max(2, min(DEFAULT_FOLDS, units))
@@ -177,8 +200,18 @@ def _folds(
     return without_copies(made, copies) if share >= NOTABLE_COPIES else made
 
 
+def _forward_folds(settings: Settings, times: np.ndarray) -> tuple[Fold, ...]:
+    if settings.groups is not None:
+        raise SettingError("time and groups each say which rows a fold holds out. Give one of them.")
+    if settings.folds is Default.AUTO:
+        return forward_folds(DEFAULT_FOLDS, times)
+    if not isinstance(settings.folds, Integral):
+        raise SettingError("With time, the folds run forward, and folds can only be their count.")
+    return forward_folds(int(settings.folds), times)
+
+
 def _refuse_what_needs_folds(settings: Settings) -> None:
-    names = ["grid", "metric"]
+    names = ["grid", "metric", "time"]
     if not is_number(settings.validation):  # a share for validation keeps groups together too
         names.append("groups")
     for name in names:

@@ -39,6 +39,7 @@ class Conclusion:
     linear: np.ndarray | None = None  # None if the network is itself the linear model
     tried: pd.DataFrame | None = None
     chosen: Mapping[str, object] = field(default_factory=dict)
+    notes: Mapping[str, str] = field(default_factory=dict)  # for the summary, by label
     curves: np.ndarray | None = None
     sweep: Sweep | None = None
     fold_networks: tuple[Members, ...] = ()  # if the ensemble was refitted on all rows

@@ -128,6 +128,9 @@ class Settings:
         is_per_row=True,
     )
     groups: "RowValues | None" = _setting(kinds.COLUMN, "Rows with the same value stay in one fold.", is_per_row=True)
+    time: "RowValues | None" = _setting(
+        kinds.COLUMN, "Dates or numbers that order the rows. Folds then run forward in time.", is_per_row=True
+    )
     weights: "RowValues | None" = _setting(kinds.COLUMN, "How much each row counts.", is_per_row=True)
     class_weight: "str | Mapping[Label, float] | None" = _setting(
         kinds.CLASS_WEIGHT, "balanced, or a weight for each class."

@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxnn.core.embedding import EmbeddedNetwork
 from jaxnn.core.ending import Ending, Status
 from jaxnn.core.engine.batches import BLOCK
 from jaxnn.core.engine.tiles import run_tile
 from jaxnn.core.engine.tiling import Tile
 from jaxnn.core.predict import losses, objectives, predict
 from jaxnn.core.rows import thin
+from jaxnn.encoders.trend import trend_inputs
+from jaxnn.fitting.onward import carry_on
 from jaxnn.fitting.prepare import Prepared
 from jaxnn.tables.operations import run
 
@@ -111,6 +114,8 @@ def work(task: Task) -> list[Result]:
     for position, fold in enumerate(task.folds):
         points = all_points[position] if watcher is None else watcher.points[position]
         points = points.reshape(-1, points.shape[-1])
+        if isinstance(tile.net, EmbeddedNetwork) and (trends := trend_inputs(fold.encoding.layout)):
+            points = carry_on(tile.net, points, fold.train, list(trends.values()))
         ending = all_endings.take(position)
         curves = charter.curves[position] if charter else np.empty((len(points), 0, 3))
         if isinstance(watcher, Snapshots):

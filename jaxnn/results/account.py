@@ -7,7 +7,12 @@ from jaxnn._plumbing.wording import count, some
 from jaxnn.core.ending import Status
 from jaxnn.results.fitted import Fitted
 
-PLAIN_RECIPES = {"small": "a small tanh network", "log-linear": "a log-linear model", "linear": "a linear model"}
+PLAIN_RECIPES = {
+    "small": "a small tanh network",
+    "log-linear": "a log-linear model",
+    "linear": "a linear model",
+    "lasso": "the lasso",
+}
 
 
 def training_facts(fitted: Fitted) -> dict[str, str]:
@@ -47,16 +52,17 @@ def _automatic_facts(fitted: Fitted) -> dict[str, str]:
     kinds = [f"{text} at {counts[name]} decays" for name, text in PLAIN_RECIPES.items() if name in counts]
     if len(deep):
         recipes = f"{count(len(deep), 'recipe')} ({some(deep.index)})"
-        kinds.insert(0, f"deep networks by {recipes}, each at {deep.max()} stopping points")
+        kinds.insert(0, f"deep networks by {recipes}, at {count(deep.sum(), 'stopping point')} in all")
     shares = tried.sum().sort_values(ascending=False, kind="stable")
     blend = ", ".join(f"{name} {share:.0%}" for name, share in shares[shares > 0].items())
     kept = len(training.ending.status)
+    source = "refitted on all rows" if fitted.fold_networks else "from all folds"
     converged = int((training.ending.status == Status.CONVERGED).sum())
     endings = {"converged": converged, "took a planned number of steps": kept - converged}
     return {
         "Model": ", ".join(["automatic", *given(fitted, "loss", "effort", "restarts", "metric")]),
         "Tried": f"{'; '.join(kinds)}; {training.fits:,} fits in all",
-        "Kept": f"a blend of {kept:,} networks from all folds: {blend}",
+        "Kept": f"a blend of {kept:,} networks {source}: {blend}",
         "Restarts": "of the networks kept, " + " and ".join(f"{n:,} {ending}" for ending, n in endings.items() if n),
     }
 

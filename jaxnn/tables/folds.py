@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import itertools
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -65,6 +66,24 @@ def make_folds(
     if group_codes is not None:
         _refuse_parted_groups(made, group_codes, group_labels)
     return made
+
+
+def forward_folds(count: int, times: np.ndarray) -> tuple[Fold, ...]:
+    """Cuts the later half of the rows into `count` stretches. Each one's fold trains on all rows before it.
+
+    Rows of one time are never parted, so few different times give fewer folds.
+    """
+    if count < 2:
+        raise SettingError(f"folds={count} cannot be: it must be at least 2.")
+    distinct, position = np.unique(times, return_inverse=True)
+    if len(distinct) < 2:
+        raise SettingError("time is the same in every row, so no fold can run forward. Leave time out.")
+    firsts = np.sort(position)[len(times) * (count + np.arange(count)) // (2 * count)]
+    bounds = np.unique([*np.maximum(firsts, 1), len(distinct)])
+    return tuple(
+        Fold(label, np.flatnonzero(position < first), np.flatnonzero((position >= first) & (position < end)))
+        for label, (first, end) in enumerate(itertools.pairwise(bounds))
+    )
 
 
 def hold_out(

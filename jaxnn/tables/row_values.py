@@ -56,3 +56,17 @@ def read_weights(given: RowValues | None, table: pd.DataFrame, rows: np.ndarray)
     if not weights.any():
         raise DataError("All weights are zero. Give some rows a positive weight.")
     return weights
+
+
+def read_times(given: RowValues, table: pd.DataFrame, rows: np.ndarray, missing: tuple[str, ...]) -> np.ndarray:
+    """Dates as days, or numbers as they are."""
+    cells = read_row_values("time", given, table, rows)
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        cells = cells.cat.codes.mask(cells.isna()) if cells.cat.ordered else cells.astype(object)
+    parsed = quantities.recognise(cells.rename(cells.name or "time"), quantities.Notation(missing))
+    if parsed.kind not in ("date", "number"):
+        raise SettingError(f"time needs dates or numbers, but {quantities.locate(cells, 0)}.")
+    if (gaps := np.isnan(parsed.values)).any():
+        row = np.flatnonzero(rows)[gaps.argmax()]
+        raise SettingError(f"time is missing in row {row + 1} (index {table.index[row]}). Fill it in, or drop the row.")
+    return parsed.values

@@ -22,6 +22,7 @@ NETWORKS = {
     "shortcuts": core.Network((5, 8, 3, 2), "tanh", shortcuts=True),
     "shared": core.Network((5, 3, 1), "tanh", "negative_binomial"),
     "embedded": EmbeddedNetwork((5, 9, 7, 3), embedded=(0, 3, 4), width=2),
+    "vectors": EmbeddedNetwork((5, 4, 2), embedded=(1,), ramps=5, groupings=2, cells=4, vector_width=3),
     "nothing embedded": EmbeddedNetwork((5, 4, 1)),
 }
 
@@ -92,3 +93,18 @@ def test_training_leaves_the_constants_as_they_are(net):
     has_moved = core.flatten(trained.params, 1)[0] != points[0]
     assert has_moved.any()
     assert not has_moved[is_constant].any()
+
+
+@pytest.mark.parametrize("name", [name for name, net in NETWORKS.items() if isinstance(net, EmbeddedNetwork)])
+def test_a_widened_network_computes_the_same(name):
+    net = NETWORKS[name]
+    (point, *_), x = example(net)
+    x = x.clip(-3, 3)
+    wide, inputs, weights = net.widened(lambda count: 2 * count + 1)
+    wide_point = np.zeros(wide.weight_count)
+    wide_point[weights] = point
+    wide_x = np.zeros((wide.sizes[0], x.shape[1]))
+    wide_x[inputs] = x
+    assert_close(
+        propagate(wide, core.unflatten(wide, wide_point), wide_x)[0], propagate(net, core.unflatten(net, point), x)[0]
+    )

@@ -25,6 +25,7 @@ class Restraints(NamedTuple):
     sparsity: arrays.Array | float = 0.0  # an L1 pull on the gains, which takes useless columns to exactly zero
     mix_decay: arrays.Array | float = 0.0
     mix_rate: arrays.Array | float = 0.3  # times the learning rate
+    vector_decay: arrays.Array | float = 0.5  # it acts at every step, so it shrinks rare levels most
 
 
 def adamw(
@@ -40,14 +41,19 @@ def adamw(
     def by_role(values: Mapping[Role, arrays.Array | float], others: float = 0) -> arrays.Array | float:
         """A value for each parameter. What is known stays in NumPy, since XLA folds constants slowly."""
         masks = {role: (role_of_each == role.value).astype(np.float32) for role in values}
-        return others + sum(masks[role] * (value - others) for role, value in values.items())
+        return others + sum(mask * (values[role] - others) for role, mask in masks.items() if mask.any())
 
     def update(gradient: Array, state: optax.ScaleByAdamState, point: Array) -> tuple[Array, optax.OptState]:
         done = (state.count.astype(point.dtype) + 0.5) / max_steps
         rate = learning_rate * jnp.minimum(1, done / WARM_UP) * (1 - done)
         rates = rate * by_role({Role.GAIN: GAIN_RATE, Role.CURVE: restraints.mix_rate}, others=1)
         decays = by_role(
-            {Role.WEIGHT: restraints.weight_decay, Role.GAIN: restraints.gain_decay, Role.CURVE: restraints.mix_decay}
+            {
+                Role.WEIGHT: restraints.weight_decay,
+                Role.GAIN: restraints.gain_decay,
+                Role.CURVE: restraints.mix_decay,
+                Role.VECTOR: restraints.vector_decay,
+            }
         )
         direction, next_state = adam.update(gradient, state)
         moved = point - rates * (direction + decays * point)

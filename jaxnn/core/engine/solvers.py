@@ -11,6 +11,7 @@ from jax import Array
 from jaxnn._plumbing.arguments import methods_suggest_keywords
 from jaxnn.core.engine import stopping
 from jaxnn.core.engine.adamw import Restraints, adamw
+from jaxnn.core.engine.lasso import lasso
 from jaxnn.core.engine.lbfgs import lbfgs
 from jaxnn.core.engine.rprop import rprop
 from jaxnn.core.layers import Role
@@ -100,3 +101,15 @@ class AdamW(Solver):
     def transformation(self, dials: Dials[Array]) -> optax.GradientTransformationExtraArgs:
         restraints = dials.restraints or Restraints()
         return optax.with_extra_args_support(adamw(dials.learning_rate, dials.max_steps, restraints, self.roles))
+
+
+@dataclass(frozen=True)
+class Lasso(Solver):
+    """For a linear network with these `roles`, on all rows. The restraint `sparsity` is its penalty on Σ|w|."""
+
+    method: str = "gd"
+    roles: tuple[tuple[Role, int], ...] = ()
+
+    def transformation(self, dials: Dials[Array]) -> optax.GradientTransformationExtraArgs:
+        restraints = dials.restraints or Restraints()
+        return optax.with_extra_args_support(lasso(jnp.asarray(restraints.sparsity), self.roles))
