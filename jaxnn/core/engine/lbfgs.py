@@ -51,7 +51,7 @@ def remember(history: History, s: Array, y: Array, curvature: Array, learn: Arra
         curvature=jnp.where(place, curvature, history.curvature),
         inverse=jnp.where(place[None], column[:, None], kept),
         scale=jnp.where(learn, curvature / dot(y, y), history.scale),
-        pairs=history.pairs + learn,
+        pairs=history.pairs + learn.astype(history.pairs.dtype),
     )
 
 

@@ -96,25 +96,28 @@ def minimise(
     found = objective.at(weights)
     steps = np.ones(len(weights), np.int32)
     length = np.ones(len(weights))
-    while (steps < np.minimum(dials.max_steps, MOST_STEPS)).all():
+    is_level = np.zeros(len(weights), bool)  # whether a step would gain less than rounding
+    while (steps <= np.minimum(dials.max_steps, MOST_STEPS)).all():
         check_cancelled()
+        largest = np.abs(found.gradient).max((1, 2))
+        converged = np.isfinite(found.value) & ((largest <= dials.tolerance) | is_level)
+        if converged.all():
+            points = flatten([{"b": weights[..., 0], "w": weights[..., 1:]}], lane_axes=1)
+            return np.asarray(points), Ending(found.value, steps, np.full_like(steps, Status.CONVERGED), largest)
         try:
             step = objective.newton_step(found)
         except np.linalg.LinAlgError:
             return None
         slope = (step * found.gradient).sum((1, 2))
-        largest = np.abs(found.gradient).max((1, 2))
-        is_level = np.abs(slope) <= 4 * np.finfo(float).eps * np.abs(found.value)
-        converged = np.isfinite(found.value) & ((largest <= dials.tolerance) | is_level)
-        if converged.all():
-            points = flatten([{"b": weights[..., 0], "w": weights[..., 1:]}], lane_axes=1)
-            return np.asarray(points), Ending(found.value, steps, np.full_like(steps, Status.CONVERGED), largest)
-        if not (converged | (slope < 0)).all():
+        is_level |= np.abs(slope) <= 4 * np.finfo(float).eps * np.abs(found.value)
+        stays = converged | is_level
+        if not (stays | (slope < 0)).all():
             return None
-        trial = weights + length[:, None, None] * step
-        moves = ~converged & (objective.at(trial).value <= found.value + SUFFICIENT_DECREASE * length * slope)
-        weights[moves] = trial[moves]
-        found = objective.at(weights)
-        length = np.where(moves, 1, length / 4)
-        steps += ~converged
+        trial = np.where(stays[:, None, None], weights, weights + length[:, None, None] * step)
+        tried = objective.at(trial)
+        accepts = stays | (tried.value <= found.value + SUFFICIENT_DECREASE * length * slope)
+        weights[accepts] = trial[accepts]
+        found = tried if accepts.all() else objective.at(weights)
+        length = np.where(accepts, 1, length / 4)
+        steps += ~stays
     return None
