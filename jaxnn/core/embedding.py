@@ -139,6 +139,7 @@ class EmbeddedNetwork(Network):
     groupings: int = 0
     cells: int = 0
     vector_width: int = 0
+    is_rectified: bool = False  # a gate dips below 0, so a monotone network needs a ReLU ahead of it
 
     @cached_property
     def body(self) -> tuple[Layer, ...]:
@@ -148,9 +149,10 @@ class EmbeddedNetwork(Network):
             first = Vectors(first, self.groupings, self.cells, self.vector_width)
         direct = self.looked_up + inputs - self.groupings
         widths = [direct + len(self.embedded) * self.width, *hidden]
+        activation = "relu" if self.is_rectified else "identity"
         layers = [first, Fork(direct, outputs)]
         for position, (below, units) in enumerate(itertools.pairwise(widths), 1):
-            layers += [Beside(Dense(below, units)), Beside(Gate(position))]
+            layers += [Beside(Dense(below, units, activation)), Beside(Gate(position))]
         return (*layers, Join(Dense(widths[-1], outputs)))
 
     @property

@@ -118,6 +118,15 @@ class Network:
         """The most numbers that a layer holds for one row."""
         return max(self.sizes)
 
+    @property
+    def free(self) -> "Network":
+        """The network that is kept once training has ended: this one, without any constraint on its weights."""
+        return self
+
+    def freed(self, points: np.ndarray) -> np.ndarray:
+        """The same networks as points of `free`."""
+        return points
+
 
 def flatten(params: Sequence[Mapping[str, Array]] | Array, lane_axes: int = 0) -> Array:
     """The parameters as one vector, a *point*: layer by layer, each layer's arrays in order of name.

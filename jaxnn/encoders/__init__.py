@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from jaxnn.encoders import category, clock, date, number
+from jaxnn.encoders import category, clock, date, grade, number
 from jaxnn.encoders.encoder import Encoder
 from jaxnn.tables import quantities
 
@@ -14,6 +14,7 @@ ENCODERS: dict[str, type[Encoder]] = {
         number.Number,
         date.Date,
         clock.Clock,
+        grade.Grade,
         category.Category,
     )
 }

@@ -47,6 +47,11 @@ class Design:
         in_terms = {variable.name for term in self.terms for variable in term}
         return tuple(name for name in self.columns if name in in_terms)
 
+    @property
+    def is_monotone(self) -> bool:
+        """In any column."""
+        return any(encoder.direction for encoder in self.encoders)
+
     @cached_property
     def transformed(self) -> tuple[Variable, ...]:
         """The columns inside `log` or `sqrt`."""

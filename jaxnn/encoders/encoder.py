@@ -1,7 +1,7 @@
 """What a kind of column must say about itself."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import ClassVar, NamedTuple, Self
 
@@ -98,6 +98,7 @@ class Encoder(ABC):
     name: str
     notation: Notation
     levels: tuple[Label, ...] = ()
+    direction: int = field(default=0, kw_only=True)  # 1 or −1 if the prediction may only rise, or fall, with it
 
     kind: ClassVar[str]
     has_levels: ClassVar[bool] = False

@@ -82,7 +82,8 @@ def lay_out(
     parts: dict[Variable, range] = {}
     for variable in dict.fromkeys(variable for term in design.terms for variable in term):
         encoder = design.encoder(variable.name)
-        parts[variable] = add(encoder.features(variable.function, predictors.column(variable.name), room))
+        own = room._replace(has_cycles=False) if encoder.direction else room
+        parts[variable] = add(encoder.features(variable.function, predictors.column(variable.name), own))
 
     def factors_of(term: Term) -> list[range]:
         if len(term) == 1 and design.encoder(term[0].name).is_boolean:

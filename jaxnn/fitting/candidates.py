@@ -10,7 +10,9 @@ from jaxnn.core.engine.solvers import Dials, Solver
 from jaxnn.core.network import Network
 from jaxnn.core.rows import Rows
 from jaxnn.encoders.cases import Cases
+from jaxnn.encoders.layout import Layout
 from jaxnn.families import Family
+from jaxnn.fitting.monotone import constrained
 from jaxnn.fitting.prepare import Preparation
 from jaxnn.fitting.sample import Sample
 from jaxnn.fitting.settings import ABOUT, Settings
@@ -68,6 +70,7 @@ def plain_candidate(
     watched: float | Cases | None = None,
     has_full_batches: bool = False,
     is_exact: bool = False,
+    layout: Layout | None = None,
 ) -> Candidate:
     """`given` has `hidden` and `decay`, and `watched` is its `validation`, with a table already read.
 
@@ -78,7 +81,8 @@ def plain_candidate(
     family = loss if isinstance(loss, Family) else sample.families[loss]
     if not settings.widths:
         family = family.simplest()
-    layout = sample.exact_layout if is_exact else sample.layout
+    if layout is None:
+        layout = sample.exact_layout if is_exact else sample.layout
     network = Network(
         sizes=(len(layout), *settings.widths, family.outputs),
         activation=_known(settings.activation),
@@ -106,7 +110,7 @@ def plain_candidate(
         watched=watched,
     )
     return Candidate(
-        network,
+        constrained(network, layout, sample.cases.predictors),
         solver,
         dials,
         preparation,

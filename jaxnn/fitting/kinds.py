@@ -5,7 +5,7 @@ Each check imports what it needs, so that `jaxnn --help` answers at once.
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
 from numbers import Real
@@ -181,14 +181,34 @@ def _parse_folds(typed: str) -> int | str:
     return int(typed) if typed.removeprefix("-").isdecimal() else text(typed)
 
 
+def _pairs(typed: str) -> dict[str, float]:
+    pairs = [pair.rsplit("=", 1) for pair in text(typed).split(",")]
+    return {name.strip(): float(number) for name, number in pairs}
+
+
 def _parse_class_weight(typed: str) -> str | dict[str, float]:
     if typed == "balanced":
         return typed
     try:
-        pairs = [pair.rsplit("=", 1) for pair in text(typed).split(",")]
-        return {label.strip(): float(weight) for label, weight in pairs}
+        return _pairs(typed)
     except ValueError:
         raise ValueError(f"{typed!r} is neither balanced nor a list such as yes=5,no=1.") from None
+
+
+def _check_monotone(name: str, value: object) -> dict[str, int]:
+    def is_pair(column: object, direction: object) -> bool:
+        return isinstance(column, str) and is_number(direction) and direction in (1, 0, -1)
+
+    if not isinstance(value, Mapping) or not all(map(is_pair, value, value.values())):
+        raise refuse(name, value, 'a mapping from the names of columns to 1 or -1, such as {"debt": 1, "income": -1}')
+    return {column: int(direction) for column, direction in value.items()}
+
+
+def _parse_monotone(typed: str) -> dict[str, float]:
+    try:
+        return _pairs(typed)
+    except ValueError:
+        raise ValueError(f"{typed!r} is not a list such as debt=1,income=-1.") from None
 
 
 SWITCH = one_of(True, False)
@@ -202,5 +222,6 @@ VALIDATION = Kind(_check_validation, _parse_number_or_name, "SHARE|FILE")
 COLUMN = against_table(text, "COLUMN")
 FOLDS = against_table(_parse_folds, "N")
 CLASS_WEIGHT = against_table(_parse_class_weight, "WEIGHTS", "Type them as yes=5,no=1.")
+MONOTONE = Kind(_check_monotone, _parse_monotone, "COLUMNS", "Type them as debt=1,income=-1.")
 FOLDER = instance(str | os.PathLike, "the path of a folder", "FOLDER")._replace(parse=str)
 EXECUTOR = instance(Executor, "a concurrent.futures.Executor; a Dask client has one as client.get_executor()")

@@ -22,6 +22,7 @@ def take_notes(sample: Sample) -> dict[str, str]:
     if suspicious:
         _warn_of(sample, suspicious)
     notes = {
+        "Monotone": _directions(sample),
         "Gaps": _gaps(sample),
         "Constant": _constants(sample),
         "Codes": _codes(sample),
@@ -36,6 +37,13 @@ def take_notes(sample: Sample) -> dict[str, str]:
 
 def _columns(sample: Sample) -> Iterator[tuple[str, np.ndarray]]:
     return zip(sample.design.columns, sample.cases.predictors.values, strict=True)
+
+
+def _directions(sample: Sample) -> str:
+    names = {way: [one.name for one in sample.design.encoders if one.direction == way] for way in (1, -1)}
+    return "; ".join(
+        f"{verb} {some(names[way])}" for way, verb in ((1, "rises with"), (-1, "falls with")) if names[way]
+    )
 
 
 def _gaps(sample: Sample) -> str:

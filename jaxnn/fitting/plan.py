@@ -118,7 +118,7 @@ class Plan:
         self, fold: int, prepared: Prepared, candidates: Sequence[Candidate], restarts: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Starts and seeds. Plain candidates share them, so that a difference in score is not one in luck."""
-        net = candidates[0].network
+        net = candidates[0].network.free
         starts = np.empty((len(candidates), net.weight_count))
         seeds = np.empty(len(candidates), int)
         for init in dict.fromkeys(candidate.init for candidate in candidates):

@@ -11,12 +11,13 @@ from jaxnn.core.embedding import RAMPS, EmbeddedNetwork
 from jaxnn.core.engine.adamw import Restraints
 from jaxnn.core.engine.solvers import AdamW, Dials, Lasso
 from jaxnn.encoders.date import YEAR
-from jaxnn.encoders.encoder import Axis, Feature, Form
+from jaxnn.encoders.encoder import Axis, Encoder, Feature, Form
 from jaxnn.encoders.encoding import Limit
 from jaxnn.encoders.groupings import Grouping, number_cells, with_groupings
 from jaxnn.encoders.layout import Layout, lay_out
 from jaxnn.encoders.trend import trend_inputs, with_straight_trend, with_trends
 from jaxnn.fitting.candidates import Candidate, plain_candidate
+from jaxnn.fitting.monotone import constrained
 from jaxnn.fitting.prepare import Preparation
 from jaxnn.fitting.recipes import FINE, GENTLE, REDUNDANT, SHARP, SMOOTH, Recipe
 from jaxnn.fitting.sample import Sample
@@ -60,23 +61,29 @@ class Repertoire:
     @property
     def is_wide(self) -> bool:
         """Whether there are so many inputs for the rows that most may be useless."""
+        if self.sample.design.is_monotone:  # the lasso and the screen keep no signs
+            return False
         return len(self.layout) >= 20 and 12 * len(self.layout) >= self.rows
+
+    @property
+    def _free_encoders(self) -> list[Encoder]:
+        """A monotone column gets no vectors and no bending trend, which could not keep its direction."""
+        return [encoder for encoder in self.sample.design.encoders if not encoder.direction]
 
     @cached_property
     def axes(self) -> list[Axis]:
         """Of the columns that the formula's terms use."""
         used = {feature.column for feature in self.layout.features}
         predictors = self.sample.cases.counted().predictors
-        encoders = [encoder for encoder in self.sample.design.encoders if encoder.name in used]
+        encoders = [encoder for encoder in self._free_encoders if encoder.name in used]
         return [axis for encoder in encoders for axis in encoder.axes(predictors.column(encoder.name))]
 
     @cached_property
     def levels(self) -> tuple[Grouping, ...]:
         """The columns whose levels are always looked up."""
-        design = self.sample.design
         if not self.is_large:
             return ()
-        many = [encoder for encoder in design.encoders if len(encoder.levels) > FEW_LEVELS]
+        many = [encoder for encoder in self._free_encoders if len(encoder.levels) > FEW_LEVELS]
         return tuple(
             (axis,) for encoder in many for axis in encoder.axes(self.sample.cases.predictors.column(encoder.name))
         )
@@ -121,6 +128,7 @@ class Repertoire:
             groupings=len(groupings),
             cells=cells,
             vector_width=(8 if cells <= 12_000 else 4) if groupings else 0,
+            is_rectified=self.sample.design.is_monotone,
         )
         recipe = replace(recipe, coarse=self._coarse(trends))
         return self._trained_by(recipe, net, preparation, steps)
@@ -154,7 +162,7 @@ class Repertoire:
             restraints=restraints,
         )
         return Candidate(
-            net,
+            constrained(net, preparation.layout, self.sample.cases.predictors),
             AdamW(batch_size=256 if self.is_large else 64, roles=net.roles),
             dials,
             replace(preparation, logs_response=recipe.takes_logarithm and self.is_skewed),
@@ -186,10 +194,11 @@ class Repertoire:
         return replace(layout, products=Products(layout.products.factors[~is_replaced]))
 
     def _reaches(self) -> dict[str, float]:
-        reaches = {encoder.name: REACH for encoder in self.sample.design.encoders if encoder.is_time}
-        if self.sample.time_column is not None:
-            reaches[self.sample.time_column] = np.inf
-        return reaches
+        return {
+            encoder.name: np.inf if encoder.name == self.sample.time_column else REACH
+            for encoder in self._free_encoders
+            if encoder.is_time or encoder.name == self.sample.time_column
+        }
 
     def _coarse(self, trends: dict[str, int]) -> tuple[tuple[int, int], ...]:
         """Over several years a trend bends once a year, which leaves the season to its own inputs."""
@@ -247,17 +256,16 @@ class Repertoire:
         self, name: str, given: Settings, penalties: Sequence[float], limit: Limit, logs: bool = False
     ) -> list[Candidate]:
         layout = self.layout
-        if self.sample.time_column is not None and not given.hidden:
+        if self.sample.time_column in self._reaches() and not given.hidden:
             layout = with_straight_trend(layout, self.sample.time_column)
         given = replace(given, loss=self.sample.family, dtype=self.dtype, solver="lbfgs", tolerance=1e-4)
         candidates = []
         for penalty in penalties:
-            candidate = plain_candidate(replace(given, decay=penalty / self.rows), self.sample)
+            candidate = plain_candidate(replace(given, decay=penalty / self.rows), self.sample, layout=layout)
             candidates.append(
                 replace(
                     candidate,
-                    network=replace(candidate.network, sizes=(len(layout), *candidate.network.sizes[1:])),
-                    preparation=replace(candidate.preparation, layout=layout, limit=limit, logs_response=logs),
+                    preparation=replace(candidate.preparation, limit=limit, logs_response=logs),
                     words={"recipe": name, "decay": penalty / self.rows},
                 )
             )

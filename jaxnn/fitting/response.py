@@ -23,6 +23,7 @@ from jaxnn.families import (
     get_family,
     loss_names,
 )
+from jaxnn.fitting.monotone import with_directions
 from jaxnn.fitting.settings import Settings
 from jaxnn.tables.formula import FORMS, Formula, parse, quote
 from jaxnn.tables.frames import Names
@@ -49,6 +50,8 @@ def settle_response(text: str, table: pd.DataFrame, settings: Settings) -> tuple
     design = learn_design(formula, table, task=task, reserved=reserved, missing=settings.missing)
     if settings.positive is not None:
         design = replace(design, response=_with_event(design.response, settings.positive))
+    if settings.monotone:
+        design = with_directions(design, table, settings.monotone)
     response = design.response
     if not losses or formula.form:
         losses = [default_loss(bool(response.classes), response.form)]
@@ -163,6 +166,8 @@ def checked_family(loss: LossLike, cases: Cases, settings: Settings) -> Family:
         )
     if response.classes:
         family = for_classes(family)
+    if cases.design.is_monotone:
+        family = family.simplest()
     if settings.scale is False and callable(loss):
         return family
     counted = cases.counted()

@@ -33,6 +33,7 @@ IN_OTHER_TOOLS = {
     "cv": "folds",
     "sample_weight": "weights",
     "tol": "tolerance",
+    **dict.fromkeys(("monotone_constraints", "monotonic_cst"), "monotone"),
 }
 
 
@@ -137,6 +138,9 @@ class Settings:
     )
     positive: "Label | None" = _setting(
         kinds.against_table(kinds.text, "CLASS"), "Of two classes, the event. By default it is the second."
+    )
+    monotone: Mapping[str, int] | None = _setting(
+        kinds.MONOTONE, "Columns with which the prediction may only rise (1), or only fall (-1)."
     )
     metric: str | None = _setting(
         kinds.instance(str, 'the name of a score, such as "error" or "mae"', "SCORE"),

@@ -114,7 +114,7 @@ def work(task: Task) -> list[Result]:
     for position, fold in enumerate(task.folds):
         points = all_points[position] if watcher is None else watcher.points[position]
         points = points.reshape(-1, points.shape[-1])
-        if isinstance(tile.net, EmbeddedNetwork) and (trends := trend_inputs(fold.encoding.layout)):
+        if isinstance(tile.net.free, EmbeddedNetwork) and (trends := trend_inputs(fold.encoding.layout)):
             points = carry_on(tile.net, points, fold.train, list(trends.values()))
         ending = all_endings.take(position)
         curves = charter.curves[position] if charter else np.empty((len(points), 0, 3))

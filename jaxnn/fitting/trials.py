@@ -105,10 +105,10 @@ class Trials:
         fits = self.fits_of(entry, fold)
         fits = fits[self.ending.status[fits] != Status.DIVERGED]
         votes = self._votes(entry, fits)
-        points = np.array([self.points[fit] for fit in fits.tolist()])
+        points = candidate.network.freed(np.array([self.points[fit] for fit in fits.tolist()]))
         encoding = self.plan.encoding(fold, candidate.preparation)
         return Members(
-            candidate.network, encoding, points, share * votes / votes.sum(), self.ending.objective[fits], fold
+            candidate.network.free, encoding, points, share * votes / votes.sum(), self.ending.objective[fits], fold
         ), fits
 
     def report_divergence(self, candidates: int | None = None) -> None:

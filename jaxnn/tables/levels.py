@@ -59,6 +59,14 @@ def find_levels(cells: pd.Series, missing: tuple[str, ...]) -> tuple[np.ndarray,
     return recode[codes], tuple(levels.values())
 
 
+def has_order(cells: pd.Series) -> bool:
+    """Whether a categorical's order is someone's choice. `astype("category")` only sorts text by the alphabet."""
+    if not isinstance(cells.dtype, pd.CategoricalDtype):
+        return False
+    categories = cells.cat.categories
+    return cells.cat.ordered or categories.dtype.kind in "iufb" or not categories.is_monotonic_increasing
+
+
 def _order(label: Label) -> tuple[bool, Label]:
     return isinstance(label, str), label.strip() if isinstance(label, str) else label
 

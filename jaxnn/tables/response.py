@@ -13,7 +13,7 @@ from jaxnn.files.conventions import OPEN, Conventions
 from jaxnn.tables import pairs, quantities
 from jaxnn.tables.formula import TOTAL, Variable, quote
 from jaxnn.tables.frames import Names
-from jaxnn.tables.levels import GAP, UNSEEN, Label, LevelReader, find_levels, spelling
+from jaxnn.tables.levels import GAP, UNSEEN, Label, LevelReader, find_levels, has_order, spelling
 from jaxnn.tables.quantities import Notation
 
 CLASSIFICATION = "classification"
@@ -171,7 +171,7 @@ def learn_response(
 
 def _ordered(variable: Variable, cells: pd.Series, missing: tuple[str, ...]) -> Response:
     _, levels = find_levels(cells, missing)
-    if not isinstance(cells.dtype, pd.CategoricalDtype) and any(isinstance(level, str) for level in levels):
+    if not has_order(cells) and any(isinstance(level, str) for level in levels):
         parsed = quantities.recognise(pd.Series(levels, name=cells.name), Notation(missing))
         if parsed.kind != "number":
             raise DataError(

@@ -22,6 +22,7 @@ COLUMNS = {
     "date": pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(STEPS, "D")),
     "clock": pd.Series([f"{step // 20}:{step % 20 * 3:02}" for step in STEPS]),
     "category": pd.Series([f"shop {step}" for step in STEPS]),
+    "grade": pd.Series(pd.Categorical(STEPS // 30, ordered=True)),
 }
 
 
@@ -36,8 +37,8 @@ def table(kind):
 
 
 @pytest.fixture
-def model(table):
-    return jaxnn.fit("y ~ x", table, hidden=[], decay=0.001, folds=None)
+def model(kind, table):
+    return jaxnn.fit("y ~ x", table, monotone={"x": 1} if kind == "grade" else None, hidden=[], decay=0.001, folds=None)
 
 
 def test_it_is_recognised_and_reads_what_it_shows(kind, table, model):

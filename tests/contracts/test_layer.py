@@ -20,6 +20,7 @@ pytestmark = pytest.mark.usefixtures("float64")
 NETWORKS = {
     "plain": core.Network((5, *[3] * len(ACTIVATIONS), 2), list(ACTIVATIONS)),
     "shortcuts": core.Network((5, 8, 3, 2), "tanh", shortcuts=True),
+    "rectified": EmbeddedNetwork((5, 4, 1), embedded=(1,), is_rectified=True),
     "shared": core.Network((5, 3, 1), "tanh", "negative_binomial"),
     "embedded": EmbeddedNetwork((5, 9, 7, 3), embedded=(0, 3, 4), width=2),
     "vectors": EmbeddedNetwork((5, 4, 2), embedded=(1,), ramps=5, groupings=2, cells=4, vector_width=3),

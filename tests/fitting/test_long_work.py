@@ -74,7 +74,9 @@ def test_a_checkpoint_of_other_work_is_refused(table, tmp_path):
 
 
 @pytest.mark.usefixtures("expected")
-def test_an_interrupt_leaves_no_thread(table, monkeypatch):
+def test_an_interrupt_leaves_no_thread(table, monkeypatch, request):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     before, calls = set(threading.enumerate()), itertools.count()
 
     def work(tile):
