@@ -143,9 +143,9 @@ def trees(split: Split) -> np.ndarray:
     parts = positions[len(positions) // 5 :], positions[: len(positions) // 5]
     if loss == "survival":
         signed = np.where(y[:, 1] > 0, y[:, 0], -y[:, 0])
-        train, watched = ((x[part], signed[part]) for part in parts)
+        learned, stopping = ((x[part], signed[part]) for part in parts)
         cox = catboost.CatBoostRegressor(loss_function="Cox", verbose=0, allow_writing_files=False)
-        return -cox.fit(*train, eval_set=watched, early_stopping_rounds=50).predict(x[split.is_test])
+        return -cox.fit(*learned, eval_set=stopping, early_stopping_rounds=50).predict(x[split.is_test])
 
     objective = {"negative_binomial": "poisson", "binomial": "cross_entropy", "ordinal": "multiclass"}.get(loss, loss)
     settings = {"objective": objective, "num_class": len(split.case.grades) or 1, "learning_rate": 0.03, "verbose": -1}

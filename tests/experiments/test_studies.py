@@ -7,15 +7,13 @@ import rdata
 from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 
-import jaxnn
 from experiments import digits, esl, mixture, sigmoids, spirals, two_spirals
 from jaxnn import core
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
+def run(tmp_path):
     """Runs a study, checks that it drew its figures, and returns its results."""
-    monkeypatch.setattr(jaxnn, "enable_cache", lambda: None)
 
     def run(study, *figures, data=None):
         study.main(["--quick", "--out", str(tmp_path), *(["--data", str(data)] if data else [])])

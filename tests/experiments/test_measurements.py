@@ -1,0 +1,25 @@
+"""The experiments behind the manual's figures on responses, monotone effects and coverage, in their quick form."""
+
+import pandas as pd
+import pytest
+
+from experiments import coverage, monotone, responses
+
+pytestmark = pytest.mark.slow
+
+
+def result(experiment, name, folder):
+    experiment.main(["--quick", "--out", str(folder)])
+    return pd.read_csv(folder / f"{name}.csv")
+
+
+def test_the_default_beats_the_glm_on_a_curve(tmp_path):
+    assert result(responses, "responses", tmp_path)["default / classical"].item() < 0.6
+
+
+def test_a_true_constraint_costs_little(tmp_path):
+    assert result(monotone, "monotone", tmp_path).ratio.item() < 1.03
+
+
+def test_intervals_cover(tmp_path):
+    assert result(coverage, "intervals", tmp_path)["all"].between(0.85, 0.99).all()
