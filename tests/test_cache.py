@@ -17,13 +17,14 @@ from jaxnn._plumbing import cache
 from jaxnn.core.engine import program, shelf
 
 SWEEP = """
-import jax, jaxnn, numpy as np
+import sys, jax, jaxnn, numpy as np
 from jaxnn import core
 compiled = []
 jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: compiled.append("backend" in event))
 before = dict(jax.config.values)
 net, x = core.Network((1, 2, 1)), np.arange(8.0)[:, None]
-trained = core.train_batch(net, core.unflatten(net, np.ones((1, 7))), x, x, solver="gd", max_steps=3)
+trained = core.train_batch(net, core.unflatten(net, np.ones((1, 7))), x, x, max_steps=3)
+assert "optax" not in sys.modules
 assert jax.config.values == before
 print(sum(compiled), trained.objective[0].hex())
 """

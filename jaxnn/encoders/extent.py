@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxnn.encoders.encoder import Encoder
 from jaxnn.tables.levels import is_gap
-from jaxnn.tables.screening import usual_range
+from jaxnn.tables.screening import usual_range_of_sorted
 
 TYPICAL_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 MOST_TYPICAL_LEVELS = 12
@@ -43,13 +43,15 @@ def learn_extent(encoder: Encoder, values: np.ndarray) -> Extent:
         commonest = np.argsort(-np.bincount(known), kind="stable")[:MOST_TYPICAL_LEVELS]
         return Extent(has_gaps, tuple(map(float, commonest)))
 
-    known = known[~usual_range(known).is_wild(known)]
-    distinct = np.unique(known)
+    ordered = np.sort(known)
+    usual = usual_range_of_sorted(ordered)
+    ordered = ordered[np.searchsorted(ordered, usual.low) : np.searchsorted(ordered, usual.high, "right")]
+    distinct = ordered[np.r_[True, ordered[1:] > ordered[:-1]]]
     low = float(distinct[0])
     high = float(distinct[-1])
     span = min(high - low, LARGEST)
     fences = (-_fence(-distinct[::-1], span), _fence(distinct, span))
-    typical = np.quantile(known, TYPICAL_QUANTILES, method="nearest").tolist()
+    typical = ordered[np.round(np.multiply(TYPICAL_QUANTILES, len(ordered) - 1)).astype(int)].tolist()
     return Extent(
         has_gaps,
         typical=tuple(_rounded(value, span) for value in typical),
@@ -60,7 +62,7 @@ def learn_extent(encoder: Encoder, values: np.ndarray) -> Extent:
 
 def _fence(distinct: np.ndarray, span: float) -> float:
     """Half the range beyond the largest value, and further where the tail is long or the values are few."""
-    middle, ninth, last = np.quantile(distinct, [0.5, 0.9, 1], method="higher").tolist()
+    middle, ninth, last = distinct[np.ceil(np.multiply([0.5, 0.9, 1], len(distinct) - 1)).astype(int)].tolist()
     margin = span / 2 if len(distinct) > FEW_VALUES else 2 * span
     if ninth > middle:
         margin = max(margin, (last - middle) * ((last - ninth) / (ninth - middle)))

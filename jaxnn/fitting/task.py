@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxnn.core.embedding import EmbeddedNetwork
 from jaxnn.core.ending import Ending, Status
+from jaxnn.core.engine import newton
 from jaxnn.core.engine.batches import BLOCK
 from jaxnn.core.engine.tiles import run_tile
 from jaxnn.core.engine.tiling import Tile
@@ -79,6 +80,12 @@ class Recorder:
         self.looks[fold, lanes] += 1
         return np.zeros_like(due)
 
+    def copy(self, path: np.ndarray) -> None:
+        """Takes the objective at every step from a solver that noted it itself."""
+        steps = path.shape[-1]
+        self.curves[..., :steps, 0] = np.where(np.isnan(path), np.nan, np.arange(1, steps + 1))
+        self.curves[..., :steps, 1] = path
+
 
 class Snapshots:
     """Keeps each lane's point at evenly spaced steps, of which the last is its end."""
@@ -107,7 +114,10 @@ def work(task: Task) -> list[Result]:
     elif task.snapshots:
         watcher = Snapshots(task)
     recorder = Recorder(task) if task.records_curves and watcher is None else None
-    all_points, all_endings = run_tile(tile, watcher or recorder)
+    solved = None if watcher else newton.solve(tile)
+    all_points, all_endings = solved[:2] if solved else run_tile(tile, watcher or recorder)
+    if solved and recorder:
+        recorder.copy(solved.path)
     charter = watcher if isinstance(watcher, EarlyStopping) else recorder
 
     results = []

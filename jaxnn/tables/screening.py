@@ -25,7 +25,12 @@ class Usual(NamedTuple):
 
 def usual_range(values: np.ndarray) -> Usual:
     """Wild values are few, and lie beyond a gap that is far wider than all the others' range."""
-    ordered = np.sort(values[~np.isnan(values)])
+    ordered = np.sort(values)
+    return usual_range_of_sorted(ordered[: np.searchsorted(ordered, np.nan)])
+
+
+def usual_range_of_sorted(ordered: np.ndarray) -> Usual:
+    """The same for rising values without gaps."""
     if not len(ordered):
         return Usual(np.nan, np.nan)
     first = 0
@@ -33,9 +38,10 @@ def usual_range(values: np.ndarray) -> Usual:
     if len(ordered) >= FEWEST_ROWS:
         # Each end is judged without the other's wild values, which would make any gap look small.
         first = int(MOST_CODED * len(ordered))
+        falling = -ordered[::-1]
         for _ in range(2):
             last = first + _last_usual(ordered[first:], len(ordered))
-            first = last - _last_usual(-ordered[: last + 1][::-1], len(ordered))
+            first = last - _last_usual(falling[len(ordered) - 1 - last :], len(ordered))
     return Usual(float(ordered[first]), float(ordered[last]), first > 0, last < len(ordered) - 1)
 
 
@@ -43,6 +49,8 @@ def usual_range(values: np.ndarray) -> Usual:
 def _last_usual(ordered: np.ndarray, rows: int) -> int:
     """The position of the last of the rising values that is not wild."""
     start = max(len(ordered) - 1 - int(MOST_CODED * rows), 1)
+    if ordered[-1] - ordered[min(start, len(ordered) - 1)] <= WILD_GAP * (ordered[start - 1] - ordered[0]):
+        return len(ordered) - 1  # all the rest is narrower than any such gap
     ranges = ordered[start:-1] - ordered[0]
     is_gap = (np.diff(ordered[start:]) > WILD_GAP * ranges) & (ranges > 0)
     for last in (start + np.flatnonzero(is_gap)).tolist():

@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 
 from jaxnn._plumbing import arrays
+from jaxnn.core.engine.transformation import Transformation
 from jaxnn.core.layers import Role
 
+MEAN_MEMORY = 0.9  # Adam's β₁, β₂ and ε
+SQUARE_MEMORY = 0.95
+EPSILON = 1e-8
 WARM_UP = 0.04  # of the steps
 GAIN_RATE = 3.0  # times the learning rate: the gains choose among columns, and must do so before the rest overfits
 
@@ -28,14 +31,36 @@ class Restraints(NamedTuple):
     vector_decay: arrays.Array | float = 0.5  # it acts at every step, so it shrinks rare levels most
 
 
+class Moments(NamedTuple):
+    """Running means of the gradient and of its square."""
+
+    steps: Array
+    mean: Array
+    square: Array
+
+
+def _no_moments(point: Array) -> Moments:
+    return Moments(jnp.int32(0), jnp.zeros_like(point), jnp.zeros_like(point))
+
+
+def _adam(gradient: Array, moments: Moments) -> tuple[Array, Moments]:
+    """Adam's direction (Kingma and Ba 2015)."""
+    steps = moments.steps + 1
+    mean = MEAN_MEMORY * moments.mean + (1 - MEAN_MEMORY) * gradient
+    square = SQUARE_MEMORY * moments.square + (1 - SQUARE_MEMORY) * gradient**2
+    # Both began at zero, which these make up for.
+    full_mean = mean / (1 - MEAN_MEMORY ** steps.astype(mean.dtype))
+    full_square = square / (1 - SQUARE_MEMORY ** steps.astype(mean.dtype))
+    return full_mean / (jnp.sqrt(full_square) + EPSILON), Moments(steps, mean, square)
+
+
 def adamw(
     learning_rate: Array, max_steps: Array, restraints: Restraints, roles: tuple[tuple[Role, int], ...]
-) -> optax.GradientTransformation:
+) -> Transformation[Moments]:
     """Adam with decoupled decay (Loshchilov and Hutter 2019). The rate warms up, then falls linearly to zero.
 
     `roles` gives the role and size of each array in the point.
     """
-    adam = optax.scale_by_adam(b2=0.95)
     role_of_each = np.repeat([role.value for role, _ in roles], [size for _, size in roles])
 
     def by_role(values: Mapping[Role, arrays.Array | float], others: float = 0) -> arrays.Array | float:
@@ -43,8 +68,8 @@ def adamw(
         masks = {role: (role_of_each == role.value).astype(np.float32) for role in values}
         return others + sum(mask * (values[role] - others) for role, mask in masks.items() if mask.any())
 
-    def update(gradient: Array, state: optax.ScaleByAdamState, point: Array) -> tuple[Array, optax.OptState]:
-        done = (state.count.astype(point.dtype) + 0.5) / max_steps
+    def update(gradient: Array, state: Moments, point: Array, **_: object) -> tuple[Array, Moments]:
+        done = (state.steps.astype(point.dtype) + 0.5) / max_steps
         rate = learning_rate * jnp.minimum(1, done / WARM_UP) * (1 - done)
         rates = rate * by_role({Role.GAIN: GAIN_RATE, Role.CURVE: restraints.mix_rate}, others=1)
         decays = by_role(
@@ -55,9 +80,9 @@ def adamw(
                 Role.VECTOR: restraints.vector_decay,
             }
         )
-        direction, next_state = adam.update(gradient, state)
+        direction, next_state = _adam(gradient, state)
         moved = point - rates * (direction + decays * point)
         pull = rates * by_role({Role.GAIN: restraints.sparsity})
         return moved - jnp.clip(moved, -pull, pull) - point, next_state
 
-    return optax.GradientTransformation(adam.init, update)  # type: ignore[arg-type]
+    return Transformation(_no_moments, update)

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 
+from jaxnn.core.engine.transformation import Transformation
 from jaxnn.core.layers import Role
 
 FIRST_CURVATURE = 100.0  # so that the first step only probes
@@ -23,7 +23,7 @@ class State(NamedTuple):
     run: Array  # steps since the momentum last went uphill
 
 
-def lasso(penalty: Array, roles: tuple[tuple[Role, int], ...]) -> optax.GradientTransformation:
+def lasso(penalty: Array, roles: tuple[tuple[Role, int], ...]) -> Transformation[State]:
     """Minimises the objective + `penalty` · Σ|w|."""
     is_weight = np.repeat([role is Role.WEIGHT for role, _ in roles], [size for _, size in roles])
 
@@ -31,7 +31,7 @@ def lasso(penalty: Array, roles: tuple[tuple[Role, int], ...]) -> optax.Gradient
         zero = jnp.zeros((), point.dtype)
         return State(jnp.int32(0), point, point, jnp.zeros_like(point), zero, zero, zero)
 
-    def update(gradient: Array, state: State, point: Array) -> tuple[Array, State]:
+    def update(gradient: Array, state: State, point: Array, **_: object) -> tuple[Array, State]:
         is_first = state.steps == 0
         seen = jnp.linalg.norm(gradient - state.gradient) / (jnp.linalg.norm(point - state.point) + 1e-12)
         curvature = jnp.maximum(0.98 * state.curvature, 1.2 * seen) + 1e-6
@@ -46,4 +46,4 @@ def lasso(penalty: Array, roles: tuple[tuple[Role, int], ...]) -> optax.Gradient
         ahead = sparse + run / (run + 3) * advance
         return ahead - point, State(state.steps + 1, sparse, point, gradient, curvature, pull, run)
 
-    return optax.GradientTransformation(init, update)  # type: ignore[arg-type]
+    return Transformation(init, update)

@@ -1,14 +1,17 @@
 """L-BFGS with one evaluation a step. With no inner line search, no lane of a batch waits for another."""
 
 import functools
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from jaxnn._plumbing.arguments import suggests_keywords
+from jaxnn.core.engine.transformation import Transformation
+
+if TYPE_CHECKING:
+    import optax
 
 MEMORY = 16
 SUFFICIENT_DECREASE = 1e-4
@@ -64,13 +67,16 @@ def newton_step(history: History, gradient: Array) -> Array:
 
 
 @suggests_keywords
-def lbfgs(memory: int = MEMORY) -> optax.GradientTransformationExtraArgs:
+def lbfgs(memory: int = MEMORY) -> "optax.GradientTransformationExtraArgs":
     """Limited-memory BFGS (Liu and Nocedal 1989), for a vector of parameters. `update` needs `value=`.
 
     Each update judges the point just evaluated. If the objective fell enough, that point becomes the anchor.
     Otherwise the step from the old anchor is shortened. So the answer is the lowest point seen, not the last.
     """
+    return lbfgs_steps(memory).for_optax()
 
+
+def lbfgs_steps(memory: int = MEMORY) -> Transformation[LbfgsState]:
     def init(point: Array) -> LbfgsState:
         def full(shape: tuple[int, ...], value: float) -> Array:
             return jnp.full(shape, value, point.dtype)
@@ -105,4 +111,4 @@ def lbfgs(memory: int = MEMORY) -> optax.GradientTransformationExtraArgs:
         )
         return state.anchor - params + state.length * newton_step(history, state.gradient), state
 
-    return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
+    return Transformation(init, update)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxnn._plumbing.cancelling import check_cancelled
@@ -9,24 +10,47 @@ from jaxnn.core.ending import Ending, Status
 from jaxnn.core.engine.lbfgs import SUFFICIENT_DECREASE
 from jaxnn.core.engine.shelf import is_spelled_out
 from jaxnn.core.engine.solvers import Dials, Solver
+from jaxnn.core.engine.tiles import take
+from jaxnn.core.engine.tiling import Tile
 from jaxnn.core.layers import Dense
 from jaxnn.core.network import Network, flatten
 from jaxnn.core.rows import Rows
 
-MOST_WORK = 4e8  # multiply-adds in one step of all lanes
+MOST_WORK = 8e7  # multiply-adds in one step of a tile
 MOST_STEPS = 40
 NUDGE = 1e-6  # of z, to find the loss's curvature from its gradient
 RIDGE = 1e-9  # on a Hessian with a unit diagonal, which softmax or collinear inputs make singular
 
 
-def suits(net: Network, solver: Solver, rows: int, lanes: int) -> bool:
-    """Whether it may stand in for `solver` in `lanes` lanes."""
+class Solved(NamedTuple):
+    """Arrays are (folds, lanes, ...), or (lanes, ...) for one fold."""
+
+    points: np.ndarray
+    ending: Ending[np.ndarray]
+    path: np.ndarray  # the objective at each of `MOST_STEPS` steps, and NaN after the last
+
+
+def solve(tile: Tile) -> Solved | None:
+    """None if the tile is not of that kind, or if a lane does not converge. Its own solver must then do the work."""
+    if not _suits(tile):
+        return None
+    folds = []
+    for fold in range(len(tile.starts)):
+        folds.append(_minimise(tile.net, take(tile.problem.rows, fold).map(np.hstack), take(tile.dials, fold)))
+        if folds[-1] is None:
+            return None
+    solved: Solved = jax.tree.map(lambda *each: np.stack(each), *folds)
+    return solved._replace(points=solved.points.astype(tile.starts.dtype))
+
+
+def _suits(tile: Tile) -> bool:
+    net = tile.net
     inputs, *_, outputs = net.sizes
-    is_linear = net.layers == (Dense(inputs, outputs),) and net.penalty == "l2"
-    work = lanes * (rows + net.weight_count) * (net.weight_count**2 + 400 * outputs**2)
-    return (
-        is_linear and type(net) is Network and solver == Solver("lbfgs") and is_spelled_out(net) and work <= MOST_WORK
-    )
+    is_linear = type(net) is Network and net.layers == (Dense(inputs, outputs),) and net.penalty == "l2"
+    # By the padded rows and the most lanes, so that all of a job's tiles decide alike.
+    rows = tile.problem.rows.weights.size
+    work = tile.tiling.lanes * (rows + net.weight_count) * (net.weight_count**2 + 400 * outputs**2)
+    return is_linear and tile.solver == Solver("lbfgs") and is_spelled_out(net) and work <= MOST_WORK
 
 
 class _Found(NamedTuple):
@@ -83,27 +107,29 @@ class _Objective:
 
 
 @np.errstate(all="ignore")  # a step may overflow, and is then shortened
-def minimise(
-    net: Network, rows: Rows[np.ndarray], dials: Dials[np.ndarray]
-) -> tuple[np.ndarray, Ending[np.ndarray]] | None:
-    """The points and endings of one fold's lanes. None unless all converge, and then L-BFGS must do the work."""
+def _minimise(net: Network, rows: Rows[np.ndarray], dials: Dials[np.ndarray]) -> Solved | None:
     counted = rows.weights[0] > 0
     rows = rows.map(lambda array: array[:, counted].astype(float))
     objective = _Objective(net, rows, dials.decay)
     weights = np.zeros_like(objective.decay)
-    offset = np.zeros_like(rows.y) if rows.offset is None else rows.offset[: len(rows.y)]
-    weights[..., 0] = net.family.intercept(rows.y, objective.shares / objective.shares.sum(), offset)
+    offset = np.zeros_like(rows.y) if rows.offset is None else rows.offset
+    weights[..., 0] = net.family.intercept(
+        rows.y, objective.shares / objective.shares.sum(), offset[: net.family.width]
+    )
     found = objective.at(weights)
     steps = np.ones(len(weights), np.int32)
     length = np.ones(len(weights))
+    path = np.full((len(weights), MOST_STEPS), np.nan)
     is_level = np.zeros(len(weights), bool)  # whether a step would gain less than rounding
     while (steps <= np.minimum(dials.max_steps, MOST_STEPS)).all():
         check_cancelled()
+        path[np.arange(len(path)), steps - 1] = found.value
         largest = np.abs(found.gradient).max((1, 2))
         converged = np.isfinite(found.value) & ((largest <= dials.tolerance) | is_level)
         if converged.all():
             points = flatten([{"b": weights[..., 0], "w": weights[..., 1:]}], lane_axes=1)
-            return np.asarray(points), Ending(found.value, steps, np.full_like(steps, Status.CONVERGED), largest)
+            ending = Ending(found.value, steps, np.full_like(steps, Status.CONVERGED), largest)
+            return Solved(np.asarray(points), ending, path)
         try:
             step = objective.newton_step(found)
         except np.linalg.LinAlgError:

@@ -1,15 +1,20 @@
 """Resilient backpropagation, as an optax transformation."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
-import optax
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxnn._plumbing.arguments import suggests_keywords
+from jaxnn.core.engine.transformation import Transformation
+
+if TYPE_CHECKING:
+    import optax
 
 VARIANTS = ("rprop+", "rprop-", "sag", "slr")
+FACTORS = (0.5, 1.2)
+LIMITS = (1e-10, 0.1)
 
 
 class RpropState(NamedTuple):
@@ -21,9 +26,9 @@ class RpropState(NamedTuple):
 def rprop(
     first_size: ArrayLike = 0.1,
     variant: str = "rprop+",
-    factors: tuple[float, float] = (0.5, 1.2),
-    limits: tuple[float, float] = (1e-10, 0.1),
-) -> optax.GradientTransformation:
+    factors: tuple[float, float] = FACTORS,
+    limits: tuple[float, float] = LIMITS,
+) -> "optax.GradientTransformation":
     """Rprop (Riedmiller and Braun 1993), for a vector of parameters.
 
     Each weight moves against the sign of its gradient by a step size of its own. The size shrinks where the sign
@@ -31,11 +36,21 @@ def rprop(
     the last move back instead. "sag" and "slr" (GRprop, Anastasiadis et al. 2005) replace the size of the weight
     with the smallest absolute gradient or the smallest size.
     """
+    return rprop_steps(first_size, variant, factors, limits).for_optax()
 
+
+def rprop_steps(
+    first_size: ArrayLike,
+    variant: str = "rprop+",
+    factors: tuple[float, float] = FACTORS,
+    limits: tuple[float, float] = LIMITS,
+) -> Transformation[RpropState]:
     def init(point: Array) -> RpropState:
         return RpropState(jnp.full_like(point, first_size), jnp.zeros_like(point))
 
-    def update(gradient: Array, state: RpropState, params: Array | None = None) -> tuple[Array, RpropState]:
+    def update(
+        gradient: Array, state: RpropState, params: Array | None = None, **_: object
+    ) -> tuple[Array, RpropState]:
         sign = jnp.sign(gradient)
         flips = sign * state.sign < 0
         holds = sign * state.sign > 0
@@ -50,4 +65,4 @@ def rprop(
             size = jnp.where(chosen, jnp.clip(-(others + 1e-6) / gradient, *limits), size)
         return -sign * size, RpropState(size, sign)
 
-    return optax.GradientTransformation(init, update)  # type: ignore[arg-type]
+    return Transformation(init, update)

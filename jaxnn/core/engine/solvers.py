@@ -2,28 +2,32 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeAlias, TypeVar
 
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from jaxnn._plumbing.arguments import methods_suggest_keywords
 from jaxnn.core.engine import stopping
 from jaxnn.core.engine.adamw import Restraints, adamw
 from jaxnn.core.engine.lasso import lasso
-from jaxnn.core.engine.lbfgs import lbfgs
-from jaxnn.core.engine.rprop import rprop
+from jaxnn.core.engine.lbfgs import lbfgs_steps
+from jaxnn.core.engine.rprop import rprop_steps
+from jaxnn.core.engine.transformation import Transformation, from_optax, is_from_optax
 from jaxnn.core.layers import Role
 from jaxnn.errors import SettingError
 
+if TYPE_CHECKING:
+    import optax
+
 Dial = TypeVar("Dial")
 AVERAGED_STEPS = 33
-SOLVERS: dict[str, Callable[..., optax.GradientTransformation]] = {
-    "lbfgs": lambda learning_rate, **options: lbfgs(**options),
-    "rprop": rprop,
-    "adam": optax.adam,
-    "gd": optax.sgd,
+SOLVERS: dict[str, Callable[..., Transformation]] = {
+    "lbfgs": lambda learning_rate, **options: lbfgs_steps(**options),
+    "rprop": rprop_steps,
+    "adam": partial(from_optax, "adam"),
+    "gd": partial(from_optax, "sgd"),
 }
 
 
@@ -49,13 +53,13 @@ class Solver:
         options: (keyword, value) pairs for a named method's function, such as `("variant", "sag")` for Rprop.
     """
 
-    method: str | optax.GradientTransformation = "lbfgs"
+    method: "str | optax.GradientTransformation" = "lbfgs"
     batch_size: int | None = None
     options: tuple[tuple[str, object], ...] = ()
 
     def __post_init__(self) -> None:
         named = isinstance(self.method, str) and self.method in SOLVERS
-        if not named and not isinstance(self.method, optax.GradientTransformation):
+        if not named and not is_from_optax(self.method):
             raise SettingError(f"Unknown solver {self.method!r}. Use {', '.join(SOLVERS)} or an optax transformation.")
         if self.batch_size is not None and self.method in ("lbfgs", "rprop"):
             raise SettingError(
@@ -75,13 +79,13 @@ class Solver:
         """The lane's answer once `trial` has been accepted."""
         return trial
 
-    def transformation(self, dials: Dials[Array]) -> optax.GradientTransformationExtraArgs:
+    def transformation(self, dials: Dials[Array]) -> Transformation:
         if isinstance(self.method, str):
-            return optax.with_extra_args_support(SOLVERS[self.method](dials.learning_rate, **dict(self.options)))
-        return optax.with_extra_args_support(self.method)
+            return SOLVERS[self.method](dials.learning_rate, **dict(self.options))
+        return from_optax(self.method)
 
 
-SolverLike: TypeAlias = str | optax.GradientTransformation | Solver
+SolverLike: TypeAlias = "str | optax.GradientTransformation | Solver"
 
 
 def as_solver(solver: SolverLike) -> Solver:
@@ -98,9 +102,9 @@ class AdamW(Solver):
     def answer(self, so_far: Array, trial: Array, steps: Array) -> Array:
         return so_far + (trial - so_far) / jnp.minimum(steps, AVERAGED_STEPS).astype(trial.dtype)
 
-    def transformation(self, dials: Dials[Array]) -> optax.GradientTransformationExtraArgs:
+    def transformation(self, dials: Dials[Array]) -> Transformation:
         restraints = dials.restraints or Restraints()
-        return optax.with_extra_args_support(adamw(dials.learning_rate, dials.max_steps, restraints, self.roles))
+        return adamw(dials.learning_rate, dials.max_steps, restraints, self.roles)
 
 
 @dataclass(frozen=True)
@@ -110,6 +114,6 @@ class Lasso(Solver):
     method: str = "gd"
     roles: tuple[tuple[Role, int], ...] = ()
 
-    def transformation(self, dials: Dials[Array]) -> optax.GradientTransformationExtraArgs:
+    def transformation(self, dials: Dials[Array]) -> Transformation:
         restraints = dials.restraints or Restraints()
-        return optax.with_extra_args_support(lasso(jnp.asarray(restraints.sparsity), self.roles))
+        return lasso(jnp.asarray(restraints.sparsity), self.roles)

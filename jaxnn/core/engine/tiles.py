@@ -16,7 +16,6 @@ from jax import Array
 
 from jaxnn._plumbing.cancelling import check_cancelled
 from jaxnn.core.ending import Ending, Status
-from jaxnn.core.engine import newton
 from jaxnn.core.engine.batches import pad
 from jaxnn.core.engine.padding import widen
 from jaxnn.core.engine.program import Program, as_numbers, computing, is_key
@@ -142,8 +141,6 @@ def run_tile(tile: Tile, watcher: Watcher | None = None) -> tuple[np.ndarray, En
 
     With a watcher, every burst is `tile.tiling.burst` steps long.
     """
-    if tile.tiling.tries_newton and watcher is None and (solved := _by_newton(tile)):
-        return solved
     problem = _with_more_rows(tile)
     wide = widen(tile.net, tile.solver, tile.tiling.grain)
     if wide is None:
@@ -156,17 +153,6 @@ def run_tile(tile: Tile, watcher: Watcher | None = None) -> tuple[np.ndarray, En
     padded = Tile(wide.net, wide.solver, tile.tiling, wide.problem(problem), wide.points(tile.starts), tile.dials)
     points, ended = _in_bursts(padded, watch if watcher else None)
     return points.take(wide.weights, axis=-1), ended
-
-
-def _by_newton(tile: Tile) -> tuple[np.ndarray, Ending[np.ndarray]] | None:
-    folds = []
-    for fold in range(len(tile.starts)):
-        rows = take(tile.problem.rows, fold).map(np.hstack)
-        folds.append(newton.minimise(tile.net, rows, take(tile.dials, fold)))
-        if folds[-1] is None:
-            return None
-    points, ended = jax.tree.map(lambda *each: np.stack(each), *folds)
-    return points.astype(tile.starts.dtype), ended
 
 
 def _with_more_rows(tile: Tile) -> Problem:

@@ -11,7 +11,6 @@ import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxnn.core.engine import newton
 from jaxnn.core.engine.batches import block_shape, round_up
 from jaxnn.core.engine.padding import Grain, widen
 from jaxnn.core.engine.program import platform
@@ -46,7 +45,6 @@ class Tiling(NamedTuple):
     burst: int  # steps, at most
     grain: Grain = Grain.FINE
     is_brief: bool = False  # whether a quick compilation matters more than a quick step
-    tries_newton: bool = False
 
     def cuts(self, fold: int, lanes: int) -> Iterator[tuple[slice, slice]]:
         """The folds and the lanes of each tile that begins with `fold`, if every fold has `lanes` lanes."""
@@ -74,8 +72,7 @@ def choose_tiling(net: Network, solver: Solver, rows: int, folds: int, lanes: in
     grain = _grain(load)
     wide = widen(net, solver, grain)
     tiling = exact_tiling(wide.net if wide else net, solver, grain.rows(rows), folds, lanes, dtype)
-    tries_newton = newton.suits(net, solver, rows, folds * lanes)
-    return tiling._replace(grain=grain, is_brief=load <= BRIEF_LOAD, tries_newton=tries_newton)
+    return tiling._replace(grain=grain, is_brief=load <= BRIEF_LOAD)
 
 
 def _load(net: Network, solver: Solver, rows: int, lanes: int) -> float:

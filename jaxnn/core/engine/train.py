@@ -9,7 +9,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 from numpy.typing import ArrayLike
 
@@ -41,7 +40,7 @@ class Problem(NamedTuple):
 class Lane(NamedTuple):
     point: Array  # the answer so far: the free weights as one vector, since each carried array costs time
     trial: Array  # the point to evaluate next
-    solver_state: optax.OptState
+    solver_state: object  # a pytree
     progress: Progress
 
 
