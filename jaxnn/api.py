@@ -13,7 +13,7 @@ from jaxnn._plumbing.arguments import suggests_keywords
 from jaxnn._plumbing.arrays import Array
 from jaxnn.core.activations import ActivationLike
 from jaxnn.errors import FormulaError
-from jaxnn.fitting.settings import ABOUT, Settings, check_settings
+from jaxnn.fitting.settings import ABOUT, PER_ROW, Settings, check_settings
 from jaxnn.model import Model
 from jaxnn.r_interface.result import NeuralNet
 from jaxnn.results.fitted import Fitted
@@ -103,7 +103,7 @@ def _formula_and_table(first: str | Table, second: Table, settings: Settings) ->
     if isinstance(first, str) and isinstance(second, str | os.PathLike):
         from jaxnn.tables.training_file import read_training_file  # the readers of files are slow to import
 
-        others = [settings.weights, settings.groups, settings.folds]
+        others = [getattr(settings, name) for name in PER_ROW]
         return first, read_training_file(second, first, others, missing=settings.missing)
     if isinstance(first, str):
         return first, as_frame(second)

@@ -11,6 +11,7 @@ from jaxnn.datasets import BUNDLED
 from jaxnn.encoders.design import Design
 from jaxnn.errors import JaxnnWarning
 from jaxnn.files.names import fold_case
+from jaxnn.fitting.settings import PER_ROW
 from jaxnn.model import Model
 from jaxnn.tables.levels import spelling
 from jaxnn.tables.training_file import read_training_file
@@ -23,7 +24,7 @@ def _is_bundled(source: str) -> bool:
 def training_table(source: str, formula: str, settings: dict[str, Any], options: dict[str, Any]) -> pd.DataFrame:
     if _is_bundled(source):
         return BUNDLED[source]()
-    others = [settings.get(name) for name in ("weights", "groups", "folds")]
+    others = [settings.get(name) for name in PER_ROW]
     return read_training_file(source, formula, others, **options)
 
 

@@ -186,6 +186,7 @@ class Settings:
 
 
 ABOUT: dict[str, About] = {one.name: one.metadata["about"] for one in fields(Settings)}
+PER_ROW = tuple(name for name, about in ABOUT.items() if about.is_per_row)  # each may name a column
 
 
 def check_settings(given: Mapping[str, object]) -> Settings:
