@@ -9,7 +9,7 @@ import pandas as pd
 from jaxnn import export, report, storage
 from jaxnn._plumbing.arguments import methods_suggest_keywords
 from jaxnn.errors import SettingError
-from jaxnn.explain import effects, importance, quality, slopes
+from jaxnn.explain import contributions, curves, importance, interactions, quality, slopes
 from jaxnn.results import intervals, meaning, predictions, summary
 from jaxnn.results.assessment import HeldOut
 from jaxnn.results.fitted import Fitted
@@ -128,7 +128,10 @@ class Model:
 
     @property
     def curves(self) -> pd.DataFrame:
-        """The `training` and `validation` loss of each `restart` by `step`, for a fit with `validation`."""
+        """The `training` and `validation` loss of each `restart` by `step`, for plain networks.
+
+        Without `validation` that column is missing, and `training` is the objective, penalty included.
+        """
         return self.fitted.training.curve_table()
 
     def confusion(self, data: Table | None = None, threshold: float | None = None) -> pd.DataFrame:
@@ -176,23 +179,65 @@ class Model:
     def effects(
         self,
         data: Table,
-        column: str,
+        column: str | Sequence[str],
         method: str = "ale",
         *,
-        bins: int = 20,
+        bins: int | None = None,
         weights: RowValues | None = None,
         max_rows: int | None = None,
+        ratio: bool = False,
     ) -> pd.DataFrame:
-        """How the prediction moves with `column`: its values, `effect`, a band from `lower` to `upper`, and `rows`.
-
-        With several classes or responses the rows repeat for each, under `output`.
+        """How the prediction moves with one column, or with two together.
 
         Args:
-            method: "ale" for the accumulated local effect, which averages zero, or "pd" for the partial dependence.
-            bins: The number of quantile bins of a number or date, 20 by default.
+            data: The rows to average over. They need no response.
+            column: A column's name, or a list of two.
+            method: "ale" for the accumulated local effect, which averages zero; "pd" for the partial dependence; or,
+                for one column, "ice" for each row's own predictions.
+            bins: The number of quantile bins of a number or date: by default 20, or 10 for each of two columns.
             weights, max_rows: As for `importance`.
+            ratio: Under a log link, give the effect as a factor on the typical prediction.
+
+        Returns:
+            The column's values, `effect`, and the `rows` nearest each value. One column also gets a confidence band
+            from `lower` to `upper`, and "ice" gives each `row`'s index instead. With several classes or responses the
+            rows repeat for each, under `output`.
         """
-        return effects.effects(self.fitted, data, column, method, bins, weights, max_rows)
+        return curves.any_effects(self.fitted, data, column, method, bins, weights, max_rows, ratio)
+
+    def interactions(
+        self, data: Table, columns: Sequence[str] | None = None, *, seed: int = 0, max_rows: int | None = None
+    ) -> pd.DataFrame:
+        """Pairs of columns, by how much the effect of one depends on the other. The strongest is first.
+
+        Args:
+            data: The rows to average over. They need no response.
+            columns: Those to pair. By default the 20 that move the prediction most.
+            seed: Of the rows that are drawn.
+            max_rows: The rows drawn. By default, as many as take some seconds.
+
+        Returns:
+            `strength`, the standard deviation of what the two do beyond their separate effects, and `share`, its
+            square as a share of the prediction's variance. Probabilities are measured as log odds, and predictions
+            that must be positive as logarithms.
+        """
+        return interactions.interactions(self.fitted, data, columns, seed, max_rows)
+
+    def contributions(self, new: Table, background: Table, *, exact: bool | None = None, seed: int = 0) -> pd.DataFrame:
+        """Why each row got its prediction: the Shapley value of each of the table's columns.
+
+        Args:
+            new: The rows to explain.
+            background: The rows to compare them with, such as the training table. Of more than 10,000, a sample.
+            exact: Whether to go through every set of columns, or to sample. By default the former where it is quick.
+            seed: Of the sampling.
+
+        Returns:
+            A column for each predictor, and `baseline`, the background's mean prediction. Each row sums to its
+            prediction: of two classes, to the event's probability. With more classes or responses the columns are
+            (output, column). `attrs` has `exact`, the largest `standard_error`, and the `background_rows`.
+        """
+        return contributions.contributions(self.fitted, new, background, exact, seed)
 
     def gradients(self, data: Table) -> pd.DataFrame:
         """The derivative of each row's prediction in each numeric column, per unit (for a date, per day).
@@ -206,8 +251,13 @@ class Model:
         return slopes.olden(self.fitted, member)
 
     def report(self, data: Table, path: str | os.PathLike[str]) -> None:
-        """Writes one HTML page: what was fitted, how good it is, what drives it on `data`, and how to reproduce it."""
-        report.write_report(self.fitted, data, path)
+        """Writes one HTML page: the model in plain words, how good it is, what drives it, and how to reproduce it.
+
+        Args:
+            data: The rows on which the model is questioned, with or without the response. The page shows some of them.
+            path: The file to write.
+        """
+        report.write_report(self.fitted, data, path, self._held_out)
 
     def wiring(self, member: int | None = None) -> Wiring:
         """One plain network with its weights, for `plots.network`. By default the one with the lowest objective."""

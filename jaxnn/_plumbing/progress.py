@@ -1,4 +1,4 @@
-"""The progress bar: fits done, and time left."""
+"""The progress bar: work done, and time left."""
 
 import sys
 
@@ -9,13 +9,14 @@ class _Bar(tqdm):
     monitor_interval = 0  # otherwise tqdm leaves a thread running
 
 
-def progress_bar(fits: int, title: str, show: bool | None = None) -> tqdm:
+def progress_bar(total: int, title: str, show: bool | None = None, unit: str = "fits") -> tqdm:
     """By default it appears on terminals and in notebooks, once the work has taken a second."""
     is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     return _Bar(
-        total=fits,
+        total=total,
+        unit=unit,
         desc=title,
-        bar_format="{desc}: {n:,}/{total:,} fits |{bar}| {elapsed} gone, {remaining} left",
+        bar_format="{desc}: {n:,}/{total:,} {unit} |{bar}| {elapsed} gone, {remaining} left",
         disable=not (is_watched if show is None else show),
         delay=0 if show else 1,
         leave=bool(show),

@@ -1,6 +1,6 @@
 """`jaxnn fit`, `jaxnn predict` and `jaxnn report`: arguments in, text and files out."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -10,6 +10,8 @@ from jaxnn.cli.options import FILE_OPTIONS, file_options, model_options
 from jaxnn.cli.paths import check_outputs
 from jaxnn.errors import FileError
 from jaxnn.fitting.kinds import text
+
+Value = TypeVar("Value")
 
 
 @click.group(cls=PlainGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -57,7 +59,6 @@ def fit(data: str, formula: str, output: str | None, report: str | None, onnx: s
         from jaxnn.export import require_onnx
 
         require_onnx()
-    jaxnn.enable_cache()
     model = jaxnn.fit(formula, table, **settings)
     # Files come first, so that a closed pipe cannot cost them.
     try:
@@ -75,24 +76,41 @@ def fit(data: str, formula: str, output: str | None, report: str | None, onnx: s
 @click.argument("model_file", metavar="MODEL")
 @click.argument("data")
 @click.option("-o", "--output", metavar="FILE", help="A .csv, .tsv, .csv.gz, .xlsx or .parquet file to write.")
-@click.option("--threshold", type=float, metavar="P", help="Of two classes, predict the second from this probability.")
+@click.option("--threshold", type=float, metavar="P", help="Of two classes, predict the event from this probability.")
 @click.option("--interval", type=float, metavar="LEVEL", help="Add lower and upper bounds that cover this share: 0.9.")
+@click.option("--reasons", type=click.IntRange(1), metavar="N", help="Add the N columns that move each row most.")
+@click.option("--background", metavar="FILE", help="For --reasons: rows to compare with, such as the training table.")
 @file_options
 def predict(
-    model_file: str, data: str, output: str | None, threshold: float | None, interval: float | None, **options: Any
+    model_file: str,
+    data: str,
+    output: str | None,
+    threshold: float | None,
+    interval: float | None,
+    reasons: int | None,
+    background: str | None,
+    **options: object,
 ) -> None:
     """Predict each row of DATA with a saved MODEL.
 
     The result has DATA's columns as they were typed, then prediction and, for classes, probability_<class>. Without
     -o it is CSV on standard output.
     """
-    check_outputs([None if output == "-" else output], [model_file, data])
-    from jaxnn.cli.tables import answers, beside, new_table
+    if (reasons is None) != (background is None):
+        raise click.UsageError("--reasons and --background go together, as in --reasons 3 --background training.csv.")
+    if data == background == "-":
+        raise click.UsageError("Only one of DATA and --background can come from standard input.")
+    check_outputs([None if output == "-" else output], [model_file, data, background or data])
+    from jaxnn.cli.tables import answers, beside, leading_reasons, new_table
     from jaxnn.files.write import write_table
 
     model = _load(model_file)
     table, cells = new_table(data, model.fitted.design, _given(options))
-    write_table(beside(cells, answers(model, table, threshold, interval)), output)
+    added = [answers(model, table, threshold, interval)]
+    if reasons and background:
+        others, _ = new_table(background, model.fitted.design, _given(options))
+        added.append(leading_reasons(model, table, others, reasons))
+    write_table(beside(cells, added), output)
 
 
 @main.command()
@@ -100,7 +118,7 @@ def predict(
 @click.argument("data")
 @click.option("-o", "--output", metavar="FILE.html", required=True, help="The page to write.")
 @file_options
-def report(model_file: str, data: str, output: str, **options: Any) -> None:
+def report(model_file: str, data: str, output: str, **options: object) -> None:
     """Write one page about a saved MODEL: how good it is, and what drives it on DATA."""
     check_outputs([output], [model_file, data])
     from jaxnn.cli.tables import new_table
@@ -109,7 +127,7 @@ def report(model_file: str, data: str, output: str, **options: Any) -> None:
     model.report(new_table(data, model.fitted.design, _given(options), with_response=True)[0], output)
 
 
-def _given(options: dict[str, Any]) -> dict[str, Any]:
+def _given(options: dict[str, Value]) -> dict[str, Value]:
     return {name: value for name, value in options.items() if value is not None and value != ()}
 
 

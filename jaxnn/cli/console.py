@@ -3,7 +3,6 @@
 import io
 import sys
 import warnings
-from typing import Any
 
 import click
 
@@ -15,7 +14,7 @@ INTERRUPTED = 130  # what a shell reports for Ctrl-C
 class PlainGroup(click.Group):
     """Runs a subcommand, and turns whatever the user can put right into a message."""
 
-    def invoke(self, context: click.Context) -> Any:
+    def invoke(self, context: click.Context) -> object:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -33,5 +32,5 @@ class PlainGroup(click.Group):
             raise click.ClickException("This machine ran out of memory. Use fewer rows, or a smaller model.") from error
 
 
-def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+def _show_warning(message: Warning | str, *where: object, **more: object) -> None:
     click.echo(f"Warning: {message}", err=True)

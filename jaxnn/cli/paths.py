@@ -11,7 +11,8 @@ from jaxnn.errors import FileError
 
 def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str]) -> None:
     """Each output that was given must be writable, and neither an input nor another output."""
-    inputs, taken = list(inputs), set()
+    inputs = list(inputs)
+    taken = set()
     for name in (name for name in outputs if name is not None):
         path = Path(os.path.realpath(os.path.expanduser(name)))
         if name == "-":

@@ -3,13 +3,17 @@
 import itertools
 import os
 import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from jaxnn.datasets import BUNDLED
 from jaxnn.encoders.design import Design
 from jaxnn.errors import JaxnnWarning
+from jaxnn.explain.contributions import read_background, shapley_values
+from jaxnn.explain.hybrids import as_grid
 from jaxnn.files.names import fold_case
 from jaxnn.fitting.settings import PER_ROW
 from jaxnn.model import Model
@@ -29,7 +33,7 @@ def training_table(source: str, formula: str, settings: dict[str, Any], options:
 
 
 def new_table(
-    source: str, design: Design, options: dict[str, Any], with_response: bool = False
+    source: str, design: Design, options: Mapping[str, object], with_response: bool = False
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The table as the model needs it, and its cells as they were typed."""
     if _is_bundled(source):
@@ -59,8 +63,36 @@ def answers(model: Model, table: pd.DataFrame, threshold: float | None, level: f
     return pd.concat(parts, axis=1)
 
 
-def beside(cells: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:
+def leading_reasons(model: Model, table: pd.DataFrame, background: pd.DataFrame, count: int) -> pd.DataFrame:
+    """For each row, the `count` columns with the largest contributions of either sign, and those contributions.
+
+    With more than two classes they are to the probability of the row's likeliest one.
+    """
+    fitted = model.fitted
+    predictors = fitted.design.predictors(table, warns=False)
+    shares = shapley_values(fitted, as_grid(predictors), read_background(fitted, background))
+    outputs = fitted.design.response.output_names
+    if model.classes:
+        likeliest = (shares.values.sum(1) + shares.baseline).argmax(1)
+        by_suffix = {"": shares.values[np.arange(len(table)), :, likeliest]}
+    elif len(outputs) > 1:
+        by_suffix = {f"_{name}": shares.values[..., k] for k, name in enumerate(outputs)}
+    else:
+        by_suffix = {"": shares.values[..., 0]}
+
+    names = np.array(fitted.design.columns, object)
+    columns = {}
+    for suffix, values in by_suffix.items():
+        leading = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :count]
+        for rank, positions in enumerate(leading.T, 1):
+            columns[f"reason_{rank}{suffix}"] = names[positions]
+            columns[f"contribution_{rank}{suffix}"] = values[np.arange(len(table)), positions]
+    return pd.DataFrame(columns, table.index)
+
+
+def beside(cells: pd.DataFrame, parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """The user's columns keep their names. If one is in the way, all the added ones get a number."""
+    added = pd.concat(parts, axis=1)
     taken = {fold_case(str(name)) for name in cells.columns}
     suffixes = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
     suffix = next(s for s in suffixes if not any(fold_case(name + s) in taken for name in added.columns))

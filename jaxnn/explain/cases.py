@@ -5,9 +5,11 @@ import pandas as pd
 
 from jaxnn._plumbing.arguments import whole_number
 from jaxnn.encoders.cases import Cases
+from jaxnn.encoders.design import Design, Predictors
 from jaxnn.errors import DataError
 from jaxnn.results.fitted import Fitted
 from jaxnn.tables.frames import Names, Table, is_bare
+from jaxnn.tables.levels import UNSEEN
 from jaxnn.tables.row_values import RowValues, read_weights
 
 BUDGET = 2 * 10**10  # multiplications by a weight, which take some seconds
@@ -18,9 +20,15 @@ MOST_ROWS = 10_000
 
 def read_cases(fitted: Fitted, data: Table, weights: RowValues | None = None, with_response: bool = True) -> Cases:
     """The rows of positive weight. Without `weights`, the column that weighted the fit is used if `data` has it."""
+    return cases_of(fitted.design, data, weights, fitted.training.weights_column, with_response)
+
+
+def cases_of(
+    design: Design, data: Table, weights: RowValues | None = None, usual: str | None = None, with_response: bool = True
+) -> Cases:
+    """The same by a design alone. `usual` names the column that weighted the fit."""
     if isinstance(data, Cases):
         return data
-    design = fitted.design
     if is_bare(data):
         predictors = design.predictors(data)
         table = pd.DataFrame(index=predictors.index)
@@ -36,7 +44,6 @@ def read_cases(fitted: Fitted, data: Table, weights: RowValues | None = None, wi
         targets, known = design.targets(table)
         y[known] = targets[known]
     weighted = np.ones(len(table), bool)
-    usual = fitted.training.weights_column
     if weights is None and usual is not None and usual in names:
         weights = usual
         # As in training, a row without a response needs no weight.
@@ -48,9 +55,35 @@ def read_cases(fitted: Fitted, data: Table, weights: RowValues | None = None, wi
     return Cases(predictors, y, values).counted()
 
 
+def as_cells(predictors: Predictors, name: str) -> pd.Series:
+    """One column as a table would show it."""
+    encoder = predictors.design.encoder(name)
+    values = predictors.column(name)
+    is_known = encoder.is_known(values)
+    cells = pd.Series(np.nan, range(len(values)))
+    if is_known.any():
+        shown = pd.Series(encoder.in_own_units(values[is_known]), np.flatnonzero(is_known))
+        cells = (shown.astype(object) if encoder.has_levels else shown).reindex(cells.index)
+    if encoder.has_levels:
+        cells = cells.astype(object).mask(values == UNSEEN, "a new level")
+    return cells.set_axis(predictors.index)
+
+
+def cell_text(cell: object) -> str:
+    if pd.isna(cell):
+        return "missing"
+    if isinstance(cell, float):
+        return f"{cell:.0f}" if 1e6 <= abs(cell) < 1e15 else f"{cell:g}"
+    return str(cell).removesuffix(" 00:00:00")
+
+
 def affordable_rows(fitted: Fitted, passes: int, max_rows: int | None = None) -> int:
     """How many rows to predict `passes` times over. It depends on sizes alone, so that results repeat."""
     if max_rows is not None:
         return whole_number("max_rows", max_rows, 2)
-    cost = sum(members.points.size + COST_OF_ENCODING * len(members.encoding.layout) for members in fitted.ensemble)
-    return int(np.clip(BUDGET // (cost * passes), FEWEST_ROWS, MOST_ROWS))
+    return int(np.clip(BUDGET // (cost_of_a_row(fitted) * passes), FEWEST_ROWS, MOST_ROWS))
+
+
+def cost_of_a_row(fitted: Fitted) -> int:
+    """Of one prediction, in the units of `BUDGET`."""
+    return sum(members.points.size + COST_OF_ENCODING * len(members.encoding.layout) for members in fitted.ensemble)

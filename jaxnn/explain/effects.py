@@ -3,61 +3,98 @@
 import numpy as np
 import pandas as pd
 
-from jaxnn._plumbing.arguments import suggests_keywords, whole_number
+from jaxnn._plumbing.arguments import whole_number
 from jaxnn._plumbing.wording import listing
 from jaxnn.encoders.cases import Cases
 from jaxnn.encoders.design import Predictors
 from jaxnn.encoders.encoder import Encoder
 from jaxnn.errors import DataError, SettingError
-from jaxnn.explain.cases import affordable_rows, read_cases
+from jaxnn.explain.cases import affordable_rows
+from jaxnn.explain.ratios import Logged
 from jaxnn.results.fitted import Fitted
-from jaxnn.tables.frames import Table
-from jaxnn.tables.row_values import RowValues
+from jaxnn.tables.response import Response
 
-METHODS = {"ale": "accumulated local effect", "pd": "partial dependence"}
+METHODS = {"ale": "accumulated local effect", "pd": "partial dependence", "ice": "individual conditional expectation"}
 MOST_BINS = 1000
 CONFIDENCE = 0.95
+POINTS_OF_TREND = 30
+ROWS_OF_TREND = 364  # whole weeks
 
 
-@suggests_keywords
-def effects(
-    fitted: Fitted,
-    data: Table,
-    column: str,
-    method: str = "ale",
-    bins: int = 20,
-    weights: RowValues | None = None,
-    max_rows: int | None = None,
-) -> pd.DataFrame:
+def effects(fitted: Fitted, cases: Cases, column: str, method: str, bins: int, max_rows: int | None) -> pd.DataFrame:
     """A row per value of `column`: `effect`, its band from `lower` to `upper`, and the `rows` nearest that value.
 
     With several classes or responses the rows repeat for each, under `output`.
     """
-    method = "pd" if method in ("pdp", "partial", "partial_dependence") else method
-    if method not in tuple(METHODS):
-        raise SettingError(f'method={method!r} cannot be: give "ale", or "pd" for the partial dependence.')
     encoder = fitted.design.encoder(column)
-    bins = whole_number("bins", bins, 1, MOST_BINS)
-    cases = read_cases(fitted, data, weights, with_response=False)
     values = cases.predictors.column(encoder.name)
     known = encoder.is_known(values)
-    if not known.any():
-        raise DataError(f"No row has a known value of {encoder.name!r}, so it has no effect to show. Give other rows.")
-    grid = np.unique(values[known])
-    if not encoder.has_levels and len(grid) > bins + 1:
-        grid = np.unique(np.quantile(values[known], np.linspace(0, 1, bins + 1), method="inverted_cdf"))
+    grid = grid_of(encoder, values, bins)
     if method == "pd":
-        curves = _partial_dependence(fitted, cases, encoder.name, grid, affordable_rows(fitted, len(grid), max_rows))
+        most = affordable_rows(fitted, len(grid), max_rows)
+        curves = _partial_dependence(fitted, cases, encoder.name, grid, most)
     else:
+        most = affordable_rows(fitted, 3, max_rows)
         accumulate = _across_levels if encoder.has_levels else _along_numbers
-        curves = accumulate(fitted, cases.take(known), encoder.name, grid, affordable_rows(fitted, 3, max_rows))
-    nearest = np.searchsorted(grid[:-1] + np.diff(grid) / 2, values[known])
-    return _table(fitted, encoder, method, grid, curves, np.bincount(nearest, minlength=len(grid)))
+        curves = accumulate(fitted, cases.take(known), encoder.name, grid, most)
+    table = _table(fitted, encoder, method, grid, curves, rows_nearest(grid, values[known]))
+    table.attrs["rows"] = min(most, len(cases))
+    return table
+
+
+def known_method(method: str) -> str:
+    if method in ("pdp", "partial", "partial_dependence"):
+        return "pd"
+    if method not in tuple(METHODS):
+        raise SettingError(
+            f'method={method!r} cannot be: give "ale", "pd" for the partial dependence, or "ice" for each row\'s own.'
+        )
+    return method
+
+
+def grid_of(encoder: Encoder, values: np.ndarray, bins: int) -> np.ndarray:
+    """The parsed values at which a column's effect is found, rising: its levels, or the edges of quantile bins."""
+    bins = whole_number("bins", bins, 1, MOST_BINS)
+    known = values[encoder.is_known(values)]
+    if not len(known):
+        raise DataError(f"No row has a known value of {encoder.name!r}, so it has no effect to show. Give other rows.")
+    grid = np.unique(known)
+    if encoder.has_levels or len(grid) <= bins + 1:
+        return grid
+    return np.unique(np.quantile(known, np.linspace(0, 1, bins + 1), method="inverted_cdf"))
+
+
+def rows_nearest(grid: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """How many of `values` lie nearest to each of `grid`."""
+    return np.bincount(np.searchsorted(grid[:-1] + np.diff(grid) / 2, values), minlength=len(grid))
+
+
+def trend(fitted: Fitted, cases: Cases, name: str) -> pd.DataFrame | None:
+    """For a column with cycles, the partial dependence averaged over whole cycles. None for any other.
+
+    At single dates it would zigzag with the weekday or the season that each happens to fall on.
+    """
+    encoder = fitted.design.encoder(name)
+    values = cases.predictors.column(name)
+    values = values[encoder.is_known(values)]
+    distinct = np.unique(values)
+    cycle = encoder.period(np.ptp(distinct) / 2)
+    if not cycle or len(distinct) <= POINTS_OF_TREND:
+        return None
+    starts = np.linspace(distinct[0], distinct[-1] - cycle, POINTS_OF_TREND)
+    ends = np.searchsorted(distinct, [starts, starts + cycle]).T
+    windows = [distinct[low:high] for low, high in np.unique(ends, axis=0) if high > low]
+    drawn = cases.take(np.random.default_rng(0).choice(len(cases), ROWS_OF_TREND))
+    evenly = np.arange(ROWS_OF_TREND) / ROWS_OF_TREND
+    moved = (drawn.predictors.replace(name, window[(evenly * len(window)).astype(int)]) for window in windows)
+    curves = np.array([np.average(_with_folds(fitted, predictors), 1, drawn.weights) for predictors in moved])
+    grid = np.array([window.mean() for window in windows])
+    return _table(fitted, encoder, "pd", grid, curves, rows_nearest(grid, values))
 
 
 def _partial_dependence(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, most: int) -> np.ndarray:
     """The mean prediction with the column set to each value: (grid, the model and its folds, width)."""
-    drawn = cases.take(_spread_over(np.zeros(len(cases), int), most))
+    drawn = cases.take(spread_over(np.zeros(len(cases), int), most))
     each = (_with_folds(fitted, drawn.predictors.replace(name, at)) for at in grid)
     return np.array([np.average(predictions, 1, drawn.weights) for predictions in each])
 
@@ -68,7 +105,7 @@ def _along_numbers(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, mo
         return np.zeros_like(_with_folds(fitted, cases.predictors.take(slice(1)))).swapaxes(0, 1)
     values = cases.predictors.column(name)
     bins = np.maximum(np.searchsorted(grid, values) - 1, 0)
-    rows = _spread_over(bins, most)
+    rows = spread_over(bins, most)
     curves = _accumulate(fitted, cases.take(rows), name, grid, bins[rows])
     # Centred on the rows, each of which lies part of the way across its bin.
     across = (values - grid[bins]) / np.diff(grid)[bins]
@@ -80,11 +117,11 @@ def _across_levels(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, mo
     """Levels have no order, so neighbours are those whose other columns predict alike. Rows move to both of theirs."""
     levels = np.searchsorted(grid, cases.predictors.column(name))
     mass = np.bincount(levels, cases.weights)
-    rows = _spread_over(levels, most)
+    rows = spread_over(levels, most)
     cases = cases.take(rows)
     levels = levels[rows]
     others = fitted.predict(cases.predictors.replace(name, grid[mass.argmax()]))
-    means = _means(others, levels, cases.weights)
+    means = group_means(others, levels, cases.weights)
     order = np.argsort(means[:, (means / fitted.scorer.scale).var(0).argmax()], kind="stable")
     rank = order.argsort()[levels]
     up = np.flatnonzero(rank < len(grid) - 1)
@@ -97,11 +134,11 @@ def _across_levels(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, mo
 def _accumulate(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """Sums the mean changes in output, as each row goes from `grid[step]` to `grid[step + 1]`."""
     low, high = (_with_folds(fitted, cases.predictors.replace(name, grid[at])) for at in (steps, steps + 1))
-    changes = _means((high - low).swapaxes(0, 1), steps, cases.weights)
+    changes = group_means((high - low).swapaxes(0, 1), steps, cases.weights)
     return np.concatenate([np.zeros((1, *changes.shape[1:])), changes.cumsum(0)])
 
 
-def _means(values: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def group_means(values: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The weighted mean of `values`, (rows, ...), in each group."""
     totals = np.bincount(groups, weights)
     sums = np.zeros((len(totals), *values.shape[1:]))
@@ -109,7 +146,7 @@ def _means(values: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> np.nd
     return sums
 
 
-def _spread_over(groups: np.ndarray, most: int) -> np.ndarray:
+def spread_over(groups: np.ndarray, most: int) -> np.ndarray:
     """The positions of all rows or, if there are too many, of about `most` at random, as many from each group."""
     if len(groups) <= most:
         return np.arange(len(groups))
@@ -142,34 +179,44 @@ def _table(
 ) -> pd.DataFrame:
     effect = curves[:, 0]
     margin = _margin(fitted, curves[:, 1:])
-    limits = fitted.scorer.family.bounds if method == "pd" else (-np.inf, np.inf)
+    is_bounded = method == "pd" and not isinstance(fitted, Logged)
+    limits = fitted.scorer.family.bounds if is_bounded else (-np.inf, np.inf)
     figures = {"effect": effect, "lower": np.clip(effect - margin, *limits), "upper": np.clip(effect + margin, *limits)}
     table = pd.DataFrame({name: values.T.ravel() for name, values in figures.items()})
     outputs = output_labels(fitted)
     table["rows"] = np.tile(rows, len(outputs))
     if len(outputs) > 1:
         table.insert(0, "output", outputs.repeat(len(grid)))
-    name = f"{encoder.name}_" if encoder.name in table else encoder.name
-    table.insert(0, name, encoder.in_own_units(np.tile(grid, len(outputs))))
-    table.attrs = {"column": encoder.name, "has_levels": encoder.has_levels, "method": method, "of": _subject(fitted)}
+    lead_with(table, encoder, np.tile(grid, len(outputs)))
+    table.attrs = {"column": encoder.name, "has_levels": encoder.has_levels, "method": method, "of": subject(fitted)}
     return table
 
 
-def _subject(fitted: Fitted) -> str:
+def lead_with(table: pd.DataFrame, encoder: Encoder, values: np.ndarray) -> None:
+    """Puts a column's values first in `table`. If its name is taken, it gets a trailing underscore."""
+    name = encoder.name
+    while name in table:
+        name += "_"
+    table.insert(0, name, encoder.in_own_units(values))
+
+
+def subject(fitted: Fitted) -> str:
     """What an effect is on."""
     response = fitted.design.response
     if response.width > 1:
         return "probability" if response.classes else "prediction"
-    return f"P({response.classes[1]})" if response.classes else response.names[0]
+    if response.classes:
+        return f"P({response.classes[1]})"
+    return response.names[0]
 
 
 def output_labels(fitted: Fitted) -> pd.Index:
     return pd.Index(fitted.design.response.output_labels, name="output")
 
 
-def response_position(fitted: Fitted, name: str | None) -> int:
+def response_position(response: Response, name: str | None) -> int:
     """Where among the numeric responses the one called `name` is. The default is the first."""
-    names = fitted.design.response.names
+    names = response.names
     if name is not None and name not in names:
         raise SettingError(f"response={name!r} is not a response of this model, which has {listing(names)}.")
     return 0 if name is None else names.index(name)

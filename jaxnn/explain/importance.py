@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._plumbing.arguments import suggests_keywords, whole_number
+from jaxnn._plumbing.progress import progress_bar
 from jaxnn.encoders.cases import Cases
 from jaxnn.errors import DataError
 from jaxnn.explain.cases import affordable_rows, read_cases
@@ -70,10 +71,15 @@ def _shuffles(
     # The rows are in random order, so each takes its neighbour's value, and none keeps its own.
     drawn = cases.take(positions.ravel())
     donors = np.roll(positions, 1, axis=1).ravel()
-    return drawn, (
-        fitted.predict_distribution(drawn.predictors.replace(column, cases.predictors.column(column)[donors]))
-        for column in columns
-    )
+
+    def shuffled() -> Iterator[np.ndarray]:
+        with progress_bar(len(columns), "Shuffling", unit="columns") as bar:
+            for column in columns:
+                values = cases.predictors.column(column)
+                yield fitted.predict_distribution(drawn.predictors.replace(column, values[donors]))
+                bar.update()
+
+    return drawn, shuffled()
 
 
 def _ranked(fitted: Fitted, **figures: np.ndarray) -> pd.DataFrame:

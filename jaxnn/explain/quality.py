@@ -1,8 +1,11 @@
 """How the predictions miss: on the held-out rows, which a model keeps in aggregate, or on a given table."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
+from jaxnn.encoders.cases import Cases
 from jaxnn.errors import SettingError
 from jaxnn.explain.cases import read_cases
 from jaxnn.results.assessment import HeldOut
@@ -10,6 +13,7 @@ from jaxnn.results.diagnostics import Diagnostics, diagnose
 from jaxnn.results.fitted import Fitted
 from jaxnn.results.predictions import check_threshold
 from jaxnn.results.thresholds import Tally
+from jaxnn.results.training import fingerprint
 from jaxnn.tables.frames import Table
 
 
@@ -75,3 +79,33 @@ def _counts_at(fitted: Fitted, data: Table | None, threshold: float, held_out: H
         decisions = np.heaviside(held_out.outputs - threshold, 1)
         return diagnose(response, decisions, held_out.y, held_out.weights).confusion
     return event_tally(fitted, None, "confusion at a threshold").confusion(threshold)
+
+
+class Outcomes(NamedTuple):
+    """Rows that have a response, beside their predictions."""
+
+    cases: Cases
+    predictions: np.ndarray  # with all that the family's scores need
+    is_held_out: bool
+    positions: np.ndarray  # among the rows that were given, of which some may never have been held out
+
+
+def is_censored(fitted: Fitted) -> bool:
+    """Whether some responses are only known to be larger, so that they cannot be set against a prediction."""
+    return fitted.design.response.form == "Surv"
+
+
+def outcomes(fitted: Fitted, cases: Cases) -> Outcomes:
+    return Outcomes(cases, fitted.predict_distribution(cases.predictors), False, np.arange(len(cases)))
+
+
+def held_out_outcomes(fitted: Fitted, cases: Cases, held_out: HeldOut | None) -> Outcomes | None:
+    """None unless `cases` are the training table, in its order."""
+    if held_out is None or fingerprint(cases) != fitted.training.fingerprint:
+        return None
+    counted = held_out.weights > 0
+    if not held_out.index[counted].equals(cases.predictors.index) or not np.array_equal(held_out.y[counted], cases.y):
+        return None
+    predictions = held_out.outputs[counted]
+    positions = np.flatnonzero(~np.isnan(predictions).any(1))
+    return Outcomes(cases.take(positions), predictions[positions], True, positions)

@@ -23,7 +23,8 @@ def generalized_weights(
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Each row's generalized weight against its input `x`. A level band is a linear effect, and one at zero is none."""
-    ax, finite = style.axes(ax), np.isfinite(weights)
+    ax = style.axes(ax)
+    finite = np.isfinite(weights)
     ax.scatter(x[finite], weights[finite], s=16, color=style.color(0), alpha=0.6, linewidths=0)
     ax.axhline(0, color=style.MUTED, linewidth=0.8, zorder=0)
     ax.set(xlabel=style.literal(covariate), ylabel="Generalized weight", ylim=limits)

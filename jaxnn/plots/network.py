@@ -9,20 +9,26 @@ import numpy as np
 from jaxnn._plumbing.arguments import passes_on_to, suggests_keywords
 from jaxnn.errors import DataError, LimitError, SettingError
 from jaxnn.plots import style
+from jaxnn.plots.subjects import HasRepetitions, Subject
 from jaxnn.results.wiring import Wiring
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from matplotlib.typing import ColorType
 
 MOST_LINKS = 300  # into one layer: more would hide the strong ones
 FEW_LINKS = 40  # up to here, the weights are written on them by default
 MOST_LABELS = 300
 MOST_PANELS = 100
 LONGEST_NAME = 36
-SMALLEST_TYPE, WEIGHT_TYPE, NOTE_TYPE = 5.5, 7.0, 7.5  # points
+SMALLEST_TYPE = 5.5  # points
+WEIGHT_TYPE = 7.0
+NOTE_TYPE = 7.5
 LINE = 1.35 / 72  # inches that a line of text takes, per point of type
-HEAD, FOOT, GAP = 0.3, 0.4, 0.06  # inches: for the caption, for the key, and beside a label
+HEAD = 0.3  # inches, for the caption
+FOOT = 0.4  # for the key
+GAP = 0.06  # beside a label
 
 
 class Links(NamedTuple):
@@ -38,13 +44,13 @@ class Links(NamedTuple):
 
 @suggests_keywords
 def network(
-    subject: Any,
+    subject: Subject | HasRepetitions | Wiring,
     *,
-    member: Any = None,
+    member: int | str | None = None,
     ax: "Axes | None" = None,
     intercept: bool = True,
     show_weights: bool | None = None,
-    col_hidden: Any = None,
+    col_hidden: "ColorType | None" = None,
 ) -> "Axes":
     """Draws a network: blue links are positive, orange ones negative, and wider ones larger.
 
@@ -97,10 +103,10 @@ def networks(wirings: Sequence[Wiring], **options: Any) -> "Figure":
     panels = _panels(len(wirings), _size(wirings[0], options.get("show_weights")))
     for wiring, ax in zip(wirings, panels, strict=True):
         network(wiring, ax=ax, **options)
-    return panels[0].figure
+    return panels[0].figure.figure
 
 
-def _wiring(subject: Any, member: Any) -> Wiring:
+def _wiring(subject: object, member: int | str | None) -> Wiring:
     if isinstance(subject, Wiring):
         if member is not None:
             raise SettingError("A Wiring is a single network, so member cannot apply. Leave it out.")
@@ -110,7 +116,7 @@ def _wiring(subject: Any, member: Any) -> Wiring:
     return subject.wiring(member)
 
 
-def _check(wiring: Wiring, intercept: Any, show_weights: Any, col_hidden: Any) -> None:
+def _check(wiring: Wiring, intercept: object, show_weights: object, col_hidden: object) -> None:
     from matplotlib.colors import is_color_like
 
     if intercept not in (True, False) or show_weights not in (True, False, None):
@@ -123,14 +129,15 @@ def _check(wiring: Wiring, intercept: Any, show_weights: Any, col_hidden: Any) -
 
 def _size(wiring: Wiring, show_weights: bool | None) -> tuple[float, float]:
     """Inches that suit the network."""
-    sizes, stretch = wiring.network.sizes, 1.4 if show_weights else 1.0
+    sizes = wiring.network.sizes
+    stretch = 1.4 if show_weights else 1.0
     names = sum(max(_width(_short(name), style.FONT_SIZE) for name in side) for side in _ends(wiring))
     height = max(min(0.55 * stretch * max(sizes), 7.0), min(0.115 * max(sizes[0], sizes[-1]), 12.0), 1.6)
     span = max(1.7 * stretch, 0.36 * height)
     return names + 0.8 + float(np.clip(span * (len(sizes) - 1), 3.4, 16.0)), height + HEAD + FOOT + 0.35
 
 
-def _panels(count: int, size: tuple[float, float]) -> list[Any]:
+def _panels(count: int, size: tuple[float, float]) -> list["Axes"]:
     """Axes that fill a new figure, and that no layout engine will resize."""
     columns = math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
@@ -148,7 +155,8 @@ def _ends(wiring: Wiring) -> tuple[Sequence[str], Sequence[str]]:
 
 def _short(name: str) -> str:
     """On one line, and cut in the middle, since names that share a start tend to differ at the end."""
-    name, half = " ".join(name.splitlines()), LONGEST_NAME // 2
+    name = " ".join(name.splitlines())
+    half = LONGEST_NAME // 2
     return name if len(name) <= LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
 
 
@@ -168,11 +176,14 @@ def _type(names: Sequence[str], height: float, width: float) -> tuple[float, flo
     return points, points * across
 
 
-def _place(wiring: Wiring, width: float, height: float, intercept: bool) -> tuple[list[np.ndarray], np.ndarray, Any]:
+def _place(
+    wiring: Wiring, width: float, height: float, intercept: bool
+) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
     """The centres of each layer's units and of the intercepts' units, and the radius in each layer."""
     sizes = np.array(wiring.network.sizes)
     left, right = (min(_type(names, height, width)[1] + 0.14 + 2 * GAP, 0.4 * width) for names in _ends(wiring))
-    xs, top = np.linspace(left, width - right, len(sizes)), height - HEAD - 0.35 * intercept
+    xs = np.linspace(left, width - right, len(sizes))
+    top = height - HEAD - 0.35 * intercept
     room = max(top - FOOT, 0.1)
     pitches = np.minimum(room / sizes, max(room / 4, 0.75))
     units = [
@@ -185,16 +196,20 @@ def _place(wiring: Wiring, width: float, height: float, intercept: bool) -> tupl
 
 def _links(wiring: Wiring, units: list[np.ndarray], ones: np.ndarray) -> tuple[Links, int]:
     """The links to draw, weakest first, and how many the network has."""
-    parts, total, heights = [], 0, np.vstack(units)[:, 1]
+    parts = []
+    total = 0
+    heights = np.vstack(units)[:, 1]
     for layer, arrays in enumerate(wiring.params):
         sources = np.vstack(units[: layer + 1] if wiring.network.shortcuts else units[layer : layer + 1])
         matrix = arrays["w"]
         if len(ones):
-            sources, matrix = np.vstack([sources, ones[layer]]), np.column_stack([matrix, arrays["b"]])
+            sources = np.vstack([sources, ones[layer]])
+            matrix = np.column_stack([matrix, arrays["b"]])
         count = int(np.count_nonzero(matrix))
         strongest = np.argsort(-np.abs(matrix), axis=None, kind="stable")[: min(count, MOST_LINKS)]
         unit, source = np.unravel_index(strongest, matrix.shape)
-        start, end = sources[source], units[layer + 1][unit]
+        start = sources[source]
+        end = units[layer + 1][unit]
         middle = (start + end) / 2
         # A shortcut bows away from the centre line, so that it does not seem to pass through the units between.
         outwards = np.where(middle[:, 1] > heights.mean() + 1e-9, 0.6, -0.6)
@@ -223,7 +238,7 @@ def _draw_links(ax: "Axes", links: Links) -> None:
     ax.add_collection(LineCollection(list(links.at(np.linspace(0, 1, 17))), colors=colors, linewidths=widths, zorder=1))
 
 
-def _draw_units(ax: "Axes", points: np.ndarray, radius: float, color: Any) -> None:
+def _draw_units(ax: "Axes", points: np.ndarray, radius: float, color: "ColorType") -> None:
     outline = {"edgecolors": style.INK, "linewidths": min(0.9, 12 * radius)}
     ax.scatter(*points.T, s=(144 * radius) ** 2, facecolors=color, zorder=3, **outline)  # type: ignore[misc, arg-type]
 
@@ -243,17 +258,20 @@ def _write_weights(ax: "Axes", links: Links, taken: np.ndarray) -> int:
     """Writes each weight at the first clear spot along its link. `taken` holds boxes as (left, bottom, right, top)."""
     shares = np.linspace(0.12, 0.88, 39)
     spots = links.at(shares[np.argsort(np.abs(shares - 0.3), kind="stable")])
-    backing, written = {"facecolor": "white", "edgecolor": "none", "pad": 0.6}, 0
+    backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.6}
+    written = 0
     for weight, centres in zip(links.weights[::-1][:MOST_LABELS], spots[::-1], strict=False):
         text = f"{weight:.3g}".replace("-", "−")
         half = np.array([_width(text, WEIGHT_TYPE) + GAP, WEIGHT_TYPE * LINE + GAP / 3]) / 2
         boxes = np.hstack([centres - half, centres + half])
         overlaps = (boxes[:, None, :2] < taken[:, 2:]) & (boxes[:, None, 2:] > taken[:, :2])
-        hits: Any = np.any(overlaps.all(2), axis=1)
+        hits = np.count_nonzero(overlaps.all(2), axis=1) > 0
         if not hits.all():
-            (x, y), (color,) = centres[hits.argmin()], _colors(np.array([weight]))
+            (x, y) = centres[hits.argmin()]
+            (color,) = _colors(np.array([weight]))
             ax.text(x, y, text, ha="center", va="center", size=WEIGHT_TYPE, color=color, bbox=backing, zorder=2)
-            taken, written = np.vstack([taken, boxes[hits.argmin()]]), written + 1
+            taken = np.vstack([taken, boxes[hits.argmin()]])
+            written = written + 1
     return written
 
 
@@ -273,6 +291,7 @@ def _annotate(ax: "Axes", caption: str, weights: np.ndarray, note: str, width: f
         write(GAP, 0.7 * FOOT, note, fitting(note, NOTE_TYPE))
     widest = f"widest: {np.abs(weights).max(initial=0):.3g}"
     key = {"— positive": style.POSITIVE, "— negative": style.NEGATIVE, widest: style.MUTED}
-    x, size = GAP, fitting(" ".join(key), NOTE_TYPE)
+    x = GAP
+    size = fitting(" ".join(key), NOTE_TYPE)
     for text, color in key.items():
         x = write(x, 0.28 * FOOT, text, size, color)

@@ -3,19 +3,30 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
     from matplotlib.figure import Figure
     from matplotlib.legend import Legend
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
-POSITIVE, NEGATIVE = PALETTE[:2]
-INK, MUTED, FAINT = "#222222", "#6B6B6B", "#E6E6E6"
-SEQUENTIAL, DIVERGING = "Blues", "RdBu"  # colour maps; the second is blue where positive
+POSITIVE = PALETTE[0]
+NEGATIVE = PALETTE[1]
+INK = "#222222"
+MUTED = "#6B6B6B"
+FAINT = "#E6E6E6"
+SEQUENTIAL = "Blues"
+DIVERGING = "RdBu"  # blue where positive
 FONT_SIZE = 9
 SIZE = (6.0, 4.0)  # inches
+SQUARE = (4.6, 4.4)
+MAGNITUDES = {"T": 1e12, "B": 1e9, "M": 1e6, "k": 1e3}
 
 
 def color(index: int) -> str:
@@ -55,6 +66,53 @@ def axes(ax: "Axes | None" = None, size: tuple[float, float] = SIZE) -> "Axes":
     return subplots(size=size)[1] if ax is None else ax
 
 
+def listed(rows: int, width: float = SIZE[0]) -> tuple[float, float]:
+    """The size of a plot that has a named line for each of some things."""
+    return width, max(2.2, 1.2 + 0.21 * rows)
+
+
+def guide(ax: "Axes", through: tuple[float, float] = (0, 0), slope: float = 0) -> None:
+    """A dotted line to compare with. It leaves the limits as they are."""
+    limits = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}
+    ax.axline(through, slope=slope, color=MUTED, linewidth=0.8, linestyle=":", zorder=1)
+    ax.set(**limits)
+
+
+def compact(value: float, digits: int = 6) -> str:
+    """250k for 250,000."""
+    for suffix, unit in MAGNITUDES.items():
+        if unit <= abs(value) < 1000 * unit:
+            return f"{float(f'{value / unit:.{digits}g}'):g}{suffix}".replace("-", "−")
+    return f"{float(f'{value:.{digits}g}'):g}".replace("-", "−")
+
+
+def suit_numbers(*axes: "Axis") -> None:
+    """Few ticks, and short ones, so that they cannot collide. Call it after drawing."""
+    from matplotlib.ticker import MaxNLocator
+
+    for axis in axes:
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
+        ends = axis.get_view_interval()
+        if np.abs(ends).max() >= 1e4 and np.ptp(ends) > 1e-4 * np.abs(ends).max():
+            axis.set_major_formatter(lambda value, _: compact(value))
+
+
+def suit_values(axis: "Axis", values: "np.ndarray | pd.Index | pd.Series") -> None:
+    """The same for a column's own values, which may be dates, or texts such as times of day."""
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+    from matplotlib.ticker import MaxNLocator
+
+    if values.dtype.kind == "M":
+        zone = getattr(values.dtype, "tz", None)
+        locator = AutoDateLocator(zone, minticks=3, maxticks=7)
+        axis.set_major_locator(locator)
+        axis.set_major_formatter(ConciseDateFormatter(locator, zone))
+    elif values.dtype.kind == "O":
+        axis.set_major_locator(MaxNLocator(5, integer=True))
+    else:
+        suit_numbers(axis)
+
+
 def literal(name: object) -> str:
     """A user's name as matplotlib needs it to draw it as typed: `$` would otherwise start a formula."""
     return str(name).replace("$", r"\$")
@@ -66,7 +124,7 @@ def title(ax: "Axes", text: str) -> None:
 
 
 def legend(
-    ax: "Axes", handles: Sequence[Any], labels: Iterable[object], title: object = "", **options: Any
+    ax: "Axes", handles: Sequence["Artist"], labels: Iterable[object], title: object = "", **options: Any
 ) -> "Legend":
     """A quiet legend whose title and labels are drawn as typed. `options` go to `Axes.legend`."""
     quiet: dict[str, Any] = {"frameon": False, "fontsize": FONT_SIZE, "title_fontsize": FONT_SIZE, "alignment": "left"}

@@ -1,6 +1,6 @@
 """How the training went: scores over a grid, the spread of restarts, and learning curves."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,12 +10,23 @@ from jaxnn._plumbing.wording import as_source, listing
 from jaxnn.core.ending import Status
 from jaxnn.errors import SettingError
 from jaxnn.plots import style
-from jaxnn.plots.subjects import MOST_SERIES, MOST_TICKS, Subject, fitted_of, label, name_ticks, side_legend, some
+from jaxnn.plots.subjects import (
+    MOST_SERIES,
+    MOST_TICKS,
+    HasRepetitions,
+    Subject,
+    fitted_of,
+    label,
+    name_ticks,
+    side_legend,
+    some,
+)
 from jaxnn.results.fitted import Fitted
 from jaxnn.results.scorer import as_cost
 from jaxnn.results.sweep import Sweep
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
 MOST_CURVES = 30
@@ -38,13 +49,18 @@ def sweep(
     if x and table[x].dtype.kind in "iuf":
         table = table.sort_values(x, kind="stable")
     places, values = pd.factorize(_texts(table, [x] if x else []))
-    lines, cost = _texts(table, others), as_cost(metric, table[metric].to_numpy(float))
+    lines = _texts(table, others)
+    cost = as_cost(metric, table[metric].to_numpy(float))
     leading = pd.Series(cost, table.index).groupby(lines).min().nsmallest(MOST_SERIES).index
-    shown, ax, handles = [line for line in lines.sort_index().unique() if line in leading], style.axes(ax), []
+    shown = [line for line in lines.sort_index().unique() if line in leading]
+    ax = style.axes(ax)
+    handles: list[Artist] = []
     for k, line in enumerate(shown):
-        rows, color = (lines == line).to_numpy(), style.color(k)
+        rows = (lines == line).to_numpy()
+        color = style.color(k)
         at = places[rows] + 0.05 * (k - (len(shown) - 1) / 2)
-        score, error = (table[name].to_numpy(float)[rows] for name in (metric, f"{metric}_se"))
+        score = table[metric].to_numpy(float)[rows]
+        error = table[f"{metric}_se"].to_numpy(float)[rows]
         handles += ax.plot(at, score, color=color, marker=style.marker(k), markersize=4, linewidth=1.3)
         ax.vlines(at, score - error, score + error, color=color, alpha=0.4, linewidth=1.3)
         is_best = np.flatnonzero(rows) == cost.argmin()
@@ -62,27 +78,26 @@ def _plain(subject: Subject, plot: str) -> Fitted:
     if not fitted.is_plain:
         raise SettingError(
             f"plots.{plot} is for plain networks. The automatic model blends unlike ones, which its summary lists. "
-            f"Give {'validation=0.2' if plot == 'curves' else 'hidden='} to fit plain networks."
+            "Give hidden= to fit plain networks."
         )
     return fitted
 
 
 def _candidates(subject: Subject | Sweep, metric: str | None) -> tuple[pd.DataFrame, list[str], str]:
     if isinstance(subject, Sweep):
-        table, usual = subject.scores, subject.metric
+        table = subject.scores
+        usual = subject.metric
     else:
         fitted = _plain(subject, "sweep")
-        table, usual = pd.DataFrame(fitted.training.candidates), fitted.assessed("plots.sweep").metric
+        table = pd.DataFrame(fitted.training.candidates)
+        usual = fitted.assessed("plots.sweep").metric
     scores = [name for name in table if f"{name}_se" in table]
     if not scores:
         raise SettingError("This model keeps no scores of a grid. Draw the result of cross_validate instead.")
     if (metric or usual) not in scores:
         raise SettingError(f"metric={metric!r} is not a score of this sweep: use {', '.join(scores)}.")
-    return (
-        table,
-        [name for name in table if name not in scores and name.removesuffix("_se") not in scores],
-        metric or usual,
-    )
+    varied = [name for name in table if name not in scores and name.removesuffix("_se") not in scores]
+    return table, varied, metric or usual
 
 
 def _texts(table: pd.DataFrame, settings: list[str]) -> pd.Series:
@@ -97,27 +112,43 @@ def _texts(table: pd.DataFrame, settings: list[str]) -> pd.Series:
 
 
 @suggests_keywords
-def restarts(subject: Subject | Sweep, metric: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+def restarts(
+    subject: Subject | Sweep | HasRepetitions, metric: str | None = None, *, ax: "Axes | None" = None
+) -> "Axes":
     """How much the random start matters.
 
-    For a model: the objective at which each restart ended. For a sweep: a box for each candidate (the best 25, at
-    most) of its restarts' `metric`, each averaged over the folds. That may also be "objective" or "steps".
+    For a model, or a result of `neuralnet`: the objective at which each start ended. For a sweep: a box for each
+    candidate (the best 25, at most) of its restarts' `metric`, each averaged over the folds. That may also be
+    "objective" or "steps".
     """
     if isinstance(subject, Sweep):
         return _boxes(subject, metric or subject.metric, ax)
-    table = _plain(subject, "restarts").training.restart_table().sort_values("objective")
+    if isinstance(subject, HasRepetitions):
+        ending = subject.repetitions.ending
+        start = "Repetition"
+        measure = "Error"
+    else:
+        ending = _plain(subject, "restarts").training.ending
+        start = "Restart"
+        measure = "Training objective"
     if metric not in (None, "objective"):
         raise SettingError("A model's restarts have no held-out rows, and so no metric. Draw model.sweep instead.")
-    ax, ranks, handles = style.axes(ax), np.arange(1, len(table) + 1), {}
-    for k, status in enumerate(Status):
-        if (rows := (table["status"] == status.text) & table["objective"].notna()).any():
-            look: dict[str, Any] = {"s": 26, "color": style.color(max(k - 1, 0)), "marker": style.marker(max(k - 1, 0))}
-            handles[status.text] = ax.scatter(ranks[rows], table["objective"][rows], **look)
+    has_diverged = (ending.status == Status.DIVERGED) | np.isnan(ending.objective)
+    alive = ending.take(~has_diverged)
+    alive = alive.take(alive.objective.argsort())
+    ranks = np.arange(1, len(alive.objective) + 1)
+    ax = style.axes(ax)
+    handles = {}
+    for k, status in enumerate(status for status in Status if status != Status.RUNNING):
+        if (rows := alive.status == status).any():
+            handles[status.text] = ax.scatter(
+                ranks[rows], alive.objective[rows], s=26, color=style.color(k), marker=style.marker(k)
+            )
     style.legend(ax, list(handles.values()), handles, loc="best", frameon=True, edgecolor=style.FAINT)
     ax.locator_params("x", integer=True, min_n_ticks=1)
-    ax.set(xlabel="Restart, best first", ylabel="Training objective")
-    diverged = table["objective"].isna().sum()
-    style.title(ax, "Restarts" + (f" ({diverged:,} more diverged)" if diverged else ""))
+    ax.set(xlabel=f"{start}, best first", ylabel=measure)
+    diverged = f" ({has_diverged.sum():,} more diverged)" if has_diverged.any() else ""
+    style.title(ax, f"{start}s{diverged}")
     return ax
 
 
@@ -132,7 +163,8 @@ def _boxes(sweep: Sweep, metric: str, ax: "Axes | None") -> "Axes":
     if not each:
         raise SettingError(f"No fold defines {metric} on its own. Give another metric.")
     leading = sorted(each, key=lambda name: float(as_cost(metric, np.median(each[name]))))[:MOST_TICKS]
-    shown, color = [name for name in each if name in leading], style.color(0)
+    shown = [name for name in each if name in leading]
+    color = style.color(0)
     ax = style.axes(ax, (style.SIZE[0], 1.4 + 0.3 * len(shown)))
     for k, name in enumerate(shown):
         least, low, median, high, most = np.quantile(each[name], [0, 0.25, 0.5, 0.75, 1])
@@ -149,24 +181,33 @@ def _boxes(sweep: Sweep, metric: str, ax: "Axes | None") -> "Axes":
 
 @suggests_keywords
 def curves(model: Subject, *, ax: "Axes | None" = None) -> "Axes":
-    """Each restart's training and validation loss by step, for a fit with `validation`. A dot marks the point kept."""
+    """Each restart's training loss by step. With `validation` also that loss, and a dot at the point kept."""
     from matplotlib.ticker import LogLocator
 
-    every = list(_plain(model, "curves").training.curve_table().groupby("restart"))
-    ax, shown, handles = style.axes(ax), every[:MOST_CURVES], []
-    for _, curve in shown:
-        look: dict[str, Any] = {"linewidth": 1.2, "alpha": max(0.35, len(shown) ** -0.3)}
-        handles = ax.plot(curve["step"], curve["training"], color=style.color(0), linestyle="--", **look)
-        handles += ax.plot(curve["step"], curve["validation"], color=style.color(1), **look)
-        kept = curve.nsmallest(1, "validation")
-        ax.scatter(kept["step"], kept["validation"], s=22, color=style.color(1), edgecolors="white", zorder=3)
-    if all((curve[["training", "validation"]] > 0).all(axis=None) for _, curve in shown):
+    table = _plain(model, "curves").training.curve_table()
+    is_watched = table["validation"].notna().any()
+    losses = ["training", "validation"] if is_watched else ["training"]
+    every = [curve for _, curve in table.groupby("restart")]
+    shown = every[:MOST_CURVES]
+    alpha = max(0.35, len(shown) ** -0.3)
+    ax = style.axes(ax)
+    for curve in shown:
+        lines = [
+            ax.plot(curve["step"], curve[loss], color=style.color(k), linewidth=1.2, alpha=alpha)[0]
+            for k, loss in enumerate(losses)
+        ]
+        if is_watched:
+            lines[0].set_linestyle("--")
+            kept = curve.nsmallest(1, "validation")
+            ax.scatter(kept["step"], kept["validation"], s=22, color=style.color(1), edgecolors="white", zorder=3)
+    if all((curve[losses] > 0).all(axis=None) for curve in shown) and ax.dataLim.y1 > 4 * ax.dataLim.y0:
         ax.set_yscale("log")
         if np.log10(ax.dataLim.y1 / ax.dataLim.y0) < 3:
             ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         ax.yaxis.set_major_formatter("{x:g}")
         ax.minorticks_off()
-    style.legend(ax, handles, ["training", "validation"], loc="best")
-    ax.set(xlabel="Step", ylabel="Loss")
+    if is_watched:
+        style.legend(ax, lines, losses, loc="best")
+    ax.set(xlabel="Step", ylabel="Loss" if is_watched else "Training objective")
     style.title(ax, f"Learning curves{some(len(shown), len(every), 'first')}")
     return ax

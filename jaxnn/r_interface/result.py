@@ -1,7 +1,7 @@
 """What `neuralnet` returns: R's components under R's names, each computed when it is first asked for."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
@@ -28,6 +28,7 @@ from jaxnn.families.squared import Squared
 from jaxnn.r_interface.arguments import flag
 from jaxnn.r_interface.columns import read_inputs
 from jaxnn.r_interface.order import from_core, matrices, to_core
+from jaxnn.r_interface.prediction import summarise
 from jaxnn.r_interface.table import point_of, position_of, result_matrix
 from jaxnn.results.repetitions import Repetitions
 from jaxnn.results.wiring import Wiring
@@ -164,14 +165,8 @@ class NeuralNet:
     def predict_class(self, newdata: Table, rep: int | str = 1) -> pd.Series:
         """The class of the largest output, or for a single output whether it is above ½. It keeps `newdata`'s index."""
         columns = self.repetitions.columns
-        if not columns.labels:
-            raise SettingError(
-                f"{listing(columns.output_names)} was fitted as a number, so there are no classes. Use predict, "
-                "or write factor(...) around the response and fit again."
-            )
         x, index = read_inputs(columns, newdata)
-        output = self._units(x, rep)[-1]
-        codes = output.argmax(1) if output.shape[1] > 1 else (output[:, 0] > 0.5).astype(int)
+        codes = columns.classes_of(self._units(x, rep)[-1])
         labels = pd.Series(columns.labels).take(codes)
         return labels.set_axis(index).rename(" + ".join(columns.design.response.names))
 
@@ -179,6 +174,19 @@ class NeuralNet:
         """`net_result`, the outputs, and `neurons`: what each layer takes in, after a column of ones."""
         *layers, output = self.predict(covariate, rep, all_units=True)
         return RList(neurons=[np.insert(layer, 0, 1.0, axis=1) for layer in layers], net_result=output)
+
+    def prediction(self, list_glm: Mapping[str, object] | None = None) -> RList:
+        """A summary with one row for each distinct row of inputs, sorted with the last input changing slowest.
+
+        Args:
+            list_glm: Other models to set beside the networks, by name. Each is its fitted values on the training rows,
+                or has them as `fittedvalues`, like a result of statsmodels.
+
+        Returns:
+            Tables of the inputs and outputs: `rep1`, `rep2` and so on; `data`, with the mean observed response; and
+            `glm_<name>`. `data_error` is the error of those means.
+        """
+        return RList(summarise(self, list_glm or {}))
 
     def confidence_interval(self, alpha: float = 0.05) -> RList:
         """`lower_ci` and `upper_ci`, laid out like `weights`, and each repetition's information criterion `nic`.

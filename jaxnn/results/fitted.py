@@ -91,7 +91,7 @@ class Fitted:
             raise SettingError(f"{what} needs folds, but this model was fitted with folds=None. Fit it with folds=5.")
         return self.assessment
 
-    def member(self, member: int | None) -> int:
+    def member(self, member: object) -> int:
         """Checks the position of one of a plain model's networks. The default has the lowest objective."""
         if not self.is_plain:
             raise SettingError(

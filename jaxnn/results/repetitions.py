@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxnn._plumbing.wording import listing
 from jaxnn.core.ending import Ending
 from jaxnn.core.network import Network
 from jaxnn.encoders.design import Design
 from jaxnn.encoders.encoding import Encoding
+from jaxnn.errors import SettingError
+from jaxnn.families.scores import class_probabilities
 from jaxnn.tables.levels import Label
 
 
@@ -28,6 +31,22 @@ class Columns:
         """As in R, a Boolean column is one input under its own name."""
         plain = {f"{encoder.name}[True]": encoder.name for encoder in self.design.encoders if encoder.is_boolean}
         return tuple(plain.get(name, name) for name in self.encoding.layout.input_names)
+
+    def classes_of(self, outputs: np.ndarray) -> np.ndarray:
+        """The position in `labels` of each row's largest output, or for a single one whether it is above ½."""
+        if not self.labels:
+            raise SettingError(
+                f"{listing(self.output_names)} was fitted as a number, so there are no classes. Use predict, "
+                "or write factor(...) around the response and fit again."
+            )
+        return class_probabilities(outputs).argmax(1)
+
+    def observed_classes(self, y: np.ndarray) -> np.ndarray:
+        """The same for targets as the design reads them, whose classes may be in another order."""
+        response = self.design.response
+        if not response.classes:
+            return self.classes_of(y)
+        return np.array([self.labels.index(label) for label in response.classes])[response.codes(y)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from jaxnn.core.network import Network, Params
+import numpy as np
+
+from jaxnn.core.network import Network, Params, propagate
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,3 +19,8 @@ class Wiring:
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
     caption: str = ""
+
+    def outputs(self, x: np.ndarray) -> np.ndarray:
+        """From encoded inputs, (inputs, rows), to (rows, outputs)."""
+        z, _ = propagate(self.network, self.params, x)
+        return np.asarray(self.network.family.predict(z)).T

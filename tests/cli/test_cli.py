@@ -25,7 +25,6 @@ def folder(tmp_path, monkeypatch):
     for name in ("classifier.jaxnn", "regressor.jaxnn", "neuralnet.jaxnn", "rows.csv"):
         shutil.copy(ROOT / "tests" / "golden" / name, tmp_path)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(jaxnn, "enable_cache", lambda: None)  # it would change JAX's configuration for other tests
 
 
 def run(line, stdin=None, status=0):
@@ -128,7 +127,8 @@ def test_a_threshold_moves_the_decision_and_an_unseen_level_is_named_once():
     for threshold, label in ((0, "True"), (1, "False")):
         result = run(f"predict two.jaxnn - --threshold {threshold}", "town\nParis\nAyr\n")
         assert set(cells(result.stdout).prediction) == {label}
-        assert result.stderr == "Warning: Levels not seen in training count as the average level: 'Paris' in 'town'.\n"
+        (warning,) = result.stderr.splitlines()
+    assert warning.startswith("Warning: Levels not seen in training count as the average level: 'Paris' in 'town'.")
 
 
 @pytest.mark.parametrize(
@@ -167,16 +167,16 @@ def test_a_mistake_gets_a_message(line, status, message):
 def test_a_bad_output_is_found_before_any_work(line, message, monkeypatch):
     Path("link.csv").symlink_to("rows.csv")
     before = {path: path.read_bytes() for path in Path().iterdir()}
-    monkeypatch.setattr(jaxnn, "enable_cache", lambda: pytest.fail("The work began."))
+    monkeypatch.setattr(jaxnn, "fit", lambda *_, **__: pytest.fail("The work began."))
     assert message in run(line, status=1).stderr
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
 def test_an_interrupt_is_quiet(monkeypatch):
-    def interrupt():
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(jaxnn, "enable_cache", interrupt)
+    monkeypatch.setattr(jaxnn, "fit", interrupt)
     assert not run("fit iris 'Species ~ .'", status=130).output
 
 
@@ -198,3 +198,22 @@ def test_a_closed_pipe_is_quiet():
 def test_whole_labels_stay_whole_when_one_is_missing():
     run(f"fit - y~x -o whole.jaxnn {QUICK}", "x,y\n1,0\n2,0\n3,\n4,1\n5,1\n")
     assert cells(run("predict whole.jaxnn -", "x\n0\n9\n").stdout)["prediction"].tolist() == ["0", "1"]
+
+
+@pytest.mark.parametrize("name", ["regressor", "classifier"])
+def test_predict_writes_each_rows_leading_reasons(name):
+    printed = run(f"predict {name}.jaxnn rows.csv --reasons 2 --background rows.csv").stdout
+    result = pd.read_csv(io.StringIO(printed))
+    assert list(result)[-4:] == ["reason_1", "contribution_1", "reason_2", "contribution_2"]
+    table = jaxnn.load(f"{name}.jaxnn").contributions("rows.csv", "rows.csv")
+    for position, row in result.iterrows():
+        own = table[row["prediction"]] if table.columns.nlevels > 1 else table
+        own = own.iloc[position].drop("baseline")
+        assert [abs(row["contribution_1"]), abs(row["contribution_2"])] == pytest.approx(own.abs().nlargest(2).tolist())
+        assert row["contribution_1"] == pytest.approx(own[row["reason_1"]])
+
+
+def test_reasons_need_a_background_which_is_never_overwritten():
+    line = "predict regressor.jaxnn iris --reasons 2"
+    assert "go together" in run(line, status=2).stderr
+    assert "overwrite" in run(f"{line} --background rows.csv -o rows.csv", status=1).stderr

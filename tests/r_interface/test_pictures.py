@@ -1,7 +1,10 @@
+import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from matplotlib.colors import same_color
 from numpy.testing import assert_allclose
+from sklearn.metrics import confusion_matrix
 
 from jaxnn import neuralnet, plots
 from jaxnn.errors import SettingError
@@ -39,3 +42,35 @@ def test_gwplot_shows_the_selected_column(nn, cars, covariate, response):
     assert ax.get_ylim() == (-5, 5)
     with pytest.raises(SettingError, match="'wt' or 'hp'"):
         nn.gwplot(selected_covariate=0)
+
+
+@pytest.fixture(scope="module")
+def classifier(tables):
+    """Its categorical's order is not the sorted one that neuralnet uses."""
+    iris = tables["iris.csv"]
+    iris = iris.assign(Species=pd.Categorical(iris.Species, ["virginica", "setosa", "versicolor"]))
+    return neuralnet("Species ~ Sepal.Length + Sepal.Width", iris, hidden=0, rep=2, threshold=0.1), iris
+
+
+def test_confusion_counts_a_repetition(classifier):
+    nn, iris = classifier
+    expected = confusion_matrix(iris.Species.astype(str), nn.predict_class(iris, rep=2)).ravel().tolist()
+    for data in (None, iris):
+        assert [int(text.get_text()) for text in plots.confusion(nn, data, member=2).texts] == expected
+
+
+def test_the_boundary_is_where_the_two_best_outputs_tie(classifier):
+    nn, iris = classifier
+    ax = plots.boundary(nn, iris, member=2)
+    border = next(one for one in ax.collections if not getattr(one, "filled", True))
+    _, second, first = np.sort(nn.predict(border.allsegs[0][0], rep=2)).T
+    assert_allclose(first, second, atol=0.01)
+    assert_allclose(ax.collections[-3].get_offsets(), iris.iloc[:50, :2])
+    assert ax.get_legend().get_texts()[0].get_text() == "setosa"
+
+
+def test_restarts_and_contours_of_a_regression(nn, cars):
+    assert_allclose(plots.restarts(nn).collections[0].get_offsets()[:, 1], np.sort(nn.result_matrix.loc["error"]))
+    assert plots.boundary(nn, cars, response="qsec").has_data()
+    with pytest.raises(SettingError, match="no classes"):
+        plots.confusion(nn)

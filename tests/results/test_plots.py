@@ -2,6 +2,7 @@ import io
 
 import matplotlib as mpl
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
@@ -35,6 +36,19 @@ def calls(regressor, binary, classifier, houses, iris, reloaded):
         (plots.residuals, regressor),
         (plots.importance, loaded, iris),
         (plots.effects, regressor, houses, "sold"),
+        (plots.effects, regressor, houses, ["town", "sold"]),
+        (plots.effects, loaded, iris, ["Petal.Width", "Sepal.Width"]),
+        (plots.effects, regressor.effects(houses, "town", "ice")),
+        (plots.effects, loaded.effects(iris, "Petal.Width", "ice")),
+        (plots.interactions, regressor, houses),
+        (plots.waterfall, regressor, houses, houses[:20]),
+        (plots.waterfall, loaded.contributions(iris[:2], iris[::10])),
+        (plots.contributions, regressor, houses[:30], houses[:20]),
+        (plots.precision_recall, binary),
+        (plots.gains, binary, houses),
+        (plots.observed, regressor),
+        (plots.over_time, regressor, houses),
+        (plots.over_time, binary, houses, "sold"),
     ]
 
 
@@ -102,7 +116,58 @@ def test_bad_requests(regressor, linear, classifier, houses, iris):
         ("needs the rows", plots.importance, regressor),
         ("table from model.importance", plots.importance, iris),
         ("needs a column", plots.effects, regressor, houses),
+        ("needs two classes", plots.gains, classifier),
+        ("no column of dates", plots.over_time, classifier, iris),
+        ("needs rows and a background", plots.waterfall, regressor, houses),
+        ("table from model.contributions", plots.contributions, iris),
         ("two different numeric", plots.boundary, regressor, houses, ["age", "town"]),
     ]:
         with pytest.raises(jaxnn.JaxnnError, match=message):
             plot(*arguments)
+
+
+def test_the_waterfall_runs_from_the_baseline_to_the_prediction(regressor, houses):
+    ax = plots.waterfall(regressor, houses, houses[:20], row=50, top=2)
+    baseline = regressor.predict(houses[:20]).mean()
+    assert ax.patches[0].get_x() == pytest.approx(baseline)
+    assert baseline + sum(bar.get_width() for bar in ax.patches) == pytest.approx(regressor.predict(houses)[50])
+    assert ax.get_yticklabels()[-2].get_text() == "2 other columns"
+    assert ">age = missing<" in drawn_text(plots.waterfall(regressor, houses, houses[:20], row=50))
+
+
+def test_levels_are_all_shown_in_order_of_their_effect():
+    effect = np.random.default_rng(0).normal(size=27)
+    table = pd.DataFrame({"town": [f"t{k}" for k in range(27)], "effect": effect, "lower": np.nan, "upper": np.nan})
+    ax = plots.effects(table)
+    assert [text.get_text() for text in ax.get_yticklabels()] == [f"t{k}" for k in np.argsort(-effect)]
+    assert "town" in ax.get_title("left")
+
+
+def test_a_few_far_rows_do_not_take_the_axis(regressor, houses):
+    assert plots.effects(regressor, houses, "age").get_xlim()[1] > houses.age.max()
+    with pytest.warns(jaxnn.JaxnnWarning, match="far outside"):
+        ax = plots.effects(regressor, houses.assign(age=houses.age.mask(houses.index == 2, 900)), "age")
+    assert ax.get_xlim()[1] < 100
+    assert "900" in ax.get_xlabel()
+
+
+def test_the_map_holds_its_table(regressor, houses):
+    table = regressor.effects(houses, ["age", "$area_m$"], bins=4)
+    expected = table.pivot(index="$area_m$", columns="age", values="effect")
+    np.testing.assert_allclose(plots.effects(table).collections[0].get_array(), expected)
+
+
+def test_over_time_shows_held_out_predictions_while_it_has_them(regressor, houses, reloaded):
+    for model, predicted in [(regressor, regressor.cv_predictions), (reloaded(regressor), regressor.predict(houses))]:
+        ax = plots.over_time(model, houses, last=50)
+        np.testing.assert_allclose(ax.lines[0].get_ydata(), houses.price.groupby(houses.sold).mean()[-50:])
+        np.testing.assert_allclose(ax.lines[1].get_ydata(), predicted.groupby(houses.sold).mean()[-50:])
+        assert ("held-out" in ax.get_title("left")) == (model is regressor)
+
+
+def test_the_boundary_of_one_start(iris):
+    model = jaxnn.fit('Species == "virginica" ~ Sepal.Length + Sepal.Width', iris, hidden=2, decay=1e-4, folds=None)
+    ax = plots.boundary(model, iris, member=1)
+    border = next(one for one in ax.collections if not getattr(one, "filled", True))
+    np.testing.assert_allclose(model.predict_members(border.allsegs[0][0])[1], 0.5, atol=0.01)
+    assert "member 1" in ax.get_title("left")

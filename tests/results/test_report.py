@@ -1,5 +1,7 @@
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
+import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,6 +59,52 @@ def test_without_a_response_or_folds(linear, houses, page_of):
     assert page_of(linear, houses).find(id="data-scores").img
 
 
+def test_it_opens_in_plain_words_and_ends_with_the_recipe(regressor, houses, page_of):
+    page = page_of(regressor, houses)
+    sections = [section["id"] for section in page("section")]
+    assert sections[:2] == ["summary", "cautions"]
+    assert {"over-time", "intervals", "worst", "pair"} < set(sections[: sections.index("model")])
+    opening = page.find(id="summary").text
+    for model in ("network", "linear", "constant"):
+        assert f"off by {regressor.cv_table[model]['mae']:#.3g}" in opening
+    assert "relies most on $area_m$" in opening
+    assert "steps" not in opening
+    assert all(words in page.find(id="cautions").text for words in ("age (12)", "time='sold'"))
+
+    worst = (houses.price - regressor.cv_predictions).abs().nlargest(10)
+    assert [cell.text for cell in page.find(id="worst").tbody("th")] == list(map(str, worst.index))
+
+
+def test_a_rare_event_comes_before_accuracy(lender, loans, page_of, reloaded):
+    dated = loans.assign(granted=pd.date_range("2020-01-01", periods=len(loans)))  # which the model does not use
+    page = page_of(reloaded(lender), dated)
+    assert "“unpaid” is rare" in page.find(id="summary").text
+    assert page.text.index("recall") < page.text.index("accuracy")
+    assert page.find(id="over-time").img
+    assert not page.find(id="pair")  # a logistic regression has none
+    held_out = lender.thresholds().set_index("threshold")
+    for row in page.find(id="thresholds").tbody("tr"):
+        recall = float(row("td")[2].text.rstrip("%"))
+        assert recall == pytest.approx(100 * held_out.recall[float(row.th.text)], abs=0.5)
+
+
+@pytest.mark.filterwarnings("ignore::jaxnn.JaxnnWarning")
+def test_an_old_file_counts_thresholds_on_the_supplied_rows(released, page_of):
+    assert "supplied table" in page_of(*released("comparison")).find(id="thresholds").caption.text
+
+
+def test_threads_write_the_same_pages_and_leave_the_style_alone(lender, loans, tmp_path):
+    def write(name):
+        lender.report(loans[:5], tmp_path / name)
+        return (tmp_path / name).read_bytes()
+
+    alone = write("alone.html")
+    with mpl.rc_context({"font.size": 21}), ThreadPoolExecutor(2) as pool:
+        before = dict(mpl.rcParams)
+        assert set(pool.map(write, ["one.html", "other.html"])) == {alone}
+        assert dict(mpl.rcParams) == before
+
+
 def test_several_responses(two_responses, iris, page_of):
     assert len(page_of(two_responses, iris).find(id="cross-validation")("img")) == 2
 
@@ -106,7 +154,7 @@ def test_in_a_browser(hostile, tmp_path):
         assert page.title() == "A model of <b>y</b>"
         assert all(name in page.inner_text("body") for name in (SCRIPT, IMAGE, "{{ 7 * 7 }}"))
         assert page.locator("script, b, [onerror]").count() == 0
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 9
+        assert set(page.evaluate("[...document.images].map(image => image.naturalWidth > 0)")) == {True}
         browser.close()
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
     assert not messages

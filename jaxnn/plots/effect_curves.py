@@ -1,0 +1,185 @@
+"""Effects: a curve for a number, points for levels, a curve for each row, or a map for two columns."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from jaxnn._plumbing.arguments import passes_on_to
+from jaxnn.errors import SettingError
+from jaxnn.explain.curves import any_effects
+from jaxnn.plots import style
+from jaxnn.plots.effect_maps import draw_map
+from jaxnn.plots.subjects import MOST_SERIES, Subject, label, name_ticks, short, side_legend, some, table_of
+from jaxnn.tables.frames import Table
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+MOST_LEVELS = 40
+MOST_OWN_CURVES = 100
+LONG_TAIL = 0.5  # of the span of the other bins: an outer bin that is wider is cut short
+FEW = 0.1  # of the rows: an end that has more is never cut
+
+
+@passes_on_to(any_effects)
+def effects(
+    subject: Subject | pd.DataFrame,
+    data: Table | None = None,
+    column: str | Sequence[str] | None = None,
+    *,
+    output: object = None,
+    ax: "Axes | None" = None,
+    **options: object,
+) -> "Axes":
+    """The effect of one column with its band, each row's own curve, or the effect of two columns as a map.
+
+    Args:
+        subject: The table from `model.effects`, or a model.
+        data, column, **options: With a model, the arguments of `model.effects`.
+        output: One of several classes or responses. By default the eight that move most are drawn, or on a map and
+            for `method="ice"` the one that does.
+    """
+    if column is None and not isinstance(subject, pd.DataFrame):
+        raise SettingError('plots.effects needs a column, as in plots.effects(model, data, "age").')
+    if column is not None:
+        options["column"] = column
+    table = table_of("effects", any_effects, ("effect",), subject, data, **options)
+    method = table.attrs.get("method", "ice" if "row" in table.columns[1:] else "")
+    is_pair = "lower" not in table and method != "ice"
+    curves = _by_output(table, output, 1 if is_pair or method == "ice" else MOST_SERIES)
+    measure = _measure(table, curves, method)
+    parts = list(curves.values())
+    if is_pair:
+        return draw_map(ax, parts[0], measure)
+
+    name = table.attrs.get("column", table.columns[0])
+    values = table.iloc[:, 0]
+    has_levels = table.attrs.get("has_levels", values.dtype.kind not in "fM")
+    ax = style.axes(ax, style.listed(min(values.nunique(), MOST_LEVELS)) if has_levels else style.SIZE)
+    if method == "ice":
+        handles = _draw_own_curves(ax, parts[0], name, measure, has_levels)
+        style.legend(ax, handles, ["a row", "their mean"], loc="best")
+    elif has_levels:
+        handles = _draw_levels(ax, parts, name, measure)
+    else:
+        handles = _draw_curves(ax, parts, name, measure)
+    if table.attrs.get("ratio"):
+        style.guide(ax, (1, 1), np.inf if has_levels else 0)
+    elif method == "ale":
+        style.guide(ax, (0, 0), np.inf if has_levels else 0)
+    if len(curves) > 1:
+        side_legend(ax, handles, curves)
+    outputs = table["output"].nunique() if "output" in table.columns[1:] else 1
+    left_out = some(len(curves), outputs, "largest") if len(curves) > 1 else ""
+    style.title(ax, f"Effect of {short(name, 24)}{left_out}")
+    return ax
+
+
+def _by_output(table: pd.DataFrame, output: object, most: int) -> dict[object, pd.DataFrame]:
+    """The parts of the table to draw. The key of a table with one output is None."""
+    if "output" not in table.columns[1:]:
+        if output is not None:
+            raise SettingError("output picks one of several classes or responses, but this has one. Leave it out.")
+        return {None: table}
+    parts = dict(list(table.groupby("output", sort=False)))
+    if output is not None:
+        if output not in parts:
+            raise SettingError(f"output={output!r} is not one of {', '.join(map(repr, parts))}.")
+        return {output: parts[output]}
+    leading = sorted(parts, key=lambda name: -np.ptp(parts[name]["effect"].to_numpy()))[:most]
+    return {name: part for name, part in parts.items() if name in leading}
+
+
+def _measure(table: pd.DataFrame, curves: dict[object, pd.DataFrame], method: str) -> str:
+    """What the effect's axis shows."""
+    of = table.attrs.get("of", "prediction")
+    if len(curves) == 1 and None not in curves:
+        (output,) = curves
+        of = f"P({output})" if of == "probability" else output
+    if table.attrs.get("ratio"):
+        return f"Ratio of {label(of, 24)}"
+    forms = {"pd": "Mean {}", "ice": "Predicted {}"}
+    return forms.get(method, "Change in {}").format(label(of, 24))
+
+
+def _draw_curves(ax: "Axes", curves: list[pd.DataFrame], name: str, measure: str) -> list["Artist"]:
+    handles: list[Artist] = []
+    values = curves[0].iloc[:, 0]
+    x, note = _without_long_tails(values, np.asarray(curves[0].get("rows", np.ones(len(values)))))
+    for k, curve in enumerate(curves):
+        effect, lower, upper = (_at(x, values, curve[part]) for part in ("effect", "lower", "upper"))
+        color = style.color(k)
+        is_found = (x == values).tolist()
+        handles += ax.plot(x, effect, color=color, marker="o", markersize=2.5, markevery=is_found, linewidth=1.5)
+        ax.fill_between(x, lower, upper, color=color, alpha=0.18, linewidth=0)
+    ax.set(xlabel=label(name, 24) + note, ylabel=measure)
+    style.suit_values(ax.xaxis, x)
+    style.suit_numbers(ax.yaxis)
+    return handles
+
+
+def _without_long_tails(values: pd.Series, rows: np.ndarray) -> tuple[pd.Series, str]:
+    """A few far rows would leave most of the axis to one bin. Gives the values to draw, and a note on what is cut."""
+    if values.dtype.kind != "f" or len(values) < 6:
+        return values, ""
+    x = values.to_numpy().copy()
+    inner = x[-2] - x[1]
+    cut = []
+    for end, edge, word in ((0, 1, "from"), (-1, -2, "up to")):
+        if abs(x[end] - x[edge]) > LONG_TAIL * inner and rows[end] < FEW * rows.sum():
+            reach = style.compact(x[end], 3 if abs(x[end]) >= 1e4 else 4)
+            cut.append(f"{word} {reach}")
+            x[end] = x[edge] + np.sign(x[end] - x[edge]) * inner / 5
+    return pd.Series(x, values.index), f" (rows go {' '.join(cut)})" if cut else ""
+
+
+def _at(x: pd.Series, values: pd.Series, heights: pd.Series | np.ndarray) -> np.ndarray:
+    return np.interp(x, values, heights) if values.dtype.kind == "f" else np.asarray(heights)
+
+
+def _draw_levels(ax: "Axes", curves: list[pd.DataFrame], name: str, measure: str) -> list["Artist"]:
+    """The commonest levels, from the largest effect down."""
+    first = curves[0]
+    rows = np.asarray(first.get("rows", np.zeros(len(first))))
+    common = np.argsort(-rows, kind="stable")[:MOST_LEVELS]
+    shown = common[np.argsort(-first["effect"].to_numpy()[common], kind="stable")]
+    handles: list[Artist] = []
+    for k, curve in enumerate(curve.iloc[shown] for curve in curves):
+        y = np.arange(len(shown)) + 0.6 * ((k + 0.5) / len(curves) - 0.5)
+        color = style.color(k)
+        ax.hlines(y, curve["lower"], curve["upper"], color=color, alpha=0.35, linewidth=2.5)
+        handles += ax.plot(curve["effect"], y, color=color, marker=style.marker(k), markersize=4.5, linestyle="")
+    _name_levels(ax, first.iloc[shown, 0].tolist(), len(first), name, measure)
+    return handles
+
+
+def _name_levels(ax: "Axes", levels: list[object], total: int, name: str, measure: str) -> None:
+    name_ticks(ax, "y", levels, MOST_LEVELS)
+    ax.set(xlabel=measure, ylim=(len(levels) - 0.4, -0.6))
+    if len(levels) < total:
+        ax.set_ylabel(label(name, 24) + some(len(levels), total, "showing"))
+    style.suit_numbers(ax.xaxis)
+
+
+def _draw_own_curves(ax: "Axes", table: pd.DataFrame, name: str, measure: str, has_levels: bool) -> list["Artist"]:
+    values = table.iloc[:, 0].drop_duplicates()
+    heights = table["effect"].to_numpy().reshape(-1, len(values))
+    lines = np.vstack([heights[:: -(-len(heights) // MOST_OWN_CURVES)], heights.mean(0)])
+    if has_levels:
+        order = np.argsort(-lines[-1], kind="stable")
+        shown = order[:: -(-len(order) // MOST_LEVELS)]
+        drawn = ax.plot(lines[:, shown].T, np.arange(len(shown)))
+        _name_levels(ax, values.iloc[shown].tolist(), len(values), name, measure)
+    else:
+        x, note = _without_long_tails(values, np.asarray(table.attrs.get("nearest", np.ones(len(values)))))
+        drawn = ax.plot(x, np.transpose([_at(x, values, line) for line in lines]))
+        ax.set(xlabel=label(name, 24) + note, ylabel=measure)
+        style.suit_values(ax.xaxis, x)
+        style.suit_numbers(ax.yaxis)
+    for line in drawn[:-1]:
+        line.set(color=style.MUTED, alpha=0.25, linewidth=0.7)
+    drawn[-1].set(color=style.color(0), linewidth=2.2)
+    return [drawn[0], drawn[-1]]

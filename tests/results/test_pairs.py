@@ -1,0 +1,144 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.datasets import make_friedman1
+from sklearn.inspection import partial_dependence
+
+import jaxnn
+from jaxnn.explain.cases import read_cases
+from jaxnn.explain.effects import trend
+
+
+class Wrapped(RegressorMixin, BaseEstimator):
+    def __init__(self, model):
+        self.model = model
+
+    def fit(self, x, y):
+        return self
+
+    def __sklearn_is_fitted__(self):
+        return True
+
+    def predict(self, x):
+        return self.model.predict(x).to_numpy()
+
+
+@pytest.fixture(scope="module")
+def friedman():
+    x, y = make_friedman1(600, noise=1, random_state=0)
+    table = pd.DataFrame(x).add_prefix("x")
+    return jaxnn.fit("y ~ .", table.assign(y=y), hidden=10, decay=1e-4, restarts=3, folds=None), table
+
+
+@pytest.fixture(scope="module")
+def product():
+    """y = 2ab + a + 3c + (a if the kind is "up"), fitted exactly. a and b are correlated."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(2000, 3)), columns=["a", "b", "c"])
+    table["b"] = 0.8 * table.a + 0.6 * table.b
+    table["kind"] = rng.choice(["down", "level", "up"], 2000)
+    table["y"] = 2 * table.a * table.b + table.a + 3 * table.c + table.a * (table.kind == "up")
+    return jaxnn.fit("y ~ a * b + c + a * kind", table, hidden=[], decay=0, dtype="float64", folds=None), table
+
+
+def test_the_true_pair_of_friedmans_problem_leads(friedman):
+    model, table = friedman
+    pairs = model.interactions(table)
+    assert len(pairs) == 45
+    assert pairs.index[0] == ("x0", "x1")
+    assert pairs.strength.iloc[0] > 4 * pairs.strength.iloc[1]
+    assert pairs.strength.is_monotonic_decreasing
+
+
+def test_strength_is_the_deviation_of_the_interaction(product):
+    model, table = product
+    strength = model.interactions(table, max_rows=20_000).strength
+    assert strength["a", "b"] == pytest.approx(2 * np.sqrt(1 + 0.8**2 / 2), rel=0.05)  # of correlated normals
+    assert strength["a", "kind"] == pytest.approx(table.a.std() * (table.kind == "up").std(), rel=0.05)
+    assert strength["a", "c"] < 1e-9
+    assert model.interactions(table, ["c", "b"]).index.tolist() == [("b", "c")]
+
+
+def test_a_link_alone_is_no_interaction(lender, loans):
+    assert lender.interactions(loans).strength.max() < 1e-9
+
+
+def test_two_columns_and_own_curves_agree_with_scikit_learn(friedman):
+    model, table = friedman
+    table = table[:60]
+    both = model.effects(table, ["x0", "x1"], "pd", bins=3)
+    assert list(both) == ["x0", "x1", "effect", "rows"]
+    grids = {name: both[name].unique() for name in ("x0", "x1")}
+    expected = partial_dependence(Wrapped(model), table, ["x0", "x1"], custom_values=grids)
+    assert_allclose(both.effect, expected["average"].ravel())
+
+    own = model.effects(table, "x0", "ice", bins=3)
+    expected = partial_dependence(Wrapped(model), table, ["x0"], custom_values={"x0": grids["x0"]}, kind="individual")
+    assert_allclose(own.pivot(index="row", columns="x0", values="effect"), expected["individual"][0])
+    assert_allclose(own.groupby("x0").effect.mean(), model.effects(table, "x0", "pd", bins=3).effect)
+
+
+def test_the_local_effect_of_two_columns_is_their_part_of_the_formula(product):
+    model, table = product
+    found = model.effects(table, ["a", "c"])
+    assert np.average(found.effect, weights=found.rows) == pytest.approx(0, abs=1e-9)
+    heights = found.pivot(index="a", columns="c", values="effect")
+    assert_allclose(np.diff(heights, axis=1) / np.diff(heights.columns), 3, rtol=1e-3)
+
+    found = model.effects(table.assign(kind="up"), ["a", "b"])
+    assert (found.rows == 0).any()
+    assert np.ptp(found.effect - 2 * found.a * found.b - 2 * found.a) < 0.01
+
+    found = model.effects(table.assign(b=0.0), ["kind", "a"])
+    assert np.ptp(found.effect - found.a - found.a * (found.kind == "up")) < 0.01
+
+
+def test_each_class_has_its_own_surface_and_curves(classifier, iris):
+    both = classifier.effects(iris, ["Petal.Width", "Petal.Length"], "pd", bins=2)
+    assert_allclose(both.groupby(["Petal.Width", "Petal.Length"]).effect.sum(), 1)
+    own = classifier.effects(iris, "Petal.Width", "ice", max_rows=7)
+    assert own.row.nunique() == own.attrs["rows"] == 7
+    one = own.iloc[-1]
+    moved = iris.loc[[one.row]].assign(**{"Petal.Width": one["Petal.Width"]})
+    assert one.effect == pytest.approx(classifier.predict_proba(moved)[one.output].iloc[0])
+
+
+def test_a_trend_averages_the_cycles_away():
+    days = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=200)})
+    days["y"] = np.arange(200) / 10 + 50 * (days.day.dt.day_of_week == 6)
+    fitted = jaxnn.fit("y ~ day", days, hidden=[], decay=0, folds=None).fitted
+    found = trend(fitted, read_cases(fitted, days), "day")
+    elapsed = (found.day - days.day[0]) / pd.Timedelta(days=1)
+    assert_allclose(found.effect, elapsed / 10 + 50 / 7, atol=0.7)
+
+
+@pytest.mark.parametrize("method", ["ale", "pd"])
+def test_ratios_are_the_factors_of_a_log_link(method):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=300), "town": rng.choice(["a", "b"], 300)})
+    table["cost"] = rng.gamma(5, np.exp(table.x / 2 + (table.town == "b")) / 100)
+    model = jaxnn.fit("cost ~ .", table, loss="gamma", hidden=[], decay=0, folds=3)
+    in_a, in_b = model.predict(pd.DataFrame({"x": 0.0, "town": ["a", "b"]}))
+    found = model.effects(table, "town", method, ratio=True)
+    assert found.effect[1] / found.effect[0] == pytest.approx(in_b / in_a)
+    assert np.average(np.log(found.effect), weights=found.rows) == pytest.approx(0, abs=1e-9)
+    assert_allclose(found.lower * found.upper, found.effect**2)
+    assert jaxnn.plots.effects(found).get_xlabel() == "Ratio of cost"
+    both = model.effects(table, ["x", "town"], method, ratio=True).pivot(index="x", columns="town", values="effect")
+    assert_allclose(both.b / both.a, in_b / in_a)
+
+
+def test_bad_requests(regressor, houses):
+    for message, call, *arguments in [
+        ("two different columns", regressor.effects, houses, ["age", "age"]),
+        ("a list of two", regressor.effects, houses, ["age", "town", "sold"]),
+        ("takes one column", regressor.effects, houses, ["age", "town"], "ice"),
+        ("does not use a column", regressor.effects, houses, ["age", "size"]),
+        ("needs a log link", lambda: regressor.effects(houses, "age", ratio=True)),
+        ("at least two", regressor.interactions, houses[:1]),
+        ("2 to 100 different", regressor.interactions, houses, ["age"]),
+    ]:
+        with pytest.raises(jaxnn.JaxnnError, match=message):
+            call(*arguments)
