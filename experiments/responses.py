@@ -17,7 +17,7 @@ import jaxnn
 from experiments.common import start, write
 from jaxnn.families.censored import concordance
 
-FOLDS = 5
+FOLDS = 3
 MOST_ROWS = 20_000
 LOG = sm.families.links.Log()
 
@@ -28,7 +28,6 @@ class Case:
     item: str  # an R package and its table
     response: str  # one column, or two: the successes and trials, or the time and event
     predictors: str
-    exposure: str = ""
     grades: tuple[str, ...] = ()
     rows: int = MOST_ROWS
 
@@ -39,7 +38,7 @@ class Case:
         if self.item == "datasets/esoph":
             table["n"] = table.ncases + table.ncontrols
         responses = self.response.split()
-        table = table[[*responses, *self.predictors.split(), *self.exposure.split()]].dropna()
+        table = table[[*responses, *self.predictors.split()]].dropna()
         if self.loss == "binomial":
             table = table[table[responses[1]] > 0]
         if self.grades:
@@ -50,14 +49,13 @@ class Case:
     def formula(self) -> str:
         y, *other = self.response.split()
         left = {"binomial": "cbind({0}, {1} - {0})", "ordinal": "ordered({0})", "survival": "Surv({0}, {1})"}
-        offset = f" + offset(log({self.exposure}))" if self.exposure else ""
-        return f"{left.get(self.loss, '{0}').format(y, *other)} ~ {' + '.join(self.predictors.split())}{offset}"
+        return f"{left.get(self.loss, '{0}').format(y, *other)} ~ {' + '.join(self.predictors.split())}"
 
 
 CASES = [
-    Case("gamma", "insuranceData/AutoClaims", "PAID", "STATE CLASS GENDER AGE"),
+    Case("gamma", "AER/HousePrices", "price", "lotsize bedrooms bathrooms stories driveway aircon garage prefer"),
     Case("gamma", "ggplot2/diamonds", "price", "carat cut color clarity depth table", rows=3000),
-    Case("tweedie", "insuranceData/dataCar", "claimcst0", "veh_value veh_body veh_age gender area agecat", "exposure"),
+    Case("tweedie", "AER/CreditCard", "expenditure", "reports age income owner selfemp dependents months active"),
     Case("tweedie", "Ecdat/MedExp", "med", "lc idp lpi fmde physlim ndisease health linc lfam educdec age sex child"),
     Case("negative_binomial", "MASS/quine", "Days", "Eth Sex Age Lrn"),
     Case("negative_binomial", "AER/NMES1988", "visits", "hospital health chronic adl age gender school insurance"),
@@ -102,10 +100,6 @@ class Split:
     def y(self) -> np.ndarray:
         return self.table[self.case.response.split()].to_numpy(float)
 
-    @property
-    def offset(self) -> np.ndarray:
-        return np.log(self.table[self.case.exposure].to_numpy()) if self.case.exposure else np.zeros(len(self.table))
-
 
 def default(split: Split) -> np.ndarray:
     model = jaxnn.fit(split.case.formula, split.table[~split.is_test], loss=split.case.loss)
@@ -128,7 +122,7 @@ def classical(split: Split) -> np.ndarray:
     if loss == "binomial":
         return sm.GLM(y @ [[1, -1], [0, 1]], x[~test], sm.families.Binomial()).fit().predict(x[test])
     family = sm.families.Gamma(LOG) if loss == "gamma" else sm.families.Tweedie(LOG, 1.5)
-    return sm.GLM(y[:, 0], x[~test], family, split.offset[~test]).fit().predict(x[test], offset=split.offset[test])
+    return sm.GLM(y[:, 0], x[~test], family).fit().predict(x[test])
 
 
 def trees(split: Split) -> np.ndarray:
@@ -149,13 +143,10 @@ def trees(split: Split) -> np.ndarray:
 
     objective = {"negative_binomial": "poisson", "binomial": "cross_entropy", "ordinal": "multiclass"}.get(loss, loss)
     settings = {"objective": objective, "num_class": len(split.case.grades) or 1, "learning_rate": 0.03, "verbose": -1}
-    # An exposure is a weight on the rate, which for the Tweedie power of 1.5 is its square root.
-    size = y[:, 1] if loss == "binomial" else np.exp(split.offset)
-    weights = size if loss == "binomial" else np.sqrt(size)
-    train, watched = (lightgbm.Dataset(x[part], (y[:, 0] / size)[part], weight=weights[part]) for part in parts)
+    trials = y[:, 1] if loss == "binomial" else np.ones(len(y))
+    train, watched = (lightgbm.Dataset(x[part], (y[:, 0] / trials)[part], weight=trials[part]) for part in parts)
     booster = lightgbm.train(settings, train, 3000, [watched], callbacks=[lightgbm.early_stopping(50, verbose=False)])
-    predicted = np.asarray(booster.predict(x[split.is_test]))
-    return predicted * size[split.is_test] if split.case.exposure else predicted
+    return np.asarray(booster.predict(x[split.is_test]))
 
 
 def error(case: Case, y: np.ndarray, predicted: np.ndarray) -> float:

@@ -17,9 +17,10 @@ from jaxnn.encoders.extent import Extent
 from jaxnn.errors import DataError
 from jaxnn.tables.formula import Term, Variable
 from jaxnn.tables.frames import Names, Table, as_frame, is_bare
-from jaxnn.tables.levels import UNSEEN, labels_of
+from jaxnn.tables.levels import MISSING, UNSEEN, labels_of
 from jaxnn.tables.quantities import require_domain, transform
 from jaxnn.tables.response import Response
+from jaxnn.tables.zones import with_offsets
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Design:
 
     def predictors(self, data: Table, warns: bool = True) -> "Predictors":
         """Parses the columns that the model uses. Frames are matched by name, and bare arrays by position."""
-        table = self._table(data)
+        table = with_offsets(self._table(data))
         names = Names(table.columns.tolist())
         absent = [name for name in self.columns if name not in names]
         if len(absent) > 1:
@@ -117,7 +118,12 @@ class Design:
         options["missing"] = [*self.missing, *options.get("missing", ())]
         conventions = {encoder.name: encoder.notation.conventions for encoder in self.encoders}
         conventions |= {v.name: one for v, one in zip(self.response.variables, self.response.conventions, strict=False)}
-        return read_with_cells(path, columns=list(levels), categories=texts, conventions=conventions, **options)
+        table, cells = read_with_cells(path, columns=list(levels), categories=texts, conventions=conventions, **options)
+        names = Names(table.columns)
+        for name, labels in levels.items():
+            if name in names and not set(MISSING).isdisjoint(labels):  # the reader took the level NA for a gap
+                table[names.find(name)] = cells[names.find(name)].to_numpy()
+        return table, cells
 
     def _warn_of_novelties(self, cells: list[pd.Series], values: tuple[np.ndarray, ...]) -> None:
         """One warning for all that training had nothing like."""

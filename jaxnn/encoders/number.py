@@ -10,7 +10,7 @@ from jaxnn.encoders.encoder import Axis, Encoder, Feature, Form, Room
 from jaxnn.tables import quantities
 from jaxnn.tables.operations import Apply, Clip, Fill, Operation, Standardise, run
 from jaxnn.tables.quantities import Quantities
-from jaxnn.tables.screening import WILD_GAP, is_rounding_noise, usual_range
+from jaxnn.tables.screening import WILD_GAP, is_rounding_noise, resolved_range
 
 
 class Number(Encoder):
@@ -35,7 +35,7 @@ class Number(Encoder):
         if is_rounding_noise(values):
             constant = Fill(np.array([np.nanmean(values)]), is_constant=np.array([True]))
             return [Feature(self.name, (name,), Form.NUMBER, (*steps, constant))]
-        usual = usual_range(values)
+        usual = resolved_range(values)
         if room.is_exact or not (usual.has_wild_below or usual.has_wild_above):
             return [Feature(self.name, (name,), Form.NUMBER, steps)]
 
@@ -48,4 +48,8 @@ class Number(Encoder):
                 ramp = Standardise(np.array([start]), np.array([slope * (WILD_GAP - 1) * span]))
                 flag = (*steps, ramp, Clip(np.zeros(1), np.ones(1)))
                 features.append(Feature(self.name, (f"far_{side}({name})",), Form.INDICATOR, flag))
+            if len(np.unique(values[slope * values > slope * start])) > 1:  # so that their own differences count too
+                lowest, highest = sorted([start, slope * np.inf])
+                beyond = (*steps, Clip(np.array([lowest]), np.array([highest])))
+                features.append(Feature(self.name, (f"size_{side}({name})",), Form.NUMBER, beyond))
         return features

@@ -6,7 +6,6 @@ import numpy as np
 
 from jaxnn._plumbing.warn import warn
 from jaxnn._plumbing.wording import count, some
-from jaxnn.encoders.number import Number
 from jaxnn.fitting.sample import Sample
 from jaxnn.tables.levels import is_gap
 from jaxnn.tables.screening import is_rounding_noise, suspicious_cells
@@ -107,7 +106,7 @@ def _floors(sample: Sample) -> str:
 def _suspicious(sample: Sample) -> Iterator[tuple[str, tuple[np.ndarray, np.ndarray]]]:
     """Each column that has such cells, with their positions and values."""
     response = sample.design.response
-    numbers = [(name, values) for name, values in _columns(sample) if isinstance(sample.design.encoder(name), Number)]
+    numbers = [(name, values) for name, values in _columns(sample) if not sample.design.encoder(name).has_levels]
     if not response.classes and not response.is_pair:
         numbers += zip(response.names, sample.cases.y.T, strict=False)
     for name, values in numbers:
@@ -134,7 +133,10 @@ def _wild(sample: Sample, suspicious: dict[str, tuple[np.ndarray, np.ndarray]]) 
 def _warn_of(sample: Sample, suspicious: dict[str, tuple[np.ndarray, np.ndarray]]) -> None:
     found = []
     for name, (rows, values) in list(suspicious.items())[:MOST_COLUMNS_NAMED]:
-        shown = some(f"{value:g}" for value in np.unique(values)[:MOST_CELLS_NAMED])
+        values = np.unique(values)[:MOST_CELLS_NAMED]
+        if name in sample.design.columns:
+            values = np.asarray(sample.design.encoder(name).in_own_units(values))
+        shown = some(f"{value:g}" if isinstance(value, float) else str(value)[:10] for value in values)
         found.append(f"{name!r} holds {shown} in {_place(sample, rows)}")
     warn(
         f"Some cells lie far from all others in their column: {'; '.join(found)}. Correct them, or if they mark gaps, "

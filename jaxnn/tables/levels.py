@@ -12,6 +12,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
+from jaxnn._plumbing.wording import listing
 from jaxnn.errors import DataError
 from jaxnn.files.cells import MISSING
 from jaxnn.files.names import fold_case
@@ -92,7 +93,20 @@ class LevelReader:
     def read(self, cells: pd.Series) -> np.ndarray:
         """Each row's position among the levels, or `GAP` or `UNSEEN`."""
         codes, labels = labels_of(cells)
+        for position, label in enumerate(labels):
+            if len(spelled := self._spelled_as_text(label)) > 1:
+                raise DataError(
+                    f"{locate(cells, np.argmax(codes == position))}, a number, which may be the level "
+                    f"{listing(spelled, 'or')}. Give the column as text, or give the path of its file."
+                )
         return np.array([*map(self.code, labels), GAP], np.int32)[codes]
+
+    def _spelled_as_text(self, label: Label) -> list[Label]:
+        """The levels that become this number if their text is read as one."""
+        if isinstance(label, str | bool):
+            return []
+        levels = [self.levels[code] for code in sorted(self._alike.get(label, ()))]
+        return levels if all(isinstance(level, str) for level in levels) else []
 
     def code(self, label: Label) -> int:
         text = spelling(label)

@@ -7,8 +7,11 @@ import numpy as np
 FEWEST_ROWS = 12
 WILD_GAP = 10  # times the range of the usual values
 MOST_STRAYS = 0.01  # the share of the rows that may be wild with values of their own
-MOST_CODED = 0.3  # the same for a few repeated codes, such as -9999
+MOST_CODED = 0.45  # the same for a few repeated codes, such as -9999, and for any values beyond a vast gap
 MOST_CODES = 3
+VAST_GAP = 100
+TAIL = 0.05  # the share of the rows at either end of the bulk
+FLATTENED = 3  # a standard deviation, in ranges of the bulk
 
 
 class Usual(NamedTuple):
@@ -57,9 +60,27 @@ def _last_usual(ordered: np.ndarray, rows: int) -> int:
         usual, wild = np.split(ordered, [last + 1])
         codes = len(np.unique(wild))
         are_few = len(wild) <= max(2, MOST_STRAYS * rows) or codes <= MOST_CODES
-        if are_few and len(np.unique(usual)) >= 2 * codes:
+        values = len(np.unique(usual))
+        is_vast = wild[0] - usual[-1] > VAST_GAP * (usual[-1] - usual[0]) and values >= FEWEST_ROWS
+        if is_vast or (are_few and values >= 2 * codes):
             return last
     return len(ordered) - 1
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def resolved_range(values: np.ndarray) -> Usual:
+    """The usual range, or less of it where a tail without any gap is so long that it flattens the bulk all the same."""
+    usual = usual_range(values)
+    within = values[(values >= usual.low) & (values <= usual.high)]
+    if len(within) < FEWEST_ROWS:
+        return usual
+    low, high = np.quantile(within, [TAIL, 1 - TAIL], method="nearest")
+    reach = FLATTENED * (high - low)
+    if not 0 < reach < within.std():
+        return usual
+    bulk = within[(within >= low - reach) & (within <= high + reach)]
+    low, high = float(bulk.min()), float(bulk.max())
+    return Usual(low, high, bool(low > np.nanmin(values)), bool(high < np.nanmax(values)))
 
 
 def suspicious_cells(values: np.ndarray) -> np.ndarray:
@@ -89,6 +110,11 @@ def is_rounding_noise(values: np.ndarray) -> bool:
     if high - low > 1e-5 * size:  # around zero, what is left of a sum has only a few bits
         mantissas, _ = np.frexp(distinct)
         return bool((mantissas * 2**8 % 1 == 0).all())
+    is_repetitive = 4 * len(distinct) <= len(values)
+    if is_repetitive and high - low <= 1e-8 * size and any(float(f"{one:.15g}") != one for one in distinct):
+        return True  # what is left of much larger terms
+    if is_repetitive and (distinct % 1).any() and low < float(f"{low:.2g}") < high:
+        return True  # a round total, from parts that were rounded
     # In float32, as it is or written out. Nobody types a number that needs all its digits.
     singles = distinct.astype(np.float32)
     written = np.array([float(str(single)) for single in singles])

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
+from jaxnn.files.conventions import conventions_of
 from jaxnn.tables import quantities
 from jaxnn.tables.quantities import Notation
 
@@ -29,6 +30,15 @@ def zone_of(cells: pd.Series, notation: Notation) -> str:
     if name is None:
         return _fixed(round(last.utcoffset().total_seconds() / 60))
     return "" if name == "UTC" else str(name)
+
+
+def with_offsets(table: pd.DataFrame) -> pd.DataFrame:
+    """The reader of files gives times that had an offset in UTC, without a zone. This puts their offset back."""
+    for name, conventions in conventions_of(table).items():
+        if conventions.utc_offset and name in table and pd.api.types.is_datetime64_dtype(table[name]):
+            table = table.copy(deep=False)
+            table[name] = table[name].dt.tz_localize("UTC").dt.tz_convert(as_tzinfo(_fixed(conventions.utc_offset)))
+    return table
 
 
 def _fixed(minutes: int) -> str:

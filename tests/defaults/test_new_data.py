@@ -52,3 +52,26 @@ def test_polars_widest_integers():
     assert_allclose(
         jaxnn.fit("y ~ x", wide, **LINEAR).predict(wide), jaxnn.fit("y ~ x", table, **LINEAR).predict(table)
     )
+
+
+def test_every_form_of_a_time_is_on_the_clock_of_the_training_file(tmp_path):
+    hours = np.arange(6, 20)
+    rows = [f"2024-06-03T{hour:02}:00+02:00,{hour}" for hour in hours]
+    (tmp_path / "train.csv").write_text("\n".join(["at,y", *rows]))
+    model = jaxnn.fit("y ~ at", tmp_path / "train.csv", hidden=[], decay=0, folds=None)
+    assert_allclose(model.predict({"at": [pd.Timestamp("2024-06-03 12:00")]}), 12, atol=1e-3)
+    assert_allclose(model.predict(jaxnn.read_table(tmp_path / "train.csv")), hours, atol=1e-3)
+
+
+def test_a_level_that_looks_like_a_gap_is_that_level_in_a_file(tmp_path):
+    table = pd.DataFrame({"region": ["NA", "EU", "AS"] * 5, "y": [10.5, 20, 30] * 5})
+    model = jaxnn.fit("y ~ region", table, hidden=[], decay=0, folds=None, task="regression")
+    (tmp_path / "new.csv").write_text("region,other\nNA,1")
+    assert_allclose(model.predict(tmp_path / "new.csv"), 10.5, atol=1e-3)
+
+
+def test_a_number_that_may_be_either_of_two_codes_is_refused():
+    table = pd.DataFrame({"code": ["1.1", "1.10", "V10"] * 5, "y": [10.5, 20, 30] * 5})
+    model = jaxnn.fit("y ~ code", table, hidden=[], decay=0, folds=None, task="regression")
+    with pytest.raises(jaxnn.JaxnnError, match=r"may be the level '1\.1' or '1\.10'"):
+        model.predict({"code": [1.1]})

@@ -23,8 +23,10 @@ NEW = line(600, seed=1)
         ((SINGLE + np.float32(0.3)) - SINGLE).astype(str).astype(float),
         (100 * PART + 0.3) - 100 * PART,
         (PART + 0.3) - PART - 0.3,
+        (1e6 * PART + 0.3) - 1e6 * PART,
+        0.3 + 1e-6 * (np.arange(300) % 3 - 1),
     ],
-    ids=["float32", "float32 written out", "float64", "around zero"],
+    ids=["float32", "float32 written out", "float64", "around zero", "of large terms", "of rounded parts"],
 )
 def test_rounding_noise_is_a_constant(noise):
     model = jaxnn.fit("y ~ x + rate", line().assign(rate=noise), **LINEAR)
@@ -47,7 +49,33 @@ def test_wild_cells_are_survived_and_named(rows, value, tmp_path):
     assert model.evaluate(NEW)["rmse"] < 0.4
     assert f"x in row {rows[0] + 1}" in model.summary()
     with quietly():
-        assert_every_form_agrees(model, table[:31], tmp_path)
+        assert_every_form_agrees(model, table[::7], tmp_path)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [[1e6, 2e6, 3.3e6, 5e6, 7e6], [9996, 9997, 9998, 9999] * 3, [50, 400, 3000, 2e4], [-9999] * 105],
+    ids=["another unit", "survey codes", "a tail without a gap", "a third of the rows"],
+)
+def test_wild_cells_of_other_patterns_are_survived(cells):
+    table = line()
+    table.loc[: len(cells) - 1, "x"] = cells
+    with quietly():
+        assert jaxnn.fit("y ~ x", table, **SMALL).evaluate(NEW)["rmse"] < 0.45
+
+
+def test_what_is_cut_off_can_still_tell():
+    table = line()
+    table.loc[:99, "x"] = 1e6 * (1 + PART[:100])
+    table.loc[:99, "y"] = 5 * PART[:100]
+    with quietly():
+        assert jaxnn.fit("y ~ x", table, **SMALL).evaluate(table[:100])["r2"] > 0.9
+
+
+def test_a_date_that_marks_a_gap_is_named():
+    days = np.datetime64("2020-01-01") + np.where(np.arange(300) == 7, 2_914_634, np.arange(300))
+    with pytest.warns(jaxnn.JaxnnWarning, match="'day' holds 9999-12-31 in row 8"):
+        jaxnn.fit("y ~ x + day", line().assign(day=days), **LINEAR)
 
 
 def test_the_linear_model_stays_exact():

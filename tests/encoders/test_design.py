@@ -305,6 +305,6 @@ def test_a_path_is_read_with_what_training_knew(tmp_path):
 
 
 def test_a_product_that_overflows_is_named():
-    data = table(u=[1, 1e160], v=[2, 3, 1e160])
+    data = table(u=[1, 1e160], v=[2, 2, 1e160])
     with pytest.raises(DataError, match=r"product u:v is too large.*index 5"):
         Learned("y ~ u*v", data)

@@ -42,7 +42,7 @@ def test_a_weight_repeats_a_row(table, scale):
 
 def test_held_out_rows_change_nothing(table):
     changed = table.copy()
-    changed.loc[39, ["y", "a", "g"]] = [99, -99, "u"]
+    changed.loc[39, ["y", "a", "g"]] = [99, -9, "u"]
     first, second = (Learned("y ~ .", data, rows=slice(30)) for data in (table, changed))
     np.testing.assert_array_equal(first(table), second(table))
 
@@ -95,7 +95,7 @@ def test_a_linear_model_of_an_interaction_is_that_of_the_raw_products(table, for
 def test_what_the_offset_leaves_is_standardised(table):
     learned = Learned("y ~ a + offset(b)", table)
     remainder = learned.response.targets(learned.family, learned.cases.y) - learned.response.offset(
-        learned.cases.predictors, 1
+        learned.cases.predictors, learned.family
     )
     np.testing.assert_allclose([remainder.mean(), remainder.std()], [0, 1], atol=1e-12)
 

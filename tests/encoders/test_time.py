@@ -79,6 +79,7 @@ def test_the_hour_is_on_the_local_clock_in_summer_and_winter(in_denver, tmp_path
     assert_every_form_agrees(model, table[::50], tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:Some values of")
 def test_a_time_without_a_zone_is_in_the_training_zone(in_denver):
     _, model = in_denver
     in_july = [pd.Timestamp("2024-07-01 09:00"), "2024-07-01 09:00", "2024-07-01T15:00:00Z", "2024-07-01 17:00+02:00"]

@@ -57,7 +57,7 @@ def test_left_sides():
         ("y ~ a/b", "a:b"),
         ("y ~ poly(x, 2)", "learns curves"),
         ("y ~ as.factor(x)", r"factor\(x\)"),
-        ("cbind(a, b) ~ x", r"a \+ b"),
+        ("cbind(a, b, c) ~ x", r"a \+ b"),
         ("y ~ log(x + 1)", "one column's name"),
         ("y ~ x + (1 | g)", "groups="),
         ("y ~ unit price", "backticks"),
