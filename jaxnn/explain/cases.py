@@ -13,7 +13,7 @@ from jaxnn.tables.levels import UNSEEN
 from jaxnn.tables.row_values import RowValues, read_weights
 
 BUDGET = 2 * 10**10  # multiplications by a weight, which take some seconds
-COST_OF_ENCODING = 30  # one input, in such multiplications
+COST_OF_ENCODING = 100  # one input, in such multiplications
 FEWEST_ROWS = 200
 MOST_ROWS = 10_000
 

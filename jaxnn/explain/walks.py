@@ -53,6 +53,7 @@ class Walks:
         orders = generator.permuted(np.tile(np.arange(columns), (count, 1)), axis=1)
         self.draws = Draws(starts, members, orders)
         self.outputs = predictions.shape[1]
+        self.shares_a_unit = bool(fitted.design.response.classes)  # unlike several responses
         probed = [self.networks[k] for k in np.unique(members[: min(PROBED_MEMBERS, count // FEWEST_WALKS)])]
         self.controls = Controls(probed, fitted.shares, background, predictions)
 
@@ -80,7 +81,9 @@ class Walks:
             errors[active] = np.sqrt(variances)
 
             largest = np.abs(np.nan_to_num(values, posinf=0, neginf=0)).max(1)
-            allowed = np.minimum(TOLERANCE * largest.max(0), OWN_TOLERANCE * largest[active].max(1, keepdims=True))
+            if self.shares_a_unit:
+                largest = largest.max(1, keepdims=True)
+            allowed = np.minimum(TOLERANCE * largest.max(0), OWN_TOLERANCE * largest[active])
             goes_on = (errors[active].max(1) > allowed).any(1) & (wanted < len(self.draws.starts))
             tell_done(int(np.sum(~goes_on)))
             active = active[goes_on]

@@ -108,7 +108,7 @@ def test_bad_requests(wide):
             model.contributions(table[:1], background, **options)
 
 
-@pytest.mark.parametrize("response", ["Surv(days, died)", "ordered(grade)"])
+@pytest.mark.parametrize("response", ["Surv(days, died)", "ordered(grade)", "cbind(grade, died)"])
 def test_other_families_are_explained_and_reported(response, tmp_path):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.normal(size=200), "arm": rng.choice(["a", "b"], 200)})

@@ -75,6 +75,15 @@ def test_it_opens_in_plain_words_and_ends_with_the_recipe(regressor, houses, pag
     assert [cell.text for cell in page.find(id="worst").tbody("th")] == list(map(str, worst.index))
 
 
+def test_a_forecast_shows_only_the_rows_that_were_held_out(houses, page_of):
+    model = jaxnn.fit("price ~ .", houses, hidden=[], decay=1e-3, time="sold")
+    page = page_of(model, houses)
+    assert "time='sold'" not in page.find(id="cautions").text
+    assert "had not seen" in page.find(id="over-time").text
+    worst = (houses.price - model.cv_predictions).abs().nlargest(10)
+    assert [cell.text for cell in page.find(id="worst").tbody("th")] == list(map(str, worst.index))
+
+
 def test_a_rare_event_comes_before_accuracy(lender, loans, page_of, reloaded):
     dated = loans.assign(granted=pd.date_range("2020-01-01", periods=len(loans)))  # which the model does not use
     page = page_of(reloaded(lender), dated)
