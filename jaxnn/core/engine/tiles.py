@@ -17,7 +17,7 @@ from jax import Array
 from jaxnn._plumbing.cancelling import check_cancelled
 from jaxnn.core.ending import Ending, Status
 from jaxnn.core.engine.batches import pad
-from jaxnn.core.engine.padding import widen
+from jaxnn.core.engine.padding import Grain, widen
 from jaxnn.core.engine.program import Program, as_numbers, computing, is_key
 from jaxnn.core.engine.solvers import Dials, Solver
 from jaxnn.core.engine.tiling import Tile, spread_dials
@@ -166,7 +166,7 @@ def _with_more_rows(tile: Tile) -> Problem:
 def _in_bursts(tile: Tile, watcher: Watcher | None) -> tuple[np.ndarray, Ending[np.ndarray]]:
     folds, count, size = tile.starts.shape
     seating = _Seating(folds, tile.tiling.slots, count)
-    burst = Burst(tile.net, tile.solver, tile.tiling.is_brief)
+    burst = Burst(tile.net, tile.solver, is_brief=tile.tiling.grain is not Grain.FINE)
     with computing(tile.starts.dtype):
         problem = tile.problem
         if problem.rows.x.nbytes > COPIED_BYTES:

@@ -32,7 +32,6 @@ LONGEST_BURST = 1000  # steps
 # A load of 1.
 SMALL_STEP = 6e6  # multiply-adds in one step of all lanes
 SMALL_TABLE = 2**13  # cells, for mini-batches
-BRIEF_LOAD = 3
 MEDIUM_LOAD = 16
 
 
@@ -44,7 +43,6 @@ class Tiling(NamedTuple):
     slots: int
     burst: int  # steps, at most
     grain: Grain = Grain.FINE
-    is_brief: bool = False  # whether a quick compilation matters more than a quick step
 
     def cuts(self, fold: int, lanes: int) -> Iterator[tuple[slice, slice]]:
         """The folds and the lanes of each tile that begins with `fold`, if every fold has `lanes` lanes."""
@@ -68,11 +66,10 @@ class Tile(NamedTuple):
 
 def choose_tiling(net: Network, solver: Solver, rows: int, folds: int, lanes: int, dtype: DTypeLike) -> Tiling:
     """The tiling of `lanes` lanes in each of `folds` folds of `rows` rows, padded to sizes that other jobs share."""
-    load = _load(net, solver, rows, folds * lanes)
-    grain = _grain(load)
+    grain = _grain(_load(net, solver, rows, folds * lanes))
     wide = widen(net, solver, grain)
     tiling = exact_tiling(wide.net if wide else net, solver, grain.rows(rows), folds, lanes, dtype)
-    return tiling._replace(grain=grain, is_brief=load <= BRIEF_LOAD)
+    return tiling._replace(grain=grain)
 
 
 def _load(net: Network, solver: Solver, rows: int, lanes: int) -> float:
