@@ -42,7 +42,8 @@ def compilations(monkeypatch):
     events = []
 
     def listen(event, seconds, **details):
-        if event == "/jax/core/compile/backend_compile_duration":
+        # A program has a name of its own, under which it is tried again if jaxlib refuses an option.
+        if event == "/jax/core/compile/backend_compile_duration" and details not in events:
             events.append(details)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
