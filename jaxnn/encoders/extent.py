@@ -1,7 +1,7 @@
 """How far a column's training rows reach, so that a new row beyond them can be noticed."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,18 +23,30 @@ class Extent:
     typical: tuple[float, ...]  # some quantiles, or the codes of the commonest levels
     ends: tuple[float, float] | None = None  # of the usual values; None for levels, and for a column with no value
     fences: tuple[float, float] | None = None  # ordinary new rows lie between them
+    is_logged: bool = False  # then `ends` and `fences` are logarithms, as the network sees them
+
+    def measured(self, values: np.ndarray) -> np.ndarray:
+        """On the scale of `ends`."""
+        return np.log(values) if self.is_logged else values
+
+    def parsed(self, measures: np.ndarray) -> np.ndarray:
+        return np.exp(measures) if self.is_logged else measures
 
     def is_far(self, values: np.ndarray) -> np.ndarray:
         if self.fences is None:
             return np.zeros(len(values), bool)
         low, high = self.fences
-        return (values < low) | (values > high)
+        measures = self.measured(values)
+        return (measures < low) | (measures > high)
 
     def is_new_gap(self, values: np.ndarray) -> np.ndarray:
         return is_gap(values) & (not self.has_gaps)
 
 
-def learn_extent(encoder: Encoder, values: np.ndarray) -> Extent:
+def learn_extent(encoder: Encoder, values: np.ndarray, is_logged: bool = False) -> Extent:
+    if is_logged:
+        extent = learn_extent(encoder, np.log(values))
+        return replace(extent, typical=tuple(np.exp(extent.typical).tolist()), is_logged=True)
     known = values[encoder.is_known(values)]
     has_gaps = len(known) < len(values)
     if not len(known):
@@ -61,11 +73,12 @@ def learn_extent(encoder: Encoder, values: np.ndarray) -> Extent:
 
 
 def _fence(distinct: np.ndarray, span: float) -> float:
-    """Half the range beyond the largest value, and further where the tail is long or the values are few."""
+    """Half the range beyond the largest value: less on a short side, and more on a long one or with few values."""
     middle, ninth, last = distinct[np.ceil(np.multiply([0.5, 0.9, 1], len(distinct) - 1)).astype(int)].tolist()
-    margin = span / 2 if len(distinct) > FEW_VALUES else 2 * span
-    if ninth > middle:
-        margin = max(margin, (last - middle) * ((last - ninth) / (ninth - middle)))
+    margin = span * min(0.5 + 30 / len(distinct), 2)
+    if len(distinct) > FEW_VALUES and ninth > middle:
+        side = last - middle
+        margin = min(max(margin, side * ((last - ninth) / (ninth - middle))), side * (3.5 + 100 / len(distinct)))
     return min(last + max(margin, 1e-5 * abs(last) * (span == 0)), LARGEST)
 
 

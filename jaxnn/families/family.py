@@ -35,6 +35,7 @@ class Family(ABC):
     suits_logarithm: ClassVar[bool] = False  # whether a model of log(y), taken back by exp, may stand in a blend
     multiplies: ClassVar[bool] = False  # whether effects are ratios
     direction: ClassVar[int] = 1  # in which the prediction moves as the first output rises
+    first_output: ClassVar[str | None] = None  # its name, where the response's own would mislead
     extras: ClassVar[str | None] = None  # what the columns of a prediction are after its first `width`
     lacks_intervals: ClassVar[str | None] = None  # why, and what to use instead
     bounds: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # of a prediction, and of its interval

@@ -22,6 +22,7 @@ class Score(NamedTuple):
     is_per_response: bool = False
     is_method: bool = False  # it takes its family first, and sees every column of the predictions and of y
     is_of_decisions: bool = False  # whether it sees only the predicted class, so that a threshold changes it
+    is_within_folds: bool = False  # it compares rows, and those of different folds come from different models
 
 
 def log_ratio(y: np.ndarray, mean: np.ndarray) -> np.ndarray:

@@ -39,6 +39,7 @@ class Survival(Family):
     direction = -1  # a higher hazard is a shorter time
     bounds = (0, math.inf)
     extras = "survival"
+    first_output = "log hazard"
     metric = "log_likelihood"
     lacks_intervals = "a censored time has no residuals. Use predict_survival, which gives its whole distribution"
     knots: tuple[float, ...] = (1.0,)
@@ -163,6 +164,7 @@ class Survival(Family):
             "share of comparable pairs whose order of failure was predicted",
             concordance,
             is_higher_better=True,
+            is_within_folds=True,
             is_method=True,
         ),
         Score(

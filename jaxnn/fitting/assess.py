@@ -29,6 +29,9 @@ def assess(stack: Stack, network: np.ndarray, linear: np.ndarray | None) -> Asse
         pooled = sample.scorer.scores(predictions, stack.y, stack.weights)
         by_fold = stack.scores_by_fold(predictions)
         scores[model] = {name: float(score) for name, score in pooled.items()}
+        for name in (score.name for score in sample.family.scores if score.is_within_folds):
+            mean, _ = mean_and_error(by_fold[name])
+            scores[model][name] = float(np.where(np.isnan(mean), pooled[name], mean))
         errors[model] = {name: float(mean_and_error(each)[1]) for name, each in by_fold.items()}
         if "auc" in by_fold:
             errors[model]["auc"] = np.fmax(

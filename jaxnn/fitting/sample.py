@@ -111,7 +111,9 @@ def take_sample(formula: str, table: pd.DataFrame, settings: Settings) -> Sample
         predictors = predictors.take(known)
     _ = predictors.offset  # a gap in an offset is reported now
     cases = Cases(predictors, y[known], read_weights(settings.weights, table, known))
-    extents = tuple(map(learn_extent, design.encoders, cases.counted().predictors.values))
+    logged = {variable.name for variable in design.transformed if variable.function == "log"}
+    counted = cases.counted().predictors
+    extents = tuple(learn_extent(one, counted.column(one.name), one.name in logged) for one in design.encoders)
     cases = replace(cases, predictors=replace(predictors, design=replace(design, extents=extents)))
 
     is_scaled = settings.scale is not False
@@ -184,7 +186,8 @@ def _folds(
         _refuse_what_needs_folds(settings)
         return ()
     if settings.time is not None:
-        return _forward_folds(settings, read_times(settings.time, table, known, other_gaps(settings.missing)))
+        times = read_times(settings.time, table, known, other_gaps(settings.missing))
+        return _apart_from_copies(_forward_folds(settings, times), copies, classes)
     units = rows if groups is None else len(pd.unique(groups))
     if folds is Default.AUTO:
         folds = max(2, min(DEFAULT_FOLDS, units))
@@ -193,11 +196,17 @@ def _folds(
     if settings.groups is None and not (isinstance(folds, Integral) and int(folds) <= units):
         groups = None
     made = make_folds(folds, rows=rows, classes=classes, groups=groups, seed=settings.seed or 0)
-    if copies is None or groups is copies:
-        return made
+    return made if groups is copies else _apart_from_copies(made, copies, classes)
+
+
+def _apart_from_copies(
+    folds: tuple[Fold, ...], copies: np.ndarray | None, classes: np.ndarray | None
+) -> tuple[Fold, ...]:
+    if copies is None:
+        return folds
     is_repeat = pd.Series(copies).duplicated()
     share = is_repeat.mean() if classes is None else is_repeat.groupby(classes).mean().max()
-    return without_copies(made, copies) if share >= NOTABLE_COPIES else made
+    return without_copies(folds, copies) if share >= NOTABLE_COPIES else folds
 
 
 def _forward_folds(settings: Settings, times: np.ndarray) -> tuple[Fold, ...]:

@@ -59,7 +59,8 @@ def _distance(extent: Extent, values: np.ndarray) -> np.ndarray:
     low, high = extent.ends
     if low == high:
         return extent.is_far(values).astype(float)
-    return np.fmax(np.fmax(low - values, values - high) / (high - low) - MARGIN, 0)
+    measures = extent.measured(values)
+    return np.fmax(np.fmax(low - measures, measures - high) / (high - low) - MARGIN, 0)
 
 
 def _extrapolated(
@@ -68,17 +69,17 @@ def _extrapolated(
     """The predictions if the trend stopped at the end of the range, and if it went on."""
     assert extent.ends is not None
     low, high = extent.ends
-    values = rows.column(encoder.name)
+    values = extent.measured(rows.column(encoder.name))
     outwards = np.where(values > high, 1, -1)
     edge = np.where(values > high, high, low)
     run = (high - low) / 2
     if period := encoder.period(high - low):  # like is compared with like: a Monday in June with another
         edge = values - outwards * period * np.ceil(np.abs(values - edge) / period)
         run = period * max(run // period, 1)
-    at_edge = fitted.predict(rows.replace(encoder.name, edge))
+    at_edge = fitted.predict(rows.replace(encoder.name, extent.parsed(edge)))
     if run == 0:
         return [at_edge]
-    within = fitted.predict(rows.replace(encoder.name, edge - outwards * run))
+    within = fitted.predict(rows.replace(encoder.name, extent.parsed(edge - outwards * run)))
     # Just beyond the margin, the doubt begins from nothing.
     at_row = fitted.predict(rows)
     weight = np.minimum(distance / MARGIN, 1)[:, None]

@@ -116,6 +116,8 @@ class Fitted:
         net = members.network
         if net.sizes[-1] < len(names):  # one output stands for all classes
             names = self.design.response.names
+        if net.family.first_output:
+            names = (net.family.first_output,)
         names += tuple(f"output {unit + 1}" for unit in range(len(names), net.sizes[-1]))
         params = unflatten(net, members.points[position])[: len(net.body)]
         return Wiring(members.network, params, members.encoding.layout.input_names, names, caption)

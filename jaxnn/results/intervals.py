@@ -30,16 +30,19 @@ def predict_interval(fitted: Fitted, new: Table | Predictors, level: float = 0.9
 
     predictors = new if isinstance(new, Predictors) else fitted.design.predictors(new)
     predictions = fitted.predict(predictors)
-    centers = predictions
+    centers = others = predictions
     # The residuals are those of the folds' networks, and say nothing of one that was refitted. As in CV+ (Barber et
     # al. 2021) they are laid around the networks that made them: what most of their intervals hold, the median's holds.
     if fitted.fold_networks and assessment.folds_cover_rows:
-        centers = np.median(fitted.predict_by_fold(predictors), 0)
+        centers = others = np.median(fitted.predict_by_fold(predictors), 0)
+    elif fitted.fold_networks:  # no fold knows all that the model does, so the interval holds both its own and a fold's
+        others = fitted.predict_by_fold(predictors)[-1]
     features = noise_features(predictors, centers)
     scales = family.noise_scale(centers) * np.column_stack([noise.scale(features) for noise in noises])
     beyond = doubt(fitted, predictors, predictions)
     multiples = np.array([_multiples(noise, float(level)) for noise in noises]).T
-    lower, upper = (centers + beyond.stretch * scales * multiple for multiple in multiples)
+    lower = np.minimum(centers, others) + beyond.stretch * scales * multiples[0]
+    upper = np.maximum(centers, others) + beyond.stretch * scales * multiples[1]
 
     lowest = [0 if noise.is_never_negative else -np.inf for noise in noises]
     bounds = np.hstack([np.maximum(lower - beyond.below, lowest), np.maximum(upper + beyond.above, lowest)])

@@ -65,6 +65,7 @@ class Extent(Node):
     typical: tuple[float, ...]
     ends: tuple[float, float] | None
     fences: tuple[float, float] | None
+    is_logged: bool = False
 
 
 class Design(Node):

@@ -8,17 +8,22 @@ import pandas as pd
 ROOM = 20  # possible rows for each real one, above which equal rows are no coincidence
 MEASURED = 20  # different values, from which a column with fractions could hold any number
 RARE_AGREEMENT = 0.05
-AGREEMENT = 0.8  # beyond chance, of the responses of rows with equal predictors
+SPARSE = 0.5  # the share of the different rows that occur once, from which new rows tend to be unseen anyway
+AGREEMENT = 0.7  # beyond chance, of the responses of rows with equal predictors
 
 
 def find_copies(columns: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray | None:
     """A code for each row, which its copies share. None if there are none.
 
-    Equal rows are natural where the columns allow few combinations, as sex and class do, or where rows with equal
-    predictors often differ in their response, as the visits to one shop do. Keeping those together would harm a fit.
+    Equal rows are natural where they fill the few combinations that the columns allow, as with sex and class, or where
+    rows with equal predictors often differ in their response, as visits to one shop do. Keeping those together would
+    harm a fit.
     """
     alike = _codes(columns)
-    if alike.max() + 1 == len(alike) or _combinations(columns) < np.log(ROOM * len(alike)):
+    sizes = np.bincount(alike)
+    if len(sizes) == len(alike):
+        return None
+    if _combinations(columns) < np.log(ROOM * len(sizes)) and (len(sizes) < ROOM or np.mean(sizes == 1) < SPARSE):
         return None
     responses = _codes(list(y.T))
     equal = _codes([alike, responses])
@@ -28,13 +33,11 @@ def find_copies(columns: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray | No
     if shares @ shares < RARE_AGREEMENT:
         return equal
 
-    sizes = np.bincount(alike)
-    repeated = sizes > 1
-    _, first = np.unique(equal, return_index=True)
-    agreeing = (np.bincount(alike[first])[repeated] == 1).sum()
-    different_sizes, counts = np.unique(sizes[repeated], return_counts=True)
-    by_chance = counts @ [np.sum(shares**size) for size in different_sizes]
-    return alike if agreeing - by_chance > AGREEMENT * (repeated.sum() - by_chance) else None
+    # Of the other rows with a row's predictors, the share that have its response too.
+    repeated = sizes[alike] > 1
+    agreement = np.mean((np.bincount(equal)[equal[repeated]] - 1) / (sizes[alike[repeated]] - 1))
+    by_chance = shares @ shares
+    return alike if agreement - by_chance > AGREEMENT * (1 - by_chance) else None
 
 
 def _codes(columns: Sequence[np.ndarray]) -> np.ndarray:

@@ -166,6 +166,7 @@ class _Parser:
         if len(arguments) != FORMS[form] or not self.accept(")"):
             self.fail(
                 "Write ordered(grade), Surv(time, event) for right-censored times, or cbind(successes, failures). "
+                "They take columns alone, without names or arithmetic: add a column that holds the result. "
                 "For several numeric responses write a + b ~ x."
             )
         return arguments

@@ -16,8 +16,8 @@ OVERSAMPLED = pd.concat([NOISE] + [NOISE[:20]] * 8, ignore_index=True)
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"folds": StratifiedKFold(5, shuffle=True)}, {"groups": np.arange(360) // 2}],
-    ids=["dealt", "given", "across groups"],
+    [{}, {"folds": StratifiedKFold(5, shuffle=True)}, {"groups": np.arange(360) // 2}, {"time": np.arange(360) % 37}],
+    ids=["dealt", "given", "across groups", "in time"],
 )
 def test_no_fold_is_scored_on_a_copy_of_a_row_that_it_learned(settings):
     model = jaxnn.fit("y ~ .", OVERSAMPLED, hidden=10, decay=0.001, restarts=1, **settings)
@@ -35,6 +35,17 @@ def test_equal_rows_that_come_about_naturally_are_no_copies():
     for rate in (0.05, 0.5):
         assert find_copies(attributes, (rng.random((900, 1)) < rate).astype(float)) is None
     assert find_copies(attributes, rng.normal(size=(900, 1))) is None
+
+
+@pytest.mark.parametrize("levels", [(5, 5, 5, 5, 5), (24, 3, 2, 2, 2, 3)])
+def test_oversampling_shows_among_whole_numbers_too(levels):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, levels, (200, len(levels))).T
+    y = (np.arange(200) < 22).astype(float)[:, None]
+    assert find_copies(list(x), y) is None
+    drawn = np.r_[np.arange(200), np.tile(np.arange(22), 8)]
+    codes = find_copies(list(x[:, drawn]), y[drawn])
+    assert (codes[200:222] == codes[:22]).all()
 
 
 def test_a_bootstrap_sample_is_made_of_copies():

@@ -3,20 +3,36 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
 import jaxnn
-from tests.defaults.tools import line, quietly
+from tests.defaults.tools import line
 
 
-def test_intervals_cover_with_as_many_columns_as_rows():
+@pytest.mark.parametrize("folds", [5, ShuffleSplit(1, test_size=0.3, random_state=0), TimeSeriesSplit(5)])
+def test_intervals_cover_with_as_many_columns_as_rows(folds):
     covered = []
     for rng in map(np.random.default_rng, range(6)):
         x = rng.normal(size=(1100, 100))
         y = x @ rng.normal(0, 0.3, 100) + rng.normal(size=1100)
-        with quietly():
-            bounds = jaxnn.fit(x[:100], y[:100], hidden=[], decay=1e-5).predict_interval(x[100:], 0.9)
+        bounds = jaxnn.fit(x[:100], y[:100], hidden=[], decay=1e-5, folds=folds).predict_interval(x[100:], 0.9)
         covered.append(((bounds.lower <= y[100:]) & (y[100:] <= bounds.upper)).mean())
-    assert 0.87 < np.mean(covered) < 0.98
+    assert 0.87 < np.mean(covered) < 0.99
+
+
+def test_far_is_measured_as_the_network_sees_it():
+    table = line().assign(x=lambda table: np.exp(table.x))
+    model = jaxnn.fit("y ~ log(x)", table, hidden=3, decay=0.001, restarts=2)
+    with pytest.warns(jaxnn.JaxnnWarning, match="'x' lie far outside"):
+        (lower, upper), *_ = model.predict_interval({"x": [1e-6]}).to_numpy()
+    assert lower < 2 * np.log(1e-6) < upper
+
+
+@pytest.mark.parametrize("value", [-20, 400])
+def test_a_skewed_column_has_a_fence_on_either_side(value):
+    table = line().assign(x=np.exp(1.5 * np.sort(line().x)).clip(max=73))
+    with pytest.warns(jaxnn.JaxnnWarning, match="'x' lie far outside"):
+        jaxnn.fit("y ~ x", table, hidden=[], decay=0, folds=None).predict({"x": [value]})
 
 
 def test_the_band_holds_zero_for_a_placebo_and_leaves_it_for_a_real_effect():

@@ -66,6 +66,7 @@ def test_hazards_need_not_be_proportional(model):
     curves = model.predict_survival(new, [0, 30, 100, 150])
     assert curves.index.equals(new.index)
     assert_allclose(curves, np.exp(-((curves.columns.to_numpy() / 100) ** SHAPES[:, None])), atol=0.05)
+    assert model.cv_table.constant.concordance == 0.5
     assert model.cv_table.network.integrated_brier < model.cv_table.linear.integrated_brier
 
 

@@ -12,7 +12,7 @@ from sklearn.linear_model import LinearRegression
 import jaxnn
 from jaxnn.export.source import weighted_sum
 
-pytestmark = pytest.mark.filterwarnings("ignore:Levels not seen in training")
+pytestmark = pytest.mark.filterwarnings("ignore:.*predictions are less sure")
 GOLDEN = Path(__file__).parents[1] / "golden"
 
 

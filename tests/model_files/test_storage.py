@@ -17,7 +17,7 @@ import jaxnn
 from jaxnn.errors import FileError
 from tests.golden.add_missing import outputs, table
 
-pytestmark = pytest.mark.filterwarnings("ignore:Levels not seen in training")
+pytestmark = pytest.mark.filterwarnings("ignore:.*predictions are less sure")
 GOLDEN = Path(__file__).parents[1] / "golden"
 
 
