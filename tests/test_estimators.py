@@ -33,7 +33,9 @@ def test_scikit_learns_checks(estimator, check):
 def test_every_setting_is_a_parameter():
     given_to_fit = {"weights", "groups", "task"}
     assert set(NeuralNetClassifier().get_params()) == set(ABOUT) - given_to_fit | {"random_state"}
-    assert set(NeuralNetRegressor().get_params()) == set(ABOUT) - given_to_fit - {"class_weight"} | {"random_state"}
+    assert set(NeuralNetRegressor().get_params()) == set(ABOUT) - given_to_fit - {"class_weight", "positive"} | {
+        "random_state"
+    }
     assert repr(clone(NeuralNetRegressor([5, 4], decay=0.1))) == "NeuralNetRegressor(decay=0.1, hidden=[5, 4])"
 
 

@@ -50,6 +50,16 @@ def test_it_is_recognised_and_reads_what_it_shows(kind, table, model):
     assert_allclose(encoder.read(pd.Series(encoder.in_own_units(known), name="x")), known)
 
 
+def test_a_cell_that_it_cannot_read_is_named_or_is_an_unseen_level(model):
+    (encoder,) = model.fitted.design.encoders
+    cells = pd.Series(["N/A", "abc"], name="x")
+    if encoder.has_levels:
+        assert not encoder.is_known(encoder.read(cells)).any()
+    else:
+        with pytest.raises(jaxnn.JaxnnError, match=r"'x', row 2.*'abc'"):
+            encoder.read(cells)
+
+
 def test_its_inputs_have_names_and_it_stays_one_column(table, model):
     names = list(model.weights()[0].index)
     assert len(set(names)) == len(names)

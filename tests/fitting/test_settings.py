@@ -107,7 +107,7 @@ def test_what_cannot_reach_another_process_is_refused(table):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_worker_says_that_it_cannot_train_and_does_not_hang(table):
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool, pytest.raises(JaxnnError, match="spawn"):
-        jaxnn.fit("y ~ a", table, hidden=[], decay=0.1, folds=None, executor=pool)
+        jaxnn.fit("y ~ a", table, hidden=7, decay=0.1, folds=None, executor=pool)
 
 
 @pytest.mark.parametrize("function", [jaxnn.fit, jaxnn.cross_validate])

@@ -52,7 +52,7 @@ def test_one_standard_error_rule(table):
 
 def test_a_held_out_row_has_no_part_in_its_folds_training(table, sweep):
     changed = table.copy()
-    changed.loc[0, ["a", "wave"]] = 1e6
+    changed.loc[0, ["a", "wave"]] = 8.0
     fits = jaxnn.cross_validate(WAVE, changed, grid=GRID, **SMALL).fits
     held_out = fits.fold == table.fold[0]
     assert_frame_equal(
