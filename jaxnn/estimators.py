@@ -117,6 +117,13 @@ def _seed(seed: int | None, random_state: object) -> int | None:
     return (seed or 0) + int(random_state)
 
 
+def _time_and_event(y: Table) -> Table:
+    """From scikit-survival's records, which have the event first. Any other y stays as it is."""
+    if isinstance(y, np.ndarray) and y.dtype.names and y.dtype[0].kind == "b":
+        return pd.DataFrame(y).iloc[:, ::-1]
+    return y
+
+
 def _response_name(y: Table) -> str:
     return y.name if isinstance(getattr(y, "name", None), str) and y.name else "y"
 
@@ -203,6 +210,7 @@ class NeuralNetRegressor(RegressorMixin, _NeuralNet):
         table = self._table(X, reset=True)
         if y is None:
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        y = _time_and_event(y)
         values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=self)
         named = y if isinstance(y, pd.DataFrame) else values
         if values.ndim == 1:
@@ -221,7 +229,7 @@ class NeuralNetRegressor(RegressorMixin, _NeuralNet):
             return float(super().score(X, y, sample_weight))
         rows = self._new_rows(X)
         names = [variable.name for variable in self.model_.fitted.design.response.variables]
-        responses = dict(zip(names, np.asarray(y, float).T, strict=True))
+        responses = dict(zip(names, np.asarray(_time_and_event(y), float).T, strict=True))
         weights = None if sample_weight is None else np.asarray(sample_weight)
         scores = self.model_.evaluate(rows.assign(**responses), weights)
         return float(scores["concordance" if self._form == "Surv" else "r2"])

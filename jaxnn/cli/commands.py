@@ -78,6 +78,9 @@ def fit(data: str, formula: str, output: str | None, report: str | None, onnx: s
 @click.option("-o", "--output", metavar="FILE", help="A .csv, .tsv, .csv.gz, .xlsx or .parquet file to write.")
 @click.option("--threshold", type=float, metavar="P", help="Of two classes, predict the event from this probability.")
 @click.option("--interval", type=float, metavar="LEVEL", help="Add lower and upper bounds that cover this share: 0.9.")
+@click.option(
+    "--time", "times", type=float, multiple=True, metavar="T", help="Add the chance of surviving T. Repeatable."
+)
 @click.option("--reasons", type=click.IntRange(1), metavar="N", help="Add the N columns that move each row most.")
 @click.option("--background", metavar="FILE", help="For --reasons: rows to compare with, such as the training table.")
 @file_options
@@ -87,6 +90,7 @@ def predict(
     output: str | None,
     threshold: float | None,
     interval: float | None,
+    times: tuple[float, ...],
     reasons: int | None,
     background: str | None,
     **options: object,
@@ -106,7 +110,7 @@ def predict(
 
     model = _load(model_file)
     table, cells = new_table(data, model.fitted.design, _given(options))
-    added = [answers(model, table, threshold, interval)]
+    added = [answers(model, table, threshold, interval, times)]
     if reasons and background:
         others, _ = new_table(background, model.fitted.design, _given(options))
         added.append(leading_reasons(model, table, others, reasons))

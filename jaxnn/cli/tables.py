@@ -17,6 +17,7 @@ from jaxnn.explain.hybrids import as_grid
 from jaxnn.files.names import fold_case
 from jaxnn.fitting.settings import PER_ROW
 from jaxnn.model import Model
+from jaxnn.results.meaning import other_than_response
 from jaxnn.tables.levels import spelling
 from jaxnn.tables.training_file import read_training_file
 
@@ -41,21 +42,24 @@ def new_table(
     return design.read_file(source, with_response, **options)
 
 
-def answers(model: Model, table: pd.DataFrame, threshold: float | None, level: float | None) -> pd.DataFrame:
+def answers(
+    model: Model, table: pd.DataFrame, threshold: float | None, level: float | None, times: Sequence[float]
+) -> pd.DataFrame:
     """The columns that `jaxnn predict` adds."""
     predicted = model.predict(table, threshold)
     if model.classes and all(isinstance(label, float) and label.is_integer() for label in model.classes):
         predicted = predicted.convert_dtypes()  # a gap among the training labels 0 and 1 made them floats
     parts = [predicted.add_prefix("prediction_") if predicted.ndim == 2 else predicted.rename("prediction")]
-    (first, *others) = model.fitted.design.response.variables
-    if first.function and not model.classes and not others:  # so that nobody takes a logarithm for a price
-        parts.append(pd.Series(first.label, predicted.index, name="prediction_of"))
+    if what := other_than_response(model.fitted):
+        parts.append(pd.Series(what, predicted.index, name="prediction_of"))
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", JaxnnWarning)  # `predict` has already named any unseen levels
+        warnings.filterwarnings("ignore", ".*less sure", JaxnnWarning)  # `predict` has already said so
         if model.classes:
             parts.append(
                 model.predict_proba(table).set_axis([f"probability_{spelling(c)}" for c in model.classes], axis=1)
             )
+        if times:
+            parts.append(model.predict_survival(table, times).set_axis([f"survival_{t:g}" for t in times], axis=1))
         if level is not None:
             bounds = model.predict_interval(table, level)
             names = ["_".join(name) if isinstance(name, tuple) else name for name in bounds.columns]

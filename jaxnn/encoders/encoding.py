@@ -55,7 +55,7 @@ class ResponseScale:
 
     def offset_operation(self, family: Family) -> Scale:
         """From the formula's offset to what is added to each unit of z."""
-        factors = 1 / self.scale[: family.outputs]
+        factors = 1 / self.scale[: family.simplest().outputs]
         return Scale(np.pad(factors, (0, family.sums - len(factors))), np.zeros(family.sums))
 
     def offset(self, predictors: Predictors, family: Family) -> np.ndarray | None:

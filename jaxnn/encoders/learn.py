@@ -49,7 +49,7 @@ def learn_design(
     def as_in_table(variables: Iterable[Variable]) -> tuple[Variable, ...]:
         return tuple(replace(variable, name=find(variable.name)) for variable in variables)
 
-    response = learn_response(as_in_table(formula.responses), table, task, gaps, formula.form)
+    response = learn_response(as_in_table(formula.responses), table, task, gaps, formula.form, formula.grades)
     settled = conventions_of(table)
     response = replace(response, conventions=tuple(settled.get(v.name, OPEN) for v in response.variables))
     y, known = response.read(table, gaps)

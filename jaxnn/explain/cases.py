@@ -10,6 +10,7 @@ from jaxnn.errors import DataError
 from jaxnn.results.fitted import Fitted
 from jaxnn.tables.frames import Names, Table, is_bare
 from jaxnn.tables.levels import UNSEEN
+from jaxnn.tables.operations import Mix
 from jaxnn.tables.row_values import RowValues, read_weights
 
 BUDGET = 2 * 10**10  # multiplications by a weight, which take some seconds
@@ -86,4 +87,9 @@ def affordable_rows(fitted: Fitted, passes: int, max_rows: int | None = None) ->
 
 def cost_of_a_row(fitted: Fitted) -> int:
     """Of one prediction, in the units of `BUDGET`."""
-    return sum(members.points.size + COST_OF_ENCODING * len(members.encoding.layout) for members in fitted.ensemble)
+    cost = 0
+    for members in fitted.ensemble:
+        mixes = [operation.matrix for operation in members.network.family.link if isinstance(operation, Mix)]
+        of_link = sum(matrix.size + COST_OF_ENCODING * len(matrix) for matrix in mixes)
+        cost += members.points.size + len(members.points) * of_link + COST_OF_ENCODING * len(members.encoding.layout)
+    return cost

@@ -36,6 +36,8 @@ def effects(fitted: Fitted, cases: Cases, column: str, method: str, bins: int, m
     else:
         most = affordable_rows(fitted, 3, max_rows)
         accumulate = _across_levels if encoder.has_levels else _along_numbers
+        if encoder.has_levels and fitted.scorer.family.multiplies and not isinstance(fitted, Logged):
+            accumulate = _across_factors
         curves = accumulate(fitted, cases.take(known), encoder.name, grid, most)
     table = _table(fitted, encoder, method, grid, curves, rows_nearest(grid, values[known]))
     table.attrs["rows"] = min(most, len(cases))
@@ -129,6 +131,15 @@ def _across_levels(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, mo
     curves = _accumulate(fitted, cases.take(np.r_[up, down]), name, grid[order], np.r_[rank[up], rank[down] - 1])
     curves = curves[order.argsort()]
     return curves - np.average(curves, 0, mass)
+
+
+def _across_factors(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, most: int) -> np.ndarray:
+    """Where levels multiply, their differences would follow the size of each one's rows. Their ratios do not."""
+    ratios = np.exp(_across_levels(Logged.of(fitted), cases, name, grid, most))
+    mass = np.bincount(np.searchsorted(grid, cases.predictors.column(name)), cases.weights)
+    drawn = cases.take(spread_over(np.zeros(len(cases), int), most))
+    typical = np.average(fitted.predict(drawn.predictors), 0, drawn.weights)
+    return typical * (ratios / np.average(ratios, 0, mass) - 1)
 
 
 def _accumulate(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, steps: np.ndarray) -> np.ndarray:

@@ -27,7 +27,9 @@ def diagnostics(fitted: Fitted, data: Table | None, purpose: str) -> Diagnostics
 
 def class_diagnostics(fitted: Fitted, data: Table | None, purpose: str) -> Diagnostics:
     if not fitted.design.response.classes:
-        raise SettingError(f"{purpose} needs classes, but this model is a regression. Use plots.residuals.")
+        raise SettingError(
+            f"{purpose} needs classes, but this model is a regression. Use plots.residuals, or plots.survival."
+        )
     return diagnostics(fitted, data, purpose)
 
 

@@ -21,7 +21,10 @@ def ranked_probability(predictions: np.ndarray, y: np.ndarray, weights: np.ndarr
 
 @dataclass(frozen=True)
 class Ordinal(Family):
-    """z holds η, and then for each gap between cuts the log of its ratio to that of `cuts`, so they stay in order."""
+    """z holds η, and then for each gap between cuts the log of its ratio to that of `cuts`, so they stay in order.
+
+    With hidden layers the gaps are outputs too, and the odds need not be proportional. Otherwise rows share them.
+    """
 
     name = "ordinal"
     form = "ordered"
@@ -31,14 +34,15 @@ class Ordinal(Family):
     scores = (*CLASS_SCORES, Score("rps", "mean squared error of the cumulative probabilities", ranked_probability))
     metric = "log_loss"
     cuts: tuple[float, ...] = ()  # where training starts: those of a model without predictors
+    is_proportional: bool = False
 
     @property
     def outputs(self) -> int:
-        return 1
+        return self.width - 1 - self.shared
 
     @property
     def shared(self) -> int:
-        return self.width - 2
+        return self.width - 2 if self.is_proportional else 0
 
     @cached_property
     def link(self) -> tuple[Operation, ...]:
@@ -48,15 +52,22 @@ class Ordinal(Family):
         return *self._to_logits, Apply("logistic"), differences, last_is_rest
 
     @cached_property
-    def _gaps(self) -> np.ndarray:
-        """(cuts, gaps): how much each gap adds to each cut."""
-        return np.tri(self.width - 1, self.shared, -1) * np.diff(self.cuts)
+    def _below(self) -> np.ndarray:
+        """(cuts, gaps): which gaps lie below each cut."""
+        return np.tri(self.width - 1, self.width - 2, -1)
 
     @cached_property
     def _to_logits(self) -> tuple[Operation, ...]:
         """cutₖ − η."""
         ones = np.ones(self.width - 1)
-        return Partly(1, "exp"), Mix(np.column_stack([-ones, self._gaps])), Scale(ones, self.cuts[0] * ones)
+        return (
+            Partly(1, "exp"),
+            Mix(np.column_stack([-ones, self._below * np.diff(self.cuts)])),
+            Scale(ones, self.cuts[0] * ones),
+        )
+
+    def simplest(self) -> Self:
+        return replace(self, is_proportional=True)
 
     def adapted(self, y: np.ndarray, weights: np.ndarray) -> Self:
         counts = y @ (weights / weights.mean()) + 0.5
@@ -74,13 +85,13 @@ class Ordinal(Family):
         xp = namespace(z)
         logits, gaps = self._logits_and_gaps(z)
         in_logits = y[1:] * logistic(logits) - y[:-1] * logistic(-logits)
-        in_later_cuts = Mix(np.tri(self.width - 1, self.shared, -1).T)(in_logits)
+        in_later_cuts = Mix(self._below.T)(in_logits)
         return xp.concatenate([-unit_sum(in_logits), gaps * (in_later_cuts - y[1:-1] / xp.expm1(gaps))])
 
     def _logits_and_gaps(self, z: Array) -> tuple[Array, Array]:
         xp = namespace(z)
         gaps = xp.asarray(np.diff(self.cuts)[:, None], z.dtype) * xp.exp(z[1:])
-        return self.cuts[0] + Mix(np.tri(self.width - 1, self.shared, -1))(gaps) - z[:1], gaps
+        return self.cuts[0] + Mix(self._below)(gaps) - z[:1], gaps
 
     def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
         meeting = (y[:-1] + y[1:]) * weights  # each row at the cuts on either side of its class
@@ -89,7 +100,7 @@ class Ordinal(Family):
             below = logistic(np.array(self.cuts)[:, None] - eta - offset[0])
             slope = (y[:-1] @ weights).sum() - (meeting * below).sum()
             eta -= np.clip(slope / (meeting * below * (1 - below)).sum(), -1, 1)
-        return np.array([eta])
+        return np.pad([eta], (0, self.outputs - 1))
 
     def targets(self, y: np.ndarray, center: np.ndarray, scale: np.ndarray) -> np.ndarray:
         return y

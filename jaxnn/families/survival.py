@@ -14,13 +14,14 @@ from jaxnn._plumbing.arrays import Array, namespace, unit_sum
 from jaxnn.families import censored
 from jaxnn.families.family import Family
 from jaxnn.families.scores import Score
-from jaxnn.tables.operations import Apply, Mix, Operation
+from jaxnn.tables.operations import Apply, Clip, Mix, Operation
 
 EVENTS_BETWEEN_KNOTS = 15
 FEWEST_KNOTS = 3
 MOST_KNOTS = 20
 DRIFT = 0.5  # the size of the outputs that change the hazard over time, beside the one that is proportional
-SIMPSON = np.array([1, 4, 2, 4, 2, 4, 1]) / 18  # the rule's weights over one interval
+NODES = 4  # of Gauss's rule for the area under one interval's curve
+LARGEST_LOG_RATIO = 100.0  # beyond which an infinite hazard would meet a time of 0
 SMALLEST = 1e-300
 RISK_GROUPS = 3
 
@@ -74,12 +75,15 @@ class Survival(Family):
 
     @cached_property
     def link(self) -> tuple[Operation, ...]:
-        lengths = np.diff(self._edges)
-        grid = self._edges[:-1, None] + lengths[:, None] * np.linspace(0, 1, len(SIMPSON))
-        cumulative = Mix(-(self._exposures(grid.ravel()) * np.array(self.hazards)))
-        area = (lengths[:, None] * SIMPSON).ravel()
-        at_knots = np.eye(grid.size)[len(SIMPSON) - 1 :: len(SIMPSON)]
-        return self._to_log_ratios, Apply("exp"), cumulative, Apply("exp"), Mix(np.vstack([area, at_knots]))
+        count = len(self.knots)
+        lengths = np.diff(self._edges)[:, None]
+        nodes, weights = np.polynomial.legendre.leggauss(NODES)
+        times = np.append(self._edges[:-1, None] + lengths * (nodes + 1) / 2, self.knots)
+        cumulative = Mix(-self._exposures(times) * np.array(self.hazards))
+        area = np.pad((lengths * weights / 2).ravel(), (0, count))
+        at_knots = np.eye(len(times))[-count:]
+        finite = Clip(np.full(count, -np.inf), np.full(count, LARGEST_LOG_RATIO))
+        return self._to_log_ratios, finite, Apply("exp"), cumulative, Apply("exp"), Mix(np.vstack([area, at_knots]))
 
     def simplest(self) -> Self:
         return replace(self, drifts=0)

@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from jaxnn.core.rows import Rows, thin
 from jaxnn.encoders.encoding import learn_response_scale, unscaled_response
+from jaxnn.families import Family
 from jaxnn.fitting.calibrate import calibrate
 from jaxnn.fitting.held_out import Stack
 from jaxnn.fitting.sample import Sample
@@ -14,6 +16,8 @@ from jaxnn.tables.folds import Fold
 from jaxnn.tables.operations import run
 
 MOST_JACKKNIFE_PARTS = 10
+ROWS_FOR_SHARED = 20_000
+FARTHEST_MOVE = 8  # of a logarithm, which a class or an interval without rows would take to −∞
 
 
 def assess(stack: Stack, network: np.ndarray, linear: np.ndarray | None) -> Assessment:
@@ -95,16 +99,37 @@ def _auc_error_of_folds(stack: Stack, predictions: np.ndarray) -> float:
     return float((count - 1) * mean_and_error(np.array(scores))[1])
 
 
+def _best_sums(family: Family, rows: Rows[np.ndarray]) -> np.ndarray:
+    """The one z that serves all rows best. Shared parameters start from the whole table, so they are learned anew."""
+    assert rows.offset is not None
+    start = np.pad(family.intercept(rows.y, rows.weights[0], rows.offset[: family.width]), (0, family.shared))
+    if not family.shared:
+        return start
+    from scipy.optimize import minimize  # which is slow to import
+
+    _, y, (weights,), offset = thin(rows, ROWS_FOR_SHARED)
+
+    def loss_and_gradient(sums: np.ndarray) -> tuple[float, np.ndarray]:
+        z = sums[:, None] + offset
+        return float(family.loss(z, y) @ weights), np.asarray(family.gradient(z, y) @ weights)
+
+    bounds = np.column_stack([start - FARTHEST_MOVE, start + FARTHEST_MOVE])
+    return np.asarray(minimize(loss_and_gradient, start, jac=True, bounds=bounds).x)
+
+
 def _constant(sample: Sample, fold: Fold) -> np.ndarray:
     """What the family's model without predictors, learned from a fold's training rows, says of its held-out rows."""
-    family = sample.family
+    family = sample.family.simplest()
     train = sample.cases.take(fold.train)
     response = learn_response_scale(family, train) if sample.is_scaled else unscaled_response(family.width)
     offset = response.offset(sample.cases.predictors, family)
     if offset is None:
         offset = np.zeros((family.sums, len(sample)))
-    intercept = family.intercept(
-        response.targets(family, train.y), sample.loss_weights(train), offset[: family.width, fold.train]
+    rows = Rows(
+        offset[:0, fold.train],
+        response.targets(family, train.y),
+        sample.loss_weights(train)[None],
+        offset[:, fold.train],
     )
-    z = np.pad(intercept, (0, family.shared))[:, None] + offset[:, fold.test]
+    z = _best_sums(family, rows)[:, None] + offset[:, fold.test]
     return np.asarray(run((*family.link, *response.operations), z)).T

@@ -21,6 +21,7 @@ def take_notes(sample: Sample) -> dict[str, str]:
     if suspicious:
         _warn_of(sample, suspicious)
     notes = {
+        "Events": _events(sample),
         "Monotone": _directions(sample),
         "Gaps": _gaps(sample),
         "Constant": _constants(sample),
@@ -36,6 +37,14 @@ def take_notes(sample: Sample) -> dict[str, str]:
 
 def _columns(sample: Sample) -> Iterator[tuple[str, np.ndarray]]:
     return zip(sample.design.columns, sample.cases.predictors.values, strict=True)
+
+
+def _events(sample: Sample) -> str:
+    response = sample.design.response
+    if response.form != "Surv":
+        return ""
+    events = int(sample.cases.y[:, 1].sum())
+    return f"{response.variables[1].label} in {count(events, 'row')}; {len(sample) - events:,} censored"
 
 
 def _directions(sample: Sample) -> str:
@@ -54,6 +63,8 @@ def _gaps(sample: Sample) -> str:
 def _constants(sample: Sample) -> str:
     def is_constant(name: str, values: np.ndarray) -> bool:
         known = values[sample.design.encoder(name).is_known(values)]
+        if 0 < len(known) < len(values):  # a tick box: its gaps tell
+            return False
         return not len(known) or known.min() == known.max() or is_rounding_noise(known.astype(float))
 
     names = [name for name, values in _columns(sample) if is_constant(name, values)]

@@ -24,7 +24,7 @@ from jaxnn.fitting.response import (
 )
 from jaxnn.fitting.settings import Default, Settings
 from jaxnn.results.scorer import Scorer
-from jaxnn.tables.copies import find_copies
+from jaxnn.tables.copies import find_cells, find_copies
 from jaxnn.tables.folds import Fold, forward_folds, make_folds, without_copies
 from jaxnn.tables.frames import Names
 from jaxnn.tables.quantities import other_gaps
@@ -125,6 +125,8 @@ def take_sample(formula: str, table: pd.DataFrame, settings: Settings) -> Sample
 
     copies = find_copies(predictors.values, cases.y)
     groups = copies
+    if copies is None and settings.weights is not None:
+        groups = find_cells(predictors.values, cases.y)
     if settings.groups is not None:
         groups = read_row_labels("groups", settings.groups, table, known).to_numpy()
     return Sample(

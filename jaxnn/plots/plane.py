@@ -60,6 +60,11 @@ def boundary(
         response: One of several numeric responses.
         member: One start alone: a plain model's network, from 0, or a repetition of `neuralnet`, from 1. By default
             the whole model, or the best repetition.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+        >>> ax = plots.boundary(model, iris, ["Petal.Length", "Petal.Width"])
     """
     scene = _of_neuralnet(model, data, member) if isinstance(model, HasRepetitions) else _of_model(model, data, member)
     cases = scene.cases
@@ -133,7 +138,7 @@ def _of_neuralnet(nn: HasRepetitions, data: Table, member: int | str | None) -> 
 
 def _pair(design: Design, scene: Scene, names: Sequence[str] | None) -> list[Encoder]:
     if names is None:
-        pair = [column for column in design.encoders if not column.has_levels]
+        pair = [column for column in map(design.encoder, design.learned_columns) if not column.has_levels]
         if len(pair) > 2:
             leading = scene.influence()[[column.name for column in pair]].nlargest(2).index
             pair = [column for column in pair if column.name in leading]

@@ -18,7 +18,11 @@ LEADING_COLUMNS = 3
 MINOR = 0.05  # of the largest importance
 FEW_ROWS = 200
 NEARLY_PERFECT = 0.995  # r2 or auc
-HARMLESS_NOTES = ("Never < 0",)
+HARMLESS_NOTES = (
+    "Events",
+    "Monotone",
+    "Never < 0",
+)
 RIVALS = {"linear": "a linear model", "constant": "a guess that ignores every column"}
 
 
@@ -37,6 +41,8 @@ def _purpose(fitted: Fitted) -> str:
         what += f", one of {len(response.classes):,} classes,"
     columns = fitted.design.learned_columns
     source = _joined(list(columns)) if len(columns) <= LEADING_COLUMNS else count(len(columns), "column")
+    if fitted.design.offsets:
+        source += f", given {_joined([offset.name for offset in fitted.design.offsets])}"
     text = f"This model predicts {what} from {source}. It learned from {count(fitted.training.rows, 'row')}."
     if is_censored(fitted):
         horizon = survival_family(fitted, "The report").knots[-1]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxnn._plumbing.blas import one_blas_thread
 from jaxnn.core.network import Network, unflatten
 from jaxnn.core.predict import last_sums
 from jaxnn.encoders.design import Predictors
@@ -57,8 +58,9 @@ class Predictor:
         for start in range(0, max(len(predictors), 1), self.rows_at_once):
             some = predictors if is_short else predictors.take(slice(start, start + self.rows_at_once))
             predictions = np.empty((self.count, self.width, len(some)))
-            for team in self.teams:
-                team.predict(some, predictions)
+            with one_blas_thread:
+                for team in self.teams:
+                    team.predict(some, predictions)
             yield predictions
 
 

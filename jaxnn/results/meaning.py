@@ -33,12 +33,22 @@ def predict_survival(fitted: Fitted, new: Table, times: float | Sequence[float] 
     return pd.DataFrame(chances, predictors.index, pd.Index(labels, name=fitted.design.response.variables[0].name))
 
 
+def other_than_response(fitted: Fitted) -> str:
+    """What a prediction is, where its bare number would mislead. Otherwise empty."""
+    response = fitted.design.response
+    family = fitted.scorer.family
+    if isinstance(family, Survival):
+        return f"mean of {response.names[0]} up to {family.knots[-1]:g}"
+    is_transformed = len(response.variables) == 1 and response.variables[0].function and not response.classes
+    return response.names[0] if is_transformed else ""
+
+
 def meaning(fitted: Fitted) -> str:
     """For the summary. Empty if there is nothing to say."""
     response = fitted.design.response
     family = fitted.scorer.family
     if isinstance(family, Survival):
-        return f"the mean of {response.names[0]} up to {family.knots[-1]:g}; predict_survival gives the curves"
+        return f"the {other_than_response(fitted)}; predict_survival gives the curves"
     logged = [variable for variable in response.variables if variable.function == "log" and not variable.comparison]
     if logged:
         name = quote(logged[0].name)

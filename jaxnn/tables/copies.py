@@ -40,6 +40,18 @@ def find_copies(columns: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray | No
     return alike if agreement - by_chance > AGREEMENT * (1 - by_chance) else None
 
 
+def find_cells(columns: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray | None:
+    """Of a frequency table, which has a weighted row for each response in each cell: the cells' codes. Otherwise None.
+
+    A fold that holds out one of a cell's rows has learned that this very response never occurs there.
+    """
+    cells = _codes(columns)
+    sizes = np.bincount(cells)
+    has_one_of_each = _codes([cells, *y.T]).max() + 1 == len(cells)
+    has_few_responses = _codes(list(y.T)).max() < 2 * sizes.max()
+    return cells if has_one_of_each and has_few_responses and np.median(sizes) > 1 and len(sizes) > 1 else None
+
+
 def _codes(columns: Sequence[np.ndarray]) -> np.ndarray:
     """Equal for equal rows, and counted from 0."""
     hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns)), copy=False), index=False)

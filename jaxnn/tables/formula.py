@@ -1,7 +1,7 @@
 """The part of R's formula language that a network needs. A formula is parsed, never evaluated.
 
 formula  = left "~" sum
-left     = response ("+" response)* | "ordered(" name ")" | "Surv(" name "," response ")"
+left     = response ("+" response)* | "ordered(" name ("," text)* ")" | "Surv(" name "," response ")"
          | "cbind(" name "," name ["-" name] ")"
 response = variable [comparison literal] | "(" response ")"
 sum      = product (("+" | "-") product)* , where a product may also be "offset(" variable ")"
@@ -96,6 +96,7 @@ class Formula:
     offsets: tuple[Variable, ...]
     has_dot: bool
     form: str | None = None  # one of `FORMS`, around the responses
+    grades: tuple[str, ...] = ()  # from the lowest, if `ordered` lists them
 
     def terms(self, dot: Sequence[str], find: Callable[[str], str] = str) -> tuple[Term, ...]:
         """Expand the right side, main effects first. `dot` is what `.` stands for; `find` gives a name's column."""
@@ -134,6 +135,7 @@ class _Parser:
         self.tokens += [_Token("end", "", len(text))] * 2
         self.position = 0
         self.offsets: list[Variable] = []
+        self.grades: list[str] = []
         self.has_dot = False
 
     def formula(self) -> Formula:
@@ -145,7 +147,7 @@ class _Parser:
         right = self.sum(0)
         if self.next.kind != "end":
             self.unexpected("+, -, * or :")
-        return Formula(self.text, tuple(responses), right, tuple(self.offsets), self.has_dot, form)
+        return Formula(self.text, tuple(responses), right, tuple(self.offsets), self.has_dot, form, tuple(self.grades))
 
     def responses(self) -> list[Variable]:
         responses = [self.response(0)]
@@ -156,6 +158,8 @@ class _Parser:
     def arguments(self, form: str) -> list[Variable]:
         self.position += 2
         arguments = [Variable(self.name())]
+        while form == "ordered" and self.accept(",") and self.next.kind == "text":
+            self.grades.append(str(self.literal("==")))
         if form == "Surv" and self.accept(","):
             arguments.append(self.response(0))
         elif form == "cbind" and self.accept(","):

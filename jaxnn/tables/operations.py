@@ -229,7 +229,8 @@ class Clip(Operation):
     high: np.ndarray
 
     def __call__(self, values: Array) -> Array:
-        return np.minimum(np.maximum(values, self.low[:, None]), self.high[:, None])
+        xp = namespace(values)
+        return xp.minimum(xp.maximum(values, self.low[:, None]), self.high[:, None])
 
 
 OPERATIONS: dict[str, type[Operation]] = {

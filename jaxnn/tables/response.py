@@ -124,6 +124,7 @@ def learn_response(
     task: str | None,
     missing: tuple[str, ...],
     form: str | None = None,
+    grades: tuple[str, ...] = (),
 ) -> Response:
     """Settle the task and the classes. `variables` bear the table's own spelling of their columns."""
     if task not in (None, CLASSIFICATION, REGRESSION):
@@ -135,9 +136,9 @@ def learn_response(
         needed = CLASSIFICATION if form == "ordered" else REGRESSION
         if task not in (None, needed):
             raise SettingError(f"{form}() asks for a {needed}, but the task or loss is a {task}. Leave that out.")
-        return (
-            _ordered(first, table[first.name], missing) if form == "ordered" else Response(variables, needed, form=form)
-        )
+        if form == "ordered":
+            return _ordered(first, table[first.name], missing, grades)
+        return Response(variables, needed, form=form)
     has_factor = any(variable.function == "factor" and not variable.comparison for variable in variables)
     if len(variables) > 1 and (has_factor or task == CLASSIFICATION):
         raise SettingError(
@@ -169,14 +170,19 @@ def learn_response(
     return Response(variables, CLASSIFICATION, levels)
 
 
-def _ordered(variable: Variable, cells: pd.Series, missing: tuple[str, ...]) -> Response:
+def _ordered(variable: Variable, cells: pd.Series, missing: tuple[str, ...], grades: tuple[str, ...]) -> Response:
     _, levels = find_levels(cells, missing)
-    if not has_order(cells) and any(isinstance(level, str) for level in levels):
+    if grades:
+        ranks = [LevelReader(grades, ()).code(level) for level in levels]
+        if min(ranks, default=0) < 0:
+            raise DataError(f"{variable.name!r} holds {levels[np.argmin(ranks)]!r}, which ordered() does not list.")
+        levels = tuple(levels[position] for position in np.argsort(ranks))
+    elif not has_order(cells) and any(isinstance(level, str) for level in levels):
         parsed = quantities.recognise(pd.Series(levels, name=cells.name), Notation(missing))
         if parsed.kind != "number":
             raise DataError(
-                f"{variable.name!r} holds text, which has no order: {listing(levels)}. Number the grades, or make the "
-                "column pd.Categorical(values, categories=[lowest, ..., highest], ordered=True)."
+                f"{variable.name!r} holds text, which has no order: {listing(levels)}. List the grades from the "
+                f'lowest, as in ordered({quote(variable.name)}, "low", "middle", "high").'
             )
         levels = tuple(levels[position] for position in parsed.values.argsort())
     if len(levels) > MAX_GRADES:

@@ -9,6 +9,7 @@ WILD_GAP = 10  # times the range of the usual values
 MOST_STRAYS = 0.01  # the share of the rows that may be wild with values of their own
 MOST_CODED = 0.45  # the same for a few repeated codes, such as -9999, and for any values beyond a vast gap
 MOST_CODES = 3
+STRIDE = 256  # rows between those that are looked at first
 VAST_GAP = 100
 TAIL = 0.05  # the share of the rows at either end of the bulk
 FLATTENED = 3  # a standard deviation, in ranges of the bulk
@@ -52,8 +53,9 @@ def usual_range_of_sorted(ordered: np.ndarray) -> Usual:
 def _last_usual(ordered: np.ndarray, rows: int) -> int:
     """The position of the last of the rising values that is not wild."""
     start = max(len(ordered) - 1 - int(MOST_CODED * rows), 1)
-    if ordered[-1] - ordered[min(start, len(ordered) - 1)] <= WILD_GAP * (ordered[start - 1] - ordered[0]):
-        return len(ordered) - 1  # all the rest is narrower than any such gap
+    marks = np.append(ordered[start::STRIDE], ordered[-1])
+    if (np.diff(marks) <= WILD_GAP * (marks[:-1] - ordered[0])).all():
+        return len(ordered) - 1  # no stretch between two marks has room for such a gap
     ranges = ordered[start:-1] - ordered[0]
     is_gap = (np.diff(ordered[start:]) > WILD_GAP * ranges) & (ranges > 0)
     for last in (start + np.flatnonzero(is_gap)).tolist():

@@ -43,6 +43,7 @@ EACH = [
     *(get_family(loss, width) for loss in [*WITHOUT_FORM, 0.8, quartic] for width in (1, 3)),
     get_family("binomial", 1),
     get_family("ordinal", 4),
+    get_family("ordinal", 4).simplest(),
     get_family("survival", 1),
     FAMILIES["tweedie"](1, power=3.0),
     *(for_classes(get_family("squared", width)) for width in (1, 3)),
@@ -86,10 +87,10 @@ def test_no_other_constant_beats_the_intercept(family, float64):
     family, y, z = example(family)
     weights = np.linspace(1, 2, y.shape[1]) / np.linspace(1, 2, y.shape[1]).sum()
     offset = z * ((family.is_offered and not family.classifies) or family.name in ("binary_cross_entropy", "ordinal"))
-    offset[min(family.width, family.outputs) :] = 0
+    offset[min(family.width, family.simplest().outputs) :] = 0
     best = family.intercept(y, weights, offset[: family.width])
     best = np.pad(best, (0, family.shared))
-    moves = np.eye(1 if family.shared else len(best), len(best))  # the other outputs then start at zero
+    moves = np.eye(1 if family.simplest().shared else len(best), len(best))  # the other outputs then start at zero
     steps = 0.01 * np.concatenate([0 * moves[:1], moves, -moves])
     at_best, *nearby = (family.loss((best + step)[:, None] + offset, y) @ weights for step in steps)
     assert at_best <= min(nearby) + 1e-12

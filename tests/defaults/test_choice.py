@@ -94,3 +94,8 @@ def test_the_summary_says_what_was_done_to_the_table():
 def test_an_estimator_with_a_checkpoint_can_be_cross_validated(tmp_path):
     table = line()
     assert cross_val_score(NeuralNetRegressor(checkpoint=tmp_path, **LINEAR), table[["x"]], table.y, cv=2).min() > 0.9
+
+
+def test_a_tick_box_is_not_called_constant():
+    table = line().assign(ticked=[None, "yes"] * 150)
+    assert "no effect" not in jaxnn.fit("y ~ .", table, **LINEAR).summary()

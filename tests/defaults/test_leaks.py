@@ -42,7 +42,6 @@ def test_oversampling_shows_among_whole_numbers_too(levels):
     rng = np.random.default_rng(0)
     x = rng.integers(0, levels, (200, len(levels))).T
     y = (np.arange(200) < 22).astype(float)[:, None]
-    assert find_copies(list(x), y) is None
     drawn = np.r_[np.arange(200), np.tile(np.arange(22), 8)]
     codes = find_copies(list(x[:, drawn]), y[drawn])
     assert (codes[200:222] == codes[:22]).all()

@@ -94,6 +94,15 @@ def test_grades_are_the_proportional_odds_model(table):
     assert model.evaluate(table).rps == pytest.approx(((expected.cumsum(1)[:, :4] - observed) ** 2).mean(), rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("response", "loss"), [("visits", "negative_binomial"), ("ordered(grade)", None), ("Surv(days, died)", None)]
+)
+def test_the_constant_is_learned_from_each_folds_own_rows(table, response, loss):
+    model = jaxnn.fit(f"{response} ~ a", table, loss=loss, hidden=[], decay=1e4, folds=3)
+    scores = model.cv_table.loc[model.fitted.scorer.default_metric]
+    assert scores.constant == pytest.approx(scores.network, abs=2e-4)
+
+
 def test_survival_ranks_and_weighs_as_cox_does(table):
     model = jaxnn.fit("Surv(days, died) ~ a + b", table, **LINEAR)
     cox = sm.PHReg(table.days, table[["a", "b"]], table.died).fit()

@@ -1,11 +1,15 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from statsmodels.duration.survfunc import SurvfuncRight
 
 import jaxnn
 from jaxnn import plots
+from jaxnn.cli.commands import main
 from jaxnn.estimators import NeuralNetRegressor
 from jaxnn.families import censored
 
@@ -76,6 +80,13 @@ def test_a_prediction_is_the_area_under_its_curve(model, patients):
     assert_allclose(model.predict(patients[:20]), area, rtol=0.005)
 
 
+@pytest.mark.filterwarnings("ignore:Some values of")
+def test_far_out_the_chances_stay_chances(patients):
+    model = jaxnn.fit("Surv(days, died) ~ noise", patients, hidden=[], decay=0, folds=None)
+    chances = model.predict_survival({"noise": [-1e12, 1e12]}, 50)
+    assert_allclose(np.sort(chances[50]), [0, 1], atol=1e-12)
+
+
 def test_the_unit_of_time_does_not_matter(patients):
     def curves(unit):
         table = patients.assign(days=unit * patients.days)
@@ -93,8 +104,19 @@ def test_the_plot_shows_three_groups_also_after_loading(model, patients, tmp_pat
             assert np.abs(points.get_offsets()[:, 1] - line.get_ydata()[1:]).mean() < 0.05
 
 
+def test_the_command_gives_chances_and_says_what_it_predicts(model, patients, tmp_path):
+    model.save(tmp_path / "model.jaxnn")
+    patients[:5].to_csv(tmp_path / "new.csv", index=False)
+    arguments = ["predict", str(tmp_path / "model.jaxnn"), str(tmp_path / "new.csv"), "--time", "30", "--time", "90"]
+    answers = pd.read_csv(io.StringIO(CliRunner().invoke(main, arguments).stdout))
+    assert_allclose(answers[["survival_30", "survival_90"]], model.predict_survival(patients[:5], [30, 90]))
+    assert answers.prediction_of[0].startswith("mean of days up to")
+
+
 def test_the_estimator_scores_by_concordance(patients):
     x = patients[["arm", "noise"]]
     y = patients[["days", "died"]]
     estimator = NeuralNetRegressor([], loss="survival", decay=0, folds=None).fit(x, y)
+    records = y[["died", "days"]].to_records(index=False)
+    assert estimator.score(x, records) == estimator.score(x, y)
     assert estimator.score(x, y.to_numpy(float)) == estimator.model_.evaluate(patients).concordance > 0.5

@@ -101,3 +101,37 @@ def test_a_logged_response_says_so(table, tmp_path):
     table[["x"]].to_csv(tmp_path / "new.csv", index=False)
     result = CliRunner().invoke(main, ["predict", str(tmp_path / "model.jaxnn"), str(tmp_path / "new.csv")])
     assert result.stdout.splitlines()[1].endswith(",log(cost)")
+
+
+def test_a_formula_can_list_the_grades(table):
+    text = table.assign(grade=table.grade.astype(str))
+    model = jaxnn.fit('ordered(grade, "poor", "fair", "good", "best") ~ x', text, **QUICK)
+    assert list(model.classes) == GRADES
+    with pytest.raises(jaxnn.JaxnnError, match="holds 'best', which ordered"):
+        jaxnn.fit('ordered(grade, "poor", "fair", "good") ~ x', text, **QUICK)
+
+
+def test_a_frequency_table_is_no_harder_than_its_rows():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.integers(0, 3, (1500, 3)), columns=list("abc"))
+    rows["grade"] = np.digitize(0.6 * rows.a - 0.4 * rows.b + rng.logistic(size=1500), [-0.5, 1])
+    counted = rows.value_counts().reset_index()
+    settings = {"hidden": [], "decay": 0.001}
+    model = jaxnn.fit("factor(grade) ~ a + b + c", counted, weights="count", **settings)
+    expected = jaxnn.fit("factor(grade) ~ a + b + c", rows, **settings).cv_scores.log_loss
+    assert model.cv_scores.log_loss == pytest.approx(expected, abs=0.01)
+
+
+def test_levels_that_multiply_keep_their_order_in_any_unit(table):
+    table = table.assign(years=table.years * table.town.map({"a": 1, "b": 300, "c": 20}))
+    table["cost"] = table.years * table.town.map({"a": 3.0, "b": 1.0, "c": 2.0})
+    model = jaxnn.fit("cost ~ town + offset(log(years))", table, loss="gamma", **QUICK)
+    a, b, c = model.effects(table, "town").effect
+    assert a - c == pytest.approx(c - b)
+    assert a > 0
+
+
+def test_a_report_has_the_plane_of_two_columns_beside_an_offset(table, tmp_path):
+    model = jaxnn.fit("cost ~ x + wins + offset(log(years))", table, loss="gamma", **QUICK)
+    model.report(table, tmp_path / "report.html")
+    assert "from x and wins, given years" in (tmp_path / "report.html").read_text()

@@ -5,12 +5,11 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
 from typing import TypeVar
 
 import jax
-from threadpoolctl import ThreadpoolController
 
+from jaxnn._plumbing.blas import one_blas_thread
 from jaxnn._plumbing.cancelling import cancelled_by
 from jaxnn._plumbing.machine import core_count
 from jaxnn.core.engine.program import doubt_users_code
@@ -23,36 +22,8 @@ QUEUED_ELSEWHERE = 64  # tasks handed to an executor of unknown size at one time
 QUEUED_BYTES = 2**29  # more tasks are made only while those under way hold less than this
 
 
-class _OneBlasThread:
-    """While any worker works. Each has a core of its own, on which NumPy's spare threads would only spin."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.workers = 0
-        self.limit = ExitStack()
-
-    @functools.cached_property
-    def libraries(self) -> ThreadpoolController:
-        return ThreadpoolController()
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if self.workers == 0:
-                self.limit.enter_context(self.libraries.limit(limits=1, user_api="blas"))
-            self.workers += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self.lock:
-            self.workers -= 1
-            if self.workers == 0:
-                self.limit.close()
-
-
-_one_blas_thread = _OneBlasThread()
-
-
 def _in_worker(work: Callable[..., Result], *arguments: object) -> Result:
-    with _one_blas_thread:
+    with one_blas_thread:
         return work(*arguments)
 
 
@@ -84,7 +55,7 @@ def run_all(
     tasks = iter(tasks)
     pending: dict[Future[Result], Key] = {}
     try:
-        with _one_blas_thread:  # here too, so that this thread's sums do not depend on who else is at work
+        with one_blas_thread:  # here too, so that this thread's sums do not depend on who else is at work
             while True:
                 for key, task in itertools.islice(tasks, room - len(pending)):
                     pending[pool.submit(work, task)] = key
