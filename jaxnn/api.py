@@ -43,7 +43,7 @@ def _takes(settings: Callable[Keywords, Settings]) -> Callable[[Callable[..., Re
         ]
         function.__signature__ = signature.replace(parameters=[formula, data, *keywords])  # type: ignore[attr-defined]
         arguments = "".join(f"\n    {name}: {about.help}" for name, about in ABOUT.items())
-        function.__doc__ = f"{inspect.getdoc(function)}\n\nArgs:{arguments}"
+        function.__doc__ = str(inspect.getdoc(function)).replace("\n    settings: Any of `Settings`.", arguments)
         return cast(_Fitter[Keywords, Result], function)
 
     return decorate
@@ -53,13 +53,23 @@ def _takes(settings: Callable[Keywords, Settings]) -> Callable[[Callable[..., Re
 def fit(formula: str | Table, data: Table, **settings: object) -> Model:
     """Encodes a table, then tunes, restarts, cross-validates and averages networks on it.
 
-    Call it as `fit("y ~ .", table)` or `fit(X, y)`. A table is a pandas or polars frame, an array, or a file's path.
+    Call it as `fit("y ~ .", table)` or `fit(X, y)`.
 
     With no settings this is the automatic model. Any setting of the network or its solver, or a `grid`, selects
     plain networks instead; `hidden` and `decay`, if left out, are then chosen by cross-validation.
 
+    Args:
+        formula: Such as "y ~ .", or else the table of predictors.
+        data: A pandas or polars frame, an array or a file's path; or, after a table, the response.
+        settings: Any of `Settings`.
+
     Raises:
         JaxnnError: A `ValueError` that names the column, row or setting at fault.
+
+    Examples:
+        >>> model = jaxnn.fit("Petal.Width ~ Petal.Length", iris, hidden=[], decay=0)
+        >>> model.predict({"Petal.Length": [1.5, 5.0]}).round(2).tolist()
+        [0.26, 1.72]
     """
     checked = check_settings(settings)
     from jaxnn.fitting.fit import fit_model  # which imports JAX
@@ -72,6 +82,16 @@ def cross_validate(formula: str | Table, data: Table, **settings: object) -> Swe
     """Trains plain networks for every candidate, fold and restart as one batched computation, and scores them.
 
     `fit(formula, data, **sweep.best)` then fits the winner on all rows.
+
+    Args:
+        formula: Such as "y ~ .", or else the table of predictors.
+        data: A pandas or polars frame, an array or a file's path; or, after a table, the response.
+        settings: Any of `Settings`.
+
+    Examples:
+        >>> sweep = jaxnn.cross_validate("Species ~ .", iris, hidden=[], grid={"decay": [0.001, 0.1, 10]})
+        >>> sweep.best["decay"]
+        0.001
     """
     checked = check_settings(settings)
     from jaxnn.fitting.fit import sweep_candidates  # which imports JAX
@@ -89,11 +109,18 @@ def load(
     """Opens a saved `Model`, or a saved result of `neuralnet`. The file holds data only, and nothing in it is run.
 
     Args:
+        path: The file.
         activation: Your own activation, or the list of them, if the model was fitted with one.
         loss: Your own loss, likewise. Only the score "loss" needs it.
 
     Raises:
         FileError: The file is damaged, foreign, too new or too large, or needs `activation`.
+
+    Examples:
+        >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+        >>> model.save("iris.jaxnn")
+        >>> jaxnn.load("iris.jaxnn").classes
+        ('setosa', 'versicolor', 'virginica')
     """
     saved = storage.load(path, OwnFunctions(activation, loss))
     return Model(saved) if isinstance(saved, Fitted) else NeuralNet(saved, training_rows=None)

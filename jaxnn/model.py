@@ -50,12 +50,33 @@ class Model:
         """A label or number for each row, on `new`'s index; a DataFrame for several responses.
 
         With two classes, the second is predicted where its probability is at least `threshold`.
+
+        Args:
+            new: A table with the predictors.
+            threshold: With two classes, the probability from which the event is predicted.
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+            >>> model.predict(iris[::50]).tolist()
+            ['setosa', 'versicolor', 'virginica']
         """
         rows = self.fitted.design.predictors(new)
         return predictions.as_predictions(rows.design.response, self.fitted.predict(rows), rows.index, threshold)
 
     def predict_proba(self, new: Table) -> pd.DataFrame:
-        """A column of probabilities for each class, labelled with the class itself."""
+        """A column of probabilities for each class, labelled with the class itself.
+
+        Args:
+            new: A table with the predictors.
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+            >>> model.predict_proba(iris[::50]).round(1)
+                 setosa  versicolor  virginica
+            0       1.0         0.0        0.0
+            50      0.0         0.8        0.2
+            100     0.0         0.0        1.0
+        """
         rows = self.fitted.design.predictors(new)
         return predictions.as_probabilities(rows.design.response, self.fitted.predict(rows), rows.index)
 
@@ -63,6 +84,18 @@ class Model:
         """`lower` and `upper`, between which a share `level` of new responses fall. Wider where the noise is larger.
 
         With several responses, each of the two has a column per response.
+
+        Args:
+            new: A table with the predictors.
+            level: The share that is to be covered.
+
+        Examples:
+            >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
+            >>> model.predict_interval(iris[::50], level=0.9).round(1)
+                 lower  upper
+            0      0.1    0.4
+            50     1.3    2.0
+            100    1.6    2.8
         """
         return intervals.predict_interval(self.fitted, new, level)
 
@@ -72,11 +105,29 @@ class Model:
         Args:
             new: A table with the predictors.
             times: In the units of the response. By default the model's own knots, which span the training times.
+
+        Examples:
+            >>> dose = np.tile([1, 2, 3], 20)
+            >>> patients = {"dose": dose, "days": np.arange(60) + 20 * dose, "died": [1, 1, 0, 1] * 15}
+            >>> model = jaxnn.fit("Surv(days, died) ~ dose", patients, hidden=[], decay=0.01)
+            >>> model.predict_survival({"dose": [1, 3]}, [50, 90]).round(1)
+            days   50   90
+            0     0.6  0.0
+            1     0.9  0.5
         """
         return meaning.predict_survival(self.fitted, new, times)
 
     def predict_members(self, new: Table) -> np.ndarray:
-        """Each network's own outputs, (members, rows, outputs). Of two classes, the one output is the second's."""
+        """Each network's own outputs, (members, rows, outputs). Of two classes, the one output is the second's.
+
+        Args:
+            new: A table with the predictors.
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)
+            >>> model.predict_members(iris).shape
+            (2, 150, 3)
+        """
         return self.fitted.predict_members(self.fitted.design.predictors(new))
 
     def evaluate(self, new: Table, weights: RowValues | None = None, *, threshold: float | None = None) -> pd.Series:
@@ -87,6 +138,11 @@ class Model:
             weights: A column's name, or a number for each row. By default the column that weighted the fit.
             threshold: With two classes, the probability from which a row is flagged as the event. It changes `error`,
                 `accuracy`, `precision` and `recall`. By default the likelier class is predicted.
+
+        Examples:
+            >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
+            >>> model.evaluate(iris).round(2).to_dict()
+            {'rmse': 0.2, 'mae': 0.15, 'r2': 0.93}
         """
         return predictions.evaluate(self.fitted, new, weights, threshold)
 
@@ -140,6 +196,15 @@ class Model:
         Args:
             data: A table with the response. By default the held-out predictions are counted.
             threshold: With two classes, the probability from which a row is flagged as the event.
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+            >>> model.confusion(iris[:50])
+            predicted   setosa  versicolor  virginica
+            observed
+            setosa          50           0          0
+            versicolor       0           0          0
+            virginica        0           0          0
         """
         return quality.confusion(self.fitted, data, threshold, self._held_out)
 
@@ -153,6 +218,11 @@ class Model:
             A row per threshold: the share of rows `flagged`, the share of those that are events (`precision`), the
             share of events flagged (`recall`), the share of other rows not flagged (`specificity`), and the
             precision as a multiple of the events' share (`lift`).
+
+        Examples:
+            >>> model = jaxnn.fit("Sepal.Width > 3 ~ .", iris, hidden=[], decay=0.01)
+            >>> list(model.thresholds())
+            ['threshold', 'flagged', 'precision', 'recall', 'specificity', 'lift']
         """
         return quality.thresholds(self.fitted, data)
 
@@ -169,10 +239,16 @@ class Model:
         """How much the score worsens when each column of `data` is shuffled: `importance` and its `std`, largest first.
 
         Args:
+            data: A table with the response, best one that the model has not seen.
             metric: The score, by default the loss's own.
             repeats, seed: The number of shuffles, 5 by default, and their seed.
             weights: As for `evaluate`.
             max_rows: The rows drawn for each shuffle. By default, as many as take some seconds.
+
+        Examples:
+            >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
+            >>> model.importance(iris).index.tolist()
+            ['Petal.Length', 'Sepal.Width']
         """
         return importance.importance(self.fitted, data, metric, repeats, seed, weights, max_rows)
 
@@ -202,6 +278,14 @@ class Model:
             The column's values, `effect`, and the `rows` nearest each value. One column also gets a confidence band
             from `lower` to `upper`, and "ice" gives each `row`'s index instead. With several classes or responses the
             rows repeat for each, under `output`.
+
+        Examples:
+            >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
+            >>> model.effects(iris, "Petal.Length", bins=2).round(1)
+               Petal.Length  effect  lower  upper  rows
+            0           1.0    -1.2   -1.3   -1.0    50
+            1           4.3     0.2    0.2    0.3    81
+            2           6.9     1.3    1.2    1.5    19
         """
         return curves.any_effects(self.fitted, data, column, method, bins, weights, max_rows, ratio)
 
@@ -220,6 +304,13 @@ class Model:
             `strength`, the standard deviation of what the two do beyond their separate effects, and `share`, its
             square as a share of the prediction's variance. Probabilities are measured as log odds, and predictions
             that must be positive as logarithms.
+
+        Examples:
+            >>> model = jaxnn.fit("Petal.Width ~ . + Petal.Length:Sepal.Width", iris, hidden=[], decay=0)
+            >>> model.interactions(iris).head(1).round(2)
+                                      strength  share
+            first       second
+            Sepal.Width Petal.Length      0.04    0.0
         """
         return interactions.interactions(self.fitted, data, columns, seed, max_rows)
 
@@ -236,6 +327,14 @@ class Model:
             A column for each predictor, and `baseline`, the background's mean prediction. Each row sums to its
             prediction: of two classes, to the event's probability. With more classes or responses the columns are
             (output, column). `attrs` has `exact`, the largest `standard_error`, and the `background_rows`.
+
+        Examples:
+            >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
+            >>> model.contributions(iris[::50], background=iris).round(1)
+            column  Petal.Length  Sepal.Width  baseline
+            0               -1.0          0.0       1.2
+            50               0.4          0.0       1.2
+            100              1.0          0.0       1.2
         """
         return contributions.contributions(self.fitted, new, background, exact, seed)
 
@@ -243,11 +342,29 @@ class Model:
         """The derivative of each row's prediction in each numeric column, per unit (for a date, per day).
 
         With several classes or responses the columns are (output, column).
+
+        Args:
+            data: A table with the predictors.
+
+        Examples:
+            >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
+            >>> model.gradients(iris[:1]).round(2)
+            column  Petal.Length  Sepal.Width
+            0               0.43          0.1
         """
         return slopes.gradients(self.fitted, data)
 
     def olden(self, member: int | None = None) -> pd.DataFrame:
-        """Olden's measure of one plain network: the products of its weights, summed over paths from input to output."""
+        """Olden's measure of one plain network: the products of its weights, summed over paths from input to output.
+
+        Args:
+            member: The position of a network. By default the one with the lowest objective.
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)
+            >>> model.olden().shape
+            (4, 3)
+        """
         return slopes.olden(self.fitted, member)
 
     def report(self, data: Table, path: str | os.PathLike[str]) -> None:
@@ -256,17 +373,38 @@ class Model:
         Args:
             data: The rows on which the model is questioned, with or without the response. The page shows some of them.
             path: The file to write.
+
+        Examples:
+            >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
+            >>> model.report(iris, "iris.html")
         """
         report.write_report(self.fitted, data, path, self._held_out)
 
     def wiring(self, member: int | None = None) -> Wiring:
-        """One plain network with its weights, for `plots.network`. By default the one with the lowest objective."""
+        """One plain network with its weights, for `plots.network`.
+
+        Args:
+            member: The position of a network. By default the one with the lowest objective.
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)
+            >>> model.wiring().network.sizes
+            (4, 3, 3)
+        """
         return self.fitted.wiring(member)
 
     def weights(self, member: int | None = None) -> list[pd.DataFrame]:
         """One plain network's weights in the table's own units, a DataFrame for each layer.
 
-        The default member has the lowest objective. Each table's heading says which it shows.
+        Each table's heading says which network it shows.
+
+        Args:
+            member: The position of a network. By default the one with the lowest objective.
+
+        Examples:
+            >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
+            >>> model.weights()[0]["Petal.Width"].round(2).to_dict()
+            {'(bias)': -0.71, 'Petal.Length': 0.43, 'Sepal.Width': 0.1}
         """
         return export.weight_tables(self.fitted, member)
 
@@ -274,19 +412,51 @@ class Model:
         """A plain model as Python source, in the table's own units. It defines `predict(row)`.
 
         By default it averages the members as `predict` does; `member` gives one alone. Its first line says which.
+
+        Args:
+            member: The position of one network, to give it alone.
+
+        Examples:
+            >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
+            >>> names = {}
+            >>> exec(model.equation(), names)
+            >>> round(names["predict"]({"Petal.Length": 5.0, "Sepal.Width": 3.0}), 2)
+            1.72
         """
         return summary.Text(export.equation(self.fitted, member))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the file that `jaxnn.load` opens. It holds no code and no training rows."""
+        """Writes the file that `jaxnn.load` opens. It holds no code and no training rows.
+
+        Args:
+            path: The file.
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+            >>> model.save("iris.jaxnn")
+        """
         storage.save(self.fitted, path)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
-        """Writes the whole model as ONNX, with an input for each column and the prediction as the first output."""
+        """Writes the whole model as ONNX, with an input for each column and the prediction as the first output.
+
+        Args:
+            path: The file.
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+            >>> model.to_onnx("iris.onnx")
+        """
         export.to_onnx(self.fitted, path)
 
     def summary(self) -> str:
-        """What was fitted, and how good it is."""
+        """What was fitted, and how good it is.
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+            >>> "Species ~ ." in model.summary()
+            True
+        """
         return summary.summarise(self.fitted)
 
     def _repr_html_(self) -> str:

@@ -1,5 +1,6 @@
 """Every example in the manual runs, and so does every notebook."""
 
+import doctest
 import os
 import re
 from pathlib import Path
@@ -9,14 +10,23 @@ import pytest
 from matplotlib import pyplot
 from nbclient import NotebookClient
 
+from docs import make
+
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+CALLABLES = {
+    f"{section}.{name}": one
+    for section, objects in make.public_names()
+    for name, one in objects.items()
+    if not isinstance(one, type | property) and section != "NeuralNet"
+}
 
 
 def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxnn.JaxnnWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
@@ -27,6 +37,22 @@ def test_examples_run(page, tmp_path, monkeypatch):
         pyplot.close("all")
 
 
+@pytest.mark.parametrize("name", CALLABLES)
+def test_each_public_function_has_an_example_that_holds(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(*examples(ROOT / "docs/api.md"), names)
+    example = doctest.DocTestParser().get_doctest(CALLABLES[name].__doc__, names, name, None, 0)
+    failed, attempted = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(example)
+    pyplot.close("all")
+    assert attempted
+    assert not failed
+
+
+def test_the_api_page_is_that_of_the_docstrings():
+    assert (ROOT / "docs/api.md").read_text("utf-8") == make.api_page(), "Run: python docs/make.py docs/api.md"
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
@@ -34,6 +60,7 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
 def test_notebook_is_stored_with_pictures_and_runs(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)

@@ -24,6 +24,12 @@ def enable_cache(folder: str | os.PathLike[str] | None = None) -> Path | None:
     Without this call it is `JAXNN_CACHE`, or else JAX's own cache folder if that is a local one, or else `jaxnn` in the
     user's cache folder. `JAXNN_CACHE=off` keeps nothing, and gives None. Entries are executable, so a folder that
     others can write is not used: that, or one that cannot be made, gives a warning and None.
+
+    Args:
+        folder: It is made if need be. None keeps the present choice.
+
+    Examples:
+        >>> folder = jaxnn.enable_cache()
     """
     global _chosen
     if folder:

@@ -91,6 +91,22 @@ def objective(
     """The mean loss, weighted by row if `weights` are given, plus decay/2 · Σ‖W‖².
 
     x is (rows, inputs) and y is (rows, outputs); for classes y holds indicators.
+
+    Args:
+        net: The network's shape and loss.
+        params: Its weights, as `init` lays them out.
+        x: The inputs, (rows, inputs).
+        y: The targets, (rows, outputs).
+        decay: The weight of the penalty.
+        weights: One for each row. By default they are equal.
+
+    Examples:
+        >>> net = core.Network((2, 3, 1), "tanh")
+        >>> params = core.init(net, jax.random.key(0))
+        >>> x = np.array([[0.0, 1.0], [1.0, 0.0]])
+        >>> y = np.array([[1.0], [2.0]])
+        >>> core.objective(net, params, x, y, decay=0.1).shape
+        ()
     """
     rows = as_rows(net, params, x, y, weights)
     z, _ = propagate(net, params, rows.x)
@@ -107,6 +123,24 @@ def backprop(
     decay: Array | float = 0.0,
     weights: ArrayLike | None = None,
 ) -> tuple[Array, Params]:
-    """What `jax.value_and_grad(objective, 1)` returns, computed by hand."""
+    """What `jax.value_and_grad(objective, 1)` returns, computed by hand.
+
+    Args:
+        net: The network's shape and loss.
+        params: Its weights, as `init` lays them out.
+        x: The inputs, (rows, inputs).
+        y: The targets, (rows, outputs).
+        decay: The weight of the penalty.
+        weights: One for each row. By default they are equal.
+
+    Examples:
+        >>> net = core.Network((2, 3, 1), "tanh")
+        >>> params = core.init(net, jax.random.key(0))
+        >>> x = np.array([[0.0, 1.0], [1.0, 0.0]])
+        >>> y = np.array([[1.0], [2.0]])
+        >>> value, gradient = core.backprop(net, params, x, y)
+        >>> gradient[0]["w"].shape
+        (3, 2)
+    """
     loss, gradients = loss_and_gradient(net, params, as_rows(net, params, x, y, weights))
     return penalize(net, params, decay, loss, gradients)

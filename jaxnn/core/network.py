@@ -132,6 +132,16 @@ def flatten(params: Sequence[Mapping[str, Array]] | Array, lane_axes: int = 0) -
     """The parameters as one vector, a *point*: layer by layer, each layer's arrays in order of name.
 
     The first `lane_axes` axes are kept, and NumPy arrays stay NumPy arrays.
+
+    Args:
+        params: Its weights, as `init` lays them out.
+        lane_axes: The number of leading axes to keep.
+
+    Examples:
+        >>> net = core.Network((2, 3, 1), "tanh")
+        >>> params = core.init(net, jax.random.key(0))
+        >>> core.flatten(params).shape
+        (13,)
     """
     arrays = [layer[name] for layer in params for name in sorted(layer)] if isinstance(params, Sequence) else [params]
     xp = namespace(next((array for array in arrays if not isinstance(array, np.ndarray)), arrays[0]))
@@ -140,7 +150,17 @@ def flatten(params: Sequence[Mapping[str, Array]] | Array, lane_axes: int = 0) -
 
 
 def unflatten(net: Network, point: Array) -> tuple[LayerParams, ...]:
-    """The inverse of `flatten`. Leading axes are kept."""
+    """The inverse of `flatten`. Leading axes are kept.
+
+    Args:
+        net: The network's shape and loss.
+        point: (..., weights).
+
+    Examples:
+        >>> net = core.Network((2, 3, 1), "tanh")
+        >>> core.unflatten(net, np.arange(13))[1]
+        {'b': array([9]), 'w': array([[10, 11, 12]])}
+    """
     params = []
     start = 0
     for layer in net.layers:
@@ -168,6 +188,18 @@ def init(net: Network, key: "jax.Array", scheme: str = "fan_in", dtype: "jax.typ
     """A random start: for each layer a dict of "w", (units, inputs), and "b", (units,).
 
     "fan_in" draws near zero, from N(0, 1 / inputs of the layer). "normal" draws from N(0, 1).
+
+    Args:
+        net: The network's shape and loss.
+        key: A JAX random key.
+        scheme: "fan_in" or "normal".
+        dtype: Of the weights.
+
+    Examples:
+        >>> net = core.Network((2, 3, 1), "tanh")
+        >>> params = core.init(net, jax.random.key(0))
+        >>> [layer["w"].shape for layer in params]
+        [(3, 2), (1, 3)]
     """
     import jax
 
@@ -200,13 +232,37 @@ def propagate(
 
 @standard_promotion()
 def forward(net: Network, params: Params, x: ArrayLike) -> Array:
-    """The outputs, (rows, outputs), for x, (rows, inputs). Under cross-entropy they are probabilities."""
+    """The outputs, (rows, outputs), for x, (rows, inputs). Under cross-entropy they are probabilities.
+
+    Args:
+        net: The network's shape and loss.
+        params: Its weights, as `init` lays them out.
+        x: The inputs, (rows, inputs).
+
+    Examples:
+        >>> net = core.Network((2, 3, 1), "tanh")
+        >>> params = core.init(net, jax.random.key(0))
+        >>> core.forward(net, params, np.zeros((5, 2))).shape
+        (5, 1)
+    """
     z, _ = propagate(net, params, rows_last(x, net.sizes[0], "x"))
     return net.family.predict(z).T
 
 
 @standard_promotion()
 def neurons(net: Network, params: Params, x: ArrayLike) -> list[Array]:
-    """What each layer takes in, (rows, its inputs): x, then the output of each hidden layer."""
+    """What each layer takes in, (rows, its inputs): x, then the output of each hidden layer.
+
+    Args:
+        net: The network's shape and loss.
+        params: Its weights, as `init` lays them out.
+        x: The inputs, (rows, inputs).
+
+    Examples:
+        >>> net = core.Network((2, 3, 1), "tanh")
+        >>> params = core.init(net, jax.random.key(0))
+        >>> [h.shape for h in core.neurons(net, params, np.zeros((5, 2)))]
+        [(5, 2), (5, 3)]
+    """
     _, memos = propagate(net, params, rows_last(x, net.sizes[0], "x"))
     return [below.T for below, *_ in memos]

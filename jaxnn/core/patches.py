@@ -23,6 +23,10 @@ def patches(below: tuple[int, int, int], size: int, stride: int = 1, maps: int =
         stride: How far apart the patches lie. One that would cross the edge moves inwards, and keeps its size.
         maps: How many units see each patch.
         shared: Whether all units of one map have the same weights, which makes the layer a convolution.
+
+    Examples:
+        >>> core.patches((1, 4, 4), size=3, stride=2).shape
+        (4, 16)
     """
     if len(below) != 3 or min(*below, size, stride, maps) < 1 or size > min(below[1:]):
         raise SettingError(
@@ -38,7 +42,16 @@ def patches(below: tuple[int, int, int], size: int, stride: int = 1, maps: int =
 
 
 def patch_map(net: Network, *layers: np.ndarray) -> WeightMap:
-    """The weight map of a network whose first layers are laid out by `patches`. Biases and later layers are free."""
+    """The weight map of a network whose first layers are laid out by `patches`. Biases and later layers are free.
+
+    Args:
+        net: The network's shape and loss.
+
+    Examples:
+        >>> net = core.Network((16, 4, 1))
+        >>> len(core.patch_map(net, core.patches((1, 4, 4), size=3, stride=2, shared=True)).first)
+        18
+    """
     labels = unflatten(net, np.arange(net.weight_count))
     needed = [arrays["w"].shape for arrays in labels]
     given = [layer.shape for layer in layers]

@@ -45,6 +45,15 @@ def weight_map(labels: Params | Array, constants: Params | Array | None = None) 
 
     Weights with the same label are tied, and a label of its own makes a weight free. A weight labelled `FIXED`
     keeps its value in `constants`, which has the same layout and by default holds zeros.
+
+    Args:
+        labels: Weights with one label are tied, and those with `FIXED` do not move.
+        constants: The values of the fixed weights.
+
+    Examples:
+        >>> tied = core.weight_map(np.array([0, 0, 1, core.FIXED]))
+        >>> len(tied.first)
+        2
     """
     flat = np.asarray(flatten(labels))
     values = 0.0 if constants is None else np.asarray(flatten(constants))

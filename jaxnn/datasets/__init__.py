@@ -11,7 +11,12 @@ from jaxnn.errors import SettingError
 
 
 def iris() -> pd.DataFrame:
-    """Anderson's 150 irises, as R has them: four measurements in centimetres, and `Species`."""
+    """Anderson's 150 irises, as R has them: four measurements in centimetres, and `Species`.
+
+    Examples:
+        >>> jaxnn.datasets.iris().shape
+        (150, 5)
+    """
     with files("jaxnn.datasets").joinpath("iris.csv").open("rb") as file:
         return pd.read_csv(file)
 
@@ -22,6 +27,16 @@ def spirals(arms: int = 5, points: int = 100, noise: float = 0.35, seed: int = 0
 
     Along arm i the radius r runs evenly over [0, 1], and the angle t over [2πi/arms, 2π(i+1)/arms] plus normal noise
     with standard deviation `noise`. The point is (r sin t, r cos t). `arm` is categorical, with categories "0", "1", …
+
+    Args:
+        arms: Their number.
+        points: On each arm.
+        noise: The standard deviation of the angle.
+        seed: Of the noise.
+
+    Examples:
+        >>> jaxnn.datasets.spirals(arms=3, points=50).shape
+        (150, 3)
     """
     if arms < 1 or points < 1 or noise < 0:
         raise SettingError("spirals needs arms and points of at least 1, and a noise of at least 0.")
@@ -36,6 +51,10 @@ def two_spirals() -> pd.DataFrame:
     """The 194 points of Lang and Witbrock (1988), with columns `x1`, `x2` and the class `spiral`, "a" or "b".
 
     Point i of the first spiral has angle iπ/16 and radius 6.5(104 − i)/104. The second spiral is its mirror image.
+
+    Examples:
+        >>> jaxnn.datasets.two_spirals().shape
+        (194, 3)
     """
     step = np.repeat(np.arange(97), 2)
     angle = step * np.pi / 16

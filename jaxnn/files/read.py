@@ -69,7 +69,7 @@ def read_table(
 
     Examples:
         >>> import io
-        >>> read_table(io.BytesIO(b"# Greenhouse 2\\nid;height\\n007;12,5\\n008;n/a\\n")).to_dict("list")
+        >>> jaxnn.read_table(io.BytesIO(b"# Greenhouse 2\\nid;height\\n007;12,5\\n008;n/a\\n")).to_dict("list")
         {'id': ['007', '008'], 'height': [12.5, nan]}
     """
     if columns is not None and not pd.api.types.is_list_like(columns):

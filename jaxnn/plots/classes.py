@@ -48,6 +48,11 @@ def confusion(
         data: A table with the response. By default the held-out rows, or for `neuralnet` the training rows.
         threshold: For a model from `fit` with two classes, the probability from which a row is flagged as the event.
         member: For `neuralnet`, the repetition. By default the best.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+        >>> ax = plots.confusion(model)
     """
     if isinstance(model, HasRepetitions):
         if threshold is not None:
@@ -102,7 +107,17 @@ def _write_counts(ax: "Axes", counts: np.ndarray, shares: np.ndarray) -> None:
 
 @suggests_keywords
 def roc(model: Subject, data: Table | None = None, *, ax: "Axes | None" = None) -> "Axes":
-    """The ROC curve: of the event, or of each of many classes against the rest (the eight hardest, at most)."""
+    """The ROC curve: of the event, or of each of many classes against the rest (the eight hardest, at most).
+
+    Args:
+        model: A fitted model.
+        data: The rows to show. By default the held-out ones.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> model = jaxnn.fit("Sepal.Width > 3 ~ .", iris, hidden=[], decay=0.01)
+        >>> ax = plots.roc(model)
+    """
     fitted = fitted_of(model, "roc")
     found = quality.class_diagnostics(fitted, data, "plots.roc")
     names = output_labels(fitted)
@@ -125,6 +140,11 @@ def precision_recall(model: Subject, data: Table | None = None, *, ax: "Axes | N
     Args:
         model: One with two classes.
         data: A table with the response. By default the held-out rows.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> model = jaxnn.fit("Sepal.Width > 3 ~ .", iris, hidden=[], decay=0.01)
+        >>> ax = plots.precision_recall(model)
     """
     fitted = fitted_of(model, "precision_recall")
     tally = quality.event_tally(fitted, data, "plots.precision_recall")
@@ -149,6 +169,11 @@ def gains(model: Subject, data: Table | None = None, *, ax: "Axes | None" = None
     Args:
         model: One with two classes.
         data: A table with the response. By default the held-out rows.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> model = jaxnn.fit("Sepal.Width > 3 ~ .", iris, hidden=[], decay=0.01)
+        >>> ax = plots.gains(model)
     """
     fitted = fitted_of(model, "gains")
     table = quality.event_tally(fitted, data, "plots.gains").table()
@@ -170,6 +195,15 @@ def reliability(model: Subject, data: Table | None = None, *, ax: "Axes | None" 
     """How often what was given a probability came true, with 95% Wilson intervals. On the diagonal it can be trusted.
 
     The probability is that of the event, or with more than two classes that of the predicted one.
+
+    Args:
+        model: A fitted model.
+        data: The rows to show. By default the held-out ones.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> model = jaxnn.fit("Sepal.Width > 3 ~ .", iris, hidden=[], decay=0.01)
+        >>> ax = plots.reliability(model)
     """
     fitted = fitted_of(model, "reliability")
     (bins,) = quality.class_diagnostics(fitted, data, "plots.reliability").binned

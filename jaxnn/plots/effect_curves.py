@@ -41,6 +41,11 @@ def effects(
         data, column, **options: With a model, the arguments of `model.effects`.
         output: One of several classes or responses. By default the eight that move most are drawn, or on a map and
             for `method="ice"` the one that does.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+        >>> ax = plots.effects(model, iris, "Petal.Width")
     """
     if column is None and not isinstance(subject, pd.DataFrame):
         raise SettingError('plots.effects needs a column, as in plots.effects(model, data, "age").')

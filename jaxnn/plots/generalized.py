@@ -22,7 +22,20 @@ def generalized_weights(
     limits: tuple[float | None, float | None] = (None, None),
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Each row's generalized weight against its input `x`. A level band is a linear effect, and one at zero is none."""
+    """Each row's generalized weight against its input `x`. A level band is a linear effect, and one at zero is none.
+
+    Args:
+        x: Each row's value of the input.
+        weights: Each row's generalized weight.
+        covariate: The input's name.
+        response: The output's name.
+        caption: Added to the title.
+        limits: Of the vertical axis.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> ax = plots.generalized_weights(np.arange(5), np.ones(5), "dose", "cured")
+    """
     ax = style.axes(ax)
     finite = np.isfinite(weights)
     ax.scatter(x[finite], weights[finite], s=16, color=style.color(0), alpha=0.6, linewidths=0)

@@ -82,6 +82,11 @@ def residuals(
         model: One with a numeric response.
         data: A table with the response. By default the held-out rows, of which a loaded model has only the bins.
         response: One of several.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
+        >>> ax = plots.residuals(model)
     """
     misses = _misses(model, data, response, "residuals")
     ax = style.axes(ax)
@@ -96,7 +101,18 @@ def residuals(
 def observed(
     model: Subject, data: Table | None = None, *, response: str | None = None, ax: "Axes | None" = None
 ) -> "Axes":
-    """Observed against predicted, which agree on the dotted line. It takes the arguments of `residuals`."""
+    """Observed against predicted, which agree on the dotted line. It takes the arguments of `residuals`.
+
+    Args:
+        model: A fitted model.
+        data: The rows to show. By default the held-out ones.
+        response: Which of several. By default the first.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
+        >>> ax = plots.observed(model)
+    """
     misses = _misses(model, data, response, "observed")
     ax = style.axes(ax, style.SQUARE)
     _draw(ax, misses, misses.observed, misses.bins.predicted + misses.bins.residual)
@@ -124,6 +140,12 @@ def over_time(
         column: That column. By default the first.
         response: One of several numeric responses.
         last: Show only this many of the latest dates.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> sales = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=60), "sold": np.arange(60) % 7 + 0.5})
+        >>> model = jaxnn.fit("sold ~ day", sales, hidden=[], decay=0.001)
+        >>> ax = plots.over_time(model, sales)
     """
     fitted = fitted_of(model, "over_time")
     _require_uncensored(fitted)

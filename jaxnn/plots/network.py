@@ -57,10 +57,15 @@ def network(
     Args:
         subject: A plain model from `fit`, a result of `neuralnet`, or a `Wiring`.
         member: Which of its networks to draw, by default the best.
+        ax: Where to draw. By default, in a new figure.
         intercept: Whether to draw the biases, as links from units marked 1.
         show_weights: Whether to write the weights on the links, largest first and as far as there is room. By
             default they are written on a small network.
         col_hidden: A matplotlib colour for the hidden units.
+
+    Examples:
+        >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)
+        >>> ax = plots.network(model)
     """
     wiring = _wiring(subject, member)
     _check(wiring, intercept, show_weights, col_hidden)
@@ -97,7 +102,15 @@ def network(
 
 @passes_on_to(network)
 def networks(wirings: Sequence[Wiring], **options: Any) -> "Figure":
-    """Draws networks of one shape side by side. `options` are those of `network`."""
+    """Draws networks of one shape side by side. `options` are those of `network`.
+
+    Args:
+        wirings: One for each network, from a model's `wiring`.
+
+    Examples:
+        >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)
+        >>> figure = plots.networks([model.wiring(0), model.wiring(1)])
+    """
     if not 0 < len(wirings) <= MOST_PANELS:
         raise LimitError(f"A figure holds 1 to {MOST_PANELS} networks, not {len(wirings):,}. Draw them one at a time.")
     panels = _panels(len(wirings), _size(wirings[0], options.get("show_weights")))

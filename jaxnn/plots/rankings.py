@@ -28,6 +28,16 @@ def importance(
     """Bars for the `top` columns, ± one standard deviation over the shuffles.
 
     Give the table from `model.importance`, or a model with `data` and that method's `options`.
+
+    Args:
+        subject: A model, or the table from its `importance`.
+        data: With a model, the rows to shuffle.
+        top: The most bars.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+        >>> ax = plots.importance(model, iris)
     """
     table = table_of("importance", find_importance, ("importance", "std"), subject, data, **options)
     shown = table.nlargest(whole_number("top", top, 1), "importance")
@@ -49,6 +59,16 @@ def interactions(
     """Bars for the strength of the `top` pairs of columns.
 
     Give the table from `model.interactions`, or a model with `data` and that method's `options`.
+
+    Args:
+        subject: A model, or the table from its `interactions`.
+        data: With a model, the rows to average over.
+        top: The most bars.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)
+        >>> ax = plots.interactions(model, iris)
     """
     table = table_of("interactions", find_interactions, ("strength",), subject, data, **options)
     if table.empty:

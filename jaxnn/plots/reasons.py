@@ -42,6 +42,11 @@ def waterfall(
         row: The row's label in the index. By default the first.
         output: One of several classes or responses. By default the row's likeliest class, or the first response.
         top: How many columns get a bar. The others share one.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
+        >>> ax = plots.waterfall(model, iris[:1], iris)
     """
     table, cells = _explained("waterfall", subject, new, background, lambda index: _position(index, row))
     table, of = _of_one_output(table, output)
@@ -93,6 +98,11 @@ def contributions(
         background: With a model, the rows to compare with.
         output: One of several classes or responses. By default the likeliest class, or the first response.
         top: How many columns are shown.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
+        >>> ax = plots.contributions(model, iris[::5], iris)
     """
     table, cells = _explained("contributions", subject, new, background, _thinned)
     table, of = _of_one_output(table, output)

@@ -25,6 +25,12 @@ def survival(model: Subject, data: Table | None = None, *, ax: "Axes | None" = N
         model: A model of `Surv(time, event)`.
         data: The rows to show. By default the held-out ones, also after `load`.
         ax: Where to draw.
+
+    Examples:
+        >>> dose = np.tile([1, 2, 3], 20)
+        >>> patients = {"dose": dose, "days": np.arange(60) + 20 * dose, "died": [1, 1, 0, 1] * 15}
+        >>> model = jaxnn.fit("Surv(days, died) ~ dose", patients, hidden=[], decay=0.01)
+        >>> ax = plots.survival(model)
     """
     fitted = fitted_of(model, "survival")
     family = survival_family(fitted, "plots.survival")

@@ -40,6 +40,16 @@ def sweep(
 
     The setting `x` runs along the axis: by default the one with the most values. The other settings give a line each
     (the best eight, at most). A ring marks the best `metric`, which by default is the score that chose.
+
+    Args:
+        subject: A sweep, or a plain model.
+        metric: The score. By default the one that chose.
+        x: The setting along the axis.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> sweep = jaxnn.cross_validate("Species ~ .", iris, hidden=[], grid={"decay": [0.001, 0.1, 10]})
+        >>> ax = plots.sweep(sweep)
     """
     table, varied, metric = _candidates(subject, metric)
     if x is not None and x not in varied:
@@ -120,6 +130,15 @@ def restarts(
     For a model, or a result of `neuralnet`: the objective at which each start ended. For a sweep: a box for each
     candidate (the best 25, at most) of its restarts' `metric`, each averaged over the folds. That may also be
     "objective" or "steps".
+
+    Args:
+        subject: A sweep, a plain model, or a result of `neuralnet`.
+        metric: The score. By default the one that chose.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)
+        >>> ax = plots.restarts(model)
     """
     if isinstance(subject, Sweep):
         return _boxes(subject, metric or subject.metric, ax)
@@ -181,7 +200,16 @@ def _boxes(sweep: Sweep, metric: str, ax: "Axes | None") -> "Axes":
 
 @suggests_keywords
 def curves(model: Subject, *, ax: "Axes | None" = None) -> "Axes":
-    """Each restart's training loss by step. With `validation` also that loss, and a dot at the point kept."""
+    """Each restart's training loss by step. With `validation` also that loss, and a dot at the point kept.
+
+    Args:
+        model: A fitted model.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)
+        >>> ax = plots.curves(model)
+    """
     from matplotlib.ticker import LogLocator
 
     table = _plain(model, "curves").training.curve_table()

@@ -51,11 +51,9 @@ def neuralnet(
 
     Nothing is scaled or penalized. For a tuned and cross-validated model, use `jaxnn.fit`.
 
-    >>> nn = neuralnet("Species ~ .", iris, hidden=[5, 4], linear_output=False, rep=10)
-    >>> nn.predict_class(iris, rep="best")
-
     Args:
         formula: The response is a number, several (`a + b ~ x`), a factor, or a comparison (`y == "yes" ~ x`).
+        data: The table.
         hidden: The units in each hidden layer. 0 is no hidden layer.
         threshold: Training stops when no derivative of the error is larger than this, in absolute value.
         stepmax: It also stops after this many steps. Such a repetition is kept, and marked in `converged`.
@@ -75,6 +73,11 @@ def neuralnet(
         constant_weights: The values of the excluded weights, in the order of `exclude`. Any others are zero.
         likelihood: Adds AIC and BIC, which hold where the error is a negative log-likelihood.
         seed: Of the random starts.
+
+    Examples:
+        >>> nn = jaxnn.neuralnet("Species ~ .", iris, hidden=2, rep=3, threshold=0.1, linear_output=False)
+        >>> nn.predict_class(iris[:1], rep="best").tolist()
+        ['setosa']
     """
     # The engine imports JAX, which a saved result does not need.
     from jaxnn.core.engine.batch import as_table, train_points

@@ -38,13 +38,23 @@ def train_batch(
     """What `vmap(train)` gives, but in cache-sized tiles on every core, and no lane waits for a slower one.
 
     Args:
+        net: The network's shape and loss.
         starts: Parameters with a leading axis of lanes. Their dtype is the one used for training.
         x, y: (rows, inputs) and (rows, outputs). Or lists of them, one for each of several tables, whose lengths
             may differ; the starts then have the leading axes (tables, lanes).
         solver, weight_map: As for `train`.
         summed: Minimise the sum of the rows' losses and not their mean.
+        executor: Runs the tiles. By default, a thread for each core.
         progress: Called with the number of lanes that have just finished.
         **settings: Any of `Dials`, each a number or an array that broadcasts to the starts' leading axes.
+
+    Examples:
+        >>> net = core.Network((2, 3, 1), "tanh")
+        >>> starts = jax.vmap(lambda key: core.init(net, key))(jax.random.split(jax.random.key(0), 4))
+        >>> x = np.array([[0.0, 1.0], [1.0, 0.0]])
+        >>> y = np.array([[1.0], [2.0]])
+        >>> core.train_batch(net, starts, x, y, decay=0.01).objective.shape
+        (4,)
     """
     is_several = isinstance(x, list | tuple)
     points = np.asarray(flatten(jax.tree.map(np.asarray, starts), lane_axes=1 + is_several))

@@ -72,6 +72,12 @@ def lbfgs(memory: int = MEMORY) -> "optax.GradientTransformationExtraArgs":
 
     Each update judges the point just evaluated. If the objective fell enough, that point becomes the anchor.
     Otherwise the step from the old anchor is shortened. So the answer is the lowest point seen, not the last.
+
+    Args:
+        memory: The number of past steps that shape the next.
+
+    Examples:
+        >>> solver = core.Solver(core.lbfgs(memory=8))
     """
     return lbfgs_steps(memory).for_optax()
 

@@ -35,6 +35,15 @@ def rprop(
     flips and grows where it holds, by `factors` and within `limits`. That is "rprop-". On a flip, "rprop+" takes
     the last move back instead. "sag" and "slr" (GRprop, Anastasiadis et al. 2005) replace the size of the weight
     with the smallest absolute gradient or the smallest size.
+
+    Args:
+        first_size: Of every weight's step.
+        variant: As `neuralnet`'s `algorithm` names it.
+        factors: By which a step shrinks and grows.
+        limits: Of a step's size.
+
+    Examples:
+        >>> solver = core.Solver(core.rprop(first_size=0.05))
     """
     return rprop_steps(first_size, variant, factors, limits).for_optax()
 

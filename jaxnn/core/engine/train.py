@@ -201,11 +201,23 @@ def train(
     """Minimises `objective` from `params`. Pure, so it runs under your own `jit` and `vmap`.
 
     Args:
+        net: The network's shape and loss.
+        params: Its weights, as `init` lays them out.
+        x: The inputs, (rows, inputs).
+        y: The targets, (rows, outputs).
         solver: A name, an optax transformation, or a `Solver`, which can also set a batch size.
         weights: One for each row.
         weight_map: Which weights are fixed or tied. Tied weights start from the first of them.
         **settings: Any of `Dials`: decay, learning_rate, tolerance, max_steps, seed. They may be traced.
             A step is one evaluation, and the answer is a point that was evaluated: n steps make n − 1 moves.
+
+    Examples:
+        >>> net = core.Network((2, 3, 1), "tanh")
+        >>> params = core.init(net, jax.random.key(0))
+        >>> x = np.array([[0.0, 1.0], [1.0, 0.0]])
+        >>> y = np.array([[1.0], [2.0]])
+        >>> bool(core.train(net, params, x, y).objective < 0.001)
+        True
     """
     solver = as_solver(solver)
     rows = as_rows(net, params, x, y, weights)
