@@ -9,7 +9,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
@@ -22,7 +21,6 @@ CALENDAR = ("year", "month", "day", "day_of_week", "day_of_year", "hour")
 
 def with_jaxnn(x: pd.DataFrame, y: pd.Series, test: pd.DataFrame, effort: float = 1) -> pd.DataFrame:
     """Also gives the model's own estimate of its error, as `attrs["cv_error"]`."""
-    jax.clear_caches()  # so that every fit pays for its compiling
     task = "regression" if is_numeric_dtype(y) else "classification"
     model = jaxnn.fit(x, y, task=task, effort=effort, progress=False)
     if model.classes:

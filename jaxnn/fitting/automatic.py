@@ -10,13 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxnn.core.network import unflatten
-from jaxnn.core.predict import last_sums
-from jaxnn.encoders.groupings import Grouping
 from jaxnn.errors import SettingError
 from jaxnn.fitting.blend import Blend, Entry, Pool, gather
 from jaxnn.fitting.candidates import Candidate
-from jaxnn.fitting.discovery import Errors, discover
+from jaxnn.fitting.discovery import find_groupings
 from jaxnn.fitting.recipes import Recipe
 from jaxnn.fitting.repertoire import NARROW, Repertoire
 from jaxnn.fitting.sample import Sample
@@ -28,8 +25,10 @@ from jaxnn.tables.folds import Fold
 
 WIDE = 128  # units
 GROWTH = 2.5  # of the steps, from one stage to the next
+MOST_GROWN = 3  # recipes
 FEWEST_ROWS_TO_GROW = 400
-MOST_ROWS_FOR_ERRORS = 60_000
+MOST_STEPS = 4000  # but for very many rows
+CLEAN = 0.5  # of the linear models' loss: deep ones that save as much have little noise to fear
 WORTH_GROWING = 0.05  # of the linear models' loss, which the deep ones must save
 WORTH_GOING_ON = 0.04  # of the loss, which the last stage must have saved
 REFIT_STARTS = 4  # of a deep network, in place of the folds' several
@@ -94,67 +93,44 @@ class AutomaticSearch:
         return Stage(title, candidates, self.sample.folds, keeps_points=True)
 
     def _may_be_sparse(self, pool: Pool) -> bool:
-        if not self.repertoire.is_wide:
-            return False
-        return 2 * len(self.repertoire.layout) >= len(self.sample) or _kind(pool.ranked()[0]) == "lasso"
+        return self.repertoire.is_screened or _kind(pool.ranked()[0]) == "lasso"
 
     def _grow(self) -> Iterator[Stage]:
+        """The leading recipes again, with the groupings that the first round missed, and wider if it was cramped."""
         repertoire = self.repertoire
         effort = repertoire.effort
         pool = Pool(self._done)
         deep = [entry for entry in pool.ranked() if isinstance(entry.candidate.init, Recipe)]
-        others = [entry for entry in pool.ranked() if "linear" in _kind(entry)]
-        if not deep or not others:
+        linear = [pool.loss(entry) for entry in pool.ranked() if _kind(entry) in ("linear", "log-linear")]
+        if not deep or not linear:
             return
         leader = deep[0]
-        found = self._discover(leader)
-        self.groupings += found
-        has_room = _gain(pool.loss(others[0]), pool.loss(leader)) > WORTH_GROWING / effort**2
-        is_cramped = has_room and (effort > 1 or (_recipe(leader).is_free and leader.is_last))
+        found = find_groupings(leader, repertoire.axes, known=repertoire.levels)
+        lead = _gain(linear[0], pool.loss(leader))
+        wants_more = lead > CLEAN or effort > 1 or (_recipe(leader).is_free and leader.is_last)
+        is_cramped = wants_more and lead > WORTH_GROWING / effort**2
         if not found and not is_cramped:
             return
-        self.groupings += tuple(one for one in repertoire.repeated_numbers if one not in found)
-        recipes = list(dict.fromkeys(map(_recipe, deep)))[: math.ceil(effort)]
-        units = WIDE if is_cramped else NARROW
+        self.groupings += found + tuple(one for one in repertoire.repeated_numbers if one not in found)
+        recipes = list(dict.fromkeys(map(_recipe, deep)))
+        units = NARROW
+        if is_cramped:
+            recipes.sort(key=lambda recipe: not recipe.is_free)
+            units = WIDE
         steps = GROWTH * leader.candidate.dials.max_steps / _recipe(leader).length
-        most_steps = effort * max(min(len(self.sample) / 4, 5000), len(self.sample) / 40)
-        while True:
-            yield self._stage("Growing", [repertoire.deep(recipe, units, steps, self.groupings) for recipe in recipes])
-            before = pool.losses.min()
-            pool = Pool(self._done)
-            leader = pool.ranked()[0]
-            is_gaining = _gain(before, pool.loss(leader)) > WORTH_GOING_ON / effort**2
-            if not is_gaining or not leader.is_last or 1.5 * steps > most_steps or len(self._done) > 1 + effort:
-                return
-            recipes = [_recipe(leader)]
-            steps = min(GROWTH * steps, most_steps)
+        grown = recipes[: min(math.ceil(effort), MOST_GROWN)]
+        yield self._stage("Growing", [repertoire.deep(recipe, units, steps, self.groupings) for recipe in grown])
 
-    def _discover(self, entry: Entry) -> tuple[Grouping, ...]:
-        """From the derivative of each held-out row's loss, which every family has."""
-        sample = self.sample
-        family = sample.family
-        rows = []
-        errors = []
-        is_new = sample.cases.weights > 0
-        for position, fold in enumerate(sample.folds):
-            own = fold.test[is_new[fold.test]]
-            is_new[own] = False
-            own = np.random.default_rng(0).permutation(own)[: MOST_ROWS_FOR_ERRORS // len(sample.folds)]
-            cases = sample.cases.take(own)
-            members, _ = entry.trials.members(entry.position, position)
-            encoding = members.encoding
-            params = unflatten(members.network, members.points[:1].astype(float))
-            (z,) = last_sums(members.network, params, encoding.inputs(cases.predictors)[None], np.zeros(1, int))
-            offset = encoding.response.offset(cases.predictors, family)
-            gradient = family.gradient(z if offset is None else z + offset, encoding.response.targets(family, cases.y))
-            errors.append(cases.weights * np.asarray(gradient)[: family.outputs])
-            rows.append(own)
-        predictors = sample.cases.predictors.take(np.concatenate(rows))
-        axes = self.repertoire.axes
-        bins = [axis.feature(predictors.column(axis.feature.column))[0] for axis in axes]
-        folds = np.repeat(np.arange(len(rows)), list(map(len, rows)))
-        known = [axis for axis in axes if any(axis.name == level.name for (level,) in self.repertoire.levels)]
-        return tuple(discover(axes, bins, Errors(np.concatenate(errors, 1), folds), known))
+        before = pool.losses.min()
+        pool = Pool(self._done)
+        leader = pool.ranked()[0]
+        rows = len(self.sample)
+        longer = min(GROWTH * steps, effort * max(min(rows / 4, MOST_STEPS), rows / 40))
+        is_gaining = leader.is_last and _gain(before, pool.loss(leader)) > WORTH_GOING_ON / effort**2
+        # What new groupings gain says nothing of steps. Those pay where there is little noise, or many rows.
+        gains_by_steps = not found or _gain(linear[0], pool.loss(leader)) > CLEAN or steps < rows / 100
+        if is_gaining and gains_by_steps and longer > 1.5 * steps:
+            yield self._stage("Lengthening", [repertoire.deep(_recipe(leader), units, longer, self.groupings)])
 
 
 def _kind(entry: Entry) -> str:

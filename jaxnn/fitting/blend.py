@@ -14,6 +14,9 @@ from jaxnn.fitting.trials import Trials
 from jaxnn.results.ensemble import Members
 
 ROUNDS = 16
+MANY_MAGNITUDES = 200  # the ratio of the ninth decile to the first
+CLOSE = 0.25  # of the deviation of the response's logarithm
+OUTGROWN = 0.025  # of the loss, by which a later stage must lead to shut an entry out
 MOST_ROWS_TO_CHOOSE_ON = 50_000
 MOST_CELLS_TO_CHOOSE_ON = 150_000  # rows × width
 
@@ -59,6 +62,7 @@ class Pool:
             self.entries += [Entry(trials, position) for position in usable.tolist()]
             held_out.append(own[usable])
         self.held_out = np.concatenate(held_out)
+        self._stages = np.repeat(np.arange(len(stages)), list(map(len, held_out)))
         sample = self.stack.sample
         # Decisions go by the loss, which is steadier than a metric that counts errors.
         self.losses = sample.scorer.cost(sample.scorer.default_metric, self.held_out, self.stack.y, self.stack.weights)
@@ -83,7 +87,7 @@ class Pool:
         held_out = self.held_out[:, among]
         y = self.stack.y[among]
         weights = self.stack.weights[among]
-        (allowed,) = np.nonzero(self._may_enter(scorer.cost(scorer.default_metric, held_out, y, weights), y))
+        (allowed,) = np.nonzero(self._may_enter(held_out, y, weights))
         held_out = held_out[allowed]
         # The loss settles ties, which are common in a score that counts errors.
         metrics = list(dict.fromkeys([scorer.default_metric, sample.metric]))
@@ -100,14 +104,16 @@ class Pool:
             shift[:width] = scorer.family.correction((y[:, :width] - total[:, :width] / ROUNDS).T, weights)
         return Blend(counts / ROUNDS, shift)
 
-    def _may_enter(self, losses: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Where a response spans many magnitudes, the loss sees only the largest. If a model of its logarithm serves
-        even those best, no other may enter: the smallest share of one would swamp all the small predictions.
-        """
+    def _may_enter(self, held_out: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         is_logged = np.array([entry.candidate.preparation.logs_response for entry in self.entries])
-        if is_logged[losses.argmin()] and np.quantile(y, 0.1) < 1e-3 * y.std():
-            return is_logged
-        return np.ones(len(is_logged), bool)
+        if is_logged.any() and (is_close := _are_close_at_every_size(held_out, y, weights) & is_logged).any():
+            return is_close
+        scorer = self.stack.sample.scorer
+        losses = scorer.cost(scorer.default_metric, held_out, y, weights)
+        best = losses.argmin()
+        # A weak entry steadies one fold's network, but the model has the other folds' networks for that.
+        is_earlier = self._stages < self._stages[best]
+        return ~(is_earlier & (losses > losses[best] + OUTGROWN * abs(losses[best])))
 
     def cross_fitted(self) -> np.ndarray:
         """Each fold, as the blend that the other folds choose predicts it."""
@@ -127,6 +133,20 @@ class Pool:
         tried["share"] = chosen.shares
         tried[metric] = stack.sample.scorer.score(metric, self.held_out, stack.y, stack.weights)
         return tried
+
+
+@np.errstate(all="ignore")  # an entry may predict zero or less
+def _are_close_at_every_size(held_out: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Which entries get the ratios right, if the response spans many magnitudes.
+
+    The loss then sees only the largest rows, and the least share of any other entry would swamp the small ones.
+    """
+    counted = weights > 0
+    logs = np.log(y[counted])
+    if not counted.any() or np.ptp(np.quantile(logs, [0.1, 0.9], axis=0), axis=0).min() < np.log(MANY_MAGNITUDES):
+        return np.zeros(len(held_out), bool)
+    errors = np.sqrt(((np.log(held_out[:, counted]) - logs) ** 2).mean((1, 2)))
+    return errors <= min(CLOSE * logs.std(0).min(), 1.5 * np.fmin.reduce(errors))
 
 
 def gather(shares: Iterable[tuple[Entry, float]], shift: np.ndarray) -> tuple[tuple[Members, ...], Ending[np.ndarray]]:

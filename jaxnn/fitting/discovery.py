@@ -1,15 +1,21 @@
 """Finds the groupings in whose cells a network's held-out errors agree: what it missed, and a vector could hold."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jaxnn.core.network import unflatten
+from jaxnn.core.predict import last_sums
 from jaxnn.encoders.encoder import Axis
 from jaxnn.encoders.groupings import Grouping
+from jaxnn.fitting.blend import Entry
 
+MOST_ROWS = 150_000
+PARTS = 5
 MOST_FOUND = 8
 MOST_CROSSED = 20  # axes, all of whose pairs are tried
 SHORTLIST = 16
@@ -17,7 +23,7 @@ MOST_DIRECTIONS = 3  # of the errors of many outputs
 PRIORS = np.array([1.0, 3, 10, 30, 100])  # rows at zero, by which a cell's mean error may be shrunk
 # What a grouping must save of the squared error, and more for each cell, since each costs time in every step.
 LEAST_GAIN = 0.003
-GAIN_PER_CELL = 6e-7
+GAIN_PER_CELL = 3e-7
 # The standard errors by which it must do so. There are many more crosses, so chance favours the best of them more.
 SURE = {1: 2.0, 2: 3.0, 3: 3.0}
 
@@ -35,11 +41,48 @@ class _Gain(NamedTuple):
     explained: np.ndarray  # (outputs, rows)
 
 
+def find_groupings(entry: Entry, axes: Sequence[Axis], known: Sequence[Grouping]) -> tuple[Grouping, ...]:
+    """Those that an entry's networks miss, apart from the `known` ones, which they have."""
+    rows, errors = _held_out_errors(entry)
+    predictors = entry.trials.stack.sample.cases.predictors
+    bins = [axis.feature(predictors.column(axis.feature.column)[rows])[0].astype(np.int32) for axis in axes]
+    names = {axis.name for (axis,) in known}
+    return tuple(discover(axes, bins, errors, [axis for axis in axes if axis.name in names]))
+
+
+def _held_out_errors(entry: Entry) -> tuple[np.ndarray, Errors]:
+    """Some rows, each once, and the derivative of their loss, which every family has."""
+    sample = entry.trials.stack.sample
+    family = sample.family
+    rows = []
+    errors = []
+    is_new = sample.cases.weights > 0
+    for position, fold in enumerate(sample.folds):
+        own = fold.test[is_new[fold.test]]
+        is_new[own] = False
+        own = np.random.default_rng(0).permutation(own)[: math.ceil(MOST_ROWS / len(sample.folds))]
+        cases = sample.cases.take(own)
+        members, _ = entry.trials.members(entry.position, position)
+        encoding = members.encoding
+        params = unflatten(members.network, members.points[:1].astype(float))
+        (z,) = last_sums(members.network, params, encoding.inputs(cases.predictors)[None], np.zeros(1, int))
+        if (offset := encoding.response.offset(cases.predictors, family)) is not None:
+            z += offset
+        gradient = np.asarray(family.gradient(z, encoding.response.targets(family, cases.y)))
+        errors.append(cases.weights / sample.cases.weights.max() * gradient[: min(family.width, family.outputs)])
+        rows.append(own)
+    # Many small folds, as when one row is left out, are taken in a few parts.
+    folds = np.repeat(np.arange(len(rows)) % PARTS, list(map(len, rows)))
+    return np.concatenate(rows), Errors(np.concatenate(errors, 1), folds)
+
+
 def discover(axes: Sequence[Axis], bins: Sequence[np.ndarray], errors: Errors, known: Sequence[Axis]) -> list[Grouping]:
     """Greedily, each on the errors that those before it leave. `bins` has the rows' on each axis.
 
     A row's error is predicted from the other folds' rows in its cell, so cells that never span folds gain nothing.
     """
+    if not errors.values.size or not np.isfinite(errors.values).all():
+        return []
     residuals = _condensed(errors.values)
 
     def gain(positions: tuple[int, ...]) -> _Gain:

@@ -11,7 +11,7 @@ from jaxnn.encoders.encoding import Encoding, Limit, Replaced, learn_encoding, l
 from jaxnn.encoders.layout import Layout
 from jaxnn.families import Family
 from jaxnn.fitting.sample import Sample
-from jaxnn.fitting.screening import narrowed, screen
+from jaxnn.fitting.screening import narrowed, screen, without_idle_features
 from jaxnn.tables.folds import Fold, hold_out
 
 ROWS_FOR_NULL_LOSS = 4096
@@ -30,6 +30,7 @@ class Preparation:
     logs_response: bool = False
     has_floor: bool = True  # at 0, for a response that is never negative
     screens_to: int = 0  # the most inputs that are kept, or 0 for all
+    doubted: tuple[str, ...] = ()  # columns whose features must each earn their place
     watched: float | Cases | None = None  # a share of the training rows, or other rows
 
 
@@ -66,11 +67,14 @@ def prepare(sample: Sample, fold: Fold, preparation: Preparation) -> Prepared:
     encoding, replaced = learn_encoding(
         preparation.layout, train, response, scale=preparation.is_scaled, limit=preparation.limit
     )
-    if preparation.screens_to:
+    if preparation.screens_to or preparation.doubted:
         x = encoding.inputs(train.predictors, preparation.dtype, replaced)
         offset = response.offset(train.predictors, family)
         rows = Rows(x, response.targets(family, train.y), sample.loss_weights(train)[None], offset)
-        encoding = narrowed(encoding, screen(family, rows, preparation.screens_to), preparation.screens_to)
+        if preparation.screens_to:
+            encoding = narrowed(encoding, screen(family, rows, preparation.screens_to), preparation.screens_to)
+        else:
+            encoding = without_idle_features(encoding, family, rows, preparation.doubted)
 
     def encode(cases: Cases, replaced: Replaced | None = None) -> Rows[np.ndarray]:
         x = encoding.inputs(cases.predictors, preparation.dtype, replaced)

@@ -72,7 +72,8 @@ SMOOTH = Recipe("smooth", 0.02, Restraints(dropout=0.1, gain_decay=0.1, mix_rate
 FINE = Recipe(
     "fine",
     0.025,
-    Restraints(dropout=0.08, weight_decay=0.04, mix_rate=0.7, mix_decay=0.1),
+    Restraints(dropout=0.05, weight_decay=0.03, mix_rate=0.7, mix_decay=0.05, gain_rate=1),
+    sharpness=2,
     mix_spread=0.3,
     is_free=True,
 )

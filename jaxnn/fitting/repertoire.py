@@ -26,31 +26,32 @@ from jaxnn.tables.operations import Products
 
 NARROW = 64  # units in each of the two hidden layers
 LARGE = 3500  # rows, from which batches are larger, levels are looked up, and fewer kinds are tried
-MANY_ROWS = 20_000
+MANY_ROWS = 20_000  # from which the restraints are eased
+LONG_SHARP = 900  # rows, from which that recipe gains from more steps
 FEW_LEVELS = 12  # up to which a column has indicators even then
 # The penalty on the summed loss, rows · λ, which suits a table of any length.
 LINEAR_PENALTIES: tuple[float, ...] = (1000, 200, 40, 8, 1.6, 0.3, 0.03, 0.003)
 SMALL_PENALTIES = (10, 2, 0.4, 0.08)
 LASSO_PENALTIES = (1, 0.55, 0.3, 0.16, 0.08, 0.04, 0.015, 0.005)  # times the largest gradient that chance gives
 MOST_CELLS_FOR_SMALL = 3_000_000  # rows × inputs, beyond which full-batch steps cost more than they bring
+VERY_WIDE = 200  # inputs
 SCREENED_INPUTS = 24
-ROWS_PER_VALUE = 30
-MOST_REPEATED = 4
-REPLACED_BY_VECTORS = (Form.INDICATOR, Form.SCORE)
+ROWS_PER_VALUE = 30  # on average, from which a number also acts as a level
+MOST_REPEATED = 4  # such numbers
 REACH = 0.25  # of the training period, for which a trend goes on without `time`
 
 
 class Repertoire:
-    """Whole multiples of `effort` buy further starts, and the rest of it longer or shorter training."""
+    """`effort` below 1 shortens training. Above, it lengthens it a little, and from 4 it buys further starts."""
 
     def __init__(self, sample: Sample, settings: Settings) -> None:
         self.sample = sample
         self.rows = len(sample)
         self.is_large = self.rows >= LARGE
         self.effort = settings.effort or 1.0
-        multiple = max(1, math.floor(self.effort))
-        self.restarts = settings.restarts or multiple
-        self.length = self.effort / multiple
+        starts = max(1, math.floor(self.effort / 2))
+        self.restarts = settings.restarts or starts
+        self.length = min(self.effort, math.sqrt(self.effort / starts))
         self.dtype = settings.dtype
         self.is_skewed = _is_skewed(sample, least=3 if self.is_large else 0.5)
         self.layout = sample.layout
@@ -66,9 +67,27 @@ class Repertoire:
         return len(self.layout) >= 20 and 12 * len(self.layout) >= self.rows
 
     @property
+    def is_screened(self) -> bool:
+        """Whether there are so many that screening is tried whatever the first round shows."""
+        return self.is_wide and 2 * len(self.layout) >= self.rows
+
+    @property
+    def _is_very_wide(self) -> bool:
+        """Curves of all the inputs would then cost much and learn noise. Those that are screened get them."""
+        return self.is_screened and len(self.layout) > VERY_WIDE
+
+    @property
     def _free_encoders(self) -> list[Encoder]:
         """A monotone column gets no vectors and no bending trend, which could not keep its direction."""
         return [encoder for encoder in self.sample.design.encoders if not encoder.direction]
+
+    @property
+    def _doubted(self) -> tuple[str, ...]:
+        """A date gives some twenty inputs, which few rows can afford only if they mean something."""
+        if self.is_large:
+            return ()
+        used = {feature.column for feature in self.layout.features}
+        return tuple(one.name for one in self.sample.design.encoders if one.is_time and one.name in used)
 
     @cached_property
     def axes(self) -> list[Axis]:
@@ -95,24 +114,35 @@ class Repertoire:
         numbers = [
             axis for axis in self.axes if axis.name == axis.feature.column and not design.encoder(axis.name).has_levels
         ]
-        repeated = [axis for axis in numbers if RAMPS < axis.size <= self.rows / ROWS_PER_VALUE]
+        repeated = [axis for axis in numbers if RAMPS < axis.size <= min(4 * RAMPS, self.rows / ROWS_PER_VALUE)]
         return tuple((axis,) for axis in sorted(repeated, key=lambda axis: axis.size)[:MOST_REPEATED])
 
     def first_round(self) -> list[Candidate]:
         """A little of each kind."""
         is_lean = self.effort < 0.5
-        if is_lean:
-            recipes = [SHARP, GENTLE]
-        elif self.is_large:
-            recipes = [FINE, SHARP, *[GENTLE] * self.is_skewed, *[SMOOTH] * (self.effort > 1)]
-        else:
-            recipes = [replace(SHARP, length=2 if self.rows >= 900 else 1), GENTLE, REDUNDANT, SMOOTH, FINE]
-        steps = 200 + 2.5 * math.sqrt(self.rows) if self.is_large else math.sqrt(600 * self.rows)
+        recipes = [SHARP, GENTLE] if is_lean else self._recipes()
+        steps = math.sqrt(600 * self.rows)
+        if self.is_large:
+            steps = max(min(200 + 2.5 * math.sqrt(self.rows), 640), self.rows / 300)
         candidates = [self.deep(recipe, NARROW, self.length * steps, self.levels) for recipe in recipes]
-        if not is_lean and not self.is_large and self.rows * len(self.layout) <= MOST_CELLS_FOR_SMALL:
+        is_cheap = not self.is_large and not self._is_very_wide and self.rows * len(self.layout) <= MOST_CELLS_FOR_SMALL
+        if is_cheap and not is_lean:
             small = Settings(hidden=(12,), activation="tanh", max_steps=math.ceil(150 * self.length))
             candidates += self._plain("small", replace(small, restarts=self.restarts), SMALL_PENALTIES, "soft")
         return candidates + self._linear()
+
+    def _recipes(self) -> list[Recipe]:
+        if self._is_very_wide:
+            return [SHARP, REDUNDANT]
+        if not self.is_large:
+            sharp = replace(SHARP, length=2) if self.rows >= LONG_SHARP else SHARP
+            return [sharp, GENTLE, REDUNDANT, SMOOTH, FINE]
+        recipes = [FINE, SHARP]
+        if self.is_skewed:
+            recipes.append(GENTLE)
+        if self.effort > 1:
+            recipes.append(SMOOTH)
+        return recipes
 
     def deep(self, recipe: Recipe, units: int, steps: float, groupings: tuple[Grouping, ...]) -> Candidate:
         preparation, cells = self._preparation(groupings)
@@ -122,14 +152,16 @@ class Repertoire:
         net = EmbeddedNetwork(
             (len(layout), units, units, self.sample.family.outputs),
             loss=self.sample.family,
-            embedded=embedded if len(embedded) <= 1000 else (),
+            embedded=embedded if len(embedded) <= 1000 and not self._is_very_wide else (),
             width=4 if len(embedded) <= 100 else 2,
-            ramps=48 if units > NARROW and self.rows >= 10_000 and len(embedded) <= 16 else 24,
+            ramps=48 if units > NARROW and self.rows >= 10_000 and len(embedded) <= 12 else 24,
             groupings=len(groupings),
             cells=cells,
             vector_width=(8 if cells <= 12_000 else 4) if groupings else 0,
             is_rectified=self.sample.design.is_monotone,
         )
+        if recipe.name != SHARP.name:  # which can drop inputs itself, and finds those that act only with others
+            preparation = replace(preparation, doubted=self._doubted)
         recipe = replace(recipe, coarse=self._coarse(trends))
         return self._trained_by(recipe, net, preparation, steps)
 
@@ -149,12 +181,13 @@ class Repertoire:
         snapshots = 2 if self.is_large else 6
         if self.rows > MANY_ROWS and net.sizes[1] == NARROW:
             snapshots = 1
-        # Many rows overfit less, and decay acts at every step, so a long run needs less of both.
-        ease = min(1, math.sqrt(MANY_ROWS / self.rows))
-        restraints = Restraints(*(ease * value for value in recipe.restraints))
-        restraints = restraints._replace(mix_rate=recipe.restraints.mix_rate)
+        restraints = recipe.restraints
         if net.sizes[1] > NARROW:
-            restraints = restraints._replace(dropout=restraints.dropout + 0.04 * ease)
+            restraints = restraints._replace(dropout=restraints.dropout + 0.08 * min(1, math.sqrt(12_000 / self.rows)))
+        restraints = _eased(restraints, min(1, math.sqrt(MANY_ROWS / self.rows)))
+        batch_size = 256 if self.is_large else net.sizes[1]
+        if not self.is_large:  # a wider network's steps are dearer, so it takes fewer and larger ones
+            steps *= NARROW / batch_size
         dials = Dials[float](
             learning_rate=recipe.learning_rate * math.sqrt(NARROW / net.sizes[1]) * (1.2 if self.is_large else 1),
             tolerance=0.0,
@@ -163,7 +196,7 @@ class Repertoire:
         )
         return Candidate(
             constrained(net, preparation.layout, self.sample.cases.predictors),
-            AdamW(batch_size=256 if self.is_large else 64, roles=net.roles),
+            AdamW(batch_size=batch_size, roles=net.roles),
             dials,
             replace(preparation, logs_response=recipe.takes_logarithm and self.is_skewed),
             {"recipe": recipe.name, "units": net.sizes[1]},
@@ -187,9 +220,7 @@ class Repertoire:
         """Vectors take the place of their indicators and means, except in the formula's interactions."""
         layout = self.layout
         columns = {axis.feature.column for (axis,) in self.levels}
-        is_replaced = layout.inputs_from(
-            [f.column in columns and f.form in REPLACED_BY_VECTORS for f in layout.features]
-        )
+        is_replaced = layout.inputs_from([feature.column in columns for feature in layout.features])
         is_replaced &= (layout.products.factors[:, 1:] < 0).all(1)
         return replace(layout, products=Products(layout.products.factors[~is_replaced]))
 
@@ -225,7 +256,7 @@ class Repertoire:
     def _linear(self) -> list[Candidate]:
         penalties = LINEAR_PENALTIES
         if self.is_large:
-            penalties = (40, 0.3)
+            penalties = (40, 0.3) if self.rows < 100 * len(self.layout) else (2,)
         elif self.sample.design.response.classes:
             # Cross-entropy curves at most a quarter as much as squared error, so a penalty weighs more against it.
             penalties = LINEAR_PENALTIES[2:]
@@ -259,17 +290,24 @@ class Repertoire:
         if self.sample.time_column in self._reaches() and not given.hidden:
             layout = with_straight_trend(layout, self.sample.time_column)
         given = replace(given, loss=self.sample.family, dtype=self.dtype, solver="lbfgs", tolerance=1e-4)
+        doubted = self._doubted if given.hidden else ()
         candidates = []
         for penalty in penalties:
             candidate = plain_candidate(replace(given, decay=penalty / self.rows), self.sample, layout=layout)
             candidates.append(
                 replace(
                     candidate,
-                    preparation=replace(candidate.preparation, limit=limit, logs_response=logs),
+                    preparation=replace(candidate.preparation, limit=limit, logs_response=logs, doubted=doubted),
                     words={"recipe": name, "decay": penalty / self.rows},
                 )
             )
         return candidates
+
+
+def _eased(restraints: Restraints, factor: float) -> Restraints:
+    """Many rows overfit less, and decay acts at every step, so a long run needs less of both."""
+    names = ("dropout", "input_dropout", "weight_decay", "gain_decay", "sparsity", "mix_decay")
+    return restraints._replace(**{name: factor * getattr(restraints, name) for name in names})
 
 
 def _has_three_values(values: np.ndarray) -> bool:

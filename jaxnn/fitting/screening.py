@@ -1,10 +1,12 @@
-"""For wide tables: the few inputs that a fold's own training rows speak for."""
+"""Where inputs are many for the rows: those that a fold's own training rows speak for."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
 from jaxnn.core.rows import Rows, thin
+from jaxnn.encoders.encoder import Form
 from jaxnn.encoders.encoding import Encoding
 from jaxnn.families import Family
 from jaxnn.tables.operations import Products, Soften, Standardise
@@ -17,16 +19,11 @@ def screen(family: Family, rows: Rows[np.ndarray], most: int) -> list[int]:
     useless ones would.
     """
     rows = thin(rows, MOST_ROWS)
-    y = rows.y.astype(float)
-    weights = rows.weights[0].astype(float)
-    offset = np.zeros((family.sums, len(weights))) if rows.offset is None else rows.offset.astype(float)
-    z = np.pad(family.intercept(y, weights, offset[: family.width]), (0, family.shared))[:, None] + offset
-    root = np.sqrt(weights)
-    residuals = root * np.asarray(family.gradient(z, y))[: family.outputs]
+    root, residuals = _unexplained(family, rows)
     # Each input's line and bend, kept at right angles to all that has entered.
     shapes = root * np.stack([rows.x, np.abs(rows.x)], dtype=float)
     least = 1e-6 * (shapes**2).sum(-1) + 1e-30
-    chance = (2 * np.log(len(rows.x)) + 2) / len(weights)
+    chance = (2 * np.log(len(rows.x)) + 2) / len(root)
 
     def take_out(direction: np.ndarray) -> None:
         direction = direction / (np.linalg.norm(direction) or 1)
@@ -45,6 +42,67 @@ def screen(family: Family, rows: Rows[np.ndarray], most: int) -> list[int]:
         take_out(shapes[0, best].copy())
         take_out(shapes[1, best].copy())
     return picked
+
+
+def _unexplained(family: Family, rows: Rows[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The root of each row's weight, and times that its errors, (outputs, rows), under a model without predictors."""
+    y = rows.y.astype(float)
+    weights = rows.weights[0].astype(float)
+    offset = np.zeros((family.sums, len(weights))) if rows.offset is None else rows.offset.astype(float)
+    z = np.pad(family.intercept(y, weights, offset[: family.width]), (0, family.shared))[:, None] + offset
+    root = np.sqrt(weights)
+    residuals = root * np.asarray(family.gradient(z, y))[: family.outputs]
+    return root, residuals
+
+
+def without_idle_features(
+    encoding: Encoding, family: Family, rows: Rows[np.ndarray], columns: Collection[str]
+) -> Encoding:
+    """Switches off those features of `columns` that explain no more than chance, beside the other columns."""
+    rows = thin(rows, MOST_ROWS)
+    root, residuals = _unexplained(family, rows)
+    layout = encoding.layout
+    is_alone = (layout.products.factors[:, 1:] < 0).all(1)  # the formula's own interactions stay
+    doubted = [
+        layout.inputs_from([other is feature for other in layout.features]) & is_alone
+        for feature in layout.features
+        if feature.column in columns and feature.form is not Form.KEY
+    ]
+    is_idle = np.any(doubted, 0)
+    others = rows.x[~is_idle & ~layout.inputs_of_form(Form.KEY)]
+    shapes = np.vstack([others, np.abs(others)])[: len(root) // 4]
+    basis = _directions(root * np.vstack([np.ones(len(root)), shapes]))
+    for inputs in doubted * 2:  # twice, since each that enters makes the others plainer to see
+        if not is_idle[inputs].any():
+            continue
+        shapes = root * _with_bends(rows.x[inputs].astype(float))
+        new = _directions(shapes - shapes @ basis.T @ basis)
+        residuals = residuals - residuals @ basis.T @ basis
+        by_chance = (residuals**2).sum() * len(new) / max(len(root) - len(basis), 1)
+        if len(new) and ((residuals @ new.T) ** 2).sum() > by_chance * _rarely_above(len(new) * len(residuals)):
+            is_idle[inputs] = False
+            basis = np.vstack([basis, new])
+    scale = np.where(is_idle, np.inf, encoding.standardise.scale)
+    return replace(encoding, standardise=Standardise(encoding.standardise.center, scale))
+
+
+def _with_bends(x: np.ndarray) -> np.ndarray:
+    """Indicators and waves come in blocks. A number alone, or a trend, may act in any shape."""
+    if len(x) > 2:
+        return x
+    return np.vstack([x, np.abs(x[0] - np.quantile(x[0], [0.2, 0.4, 0.6, 0.8])[:, None])])
+
+
+def _directions(shapes: np.ndarray) -> np.ndarray:
+    """At right angles and of unit length, spanning the same space."""
+    _, sizes, directions = np.linalg.svd(shapes, full_matrices=False)
+    return directions[sizes > 1e-5]
+
+
+def _rarely_above(degrees: int) -> float:
+    """The 99th percentile of χ² over its degrees of freedom (Wilson and Hilferty 1931)."""
+    variance = 2 / (9 * degrees)
+    return float((1 - variance + 2.33 * variance**0.5) ** 3)
 
 
 def narrowed(encoding: Encoding, picked: list[int], width: int) -> Encoding:

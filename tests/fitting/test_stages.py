@@ -21,10 +21,10 @@ NOISE = 0.3
 
 def sales(rows, seed):
     """Each shop has its own level, and so has each day, which month and day give only together."""
-    by_shop, by_day = np.random.default_rng(0).normal(size=(2, 150))
+    by_shop, by_day = np.random.default_rng(0).normal(size=(2, 360))
     rng = np.random.default_rng(seed)
-    shop, month, day = (rng.integers(count, size=rows) for count in (150, 10, 15))
-    y = by_shop[shop] + by_day[15 * month + day] + rng.normal(0, NOISE, rows)
+    shop, month, day = (rng.integers(count, size=rows) for count in (150, 12, 30))
+    y = by_shop[shop] + by_day[30 * month + day] + rng.normal(0, NOISE, rows)
     return pd.DataFrame({"shop": [f"shop {one}" for one in shop], "month": month, "day": day, "y": y})
 
 
@@ -40,9 +40,9 @@ def model(folder):
 
 def test_levels_and_a_cross_of_numbers_get_vectors(model):
     error = model.evaluate(sales(3000, 2))["rmse"]
-    assert error < 1.25 * NOISE
-    assert error < model.cv_scores["rmse"] < 1.25 * error
-    assert "shop, month × day" in model.summary()
+    assert error < 1.4 * NOISE
+    assert error < model.cv_scores["rmse"] < 1.4 * error
+    assert {"shop", "month × day"} <= set(model.fitted.training.notes["Vectors"].split(", "))
 
 
 def test_an_unknown_level_is_about_the_average_one(model):

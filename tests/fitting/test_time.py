@@ -77,3 +77,12 @@ def test_what_time_refuses(settings, message):
     table = pd.DataFrame({"x": [1, 2, 3, 4], "y": [1.5, 2, 3, 5], "word": list("aabb"), "gappy": [1, 2, None, 4]})
     with pytest.raises(SettingError, match=message):
         jaxnn.fit("y ~ x", table, **LINEAR, **settings)
+
+
+def test_a_date_that_means_nothing_costs_almost_nothing():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(3300, 3)), columns=list("abc"))
+    table["y"] = np.sin(2 * table.a) + table.b * table.c + rng.normal(0, 0.3, 3300)
+    table["date"] = pd.Timestamp("2020") + pd.to_timedelta(rng.uniform(0, 1200, 3300), "D")
+    errors = [jaxnn.fit(formula, table[:300]).evaluate(table[300:])["rmse"] for formula in ("y ~ .", "y ~ . - date")]
+    assert errors[0] < 1.12 * errors[1]

@@ -15,7 +15,6 @@ MEAN_MEMORY = 0.9  # Adam's β₁, β₂ and ε
 SQUARE_MEMORY = 0.95
 EPSILON = 1e-8
 WARM_UP = 0.04  # of the steps
-GAIN_RATE = 3.0  # times the learning rate: the gains choose among columns, and must do so before the rest overfits
 
 
 class Restraints(NamedTuple):
@@ -28,6 +27,7 @@ class Restraints(NamedTuple):
     sparsity: arrays.Array | float = 0.0  # an L1 pull on the gains, which takes useless columns to exactly zero
     mix_decay: arrays.Array | float = 0.0
     mix_rate: arrays.Array | float = 0.3  # times the learning rate
+    gain_rate: arrays.Array | float = 3.0  # likewise: gains that choose columns must do so before the rest overfits
     vector_decay: arrays.Array | float = 0.5  # it acts at every step, so it shrinks rare levels most
 
 
@@ -71,7 +71,7 @@ def adamw(
     def update(gradient: Array, state: Moments, point: Array, **_: object) -> tuple[Array, Moments]:
         done = (state.steps.astype(point.dtype) + 0.5) / max_steps
         rate = learning_rate * jnp.minimum(1, done / WARM_UP) * (1 - done)
-        rates = rate * by_role({Role.GAIN: GAIN_RATE, Role.CURVE: restraints.mix_rate}, others=1)
+        rates = rate * by_role({Role.GAIN: restraints.gain_rate, Role.CURVE: restraints.mix_rate}, others=1)
         decays = by_role(
             {
                 Role.WEIGHT: restraints.weight_decay,
