@@ -48,22 +48,22 @@ def calibrate(sample: Sample, held_out: HeldOut) -> tuple[Noise, ...]:
     features = noise_features(sample.cases.predictors.take(rows), held_out.outputs[rows])
     bases = _bases(features) if len(rows) >= FEWEST_ROWS else None
     parts = _parts(sample, rows)
-    noises: list[Noise] = []
-    for prediction, y in enumerate(held_out.y[rows].T, len(sample.design.columns)):
-        residuals = y - features[prediction]
-        natural = sample.family.noise_scale(features[prediction])
+    noises = []
+    for response, y in enumerate(held_out.y[rows].T):
+        at = len(sample.design.columns) + response  # where its prediction is among the features
+        residuals = y - features[at]
+        natural = sample.family.noise_scale(features[at])
         scale, cross_fitted = _choose_scale(bases, features, np.abs(residuals / natural), parts)
         if bases and (power := _balancing_power(residuals, natural * cross_fitted)) != 1:
             terms = [replace(term, logs=power * term.logs) for term in scale.terms]
             cross_fitted = cross_fitted**power
-            knots = bases.knots[prediction]
-            logs = (power - 1) * np.log(sample.family.noise_scale(knots))
+            logs = (power - 1) * np.log(sample.family.noise_scale(bases.knots[at]))
             if logs.any():  # the family's own scale takes the power too
-                terms.append(NoiseTerm(prediction, knots, np.append(logs, 0)))
-                cross_fitted *= np.exp(terms[-1](features[prediction]))
+                terms.append(NoiseTerm(at, bases.knots[at], np.append(logs, 0)))
+                cross_fitted *= np.exp(terms[-1](features[at]))
             scale = NoiseScale(power * scale.level, tuple(terms))
         noise = _with_quantiles(scale, residuals / (natural * cross_fitted), held_out.weights[rows])
-        noises.append(replace(noise, is_never_negative=bool(sample.is_never_negative[len(noises)])))
+        noises.append(replace(noise, is_never_negative=bool(sample.is_never_negative[response])))
     return tuple(noises)
 
 

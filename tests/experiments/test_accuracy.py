@@ -5,6 +5,8 @@ import pytest
 from experiments.accuracy import __main__ as accuracy
 from experiments.accuracy.tools import with_calendar
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("split", [{"fold": [0, 0, 1, 1]}, {"test": [0, 0, 1, 1]}])
 def test_the_error_is_the_pooled_root_brier_score(split):

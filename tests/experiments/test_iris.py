@@ -8,6 +8,8 @@ from experiments import iris
 from jaxnn import core
 from jaxnn.r_interface.order import to_core
 
+pytestmark = pytest.mark.slow
+
 
 def test_it_prints_the_figures_of_the_lecture(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(jaxnn, "enable_cache", lambda: None)

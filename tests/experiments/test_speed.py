@@ -3,6 +3,8 @@ import pytest
 
 from experiments.speed import __main__ as speed
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_tool_reaches_a_like_objective(tmp_path, capsys):
     speed.main(["--quick", "--out", str(tmp_path), "--only", "mixture", "neuralnet", "spirals", "reading"])

@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from experiments import digits, esl, mixture, sigmoids, spirals, two_spirals
 from jaxnn import core
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(tmp_path):

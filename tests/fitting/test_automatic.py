@@ -10,6 +10,8 @@ from sklearn.metrics import root_mean_squared_error
 import jaxnn
 from jaxnn.estimators import NeuralNetRegressor
 
+pytestmark = pytest.mark.slow
+
 
 def inputs(rows, columns=5, seed=0):
     return pd.DataFrame(np.random.default_rng(seed).normal(size=(rows, columns))).add_prefix("x")

@@ -17,6 +17,8 @@ import jaxnn
 from jaxnn.errors import SettingError
 from jaxnn.fitting import runner, task
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {"hidden": 4, "grid": {"decay": [1e-4, 1e-2]}, "folds": "fold", "restarts": 200, "max_steps": 40}
 
 

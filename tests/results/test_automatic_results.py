@@ -9,6 +9,8 @@ from bs4 import BeautifulSoup
 import jaxnn
 from jaxnn import plots
 
+pytestmark = pytest.mark.slow
+
 GOLDEN = Path(__file__).parents[1] / "golden"
 
 

@@ -11,6 +11,8 @@ from sklearn.model_selection import KFold
 
 import jaxnn
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = "<script>document.title='run'</script>"
 IMAGE = '"><img src=x onerror="document.title=\'run\'">'
 LONG = "東京 $x_1$ {{ 7 * 7 }} \x07" + "long" * 40
