@@ -176,7 +176,7 @@ class Model:
 
     @property
     def restarts(self) -> pd.DataFrame:
-        """How each of the final model's lanes ended: `objective`, `steps` and `status`.
+        """How each of the final model's networks ended: `objective`, `steps` and `status`.
 
         The automatic model's come from unlike networks and different folds, so their objectives cannot be compared.
         """

@@ -20,7 +20,7 @@ from jaxnn._plumbing import cache
 
 PROCESSOR_FACTS = ("model", "flags", "Features", "CPU implementer", "CPU part")  # in /proc/cpuinfo
 # With AVX-512, XLA lists these hints among the instructions that a program needs, and then warns at each load that
-# the processor lacks them (JAX's issue 38445). They only guided the compiler, so a kept program has them switched off.
+# the processor lacks them. They only guided the compiler, so a kept program has them switched off.
 HINTS = (b"prefer-no-gather", b"prefer-no-scatter")
 
 
