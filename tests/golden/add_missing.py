@@ -5,6 +5,7 @@ never written again: it stands for the models that users have saved.
 """
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,34 @@ def table(rows, seed):
     return pd.DataFrame(columns).round({"x": 3, "size": 3, "price": 3})
 
 
+def with_more_kinds(data):
+    """Further columns, made from those of `table`, so that rows.csv has them too."""
+    minutes = (400 * data.x.abs()).astype(int) % 1440
+    return data.assign(
+        cost=np.exp(data.price / 3),
+        count=(3 * data.price.abs()).round(),
+        others=(4 * data["size"]).round() + 1,
+        step=np.digitize(data.price, [0, 1.5, 3]),
+        seen=data.x > -0.7,
+        at=[f"{minute // 60}:{minute % 60:02}" for minute in minutes],
+        band=pd.Categorical(np.digitize(data.x, [-0.5, 0.5]), [0, 1, 2], ordered=True),
+        shop=[f"s{minute % 40}" for minute in minutes],
+    )
+
+
 PLAIN = {"hidden": 3, "decay": 0.01, "restarts": 2, "folds": 3}
+RESPONSES = {
+    "absolute": "price",
+    0.9: "price",
+    "huber": "price",
+    "poisson": "count",
+    "negative_binomial": "count",
+    "gamma": "cost",
+    "tweedie": "count",
+    "binomial": "cbind(count, others)",
+    "ordinal": "ordered(step)",
+    "survival": "Surv(cost, seen)",
+}
 RECIPES = {
     "classifier": lambda data: jaxnn.fit("grade ~ x + size", data, **PLAIN),
     "regressor": lambda data: jaxnn.fit("price ~ x * town + log(size) + age + day", data, **PLAIN),
@@ -40,6 +68,15 @@ RECIPES = {
         "grade ~ x + size", data, hidden=2, rep=2, threshold=0.5, linear_output=False
     ),
     "automatic": lambda data: jaxnn.fit("price ~ . - grade", data, effort=0.1),
+    **{
+        f"2-{loss}": partial(jaxnn.fit, f"{response} ~ x + town + offset(log(size))", loss=loss, **PLAIN)
+        for loss, response in RESPONSES.items()
+    },
+    "2-binary": partial(jaxnn.fit, "price > 2 ~ x", shortcuts=True, **PLAIN),
+    "2-columns": partial(jaxnn.fit, "price ~ x + day + at + band + age", monotone={"band": 1}, **PLAIN),
+    "2-vectors": lambda _: jaxnn.fit(
+        "price ~ x + size + shop + day", with_more_kinds(table(3600, 1)), monotone={"size": 1}, folds=2, effort=0.1
+    ),
 }
 
 
@@ -50,7 +87,8 @@ def outputs(model, rows):
 if __name__ == "__main__":
     for name, fit in RECIPES.items():
         if not (FOLDER / f"{name}.jaxnn").exists():
-            model = fit(table(90, seed=0))
+            data = table(90, seed=0)
+            model = fit(with_more_kinds(data) if name.startswith("2-") else data)
             model.save(FOLDER / f"{name}.jaxnn")
-            expected = outputs(model, jaxnn.read_table(FOLDER / "rows.csv")).tolist()
+            expected = outputs(model, with_more_kinds(jaxnn.read_table(FOLDER / "rows.csv"))).tolist()
             (FOLDER / f"{name}.json").write_text(json.dumps(expected) + "\n")

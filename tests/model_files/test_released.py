@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxnn
-from tests.golden.add_missing import outputs
+from tests.golden.add_missing import outputs, with_more_kinds
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxnn.JaxnnWarning")
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -31,7 +31,7 @@ def as_saved_and_saved_again(path, tmp_path):
 
 @pytest.mark.parametrize("path", sorted(GOLDEN.glob("*.jaxnn")), ids=lambda path: path.stem)
 def test_it_predicts_the_same(path, tmp_path):
-    rows = jaxnn.read_table(GOLDEN / "rows.csv")
+    rows = with_more_kinds(jaxnn.read_table(GOLDEN / "rows.csv"))
     for model in as_saved_and_saved_again(path, tmp_path):
         assert_allclose(outputs(model, rows), json.loads(path.with_suffix(".json").read_text()), rtol=1e-9)
         assert " ~ " in repr(model)
