@@ -16,7 +16,6 @@ def start(
     description: str | None,
     argv: Sequence[str] | None = None,
     more: Callable[[argparse.ArgumentParser], object] | None = None,
-    cache: bool = True,
 ) -> argparse.Namespace:
     """Parses `--quick`, `--out` and the options that `more` adds, and makes the folder."""
     parser = argparse.ArgumentParser(f"python -m experiments.{name}", description=description)

@@ -82,10 +82,10 @@ def auc_error(tables: int) -> Row:
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = start("coverage", __doc__, argv)
-    tables = 2 if options.quick else 20
+    tables = 2 if options.quick else 10
     models: dict[str, tuple[int, dict[str, Any]]] = {"plain": (tables, PLAIN)}
     if not options.quick:
-        models["automatic"] = 3, {}
+        models["automatic"] = 2, {}
     with warnings.catch_warnings(action="ignore", category=jaxnn.JaxnnWarning):
         rows = [{"model": name} | row for name, model in models.items() for row in intervals(*model)]
         results = {

@@ -33,9 +33,7 @@ def compare(truth: str, rows: int) -> dict[str, object]:
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = start("monotone", __doc__, argv)
-    cases = (
-        [("additive", 200)] if options.quick else [(truth, rows) for rows in (500, 2000, 10_000) for truth in TRUTHS]
-    )
+    cases = [("additive", 200)] if options.quick else [(truth, rows) for rows in (500, 4000) for truth in TRUTHS]
     with warnings.catch_warnings(action="ignore", category=jaxnn.JaxnnWarning):
         results = pd.DataFrame(compare(*case) for case in cases)
     print(results.to_string(index=False, float_format="{:.4f}".format))
