@@ -49,7 +49,7 @@ def _automatic_facts(fitted: Fitted) -> dict[str, str]:
     tried = pd.DataFrame(training.candidates).groupby("recipe", sort=False)["share"]
     counts = tried.size()
     deep = counts.drop(list(PLAIN_RECIPES), errors="ignore")
-    kinds = [f"{text} at {counts[name]} decays" for name, text in PLAIN_RECIPES.items() if name in counts]
+    kinds = [f"{text} at {count(counts[name], 'decay')}" for name, text in PLAIN_RECIPES.items() if name in counts]
     if len(deep):
         recipes = f"{count(len(deep), 'recipe')} ({some(deep.index)})"
         kinds.insert(0, f"deep networks by {recipes}, at {count(deep.sum(), 'stopping point')} in all")
