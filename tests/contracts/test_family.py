@@ -68,11 +68,15 @@ def example(family, rows=40):
     return family, targets, rng.uniform(0.1, 0.9, (family.sums, rows))
 
 
+def label(family):
+    return f"{type(family).__name__}-{family.width}"
+
+
 def test_each_is_here():
     assert {type(family) for family in EACH} >= set(FAMILIES.values())
 
 
-@pytest.mark.parametrize("family", EACH, ids=repr)
+@pytest.mark.parametrize("family", EACH, ids=label)
 def test_the_gradient_is_that_of_the_loss_in_jax_and_in_numpy(family, float64):
     family, y, z = example(family)
     loss, by_jax = jax.jit(jax.value_and_grad(lambda z: family.loss(z, y).sum()))(z)
@@ -82,7 +86,7 @@ def test_the_gradient_is_that_of_the_loss_in_jax_and_in_numpy(family, float64):
     assert_allclose(family.predict(z), jax.jit(family.predict)(z), rtol=1e-12)
 
 
-@pytest.mark.parametrize("family", [family for family in EACH if family.name != "own"], ids=repr)
+@pytest.mark.parametrize("family", [family for family in EACH if family.name != "own"], ids=label)
 def test_no_other_constant_beats_the_intercept(family, float64):
     family, y, z = example(family)
     weights = np.linspace(1, 2, y.shape[1]) / np.linspace(1, 2, y.shape[1]).sum()
