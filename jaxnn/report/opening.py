@@ -18,11 +18,7 @@ LEADING_COLUMNS = 3
 MINOR = 0.05  # of the largest importance
 FEW_ROWS = 200
 NEARLY_PERFECT = 0.995  # r2 or auc
-HARMLESS_NOTES = (
-    "Events",
-    "Monotone",
-    "Never < 0",
-)
+HARMLESS_NOTES = ("Events", "Monotone", "Never < 0", "Time", "Vectors")
 RIVALS = {"linear": "a linear model", "constant": "a guess that ignores every column"}
 
 
