@@ -11,6 +11,7 @@ from sklearn.linear_model import LinearRegression
 
 import jaxnn
 from jaxnn.export.source import weighted_sum
+from tests.golden.add_missing import with_more_kinds
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*predictions are less sure")
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -69,8 +70,13 @@ def test_onnx_takes_any_number_of_rows(model, messy, rows, tmp_path):
 
 @pytest.mark.parametrize("name", sorted({path.stem for path in GOLDEN.glob("*.jaxnn")} - {"neuralnet"}))
 def test_loaded_models_export_too(name, tmp_path):
-    outputs = run_onnx(jaxnn.load(GOLDEN / f"{name}.jaxnn"), jaxnn.read_table(GOLDEN / "rows.csv"), tmp_path / "m.onnx")
-    np.testing.assert_allclose(outputs[-1], json.loads((GOLDEN / f"{name}.json").read_text()), rtol=1e-9)
+    model = jaxnn.load(GOLDEN / f"{name}.jaxnn")
+    rows = with_more_kinds(jaxnn.read_table(GOLDEN / "rows.csv"))
+    rows["at"] = pd.to_timedelta(rows["at"] + ":00") / pd.Timedelta(hours=1)
+    outputs = run_onnx(model, rows, tmp_path / "m.onnx")
+    np.testing.assert_allclose(
+        outputs[1 if model.classes else 0], json.loads((GOLDEN / f"{name}.json").read_text()), rtol=1e-9
+    )
 
 
 def test_onnx_refuses_an_own_activation_by_name(own, tmp_path):
