@@ -74,11 +74,16 @@ def learn_extent(encoder: Encoder, values: np.ndarray, is_logged: bool = False) 
 
 def _fence(distinct: np.ndarray, span: float) -> float:
     """Half the range beyond the largest value: less on a short side, and more on a long one or with few values."""
-    middle, ninth, last = distinct[np.ceil(np.multiply([0.5, 0.9, 1], len(distinct) - 1)).astype(int)].tolist()
-    margin = span * min(0.5 + 30 / len(distinct), 2)
-    if len(distinct) > FEW_VALUES and ninth > middle:
+    positions = np.ceil(np.multiply([0.25, 0.5, 0.75, 0.9, 1], len(distinct) - 1)).astype(int)
+    lower, middle, upper, ninth, last = distinct[positions].tolist()
+    margin = 2 * span
+    if len(distinct) > FEW_VALUES:
+        # Evenly spread values end where they are seen to end. Few rows may not have shown the length of a tail.
+        tailedness = min(max(span / (upper - lower) - 2, 0), 1)
         side = last - middle
-        margin = min(max(margin, side * ((last - ninth) / (ninth - middle))), side * (3.5 + 100 / len(distinct)))
+        margin = span * (0.5 + tailedness * min(30 / len(distinct), 1.5))
+        margin = max(margin, side * ((last - ninth) / (ninth - middle)))
+        margin = min(margin, side * (3.5 + 100 / len(distinct)))
     return min(last + max(margin, 1e-5 * abs(last) * (span == 0)), LARGEST)
 
 

@@ -75,10 +75,11 @@ def test_far_outside_the_training_range(settings):
     table["y"] = 2.0 * (table.year - 1970) + np.random.default_rng(0).normal(size=40)
     model = jaxnn.fit("y ~ year", table, **settings)
     with pytest.warns(jaxnn.JaxnnWarning, match="'year' lie far outside") as caught:
+        model.predict({"year": [2035]})
         bounds = model.predict_interval({"year": [1900, 2050]})
     assert (bounds.lower < [-140, 160]).all()
     assert (bounds.upper > [-140, 160]).all()
-    assert [warning.filename for warning in caught] == [__file__]
+    assert [warning.filename for warning in caught] == [__file__] * 2
 
 
 def test_a_gap_that_training_never_saw_widens_the_interval():
