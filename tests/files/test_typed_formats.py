@@ -171,7 +171,7 @@ def test_a_workbooks_whole_numbers_stay_whole_in_parquet(tmp_path):
 def test_parquet_ids_come_back_whole(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ids = [2**60 + 1, None, 2**60 + 3]
-    pq.write_table(pa.table({"id": ids, "x": [0.2, 1.0, 2.0]}), "in.parquet")
+    pq.write_table(pa.table({"id": ids, "x": [0.2, 0.5, 1.0]}), "in.parquet")
     x = np.linspace(0, 1, 20)
     jaxnn.fit("y ~ x", {"x": x, "y": 2 * x}, hidden=[], decay=1e-5, folds=None).save("m.jaxnn")
     assert CliRunner().invoke(main, ["predict", "m.jaxnn", "in.parquet", "-o", "out.parquet"]).exit_code == 0
