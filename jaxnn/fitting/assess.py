@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from jaxnn.core.null_model import null_model
 from jaxnn.core.rows import Rows, thin
 from jaxnn.encoders.encoding import learn_response_scale, unscaled_response
 from jaxnn.families import Family
@@ -101,8 +102,7 @@ def _auc_error_of_folds(stack: Stack, predictions: np.ndarray) -> float:
 
 def _best_sums(family: Family, rows: Rows[np.ndarray]) -> np.ndarray:
     """The one z that serves all rows best. Shared parameters start from the whole table, so they are learned anew."""
-    assert rows.offset is not None
-    start = np.pad(family.intercept(rows.y, rows.weights[0], rows.offset[: family.width]), (0, family.shared))
+    start = null_model(family, rows).sums
     if not family.shared:
         return start
     from scipy.optimize import minimize  # which is slow to import

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxnn.core.null_model import null_model
 from jaxnn.core.rows import Rows, thin
 from jaxnn.encoders.cases import Cases
 from jaxnn.encoders.encoding import Encoding, Limit, Replaced, learn_encoding, learn_response_scale, unscaled_response
@@ -96,7 +97,9 @@ def prepare(sample: Sample, fold: Fold, preparation: Preparation) -> Prepared:
 
     watched = preparation.watched if watched_rows is None else sample.cases.take(watched_rows)
     train_rows = for_loss(train, replaced)
-    intercept, null_loss = _null_model(family, thin(train_rows, ROWS_FOR_NULL_LOSS))
+    some = thin(train_rows, ROWS_FOR_NULL_LOSS)
+    intercept, _, z = null_model(family, some)
+    null_loss = float(family.loss(z, some.y.astype(float)) @ some.weights[0].astype(float))
     return Prepared(
         encoding,
         train=train_rows,
@@ -105,12 +108,3 @@ def prepare(sample: Sample, fold: Fold, preparation: Preparation) -> Prepared:
         intercept=intercept,
         null_loss=null_loss,
     )
-
-
-def _null_model(family: Family, rows: Rows[np.ndarray]) -> tuple[np.ndarray, float]:
-    y = rows.y.astype(float)
-    weights = rows.weights[0].astype(float)
-    offset = np.zeros((family.sums, len(weights))) if rows.offset is None else rows.offset.astype(float)
-    intercept = family.intercept(y, weights, offset[: family.width])
-    z = np.pad(intercept, (0, family.shared))[:, None] + offset
-    return intercept, float(family.loss(z, y) @ weights)

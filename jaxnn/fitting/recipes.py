@@ -7,6 +7,7 @@ import numpy as np
 from jaxnn.core.embedding import EmbeddedNetwork, ramps_between
 from jaxnn.core.engine.adamw import Restraints
 from jaxnn.core.network import Network, flatten, start_from, unflatten
+from jaxnn.core.null_model import null_model
 from jaxnn.core.rows import Rows, thin
 
 ROWS_FOR_QUANTILES = 20_000
@@ -39,7 +40,7 @@ class Recipe:
         for dense, gate in zip(layers[::2], layers[1::2], strict=True):
             dense.update(b=0 * dense["b"])
             gate.update(sharpness=self.sharpness * gate["sharpness"])
-        last.update(w=0.1 * last["w"], b=rows_intercept(net, rows))
+        last.update(w=0.1 * last["w"], b=null_model(net.family, rows).intercept)
         return np.asarray(flatten(params))
 
     def _edges(self, net: EmbeddedNetwork, rows: Rows[np.ndarray]) -> np.ndarray:
@@ -54,13 +55,6 @@ def _doubt(net: EmbeddedNetwork, rows: Rows[np.ndarray]) -> np.ndarray:
     cells = rows.x[-net.groupings :, rows.weights[0] > 0].astype(int)
     counts = np.bincount(cells.ravel(), minlength=net.cells)
     return DOUBT + (1 - DOUBT) * DOUBTFUL_ROWS / (DOUBTFUL_ROWS + counts)
-
-
-def rows_intercept(net: Network, rows: Rows[np.ndarray]) -> np.ndarray:
-    """The output biases of a network that has found no signal."""
-    y = rows.y.astype(float)
-    offset = np.zeros_like(y) if rows.offset is None else rows.offset.astype(float)
-    return net.family.intercept(y, rows.weights[0].astype(float), offset[: net.family.width])
 
 
 SHARP = Recipe("sharp", 0.02, Restraints(dropout=0.15, sparsity=0.07, mix_decay=1), sharpness=50)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxnn.core.null_model import null_model
 from jaxnn.core.rows import Rows, thin
 from jaxnn.encoders.encoder import Form
 from jaxnn.encoders.encoding import Encoding
@@ -46,12 +47,9 @@ def screen(family: Family, rows: Rows[np.ndarray], most: int) -> list[int]:
 
 def _unexplained(family: Family, rows: Rows[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The root of each row's weight, and times that its errors, (outputs, rows), under a model without predictors."""
-    y = rows.y.astype(float)
-    weights = rows.weights[0].astype(float)
-    offset = np.zeros((family.sums, len(weights))) if rows.offset is None else rows.offset.astype(float)
-    z = np.pad(family.intercept(y, weights, offset[: family.width]), (0, family.shared))[:, None] + offset
-    root = np.sqrt(weights)
-    residuals = root * np.asarray(family.gradient(z, y))[: family.outputs]
+    root = np.sqrt(rows.weights[0].astype(float))
+    errors = family.gradient(null_model(family, rows).z, rows.y.astype(float))
+    residuals = root * np.asarray(errors)[: family.outputs]
     return root, residuals
 
 

@@ -14,6 +14,7 @@ from jaxnn.core.engine.tiles import take
 from jaxnn.core.engine.tiling import Tile
 from jaxnn.core.layers import Dense
 from jaxnn.core.network import Network, flatten
+from jaxnn.core.null_model import null_model
 from jaxnn.core.rows import Rows
 
 MOST_WORK = 8e7  # multiply-adds in one step of a tile
@@ -112,10 +113,8 @@ def _minimise(net: Network, rows: Rows[np.ndarray], dials: Dials[np.ndarray]) ->
     rows = rows.map(lambda array: array[:, counted].astype(float))
     objective = _Objective(net, rows, dials.decay)
     weights = np.zeros_like(objective.decay)
-    offset = np.zeros_like(rows.y) if rows.offset is None else rows.offset
-    weights[..., 0] = net.family.intercept(
-        rows.y, objective.shares / objective.shares.sum(), offset[: net.family.width]
-    )
+    shares = rows.weights / objective.shares.sum()
+    weights[..., 0] = null_model(net.family, rows._replace(weights=shares)).intercept
     found = objective.at(weights)
     steps = np.ones(len(weights), np.int32)
     length = np.ones(len(weights))
