@@ -29,17 +29,17 @@ except ImportError as error:
     raise ImportError("jaxnn.estimators needs scikit-learn 1.6 or later: pip install -U scikit-learn") from error
 
 
-# scikit-learn has its own ways to give these.
+# These are given to `fit`, settled by the class, or the classifier's alone.
 _ELSEWHERE = ("weights", "groups", "task", "class_weight", "positive")
 
 
 def _parameters() -> type:
     """A parameter for each setting. Only `hidden` may be given by position."""
-    shared = [setting for setting in fields(Settings) if setting.name not in _ELSEWHERE]
-    defaults = {setting.name: setting.default for setting in shared} | {"folds": Default.AUTO.value}
-    parameters = [
-        (one.name, one.type, field(default=defaults[one.name], kw_only=one.name != "hidden")) for one in shared
-    ]
+    parameters = []
+    for setting in fields(Settings):
+        if setting.name not in _ELSEWHERE:
+            default = Default.AUTO.value if setting.name == "folds" else setting.default  # scikit-learn refuses an Enum
+            parameters.append((setting.name, setting.type, field(default=default, kw_only=setting.name != "hidden")))
     return make_dataclass("_Parameters", parameters, eq=False, repr=False)
 
 
@@ -57,6 +57,7 @@ class _NeuralNet(_Parameters, BaseEstimator):
 
     @property
     def _form(self) -> str | None:
+        """What a formula would have around the response for this loss, such as "Surv"."""
         return get_family(self.loss, 1).form if isinstance(self.loss, str) else None
 
     def _fit(self, table: pd.DataFrame, y: Table, task: str, **per_row: ArrayLike | None) -> None:
@@ -80,11 +81,11 @@ class _NeuralNet(_Parameters, BaseEstimator):
         if is_named and not reset and hasattr(self, "feature_names_in_"):
             return as_frame(X)  # the model finds its columns by name
         if not is_frame:
-            X = np.array(X, dtype=object) if isinstance(X, list | tuple) else X
-            has_text = isinstance(X, np.ndarray) and X.dtype.kind in "OU" and any(isinstance(c, str) for c in X.flat)
+            if isinstance(X, list | tuple):
+                X = np.array(X, dtype=object)
             X = check_array(
                 X,
-                dtype=object if has_text else "numeric",
+                dtype=object if _has_text(X) else "numeric",
                 ensure_all_finite=False,  # the model takes gaps, and names the row of an infinite value
                 ensure_min_samples=2 if reset else 1,
                 estimator=self,
@@ -96,6 +97,25 @@ class _NeuralNet(_Parameters, BaseEstimator):
     def _new_rows(self, X: Table) -> pd.DataFrame:
         check_is_fitted(self, "model_")
         return self._table(X, reset=False)
+
+
+def _has_text(X: Table) -> bool:
+    return isinstance(X, np.ndarray) and X.dtype.kind in "OU" and any(isinstance(cell, str) for cell in X.flat)
+
+
+def _labels(y: Table) -> np.ndarray:
+    """A class for each row. Labels that differ by outer spaces become one."""
+    if isinstance(y, pd.Series):
+        y = y.to_numpy()  # scikit-learn would turn pandas' nullable whole numbers and Booleans into floats
+    labels = column_or_1d(y, warn=True)
+    unusable = pd.isna(labels) | np.isin(labels.astype(str), ("", "inf", "-inf"))
+    if unusable.any():
+        raise DataError(f"y is NaN, empty or infinite in row {unusable.argmax() + 1}. Drop the rows without a class.")
+    check_classification_targets(labels)
+    if labels.dtype.kind not in "OU":
+        return labels
+    codes, levels = find_levels(pd.Series(pd.Categorical(labels)), ())
+    return np.where(codes >= 0, np.array(levels, labels.dtype)[codes], labels)
 
 
 def _digest(table: pd.DataFrame, settings: Mapping[str, object]) -> str:
@@ -125,64 +145,112 @@ def _time_and_event(y: Table) -> Table:
 
 
 def _response_name(y: Table) -> str:
-    return y.name if isinstance(getattr(y, "name", None), str) and y.name else "y"
+    name = getattr(y, "name", None)
+    return name if isinstance(name, str) and name else "y"
 
 
 @methods_suggest_keywords
 @dataclass(eq=False, repr=False, kw_only=True)
 class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
-    """Classifies with `jaxnn.fit`, whose settings are its parameters. By default it is the automatic model.
+    """Classifies with `jaxnn.fit`: by default, with the automatic model. Its `score` is the accuracy.
 
-    X may hold text, categories, dates and gaps, and needs no scaling. A parameter that is None is left out, but for
-    `folds`, where that is "auto". `random_state` is added to `seed`.
+    Args:
+        random_state: A whole number, or a NumPy generator, that is added to `seed`.
+        **settings: Those of `jaxnn.fit`, but for `task`, `weights` and `groups`.
+            None leaves one out, but for `folds`, where "auto" does. Only `hidden` may be given by position.
 
     Attributes:
         model_: The `jaxnn.Model`, with its summary, cross-validated scores and the rest.
         classes_: The sorted labels, in the order of `predict_proba`'s columns.
+
+    Examples:
+        >>> from jaxnn.estimators import NeuralNetClassifier
+        >>> X, y = iris.drop(columns="Species"), iris["Species"]
+        >>> classifier = NeuralNetClassifier(hidden=[], decay=0.01).fit(X, y)
+        >>> classifier.score(X, y) > 0.9
+        True
     """
 
     class_weight: str | Mapping[Label, float] | None = None
     positive: Label | None = None
 
     def fit(self, X: Table, y: Table, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
-        """Rows of one of the `groups` stay together in the model's own folds."""
+        """Trains `model_`, and returns the estimator.
+
+        Args:
+            X: A table. It may hold text, categories, dates and gaps, and needs no scaling.
+            y: Each row's class, without gaps.
+            sample_weight: How much each row counts.
+            groups: Rows with the same value stay together in the model's own folds.
+
+        Examples:
+            >>> from jaxnn.estimators import NeuralNetClassifier
+            >>> X, y = iris.drop(columns="Species"), iris["Species"]
+            >>> classifier = NeuralNetClassifier(hidden=[], decay=0.01).fit(X, y)
+            >>> classifier.classes_.tolist()
+            ['setosa', 'versicolor', 'virginica']
+        """
         table = self._table(X, reset=True)
-        name = _response_name(y)
-        given = y
-        # scikit-learn would turn pandas' nullable whole numbers and Booleans into floats.
-        y = column_or_1d(y.to_numpy() if isinstance(y, pd.Series) else y, warn=True)
-        if (unusable := pd.isna(y) | np.isin(y.astype(str), ("", "inf", "-inf"))).any():
-            raise DataError(
-                f"y is NaN, empty or infinite in row {unusable.argmax() + 1}. Drop the rows without a class."
-            )
-        check_classification_targets(y)
-        if y.dtype.kind in "OU":  # labels that differ by outer spaces are one class
-            codes, levels = find_levels(pd.Series(pd.Categorical(y)), ())
-            y = np.where(codes >= 0, np.array(levels, y.dtype)[codes], y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        labels = pd.Series(pd.Categorical.from_codes(codes, self.classes_.tolist()), name=name)
-        if self._form == "ordered":  # the order is y's own, and the alphabet must not stand in for it
-            labels = pd.Series(
-                given if isinstance(getattr(given, "dtype", None), pd.CategoricalDtype) else y, name=name
-            )
-        self._fit(table, labels, task="classification", weights=sample_weight, groups=groups)
+        labels = _labels(y)
+        self.classes_, codes = np.unique(labels, return_inverse=True)
+        if self._form != "ordered":
+            values = pd.Categorical.from_codes(codes, self.classes_.tolist())
+        elif isinstance(getattr(y, "dtype", None), pd.CategoricalDtype):
+            values = y  # the order is y's own, and the alphabet must not stand in for it
+        else:
+            values = labels
+        response = pd.Series(values, name=_response_name(y))
+        self._fit(table, response, task="classification", weights=sample_weight, groups=groups)
         if len(self.model_.classes) != len(self.classes_):
             raise DataError("A label of y is blank, or is named in missing=. Drop the rows without a class.")
         return self
 
     def predict_proba(self, X: Table) -> np.ndarray:
-        """The probabilities, (rows, classes)."""
+        """The probabilities, (rows, classes), in the order of `classes_`.
+
+        Args:
+            X: New rows.
+
+        Examples:
+            >>> from jaxnn.estimators import NeuralNetClassifier
+            >>> X, y = iris.drop(columns="Species"), iris["Species"]
+            >>> classifier = NeuralNetClassifier(hidden=[], decay=0.01).fit(X, y)
+            >>> classifier.predict_proba(X[50:51]).round(1).tolist()
+            [[0.0, 0.8, 0.2]]
+        """
         rows = self._new_rows(X)
         order = [self.model_.classes.index(label) for label in self.classes_]
         return self.model_.predict_proba(rows).to_numpy()[:, order]
 
     def predict_log_proba(self, X: Table) -> np.ndarray:
-        """Their logarithms."""
+        """The logarithms of the probabilities.
+
+        Args:
+            X: New rows.
+
+        Examples:
+            >>> from jaxnn.estimators import NeuralNetClassifier
+            >>> X, y = iris.drop(columns="Species"), iris["Species"]
+            >>> classifier = NeuralNetClassifier(hidden=[], decay=0.01).fit(X, y)
+            >>> np.allclose(np.exp(classifier.predict_log_proba(X)).sum(1), 1)
+            True
+        """
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
     def predict(self, X: Table) -> np.ndarray:
-        """The most probable class of each row."""
+        """The most probable class of each row.
+
+        Args:
+            X: New rows.
+
+        Examples:
+            >>> from jaxnn.estimators import NeuralNetClassifier
+            >>> X, y = iris.drop(columns="Species"), iris["Species"]
+            >>> classifier = NeuralNetClassifier(hidden=[], decay=0.01).fit(X, y)
+            >>> classifier.predict(X[::50]).tolist()
+            ['setosa', 'versicolor', 'virginica']
+        """
         codes = self.predict_proba(X).argmax(1)
         return self.classes_[codes]
 
@@ -190,14 +258,22 @@ class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
 @methods_suggest_keywords
 @dataclass(eq=False, repr=False)
 class NeuralNetRegressor(RegressorMixin, _NeuralNet):
-    """Regresses one or several responses with `jaxnn.fit`, whose settings are its parameters.
+    """Regresses one or several responses with `jaxnn.fit`: by default, with the automatic model.
 
-    By default it is the automatic model. X may hold text, categories, dates and gaps, and neither X nor y needs
-    scaling. A parameter that is None is left out, but for `folds`, where that is "auto". `random_state` is added to
-    `seed`. With `loss="survival"` y has two columns, the time and the event; with "binomial", successes and failures.
+    Args:
+        random_state: A whole number, or a NumPy generator, that is added to `seed`.
+        **settings: Those of `jaxnn.fit`, but for `task`, `weights` and `groups`, and those that are for classes.
+            None leaves one out, but for `folds`, where "auto" does. Only `hidden` may be given by position.
 
     Attributes:
         model_: The `jaxnn.Model`, with its summary, cross-validated scores and the rest.
+
+    Examples:
+        >>> from jaxnn.estimators import NeuralNetRegressor
+        >>> X, y = iris[["Petal.Length"]], iris["Petal.Width"]
+        >>> regressor = NeuralNetRegressor(hidden=[], decay=0).fit(X, y)
+        >>> regressor.model_.cv_scores.round(1).to_dict()
+        {'rmse': 0.2, 'mae': 0.2, 'r2': 0.9}
     """
 
     def __sklearn_tags__(self) -> Tags:
@@ -206,7 +282,22 @@ class NeuralNetRegressor(RegressorMixin, _NeuralNet):
         return tags
 
     def fit(self, X: Table, y: Table, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
-        """Rows of one of the `groups` stay together in the model's own folds."""
+        """Trains `model_`, and returns the estimator.
+
+        Args:
+            X: A table. It may hold text, categories, dates and gaps, and needs no scaling.
+            y: A number for each row, or a column for each response, without gaps. With `loss="survival"` the columns
+                are the time and the event; with "binomial", successes and failures.
+            sample_weight: How much each row counts.
+            groups: Rows with the same value stay together in the model's own folds.
+
+        Examples:
+            >>> from jaxnn.estimators import NeuralNetRegressor
+            >>> X, y = iris[["Petal.Length"]], iris["Petal.Width"]
+            >>> regressor = NeuralNetRegressor(hidden=[], decay=0).fit(X, y)
+            >>> regressor.feature_names_in_.tolist()
+            ['Petal.Length']
+        """
         table = self._table(X, reset=True)
         if y is None:
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
@@ -219,12 +310,34 @@ class NeuralNetRegressor(RegressorMixin, _NeuralNet):
         return self
 
     def predict(self, X: Table) -> np.ndarray:
-        """The predictions: (rows,), or (rows, responses) for several."""
+        """The predictions: (rows,), or (rows, responses) for several.
+
+        Args:
+            X: New rows.
+
+        Examples:
+            >>> from jaxnn.estimators import NeuralNetRegressor
+            >>> X, y = iris[["Petal.Length"]], iris["Petal.Width"]
+            >>> regressor = NeuralNetRegressor(hidden=[], decay=0).fit(X, y)
+            >>> regressor.predict(X[::50]).round(1).tolist()
+            [0.2, 1.6, 2.1]
+        """
         rows = self._new_rows(X)
         return self.model_.predict(rows).to_numpy(copy=True)
 
     def score(self, X: Table, y: Table, sample_weight: ArrayLike | None = None) -> float:
-        """R², which for "binomial" is that of the shares. For "survival", the concordance."""
+        """R², which for "binomial" is that of the shares. For "survival", the concordance.
+
+        Args:
+            X, y, sample_weight: As for `fit`.
+
+        Examples:
+            >>> from jaxnn.estimators import NeuralNetRegressor
+            >>> X, y = iris[["Petal.Length"]], iris["Petal.Width"]
+            >>> regressor = NeuralNetRegressor(hidden=[], decay=0).fit(X, y)
+            >>> round(regressor.score(X, y), 2)
+            0.93
+        """
         if self._form is None:
             return float(super().score(X, y, sample_weight))
         rows = self._new_rows(X)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxnn._plumbing.arguments import is_number, suggests_keywords, whole_number
+from jaxnn._plumbing.arguments import is_number, refuse, suggests_keywords, whole_number
 from jaxnn._plumbing.arrays import Array
 from jaxnn._plumbing.memory import check_memory
 from jaxnn._plumbing.warn import warn
@@ -13,13 +13,13 @@ from jaxnn._plumbing.wording import count
 from jaxnn.core.ending import Ending, Status
 from jaxnn.core.network import Network
 from jaxnn.core.weight_map import FIXED, weight_map
-from jaxnn.errors import DataError, SettingError, TrainingError
-from jaxnn.fitting.kinds import LARGEST_COUNT
+from jaxnn.errors import DataError, TrainingError
 from jaxnn.r_interface import arguments
 from jaxnn.r_interface.columns import learn_columns
 from jaxnn.r_interface.lifesign import Lifesign
 from jaxnn.r_interface.order import from_core, to_core
 from jaxnn.r_interface.result import NeuralNet
+from jaxnn.r_interface.starts import exclusions, free_starts
 from jaxnn.results.repetitions import Repetitions
 from jaxnn.tables.frames import Table
 
@@ -63,7 +63,8 @@ def neuralnet(
         learningrate_limit: `{"min": 1e-10, "max": 0.1}`, the bounds of Rprop's step sizes.
         learningrate_factor: `{"minus": 0.5, "plus": 1.2}`, by which they shrink and grow.
         learningrate: The rate of `algorithm="backprop"`.
-        lifesign: "minimal" prints a line as each repetition ends, and "full" also one every `lifesign_step` steps.
+        lifesign: "minimal" prints a line as each repetition ends, and "full" also while it trains.
+        lifesign_step: The steps between the lines of "full".
         algorithm: "rprop+", "rprop-", "sag", "slr" or "backprop".
         err_fct: "sse", "ce", or a JAX function of one row's (output, target), whose values are summed.
         act_fct: "logistic", "tanh", another of `jaxnn.fit`'s activations, or an elementwise JAX function.
@@ -73,6 +74,9 @@ def neuralnet(
         constant_weights: The values of the excluded weights, in the order of `exclude`. Any others are zero.
         likelihood: Adds AIC and BIC, which hold where the error is a negative log-likelihood.
         seed: Of the random starts.
+
+    Returns:
+        A `NeuralNet`.
 
     Examples:
         >>> nn = jaxnn.neuralnet("Species ~ .", iris, hidden=2, rep=3, threshold=0.1, linear_output=False)
@@ -86,11 +90,12 @@ def neuralnet(
 
     layers = arguments.widths(hidden)
     rep = whole_number("rep", rep)
-    stepmax = LARGEST_COUNT if stepmax == np.inf else min(whole_number("stepmax", stepmax), LARGEST_COUNT)
+    stepmax = arguments.steps(stepmax)
     if not is_number(threshold) or threshold < 0:
-        raise SettingError(f"threshold={threshold!r} cannot be: give a number of at least 0, such as 0.01.")
-    lifesign = arguments.choice("lifesign", lifesign, ["none", "minimal", "full"])
+        raise refuse("threshold", threshold, "a number of at least 0, such as 0.01")
     lifesign_step = whole_number("lifesign_step", lifesign_step)
+    executors = {"none": None, "minimal": Lifesign(rep, every=None), "full": Lifesign(rep, every=lifesign_step)}
+    lifesign = arguments.choice("lifesign", lifesign, list(executors))
     seed = whole_number("seed", seed, 0)
     linear_output = arguments.flag("linear_output", linear_output)
     likelihood = arguments.flag("likelihood", likelihood)
@@ -101,9 +106,9 @@ def neuralnet(
     if err_fct == "ce" and not np.isin(y, (0, 1)).all():
         raise DataError('err_fct="ce" needs a factor, a comparison, or a response of 0 and 1. For numbers use "sse".')
     _check_size(net, rep, len(x))
-    free, constants = arguments.exclusions(net, exclude, constant_weights)
+    free, constants = exclusions(net, exclude, constant_weights)
     starts = np.tile(constants, (rep, 1))
-    starts[:, free] = arguments.starts(net, startweights, rep, free, seed)
+    starts[:, free] = free_starts(net, startweights, rep, free, seed)
 
     labels = np.where(free, np.arange(len(free)), FIXED)
     points, endings = train_points(
@@ -113,7 +118,7 @@ def neuralnet(
         to_core(net, starts)[None],
         spread_dials(Dials(learning_rate=rate, tolerance=threshold, max_steps=stepmax), (1, rep), starts.dtype),
         weight_map=None if free.all() else weight_map(to_core(net, labels), to_core(net, constants)),
-        executor=None if lifesign == "none" else Lifesign(rep, lifesign_step if lifesign == "full" else None),
+        executor=executors[lifesign],
     )
     ending = endings.take(0)
     _report_failures(ending, stepmax, algorithm)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxnn.core import Network, flatten
+from jaxnn.core.network import Network, flatten
 
 
 def matrices(net: Network, vector: np.ndarray) -> list[np.ndarray]:

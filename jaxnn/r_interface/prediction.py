@@ -1,41 +1,40 @@
 """R's `prediction`: the networks' outputs beside the mean response, for each distinct row of inputs."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from jaxnn.core.network import Network
 from jaxnn.errors import SettingError
 from jaxnn.families.own import Own
+from jaxnn.r_interface.outputs import all_outputs
+from jaxnn.r_interface.values import RList, error_function
+from jaxnn.results.repetitions import Repetitions
 
-if TYPE_CHECKING:
-    from jaxnn.r_interface.result import NeuralNet
 
-
-def summarise(nn: "NeuralNet", others: Mapping[str, object]) -> dict[str, pd.DataFrame | float]:
+def summarise(repetitions: Repetitions, x: np.ndarray, y: np.ndarray, others: Mapping[str, object]) -> RList:
     if not isinstance(others, Mapping):
         raise SettingError('list_glm must name its models, as in list_glm={"main": fitted_values}.')
-    _, firsts, groups = np.unique(nn.covariate[:, ::-1], axis=0, return_index=True, return_inverse=True)
-    means = pd.DataFrame(nn.response).groupby(groups).transform("mean").to_numpy()
-    outputs = {f"rep{rep}": result for rep, result in enumerate(nn.net_result, 1)}
+    _, firsts, groups = np.unique(x[:, ::-1], axis=0, return_index=True, return_inverse=True)
+    means = pd.DataFrame(y).groupby(groups).transform("mean").to_numpy()
+    outputs = {f"rep{rep}": result for rep, result in enumerate(all_outputs(repetitions, x), 1)}
     outputs["data"] = means
     outputs |= {f"glm_{name}": _fitted_values(name, model, means.shape) for name, model in others.items()}
 
-    names = [*nn.model_list.variables, *nn.model_list.response]
+    names = [*repetitions.columns.input_names, *repetitions.columns.output_names]
     index = pd.RangeIndex(1, len(firsts) + 1)
     tables = {
-        name: pd.DataFrame(np.hstack([nn.covariate[firsts], values[firsts]]), index, names)
-        for name, values in outputs.items()
+        name: pd.DataFrame(np.hstack([x[firsts], values[firsts]]), index, names) for name, values in outputs.items()
     }
-    return {**tables, "data_error": _error(nn, means)}
+    return RList(tables, data_error=_error(repetitions.network, means, y))
 
 
-def _error(nn: "NeuralNet", outputs: np.ndarray) -> float:
-    family = nn.repetitions.network.family
+def _error(net: Network, outputs: np.ndarray, y: np.ndarray) -> float:
+    family = net.family
     if isinstance(family, Own):  # which knows how to call a user's function on each row
-        return float(np.sum(family.loss_of_predictions(outputs.T, nn.response.T)))
-    return float(np.sum(nn.err_fct(outputs, nn.response)))
+        return float(np.sum(family.loss_of_predictions(outputs.T, y.T)))
+    return float(np.sum(error_function(net)(outputs, y)))
 
 
 def _fitted_values(name: str, model: object, shape: tuple[int, ...]) -> np.ndarray:
