@@ -11,14 +11,19 @@ import re
 import sys
 import tempfile
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any
 
+from markdown.extensions.toc import slugify
 from matplotlib import pyplot
 
 import jaxnn
-from jaxnn import errors, estimators
+from jaxnn import errors
+from jaxnn.estimators import NeuralNetClassifier, NeuralNetRegressor
+from jaxnn.fitting.settings import ABOUT
 from jaxnn.r_interface.result import NeuralNet
 
 DOCS = Path(__file__).resolve().parent
@@ -26,9 +31,12 @@ EXAMPLE = re.compile(
     r"(?P<block>^```python\n(?P<code>.*?)^```\n)(?P<text>\n```text\n.*?^```\n)?(?P<picture>\n!\[[^\n]*\]\((?P<file>\S+)\)\n)?",
     re.DOTALL | re.MULTILINE,
 )
+MEMBER = FunctionType | property | cached_property
 API_HEAD = """# The API
 
 <!-- docs/make.py writes this page from the docstrings. -->
+
+{contents}
 
 A table is [of any kind](tables.md#what-counts-as-a-table). The examples assume these names:
 
@@ -45,61 +53,97 @@ iris = jaxnn.datasets.iris()
 """
 
 
-def public_names() -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each section of the API page, with its objects by name."""
-
-    def among(owner: object, names: list[str]) -> dict[str, Any]:
-        found = {name: getattr(owner, name) for name in names if not name.startswith("_")}
-        return {name: one for name, one in found.items() if callable(one) or isinstance(one, property)}
-
-    yield "jaxnn", among(jaxnn, ["fit", "cross_validate", "load", "read_table", "neuralnet", "enable_cache"])
-    yield "Model", {"Model": jaxnn.Model} | among(jaxnn.Model, list(vars(jaxnn.Model)))
-    yield "Sweep", {"Sweep": jaxnn.Sweep}
-    yield "NeuralNet", among(NeuralNet, list(vars(NeuralNet)))
-    yield "jaxnn.estimators", among(estimators, ["NeuralNetClassifier", "NeuralNetRegressor"])
-    yield "jaxnn.plots", among(jaxnn.plots, jaxnn.plots.__all__)
-    yield "jaxnn.datasets", among(jaxnn.datasets, list(jaxnn.datasets.BUNDLED))
-    yield "jaxnn.errors", among(errors, list(vars(errors)))
-    yield "jaxnn.core", among(jaxnn.core, jaxnn.core.__all__)
+def members(owner: type) -> dict[str, Any]:
+    """A class and what it offers, under qualified names."""
+    names = [name for name, one in vars(owner).items() if isinstance(one, MEMBER) and not name.startswith("_")]
+    return {owner.__name__: owner} | {f"{owner.__name__}.{name}": getattr(owner, name) for name in names}
 
 
-def signature(name: str, one: Any) -> str:
-    """Without types, which the docstring gives in words."""
-    if isinstance(one, type | property):
-        return name
-    parameters = [
-        parameter.replace(annotation=parameter.empty)
-        for parameter in inspect.signature(one).parameters.values()
-        if parameter.name != "self"
-    ]
-    return re.sub(
-        r"<class '(\w+)'>|<function .*? at \w+>",
-        lambda match: match[1] or "...",
-        f"{name}{inspect.Signature(parameters)}",
-    )
+def among(module: ModuleType, names: Iterable[str]) -> dict[str, Any]:
+    """The functions and classes among a module's names, qualified as the examples write them."""
+    prefix = module.__name__.removeprefix("jaxnn.")
+    found = {name: getattr(module, name) for name in names if not name.startswith("_")}
+    return {f"{prefix}.{name}": one for name, one in found.items() if callable(one)}
 
 
-def as_markdown(docstring: str) -> str:
+SECTIONS = {
+    "Fitting and loading": among(jaxnn, ["fit", "cross_validate", "neuralnet", "load", "read_table", "enable_cache"]),
+    "Models and sweeps": members(jaxnn.Model) | members(jaxnn.Sweep),
+    "Plots": among(jaxnn.plots, jaxnn.plots.__all__),
+    "The result of neuralnet": members(NeuralNet),
+    "Estimators": members(NeuralNetClassifier) | members(NeuralNetRegressor),
+    "Bundled tables": among(jaxnn.datasets, jaxnn.datasets.BUNDLED),
+    "Errors": among(errors, vars(errors)),
+    "The core": among(jaxnn.core, jaxnn.core.__all__),
+}
+# Users get these from a function, or never make them.
+NOT_CONSTRUCTED = (jaxnn.Model, jaxnn.Sweep, NeuralNet, jaxnn.core.Status, jaxnn.core.WeightMap, Exception)
+# Only `fit` lists the settings.
+SHARE_SETTINGS = (jaxnn.cross_validate, NeuralNetClassifier, NeuralNetRegressor)
+
+
+def parameters(one: Any) -> list[inspect.Parameter] | None:
+    """What it is called with, or None if users do not call it. The docstring gives the types, in words."""
+    if not callable(one) or (isinstance(one, type) and issubclass(one, NOT_CONSTRUCTED)):
+        return None
+    found = inspect.signature(one).parameters.values()
+    shown = [parameter.replace(annotation=parameter.empty) for parameter in found if parameter.name != "self"]
+    if one in SHARE_SETTINGS:
+        shown = [parameter for parameter in shown if parameter.name not in ABOUT]
+        shown.append(inspect.Parameter("settings", inspect.Parameter.VAR_KEYWORD))
+    return shown
+
+
+def docstring(one: Any) -> str:
+    text = inspect.getdoc(one) or ""
+    if one in SHARE_SETTINGS:
+        listed = "".join(f"\n    {name}: {about.help}" for name, about in ABOUT.items())
+        return text.replace(listed, "\n    **settings: Those of `fit`.")
+    return text
+
+
+def call(name: str, given: list[inspect.Parameter]) -> str:
+    arguments = str(inspect.Signature(given))
+    arguments = re.sub(r"<class '(\w+)'>", r"\1", arguments)
+    arguments = re.sub(r"<function .*? at \w+>", "...", arguments)
+    return f"`{name}{arguments}`\n"
+
+
+def as_markdown(text: str) -> str:
     def section(match: re.Match[str]) -> str:
         title = match[1]
         body = textwrap.dedent(match[2]).strip()
         if title == "Examples":
             return f"```pycon\n{body}\n```\n"
         if title == "Returns":
-            return f"Returns: {body}\n"
-        return f"{title}:\n\n" + re.sub(r"^(\S[^:\n]*):", r"- `\1`:", body, flags=re.MULTILINE) + "\n"
+            return f"**Returns:** {body}\n"
+        items = re.sub(r"^(\S[^:\n]*):", r"- `\1`:", body, flags=re.MULTILINE)
+        return f"**{title.replace('Args', 'Arguments')}**\n\n{items}\n"
 
-    return re.sub(r"^(\w+):\n((?:    .*\n)+)", section, docstring + "\n", flags=re.MULTILINE)
+    return re.sub(r"^(\w+):\n((?:    .*\n)+)", section, text + "\n", flags=re.MULTILINE)
+
+
+def link(name: str, text: str) -> str:
+    return f"[{text}](#{slugify(name, '-')})"
+
+
+def contents() -> str:
+    rows = ["| Section | Names |", "|---|---|"]
+    for title, objects in SECTIONS.items():
+        names = ", ".join(link(name, name.rpartition(".")[2]) for name in objects)
+        rows.append(f"| **{link(title, title)}** | {names} |")
+    return "\n".join(rows)
 
 
 def api_page() -> str:
-    parts = [API_HEAD]
-    for title, objects in public_names():
+    parts = [API_HEAD.format(contents=contents())]
+    for title, objects in SECTIONS.items():
         parts.append(f"## {title}\n")
         for name, one in objects.items():
-            call = signature(name, one)
-            parts.append(f"### {name}\n" + (f"\n`{call}`\n" if call != name else ""))
-            parts.append(as_markdown(inspect.getdoc(one) or ""))
+            parts.append(f"### {name}\n")
+            if (given := parameters(one)) is not None:
+                parts.append(call(name, given))
+            parts.append(as_markdown(docstring(one)))
     return "\n".join(parts)
 
 

@@ -29,6 +29,11 @@ class Model:
     Attributes:
         fitted: Everything that is saved, as an immutable value.
         sweep: The cross-validation of a plain model's candidates. None for other models, and after `load`.
+
+    Examples:
+        >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+        >>> isinstance(model, jaxnn.Model)
+        True
     """
 
     def __init__(self, fitted: Fitted, held_out: HeldOut | None = None, sweep: Sweep | None = None) -> None:
@@ -38,18 +43,28 @@ class Model:
 
     @property
     def task(self) -> str:
-        """Either "classification" or "regression"."""
+        """Either "classification" or "regression".
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+            >>> model.task
+            'classification'
+        """
         return self.fitted.design.response.task
 
     @property
     def classes(self) -> tuple[Label, ...]:
-        """The classes in the order of `predict_proba`'s columns. Empty for a regression."""
+        """The classes in the order of `predict_proba`'s columns. Empty for a regression.
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+            >>> model.classes
+            ('setosa', 'versicolor', 'virginica')
+        """
         return self.fitted.design.response.classes
 
     def predict(self, new: Table, threshold: float | None = None) -> pd.Series | pd.DataFrame:
         """A label or number for each row, on `new`'s index; a DataFrame for several responses.
-
-        With two classes, the second is predicted where its probability is at least `threshold`.
 
         Args:
             new: A table with the predictors.
@@ -148,17 +163,37 @@ class Model:
 
     @property
     def cv_scores(self) -> pd.Series:
-        """The scores of `evaluate`, estimated from held-out folds that had no say in any choice."""
+        """The scores of `evaluate`, estimated from held-out folds that had no say in any choice.
+
+        Examples:
+            >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
+            >>> model.cv_scores.round(1).to_dict()
+            {'rmse': 0.2, 'mae': 0.2, 'r2': 0.9}
+        """
         return pd.Series(self.fitted.assessed("cv_scores").scores["network"])
 
     @property
     def cv_table(self) -> pd.DataFrame:
-        """`cv_scores` beside those of a linear model and a constant, each with its standard error."""
+        """`cv_scores` beside those of a linear model and a constant, each with its standard error.
+
+        A model that is itself linear is set beside the constant alone.
+
+        Examples:
+            >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
+            >>> list(model.cv_table)
+            ['network', 'network_se', 'constant', 'constant_se']
+        """
         return summary.score_table(self.fitted)
 
     @property
     def held_out(self) -> HeldOut:
-        """The training rows' held-out outputs, responses and weights, as arrays."""
+        """The training rows' held-out outputs, responses and weights, as arrays.
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+            >>> model.held_out.outputs.shape
+            (150, 3)
+        """
         self.fitted.assessed("cv_predictions")
         if self._held_out is None:
             raise SettingError("cv_predictions are training rows, which a saved model does not hold. Fit it again.")
@@ -166,12 +201,24 @@ class Model:
 
     @property
     def cv_predictions(self) -> pd.Series | pd.DataFrame:
-        """Each training row's held-out prediction. Missing for a row that no fold held out. Not saved."""
+        """Each training row's held-out prediction. Missing for a row that no fold held out. Not saved.
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+            >>> model.cv_predictions[::50].tolist()
+            ['setosa', 'versicolor', 'virginica']
+        """
         return predictions.as_predictions(self.fitted.design.response, self.held_out.outputs, self.held_out.index)
 
     @property
     def cv_probabilities(self) -> pd.DataFrame:
-        """Each training row's held-out class probabilities. Not saved."""
+        """Each training row's held-out class probabilities. Not saved.
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+            >>> model.cv_probabilities.shape
+            (150, 3)
+        """
         return predictions.as_probabilities(self.fitted.design.response, self.held_out.outputs, self.held_out.index)
 
     @property
@@ -179,6 +226,11 @@ class Model:
         """How each of the final model's networks ended: `objective`, `steps` and `status`.
 
         The automatic model's come from unlike networks and different folds, so their objectives cannot be compared.
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)
+            >>> model.restarts.shape
+            (2, 3)
         """
         return self.fitted.training.restart_table()
 
@@ -186,7 +238,12 @@ class Model:
     def curves(self) -> pd.DataFrame:
         """The `training` and `validation` loss of each `restart` by `step`, for plain networks.
 
-        Without `validation` that column is missing, and `training` is the objective, penalty included.
+        Without `validation` that column is NaN, and `training` is the objective, penalty included.
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)
+            >>> list(model.curves)
+            ['restart', 'step', 'training', 'validation']
         """
         return self.fitted.training.curve_table()
 
@@ -209,7 +266,7 @@ class Model:
         return quality.confusion(self.fitted, data, threshold, self._held_out)
 
     def thresholds(self, data: Table | None = None) -> pd.DataFrame:
-        """What each `threshold` on the event's probability does, for two classes. The event is the second.
+        """What each `threshold` on the event's probability does, for two classes.
 
         Args:
             data: A table with the response. By default the held-out predictions are counted, also after `load`.

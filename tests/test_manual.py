@@ -1,6 +1,7 @@
 """Every example in the manual runs, and so does every notebook."""
 
 import doctest
+import inspect
 import os
 import re
 from pathlib import Path
@@ -10,16 +11,14 @@ import pytest
 from matplotlib import pyplot
 from nbclient import NotebookClient
 
+import jaxnn
 from docs import make
+from jaxnn import estimators
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-CALLABLES = {
-    f"{section}.{name}": one
-    for section, objects in make.public_names()
-    for name, one in objects.items()
-    if not isinstance(one, type | property) and section != "NeuralNet"
-}
+PUBLIC = {name: one for objects in make.SECTIONS.values() for name, one in objects.items()}
+PENDING = ("core.WeightMap", "core.patch_map")
 
 
 def examples(page):
@@ -37,16 +36,38 @@ def test_examples_run(page, tmp_path, monkeypatch):
         pyplot.close("all")
 
 
-@pytest.mark.parametrize("name", CALLABLES)
-def test_each_public_function_has_an_example_that_holds(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", [name for name in PUBLIC if name not in PENDING])
+def test_each_public_name_has_an_example_that_holds(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec(*examples(ROOT / "docs/api.md"), names)
-    example = doctest.DocTestParser().get_doctest(CALLABLES[name].__doc__, names, name, None, 0)
-    failed, attempted = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(example)
+    example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, 0)
+    runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
+    failed, attempted = runner.run(example)
     pyplot.close("all")
     assert attempted
     assert not failed
+
+
+@pytest.mark.parametrize("name", [name for name, one in PUBLIC.items() if make.parameters(one) and name not in PENDING])
+def test_each_argument_is_described(name):
+    arguments = re.search(r"^Args:\n((?:    .*\n)+)", make.docstring(PUBLIC[name]), re.MULTILINE)[1]
+    heads = re.findall(r"^    (\S[^:\n]*):", arguments, re.MULTILINE)
+    described = re.findall(r"\w+", " ".join(heads))
+    assert sorted(described) == sorted(parameter.name for parameter in make.parameters(PUBLIC[name]))
+
+
+@pytest.mark.parametrize("module", [jaxnn, jaxnn.core, jaxnn.plots, jaxnn.datasets, jaxnn.errors, estimators])
+def test_the_api_page_misses_no_public_name(module):
+    own = [name for name, one in vars(module).items() if callable(one) and one.__module__ == module.__name__]
+    names = [name for name in getattr(module, "__all__", own) if not name.startswith("_")]
+    page = (ROOT / "docs/api.md").read_text("utf-8")
+    for name in names:
+        one = getattr(module, name)
+        if callable(one):
+            assert one in PUBLIC.values(), name
+        elif not inspect.ismodule(one):
+            assert f"`{name}`" in page
 
 
 def test_the_api_page_is_that_of_the_docstrings():

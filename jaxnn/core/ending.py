@@ -7,12 +7,27 @@ Figures = TypeVar("Figures")
 
 
 class Status(IntEnum):
+    """How a network's training ended.
+
+    Attributes:
+        RUNNING: It has not.
+        CONVERGED: It met its solver's stopping rule.
+        OUT_OF_STEPS: It took `max_steps`.
+        DIVERGED: Its objective is not finite, or ended far above its first value.
+        STOPPED_EARLY: By the `validation` rows of `fit`.
+        STALLED: Far above the other starts of its network, so that `fit` leaves it out of their average.
+
+    Examples:
+        >>> core.Status(2).name
+        'OUT_OF_STEPS'
+    """
+
     RUNNING = 0
     CONVERGED = 1
     OUT_OF_STEPS = 2
     DIVERGED = 3
-    STOPPED_EARLY = 4  # by its validation rows
-    STALLED = 5  # far above the other starts of its network, and so left out of their average
+    STOPPED_EARLY = 4
+    STALLED = 5
 
     @property
     def text(self) -> str:

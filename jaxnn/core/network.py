@@ -41,6 +41,10 @@ class Network:
         shortcuts: Whether each layer also sees the inputs and every earlier layer, in that order.
         output_activation: Applied to the last layer before the loss sees it. "softmax" turns any loss into one
             on probabilities; cross-entropy has it built in.
+
+    Examples:
+        >>> core.Network((4, 5, 3), activation="tanh", loss="cross_entropy").weight_count
+        43
     """
 
     kind: ClassVar[str] = "plain"  # what a model file calls it

@@ -102,10 +102,11 @@ def network(
 
 @passes_on_to(network)
 def networks(wirings: Sequence[Wiring], **options: Any) -> "Figure":
-    """Draws networks of one shape side by side. `options` are those of `network`.
+    """Draws networks of one shape side by side.
 
     Args:
         wirings: One for each network, from a model's `wiring`.
+        **options: Those of `network`.
 
     Examples:
         >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)

@@ -27,11 +27,10 @@ def importance(
 ) -> "Axes":
     """Bars for the `top` columns, ± one standard deviation over the shuffles.
 
-    Give the table from `model.importance`, or a model with `data` and that method's `options`.
-
     Args:
         subject: A model, or the table from its `importance`.
         data: With a model, the rows to shuffle.
+        **options: With a model, the other arguments of `model.importance`.
         top: The most bars.
         ax: Where to draw. By default, in a new figure.
 
@@ -58,11 +57,10 @@ def interactions(
 ) -> "Axes":
     """Bars for the strength of the `top` pairs of columns.
 
-    Give the table from `model.interactions`, or a model with `data` and that method's `options`.
-
     Args:
         subject: A model, or the table from its `interactions`.
         data: With a model, the rows to average over.
+        **options: With a model, the other arguments of `model.interactions`.
         top: The most bars.
         ax: Where to draw. By default, in a new figure.
 

@@ -25,6 +25,14 @@ class Sweep:
             the one with the fewest weights, and then the most decay.
         metric: The score that chose.
         varied: The names of the grid's settings.
+
+    Examples:
+        >>> sweep = jaxnn.cross_validate("Species ~ .", iris, hidden=[], grid={"decay": [0.001, 0.1, 10]})
+        >>> sweep.scores[["decay", "log_loss"]].round({"log_loss": 1})
+            decay  log_loss
+        0   0.001       0.1
+        1   0.100       0.4
+        2  10.000       1.0
     """
 
     fits: pd.DataFrame

@@ -35,18 +35,21 @@ def train_batch(
     progress: Callable[[int], object] = lambda lanes: None,
     **settings: ArrayLike,
 ) -> Trained:
-    """What `vmap(train)` gives, but in cache-sized tiles on every core, and no lane waits for a slower one.
+    """What `vmap(train)` gives, but on every core, and no network waits for a slower one.
 
     Args:
         net: The network's shape and loss.
-        starts: Parameters with a leading axis of lanes. Their dtype is the one used for training.
+        starts: Parameters with a leading axis of networks. Their dtype is the one used for training.
         x, y: (rows, inputs) and (rows, outputs). Or lists of them, one for each of several tables, whose lengths
-            may differ; the starts then have the leading axes (tables, lanes).
+            may differ; the starts then have the leading axes (tables, networks).
         solver, weight_map: As for `train`.
         summed: Minimise the sum of the rows' losses and not their mean.
-        executor: Runs the tiles. By default, a thread for each core.
-        progress: Called with the number of lanes that have just finished.
+        executor: Runs the work. By default, a thread for each core.
+        progress: Called with the number of networks that have just finished.
         **settings: Any of `Dials`, each a number or an array that broadcasts to the starts' leading axes.
+
+    Returns:
+        What `train` does, as NumPy arrays with the starts' leading axes.
 
     Examples:
         >>> net = core.Network((2, 3, 1), "tanh")

@@ -32,13 +32,28 @@ SOLVERS: dict[str, Callable[..., Transformation]] = {
 
 
 class Dials(NamedTuple, Generic[Dial]):
-    """The settings in which lanes may differ. They are traced, so changing one compiles nothing."""
+    """The settings in which networks that train together may differ. They are traced, so they compile nothing.
+
+    `train` and `train_batch` take them as keywords.
+
+    Args:
+        decay: The weight of the penalty.
+        learning_rate: For "adam" and "gd"; for "rprop", the first step size.
+        tolerance: The largest absolute gradient at which a network has converged.
+        max_steps: Evaluations of the objective and its gradient.
+        seed: Of the order of mini-batches, and of dropout.
+        restraints: For the automatic model's own solver. Leave it out.
+
+    Examples:
+        >>> core.Dials(decay=0.01).max_steps
+        500
+    """
 
     decay: Dial = 0.0  # type: ignore[assignment]
-    learning_rate: Dial = 0.1  # type: ignore[assignment]  # for Rprop, the first step size
+    learning_rate: Dial = 0.1  # type: ignore[assignment]
     tolerance: Dial = 1e-4  # type: ignore[assignment]
     max_steps: Dial = 500  # type: ignore[assignment]
-    seed: Dial = 0  # type: ignore[assignment]  # of the order of mini-batches, and of dropout
+    seed: Dial = 0  # type: ignore[assignment]
     restraints: Restraints | None = None  # for `AdamW`
 
 
@@ -51,6 +66,9 @@ class Solver:
         method: "lbfgs", "rprop", "adam", "gd", or an optax transformation. It sees the weights as one vector.
         batch_size: The rows in a mini-batch. With None, every step uses all rows.
         options: (keyword, value) pairs for a named method's function, such as `("variant", "sag")` for Rprop.
+
+    Examples:
+        >>> solver = core.Solver("gd", batch_size=32, options=(("momentum", 0.9),))
     """
 
     method: "str | optax.GradientTransformation" = "lbfgs"

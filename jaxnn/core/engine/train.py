@@ -211,6 +211,9 @@ def train(
         **settings: Any of `Dials`: decay, learning_rate, tolerance, max_steps, seed. They may be traced.
             A step is one evaluation, and the answer is a point that was evaluated: n steps make n − 1 moves.
 
+    Returns:
+        `params`, `objective`, `steps` and `status`, by name or to unpack.
+
     Examples:
         >>> net = core.Network((2, 3, 1), "tanh")
         >>> params = core.init(net, jax.random.key(0))
