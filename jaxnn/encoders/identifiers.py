@@ -43,7 +43,7 @@ def reason_to_skip(cells: pd.Series, rows: np.ndarray, rivals: Collection[str], 
         encoder = recognise(cells, rows, missing)
         values = encoder.read(cells)[rows]
     except DataError:  # raised again if the formula keeps the column
-        return "names the rows" if identifier and 2 * cells.astype(str).nunique() > len(cells) else None
+        return "names the rows" if identifier and 2 * cells.dropna().astype(str).nunique() > len(cells) else None
     gaps = ~encoder.is_known(values)
     if gaps.all():
         return "is empty"

@@ -17,7 +17,8 @@ MOST_TIMES = 150
 FEWEST_PERIODS = 8
 ROWS_IN_PERIOD = 25
 # A period is a whole number of the longest of these that fits, so that each holds the same weekdays or hours.
-UNITS = {"week": pd.Timedelta(weeks=1), **{unit: pd.Timedelta(1, unit) for unit in ("day", "hour", "minute", "second")}}
+# They count microseconds, since nanoseconds reach only from 1677 to 2262.
+UNITS = {name: pd.Timedelta(**{f"{name}s": 1}).as_unit("us") for name in ("week", "day", "hour", "minute", "second")}
 
 
 class Timeline(NamedTuple):

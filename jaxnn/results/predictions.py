@@ -21,9 +21,9 @@ def as_predictions(
     if threshold is not None:
         check_threshold(response, threshold)
     if len(response.names) > 1:
-        return pd.DataFrame(predictions, index, list(response.names))
+        return pd.DataFrame(predictions, index, list(response.names), copy=True)
     if not response.classes:
-        return pd.Series(predictions[:, 0], index, name=response.names[0])
+        return pd.Series(predictions[:, 0], index, name=response.names[0], copy=True)
     if threshold is None:
         codes = class_probabilities(predictions).argmax(1)
     else:
@@ -46,7 +46,8 @@ def as_probabilities(response: Response, predictions: np.ndarray, index: pd.Inde
             f"This model regresses {listing(response.names)}, so it has no probabilities. "
             'Use predict, or fit with task="classification".'
         )
-    return pd.DataFrame(class_probabilities(predictions), index, response.labels(range(len(response.classes))))
+    labels = response.labels(range(len(response.classes)))
+    return pd.DataFrame(class_probabilities(predictions), index, labels, copy=True)
 
 
 def evaluate(

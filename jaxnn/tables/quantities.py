@@ -16,7 +16,7 @@ from jaxnn.files import cells as text_cells
 from jaxnn.files.conventions import OPEN, Conventions
 from jaxnn.tables.operations import Apply
 
-_DAY = pd.Timedelta(days=1)
+_DAY = np.timedelta64(1, "D")
 _SAMPLE = 200
 
 
@@ -129,23 +129,33 @@ def _parse(cells: pd.Series, notation: Notation, mode: text_cells.Kind) -> Quant
 def _typed(cells: pd.Series) -> tuple[str, np.ndarray] | None:
     """The kind and values of a column whose type says what it holds."""
     if isinstance(cells.dtype, pd.PeriodDtype):
-        cells = cells.dt.to_timestamp()
+        cells = _first_seconds(cells)
     code = cells.dtype.kind
     if code == "c":
         raise DataError(f"Complex data not supported, in column {cells.name!r}. Give its two parts as two columns.")
     if code in "biuf":
         return "boolean" if code == "b" else "number", cells.to_numpy(float, na_value=np.nan)
-    if code in "mM":
-        if isinstance(cells.dtype, pd.ArrowDtype):
-            cells = cells.astype(object).where(cells.notna(), None)
-        times = pd.to_timedelta(cells) if code == "m" else pd.to_datetime(cells, utc=True).dt.tz_localize(None)
-        array = times.to_numpy()
-        return ("number", array / _DAY.to_numpy()) if code == "m" else ("date", _days(array))
+    if code == "m":
+        return "number", _times(cells) / _DAY
+    if code == "M":
+        return "date", _days(_times(cells))
     return None
 
 
+def _times(cells: pd.Series) -> np.ndarray:
+    """Durations, or times in UTC, in the column's own unit."""
+    if isinstance(cells.dtype, pd.ArrowDtype):
+        return cells.array.__arrow_array__().to_numpy()
+    return cells.to_numpy(cells.dtype.base)
+
+
+def _first_seconds(periods: pd.Series) -> pd.Series:
+    """pandas 2's own `to_timestamp` gives nanoseconds, which reach only from 1677 to 2262."""
+    return pd.Series(periods.array.asfreq("s", how="start").asi8.view("datetime64[s]"))
+
+
 def _days(times: np.ndarray | np.datetime64) -> np.ndarray:
-    return (times.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+    return (times.astype("datetime64[us]") - np.datetime64(0, "us")) / _DAY
 
 
 def _parse_cells(cells: pd.Series, notation: Notation, mode: text_cells.Kind) -> tuple[str, np.ndarray, Notation]:
@@ -184,7 +194,7 @@ def _value(cell: object) -> tuple[str, float]:
     if isinstance(cell, bool | np.bool_):
         return "boolean", float(cell)
     if isinstance(cell, datetime.timedelta):
-        return "number", cell.total_seconds() / _DAY.total_seconds()
+        return "number", cell / datetime.timedelta(days=1)
     if isinstance(cell, Real | Decimal):
         return "number", float(Decimal(cell)) if isinstance(cell, int) else float(cell)  # a huge int becomes inf
     if isinstance(cell, datetime.date | np.datetime64):

@@ -33,7 +33,8 @@ FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", "-"]
 @pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.csv.gz", "t.tsv.gz", "T.XLSX", "t.parquet", "t"])
 def test_round_trip(name, tmp_path):
     write_table(TABLE.set_axis([5, 5, 2]), tmp_path / name)
-    pd.testing.assert_frame_equal(read_table(tmp_path / name), TABLE)
+    table = read_table(tmp_path / name)
+    pd.testing.assert_frame_equal(table.where(table.notna()), TABLE)  # a gap in text may be None or NaN
     assert os.listdir(tmp_path) == [name]
 
 

@@ -1,3 +1,5 @@
+import datetime
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -5,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 from jaxnn.errors import DataError
+from jaxnn.tables import quantities
 from jaxnn.tables.frames import Names, as_frame, join
 from tests.encoders.tools import Learned
 
@@ -49,6 +52,27 @@ def test_every_form_of_a_table_encodes_alike(convert):
     names, inputs = encoded(convert(TABLE))
     assert names == encoded(TABLE)[0]
     np.testing.assert_allclose(inputs, encoded(TABLE)[1], atol=1e-12)
+
+
+FAR_DAYS = [datetime.date(1500, 3, 1), None, datetime.date(9999, 12, 31)]
+FAR_TIMES = np.array(FAR_DAYS, "datetime64[s]")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        pd.Series(FAR_DAYS),
+        pd.Series(FAR_TIMES),
+        pd.Series(FAR_TIMES.tolist()),
+        pd.Series(FAR_TIMES).dt.tz_localize("UTC"),
+        pd.Series(FAR_DAYS, dtype=pd.ArrowDtype(pa.date32())),
+        pd.Series(["1500-03-01", None, "9999-12-31"]),
+        pd.Series(["1500-03-01", None, "9999-12-31"], dtype="period[D]"),
+    ],
+)
+def test_dates_reach_further_than_nanoseconds_do(cells):
+    days = [np.nan if day is None else (day - datetime.date(1970, 1, 1)).days for day in FAR_DAYS]
+    np.testing.assert_array_equal(quantities.read(cells, "date", quantities.Notation()), days)
 
 
 def test_a_path_is_read(tmp_path):
