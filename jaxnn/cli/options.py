@@ -10,6 +10,7 @@ from jaxnn.fitting import kinds
 from jaxnn.fitting.kinds import text
 from jaxnn.fitting.settings import ABOUT, GRID, About
 
+Parse: TypeAlias = Callable[[str], object]
 Decorator: TypeAlias = Callable[[Callable[..., None]], Callable[..., None]]
 
 
@@ -36,13 +37,27 @@ def _together(*options: Decorator) -> Decorator:
     return decorate
 
 
-def _option(name: str, kind: Callable[[str], object] | None, metavar: str, help: str, **more: Any) -> Decorator:
+def _option(name: str, kind: Parse | None, metavar: str, help: str, **more: Any) -> Decorator:
     return click.option(name, type=kind, metavar=metavar, help=help, **more)
 
 
 def _switch(names: str, help: str) -> Decorator:
     """On, off, or left out."""
     return click.option(names, default=None, help=help)
+
+
+def _explaining(parse: Parse | None) -> Parse | None:
+    """Some releases of click show only the value that a function refused, and not its reason."""
+    if parse is None or isinstance(parse, type):
+        return parse
+
+    def convert(typed: str) -> object:
+        try:
+            return parse(typed)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return convert
 
 
 def _of_setting(name: str, about: About) -> Decorator:
@@ -53,7 +68,7 @@ def _of_setting(name: str, about: About) -> Decorator:
     if about.kind is GRID:
         help += " Type hidden=5/5,4 or decay=0/0.01. Repeatable."
         return _option(f"--{flag}", str, "SETTING=A/B", help, multiple=True, callback=_grid)
-    return _option(f"--{flag}", about.kind.parse, about.kind.metavar, help)
+    return _option(f"--{flag}", _explaining(about.kind.parse), about.kind.metavar, help)
 
 
 _TYPED = {name: about for name, about in ABOUT.items() if about.kind.parse}
