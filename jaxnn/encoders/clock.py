@@ -11,7 +11,7 @@ from jaxnn.encoders.axes import by_number
 from jaxnn.encoders.cycles import waves
 from jaxnn.encoders.encoder import Axis, Encoder, Feature, Room
 from jaxnn.errors import DataError
-from jaxnn.files.cells import NO_VALUE
+from jaxnn.files.missing import NO_VALUE
 from jaxnn.tables import quantities
 from jaxnn.tables.quantities import Quantities
 

@@ -9,7 +9,8 @@ import pandas as pd
 from jaxnn.encoders.axes import by_edges
 from jaxnn.encoders.cycles import SPECIAL_DAYS, adapt_special_days, by_value, special_days, waves
 from jaxnn.encoders.encoder import Adapted, Axis, Encoder, Evidence, Feature, Form, Room
-from jaxnn.tables import quantities, zones
+from jaxnn.files.zones import UTC, as_tzinfo, in_zone
+from jaxnn.tables import zones
 from jaxnn.tables.operations import Calendar, Shift
 from jaxnn.tables.quantities import Quantities
 
@@ -35,7 +36,7 @@ class Cycles(NamedTuple):
 
 @dataclass(frozen=True)
 class Date(Encoder):
-    zone: str = ""  # as `zones.zone_of` names it
+    zone: str | None = UTC  # None if the training times had none
 
     kind = "date"
     is_time = True
@@ -45,12 +46,10 @@ class Date(Encoder):
     def recognise(cls, cells: pd.Series, rows: np.ndarray, parsed: Quantities) -> Self | None:
         if parsed.kind != "date":
             return None
-        return cls(str(cells.name), parsed.notation, zone=zones.zone_of(cells, parsed.notation))
+        return cls(str(cells.name), parsed.notation, zone=zones.zone_of(cells, parsed.values))
 
     def read(self, cells: pd.Series) -> np.ndarray:
-        if self.zone:
-            return zones.read_in_zone(cells, self.notation, self.zone)
-        return quantities.read(cells, "date", self.notation)
+        return zones.read_in_zone(cells, self.notation, self.zone)
 
     def features(self, function: str | None, values: np.ndarray, room: Room) -> list[Feature]:
         features = super().features(function, values, room)
@@ -140,9 +139,7 @@ class Date(Encoder):
 
     def in_own_units(self, values: np.ndarray) -> np.ndarray | pd.Index:
         times = np.round(values * MILLISECONDS_IN_A_DAY).astype("datetime64[ms]")
-        if self.zone:
-            return pd.DatetimeIndex(times, tz="UTC").tz_convert(zones.as_tzinfo(self.zone))
-        return times
+        return in_zone(times, self.zone) if self.zone else times
 
     def period(self, span: float) -> float:
         """52 weeks, a week or a day: the longest that the rows hold twice."""
@@ -154,11 +151,12 @@ class Date(Encoder):
 
     @property
     def source(self) -> str:
+        zone = "datetime.timezone.utc" if self.zone is None else f"time.tzinfo or {as_tzinfo(self.zone)!r}"
         return f"""
             import datetime, zoneinfo
 
             time = datetime.datetime.fromisoformat(str(cell))
-            return time.replace(tzinfo=time.tzinfo or {zones.as_tzinfo(self.zone)!r}).timestamp() / 86400
+            return time.replace(tzinfo={zone}).timestamp() / 86400
         """
 
 

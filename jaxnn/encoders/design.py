@@ -15,12 +15,13 @@ from jaxnn.encoders.date import Date
 from jaxnn.encoders.encoder import Encoder
 from jaxnn.encoders.extent import Extent
 from jaxnn.errors import DataError
+from jaxnn.files.missing import MISSING
 from jaxnn.tables.formula import Term, Variable
 from jaxnn.tables.frames import Names, Table, as_frame, is_bare
-from jaxnn.tables.levels import MISSING, UNSEEN, labels_of
+from jaxnn.tables.levels import UNSEEN, labels_of
 from jaxnn.tables.quantities import require_domain, transform
 from jaxnn.tables.response import Response
-from jaxnn.tables.zones import with_offsets
+from jaxnn.tables.zones import has_zones
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Design:
 
     def predictors(self, data: Table, warns: bool = True) -> "Predictors":
         """Parses the columns that the model uses. Frames are matched by name, and bare arrays by position."""
-        table = with_offsets(self._table(data))
+        table = self._table(data)
         names = Names(table.columns.tolist())
         absent = [name for name in self.columns if name not in names]
         if len(absent) > 1:
@@ -113,7 +114,7 @@ class Design:
         if with_response:
             levels |= {variable.name: self.response.classes for variable in self.response.variables}
         texts = [name for name, labels in levels.items() if any(isinstance(label, str) for label in labels)]
-        # The reader would drop the zones of times, which tell an instant from a time on the training clock.
+        # The reader does not know the training clock, on which a time without an offset is.
         texts += [encoder.name for encoder in self.encoders if isinstance(encoder, Date) and encoder.zone]
         options["missing"] = [*self.missing, *options.get("missing", ())]
         conventions = {encoder.name: encoder.notation.conventions for encoder in self.encoders}
@@ -136,10 +137,16 @@ class Design:
         learned = [one for one in zip(self.columns, self.extents, values, strict=False) if one[0] not in offsets]
         far = [name for name, extent, parsed in learned if extent.is_far(parsed).any()]
         gappy = [name for name, extent, parsed in learned if extent.is_new_gap(parsed).any()]
+        zoned = [
+            encoder.name
+            for encoder, column in zip(self.encoders, cells, strict=True)
+            if isinstance(encoder, Date) and encoder.zone is None and has_zones(column)
+        ]
         sentences = {
             f"Levels not seen in training count as the average level: {'; '.join(unseen)}.": unseen,
             f"Some values of {listing(far)} lie far outside the training range.": far,
             f"Gaps in {listing(gappy)}, which had none in training, count as the average.": gappy,
+            f"Times in {listing(zoned)}, which had no zone in training, count as written, whatever their zone.": zoned,
         }
         if found := [sentence for sentence, applies in sentences.items() if applies]:
             warn(f"{' '.join(found)} Those rows' predictions are less sure.")

@@ -14,7 +14,7 @@ from jaxnn.core.layers import LayerParams
 from jaxnn.encoders.encoder import Encoder, Feature
 from jaxnn.export import source
 from jaxnn.export.weights import folds_response, in_own_units, remaining_operations, unit_names
-from jaxnn.files.cells import MISSING
+from jaxnn.files.missing import MISSING
 from jaxnn.results.fitted import Fitted
 from jaxnn.tables.levels import GAP, UNSEEN, spelling
 from jaxnn.tables.operations import Apply, Fill, Mix

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from jaxnn.encoders.encoder import Encoder
 from jaxnn.errors import DataError
 from jaxnn.export.onnx_graph import Graph
-from jaxnn.files.cells import MISSING
+from jaxnn.files.missing import MISSING
 from jaxnn.files.names import fold_case
 from jaxnn.tables.levels import GAP, UNSEEN, Label, spelling
 

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from jaxnn.files.cells import is_number
 from jaxnn.files.delimiters import first_lines
+from jaxnn.files.numbers import is_number
 from jaxnn.files.remarks import is_marked, is_rule, opens_note
 from jaxnn.files.rows import SAMPLE_ROWS, is_value, is_word
 from jaxnn.files.splitting import split_lines

@@ -4,18 +4,22 @@ import io
 import re
 import warnings
 from collections.abc import Collection
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 import pandas as pd
 
-from jaxnn.files.cells import MISSING, NO_VALUE, AmbiguousCell, Array, Conventions, Parsed, Parser
+from jaxnn.files.cells import Parser
+from jaxnn.files.conventions import AmbiguousCell, Conventions
 from jaxnn.files.dates import is_date, read_date_bytes
 from jaxnn.files.grid import Grid
 from jaxnn.files.layout import Layout, final_names
+from jaxnn.files.missing import MISSING, NO_VALUE
 from jaxnn.files.names import fold_case
 from jaxnn.files.numbers import exact_floats, readings
 from jaxnn.files.options import ReadOptions
+from jaxnn.files.parsed import Array, Parsed
 from jaxnn.files.rows import is_word
 from jaxnn.files.sources import Text
 from jaxnn.files.splitting import split_lines, split_rows
@@ -197,7 +201,7 @@ def _dates(cells: np.ndarray, parser: Parser) -> Parsed | None:
         return None
     values = np.full(len(cells), "NaT", dates.values.dtype)
     values[is_filled] = dates.values
-    return Parsed(values, dates.settled, dates.assumed)
+    return replace(dates, values=values)
 
 
 def _proves(mark: str, layout: Layout, position: int) -> bool:

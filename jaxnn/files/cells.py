@@ -2,40 +2,27 @@
 
 import unicodedata
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress, islice
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import pandas as pd
-from pandas.api.extensions import ExtensionArray
 
 from jaxnn.files import numbers
-from jaxnn.files.conventions import OPEN, AmbiguousCell, Conventions
-from jaxnn.files.dates import is_date, read_dates
+from jaxnn.files.conventions import OPEN, Conventions
+from jaxnn.files.dates import read_dates
 from jaxnn.files.missing import MISSING, NO_VALUE, QUOTED_NA, is_missing_value
 from jaxnn.files.numbers import is_number
-
-__all__ = ["MISSING", "NO_VALUE", "AmbiguousCell", "Conventions", "Kind", "Parsed", "Parser", "is_date", "is_number"]
+from jaxnn.files.parsed import Array, Parsed
 
 Kind = Literal["text", "value"] | None
 """What a column must be read as. With "value" a code such as 007 is a number; with None the cells decide."""
-
-Array: TypeAlias = np.ndarray | ExtensionArray
 
 _ANSWERS = frozenset(("None", "none", "NONE", "Nil", "nil", "NIL", QUOTED_NA))
 """Gaps among values that are still categories in a column of their own."""
 
 _STRAY_SAMPLE = 200
-
-
-@dataclass(frozen=True, eq=False)
-class Parsed:
-    """A typed column and what it `settled`. It is `assumed` if its decimal mark or order of dates had no proof."""
-
-    values: Array
-    settled: Conventions = OPEN
-    assumed: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,7 +58,7 @@ class Parser:
                 return Parsed(self._text(column))
             return Parsed(np.full(len(cells), np.nan))
 
-        parsed = self._numbers(filled, kind, exact) or _booleans(filled) or self._dates(filled)
+        parsed = self._values(filled, kind, exact)
         if parsed is None:
             return self._text_with_numbers(column, is_filled, exact)
         positions = np.full(len(is_filled) + 1, -1)
@@ -79,7 +66,10 @@ class Parser:
         rows = positions[column.codes]
         if kind is None and rows.min() < 0 and _would_lose_digits(parsed.values):
             return Parsed(self._text(column))
-        return Parsed(_take(parsed.values, rows), parsed.settled, parsed.assumed)
+        return replace(parsed, values=_take(parsed.values, rows))
+
+    def _values(self, cells: list[str], kind: Kind, exact: Collection[str]) -> Parsed | None:
+        return self._numbers(cells, kind, exact) or _booleans(cells) or read_dates(cells, self.order, self.fallback)
 
     def _numbers(self, cells: list[str], kind: Kind, exact: Collection[str]) -> Parsed | None:
         if not numbers.look_like_numbers(cells):
@@ -103,10 +93,6 @@ class Parser:
             return None
         values = numbers.to_array([spelling.numbers[cell] for cell in cells])
         return None if values is None else Parsed(values, spelling.settled, spelling.assumed)
-
-    def _dates(self, cells: list[str]) -> Parsed | None:
-        dates = read_dates(cells, self.order, self.fallback)
-        return None if dates is None else Parsed(dates.values, dates.settled, dates.assumed)
 
     def _text_with_numbers(self, column: "_Column", is_filled: np.ndarray, exact: Collection[str]) -> Parsed:
         """Text. If it is numbers around a stray word, they are respelled, so that the word alone stands out later."""

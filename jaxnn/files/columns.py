@@ -4,11 +4,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from jaxnn.errors import FileError
-from jaxnn.files.cells import AmbiguousCell, Conventions, Kind, Parsed, Parser
-from jaxnn.files.conventions import OPEN
+from jaxnn.files.cells import Kind, Parser
+from jaxnn.files.conventions import OPEN, AmbiguousCell, Conventions
 from jaxnn.files.grid import Grid
 from jaxnn.files.names import fold_case
 from jaxnn.files.numbers import readings, two_readings
+from jaxnn.files.parsed import Parsed
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Conventions:
     """The first of the hundred years that two digits stand for."""
 
     utc_offset: int | None = None
-    """Minutes ahead of UTC. If it is set, the column's times have been converted to UTC."""
+    """The minutes by which the latest time was ahead of UTC, and so is a new time that does not say."""
 
     def otherwise(self, fallback: "Conventions") -> "Conventions":
         """These conventions, and those of `fallback` where these are open."""

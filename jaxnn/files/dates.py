@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 
 from jaxnn.files.conventions import Conventions
+from jaxnn.files.parsed import Parsed
 from jaxnn.files.short_dates import ShortDates, calendar_days, century_window, in_century, window_around
+from jaxnn.files.zones import find_zone, fixed_zone, offsets_on_clock
 
 _LONGEST = 60
 _SPACES = str.maketrans("\xa0\u202f", "  ")
@@ -37,15 +39,6 @@ _DAYS = [
         r"(?P<month>[a-z]{3,9})[- ](?P<year>\d{4})",
     )
 ]
-
-
-@dataclass(frozen=True)
-class Dates:
-    """A column's times. `assumed` says that no cell proved the order of day, month and year."""
-
-    values: np.ndarray
-    settled: Conventions
-    assumed: bool
 
 
 @dataclass(frozen=True)
@@ -75,7 +68,7 @@ def is_date(cell: str) -> bool:
     return _form(cell.strip().translate(_SPACES)) is not None
 
 
-def read_dates(cells: Sequence[str], order: str | None, fallback: Conventions) -> Dates | None:
+def read_dates(cells: Sequence[str], order: str | None, fallback: Conventions) -> Parsed | None:
     """Read cells that are all dates, in the `order` that was asked for, or else proved, or else that of `fallback`."""
     if not is_date(cells[0]):
         return None
@@ -83,13 +76,15 @@ def read_dates(cells: Sequence[str], order: str | None, fallback: Conventions) -
     return None if characters is None else _read(characters, cells.__getitem__, order, fallback)
 
 
-def read_date_bytes(cells: np.ndarray, order: str | None, fallback: Conventions) -> Dates | None:
+def read_date_bytes(cells: np.ndarray, order: str | None, fallback: Conventions) -> Parsed | None:
     """The same for an array of byte strings, which spares making a string of each cell."""
     characters = np.ascontiguousarray(cells).view(np.uint8).reshape(len(cells), -1)
     return _read(characters, lambda row: cells[row].decode(), order, fallback)
 
 
-def _read(characters: np.ndarray, cell: Callable[[int], str], order: str | None, fallback: Conventions) -> Dates | None:
+def _read(
+    characters: np.ndarray, cell: Callable[[int], str], order: str | None, fallback: Conventions
+) -> Parsed | None:
     parts = _split(characters)
     if parts is None:
         return None
@@ -105,12 +100,9 @@ def _read(characters: np.ndarray, cell: Callable[[int], str], order: str | None,
         return None
 
     times = days.astype("datetime64[us]") + parts.microseconds.view("timedelta64[us]")
-    utc_offset = _own_offset(parts, times, fallback.utc_offset)
-    if utc_offset is not None:
-        # A time without a zone is in that of training, or else taken as it stands.
-        minutes = np.where(parts.has_zone, parts.utc_offset, fallback.utc_offset or 0)
-        times -= minutes.astype("timedelta64[m]")
-    return Dates(times, Conventions(order=order, first_year=first_year, utc_offset=utc_offset), assumed)
+    utc_offset = _latest_offset(parts, times, fallback.utc_offset)
+    instants, zone = _in_utc(parts, times, fallback.utc_offset)
+    return Parsed(instants, Conventions(order=order, first_year=first_year, utc_offset=utc_offset), assumed, zone)
 
 
 def _form(cell: str) -> _Form | None:
@@ -245,9 +237,24 @@ def _add_centuries(parts: _Parts, cell: Callable[[int], str], first_year: int | 
     return first_year or window_around(parts.year)
 
 
-def _own_offset(parts: _Parts, times: np.ndarray, fallback: int | None) -> int | None:
+def _latest_offset(parts: _Parts, times: np.ndarray, fallback: int | None) -> int | None:
     """The offset of the latest time that has one, since new rows mostly follow it."""
     rows = np.flatnonzero(parts.has_zone)
     if not len(rows):
         return fallback
     return int(parts.utc_offset[rows[times[rows].argmax()]])
+
+
+def _in_utc(parts: _Parts, times: np.ndarray, trained_offset: int | None) -> tuple[np.ndarray, str | None]:
+    """The times in UTC, and their zone. One without an offset has that of training, or else is in its column's zone."""
+    trained = None if trained_offset is None else fixed_zone(trained_offset)
+    has_zone = parts.has_zone
+    if has_zone.any():
+        times = times - parts.utc_offset.astype("timedelta64[m]")
+        zone = find_zone(times[has_zone], parts.utc_offset[has_zone])
+    elif trained is None:
+        return times, None
+    else:
+        zone = trained
+    times[~has_zone] -= offsets_on_clock(times[~has_zone], zone if trained is None else trained)
+    return times, zone

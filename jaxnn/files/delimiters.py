@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from itertools import islice
 
-from jaxnn.files.cells import is_number
+from jaxnn.files.numbers import is_number
 from jaxnn.files.remarks import is_marked
 from jaxnn.files.rows import SAMPLE_ROWS, is_value
 from jaxnn.files.splitting import BadQuotes, is_padded, split_lines, split_rows

@@ -8,10 +8,11 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from jaxnn.files.cells import Array, Parsed, Parser
+from jaxnn.files.cells import Parser
 from jaxnn.files.missing import QUOTED_NA
 from jaxnn.files.numbers import has_codes, is_number, read_plain
 from jaxnn.files.options import ReadOptions
+from jaxnn.files.parsed import Array, Parsed
 
 
 class Grid(ABC):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import median
 
-from jaxnn.files.cells import is_number
+from jaxnn.files.numbers import is_number
 from jaxnn.files.remarks import COMMENT_MARKS, is_marked
 from jaxnn.files.rows import Row, cells_at, count_filled, is_split_sentence, is_value, is_word, value_columns
 

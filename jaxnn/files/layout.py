@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import islice
 
 from jaxnn.errors import FileError
-from jaxnn.files.cells import is_number
 from jaxnn.files.grid import Block, unpack
 from jaxnn.files.header import header_position, is_data, lacks_row_names, without_preamble
 from jaxnn.files.missing import QUOTED_NA
+from jaxnn.files.numbers import is_number
 from jaxnn.files.remarks import Remarks, is_marked, is_rule
 from jaxnn.files.rows import SAMPLE_ROWS, Row, count_filled
 

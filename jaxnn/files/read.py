@@ -11,14 +11,15 @@ import pandas as pd
 
 from jaxnn._plumbing.arguments import suggests_keywords
 from jaxnn.errors import FileError, JaxnnWarning, LimitError, SettingError
-from jaxnn.files.cells import Conventions, Kind, Parsed, Parser
+from jaxnn.files.cells import Kind, Parser
 from jaxnn.files.columns import Expected, type_columns
-from jaxnn.files.conventions import note_conventions
+from jaxnn.files.conventions import Conventions, note_conventions
 from jaxnn.files.delimited import read_delimited
 from jaxnn.files.grid import Grid
 from jaxnn.files.names import fold_case
 from jaxnn.files.options import Missing, ReadOptions
 from jaxnn.files.parquet import read_parquet
+from jaxnn.files.parsed import Parsed
 from jaxnn.files.sources import Source, decode, gunzip, load, name_of
 
 MAX_UNPACKED_BYTES = 2 * 2**30
@@ -138,7 +139,7 @@ def _read(source: Source, options: ReadOptions, expected: Expected) -> Reading:
         warnings.warn(message, JaxnnWarning, stacklevel=4)
         grid = grid.without_last_row()
         parsed = type_columns(grid, parser, expected)
-    table = pd.DataFrame({name: column.values for name, column in parsed.items()}, copy=False)
+    table = pd.DataFrame({name: one.column for name, one in parsed.items()}, copy=False)
     conventions = {name: column.settled for name, column in parsed.items()}
     note_conventions(table, conventions)
     return Reading(table, conventions, grid.as_typed)

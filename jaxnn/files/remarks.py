@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from jaxnn.files.cells import NO_VALUE
+from jaxnn.files.missing import NO_VALUE
 from jaxnn.files.rows import Row, cells_at, count_filled, is_split_sentence, is_value, is_word, value_columns
 
 COMMENT_MARKS = "#%"

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from jaxnn.files.cells import NO_VALUE, is_date, is_number
+from jaxnn.files.dates import is_date
+from jaxnn.files.missing import NO_VALUE
+from jaxnn.files.numbers import is_number
 
 SAMPLE_ROWS = 50
 """How many rows are looked at to find the delimiter and the header."""

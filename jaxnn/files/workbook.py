@@ -15,10 +15,12 @@ import openpyxl
 import pandas as pd
 
 from jaxnn.errors import FileError, JaxnnError, LimitError
-from jaxnn.files.cells import NO_VALUE, Parsed, Parser
+from jaxnn.files.cells import Parser
 from jaxnn.files.grid import BlockGrid, Grid
 from jaxnn.files.layout import Layout, collect, find_layout
+from jaxnn.files.missing import NO_VALUE
 from jaxnn.files.names import fold_case
+from jaxnn.files.parsed import Parsed
 from jaxnn.files.rows import SAMPLE_ROWS, Row
 from jaxnn.files.sheets import (
     Cells,

@@ -17,7 +17,7 @@ import pandas as pd
 
 from jaxnn._plumbing.atomic import replacing
 from jaxnn.errors import FileError, LimitError
-from jaxnn.files.cells import is_number
+from jaxnn.files.numbers import is_number
 
 _FORMULA = re.compile(r"(?!-\d+(?:[.,]\d+)?$)\s*[=+\-@]")  # most negative numbers need no closer look
 

@@ -141,6 +141,8 @@ def _from_polars(column: "polars.Series") -> ArrayLike:
         return pd.Categorical(column.to_list(), column.dtype.categories.to_list())
     if isinstance(column.dtype, polars.Categorical):
         return pd.Categorical(column.to_list())
+    if isinstance(column.dtype, polars.Datetime) and column.dtype.time_zone:
+        return pd.DatetimeIndex(column.to_numpy(), tz="UTC").tz_convert(column.dtype.time_zone).array
     if column.dtype.is_nested():
         return pd.Series(column.to_list(), dtype=object)
     if column.dtype.is_integer() and str(column.dtype).endswith("128"):  # which NumPy lacks

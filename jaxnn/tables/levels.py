@@ -14,7 +14,7 @@ import pandas as pd
 
 from jaxnn._plumbing.wording import listing
 from jaxnn.errors import DataError
-from jaxnn.files.cells import MISSING
+from jaxnn.files.missing import MISSING
 from jaxnn.files.names import fold_case
 from jaxnn.tables.quantities import distinct, locate
 

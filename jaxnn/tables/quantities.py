@@ -12,11 +12,14 @@ import numpy as np
 import pandas as pd
 
 from jaxnn.errors import DataError
-from jaxnn.files import cells as text_cells
-from jaxnn.files.conventions import OPEN, Conventions
+from jaxnn.files.cells import Kind, Parser
+from jaxnn.files.conventions import OPEN, AmbiguousCell, Conventions
+from jaxnn.files.dates import is_date
+from jaxnn.files.missing import NO_VALUE
+from jaxnn.files.numbers import is_number
 from jaxnn.tables.operations import Apply
 
-_DAY = np.timedelta64(1, "D")
+DAY = np.timedelta64(1, "D")
 _SAMPLE = 200
 
 
@@ -114,7 +117,7 @@ def require_domain(cells: pd.Series, values: np.ndarray, function: str | None) -
         )
 
 
-def _parse(cells: pd.Series, notation: Notation, mode: text_cells.Kind) -> Quantities:
+def _parse(cells: pd.Series, notation: Notation, mode: Kind) -> Quantities:
     typed = _typed(cells.infer_objects() if cells.dtype == object else cells)
     kind, values, notation = _parse_cells(cells, notation, mode) if typed is None else (*typed, notation)
     if np.isinf(values).any():
@@ -136,7 +139,7 @@ def _typed(cells: pd.Series) -> tuple[str, np.ndarray] | None:
     if code in "biuf":
         return "boolean" if code == "b" else "number", cells.to_numpy(float, na_value=np.nan)
     if code == "m":
-        return "number", _times(cells) / _DAY
+        return "number", _times(cells) / DAY
     if code == "M":
         return "date", _days(_times(cells))
     return None
@@ -155,10 +158,10 @@ def _first_seconds(periods: pd.Series) -> pd.Series:
 
 
 def _days(times: np.ndarray | np.datetime64) -> np.ndarray:
-    return (times.astype("datetime64[us]") - np.datetime64(0, "us")) / _DAY
+    return (times.astype("datetime64[us]") - np.datetime64(0, "us")) / DAY
 
 
-def _parse_cells(cells: pd.Series, notation: Notation, mode: text_cells.Kind) -> tuple[str, np.ndarray, Notation]:
+def _parse_cells(cells: pd.Series, notation: Notation, mode: Kind) -> tuple[str, np.ndarray, Notation]:
     """Parse each different cell once. Text, and Python's own numbers and dates, may be mixed."""
     codes, uniques = distinct(cells)
     values = np.full(len(uniques) + 1, np.nan)
@@ -178,12 +181,10 @@ def _parse_cells(cells: pd.Series, notation: Notation, mode: text_cells.Kind) ->
     return min(kinds, default="empty"), values[codes], notation
 
 
-def _parse_text(
-    texts: list[str], cells: pd.Series, notation: Notation, mode: text_cells.Kind
-) -> tuple[pd.Series, Notation]:
+def _parse_text(texts: list[str], cells: pd.Series, notation: Notation, mode: Kind) -> tuple[pd.Series, Notation]:
     try:
-        parsed = text_cells.Parser(missing=notation.missing, fallback=notation.conventions).parse(texts, mode)
-    except text_cells.AmbiguousCell as error:
+        parsed = Parser(missing=notation.missing, fallback=notation.conventions).parse(texts, mode)
+    except AmbiguousCell as error:
         row = np.argmax([isinstance(cell, str) and cell.strip() == error.cell for cell in cells])
         advice = "Those are settings of read_table; in a DataFrame, convert the column first."
         raise DataError(f"{locate(cells, row)}. {error} {advice}") from None
@@ -206,11 +207,11 @@ def _refuse_strays(cells: pd.Series, notation: Notation) -> None:
     """Tell numbers or dates with a few slips among them from categories such as 0, 1, 2, 3+."""
     codes, uniques = distinct(cells)
     texts = [str(cell).strip() for cell in uniques]
-    gaps = text_cells.NO_VALUE.union(notation.missing)
+    gaps = NO_VALUE.union(notation.missing)
     filled = np.array([text not in gaps for text in texts] + [False])[codes]
     rows = codes[filled]
     sample = [texts[code] for code in rows[:: len(rows) // _SAMPLE + 1]]
-    for kind, has_form in (("number", text_cells.is_number), ("date", text_cells.is_date)):
+    for kind, has_form in (("number", is_number), ("date", is_date)):
         if 2 * sum(map(has_form, sample)) <= len(sample):
             continue
         fits = np.array([has_form(text) for text in texts] + [False])

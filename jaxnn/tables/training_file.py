@@ -11,7 +11,6 @@ from jaxnn.files.names import fold_case
 from jaxnn.files.options import ReadOptions
 from jaxnn.files.read import read_file
 from jaxnn.tables.formula import parse
-from jaxnn.tables.zones import with_offsets
 
 
 def read_training_file(
@@ -30,4 +29,4 @@ def read_training_file(
         typed = cells[name].astype(str).str.strip().str.replace(r"\.0+$", "", regex=True).where(table[name].notna())
         if typed.nunique() > table[name].nunique():  # as numbers, the codes 1.1 and 1.10 would be one
             table[name] = typed
-    return with_offsets(table)
+    return table

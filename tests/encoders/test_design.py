@@ -211,7 +211,6 @@ def test_dates_and_durations_are_days_in_any_form():
     forms = [
         "02/03/2020",
         "2020-03-02",
-        "2020-03-02T09:00+09:00",
         datetime.date(2020, 3, 2),
         pd.Timestamp("2020-03-02"),
     ]

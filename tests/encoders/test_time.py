@@ -2,6 +2,7 @@ import datetime
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from dateutil.easter import easter
 from numpy.testing import assert_allclose, assert_array_equal
@@ -92,6 +93,50 @@ def test_a_file_of_times_gives_what_a_frame_does(in_denver, tmp_path):
     for times in (table["at"], table["at"].dt.tz_localize(None)):
         pd.DataFrame({"at": times}).to_csv(tmp_path / "new.csv", index=False)
         assert_allclose(model.predict(tmp_path / "new.csv"), model.predict(table), atol=1e-6)
+
+
+def as_file(table, folder):
+    table.to_csv(folder / "times.csv", index=False)
+    return folder / "times.csv"
+
+
+FORMS = {
+    "text": lambda table, folder: table.astype({"at": str}),
+    "offsets": lambda table, folder: table.assign(at=[*map(datetime.datetime.fromisoformat, table["at"].astype(str))]),
+    "polars": lambda table, folder: pl.from_pandas(table),
+    "arrow": lambda table, folder: table.convert_dtypes(dtype_backend="pyarrow"),
+    "file": as_file,
+    "read": lambda table, folder: pd.concat([jaxnn.read_table(as_file(table, folder)), pd.DataFrame()], axis=1),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Some values of")
+@pytest.mark.parametrize("form", FORMS)
+def test_offsets_of_summer_and_winter_give_the_model_that_their_zone_does(form, in_denver, tmp_path):
+    table, model = in_denver
+    other = jaxnn.fit("y ~ at", FORMS[form](table, tmp_path), **LINEAR)
+    new = {"at": ["2024-02-10 09:00", "2024-04-10T09:00-06:00", "2024-12-01 09:00", "2025-07-01T15:00Z"]}
+    assert_allclose(other.predict(new), model.predict(new), atol=1e-6)
+
+
+@pytest.mark.parametrize("zone", ["Europe/Oslo", "Europe/Lisbon", "America/Santiago", "Australia/Adelaide", "UTC"])
+def test_a_file_keeps_the_hours_as_written_despite_a_stray_offset(zone, tmp_path):
+    times = pd.date_range("2022-01-01", "2024-01-01", freq="7h", tz=zone)
+    table = pd.DataFrame({"at": [*map(str, times), "2022-06-01 12:00+05:45"]})
+    read = jaxnn.read_table(as_file(table, tmp_path))["at"]
+    assert_array_equal(read.dt.hour[:-1], times.hour)
+    assert read.iloc[-1] == pd.Timestamp("2022-06-01 06:15Z")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_model_without_a_zone_takes_times_as_written_and_says_so(form, in_denver, tmp_path):
+    table, _ = in_denver
+    plain = table.assign(at=table["at"].dt.tz_localize(None))
+    model = jaxnn.fit("y ~ at", plain, **LINEAR)
+    with pytest.warns(jaxnn.JaxnnWarning, match="'at', which had no zone in training"):
+        assert_allclose(model.predict(FORMS[form](table, tmp_path)), model.predict(plain), atol=1e-6)
+        if form == "text":
+            assert_every_form_agrees(model, table[::50], tmp_path)
 
 
 def test_clock_times_are_times():

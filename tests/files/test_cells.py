@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxnn.files.cells import AmbiguousCell, Parser
+from jaxnn.files.cells import Parser
+from jaxnn.files.conventions import AmbiguousCell
 
 
 def parse(*cells, kind=None, **settings):
@@ -95,11 +96,16 @@ def test_a_stray_text_stands_out_from_decimal_commas():
         "Jan 31, 2024",
         "Wednesday, January 31, 2024",
         "1/31/2024 12:00 AM",
-        "2024-01-31T01:00:00+01:00",
+        "2024-01-31T00:00:00Z",
     ],
 )
 def test_spellings_of_a_date(cell):
     assert parse(cell, "", "2024-03-04 13:05") == [pd.Timestamp(2024, 1, 31), None, pd.Timestamp(2024, 3, 4, 13, 5)]
+
+
+def test_a_time_without_an_offset_is_in_the_zone_of_its_column():
+    cells = ("2024-01-31T09:00+01:00", "2024-06-30T09:00+02:00", "2024-07-31 09:00", "2024-12-31 09:00")
+    assert [time.hour for time in parse(*cells)] == [8, 7, 7, 8]
 
 
 def test_day_and_month_are_settled_by_a_cell_or_a_setting():

@@ -10,7 +10,8 @@ import pytest
 
 from jaxnn import read_table
 from jaxnn.errors import FileError
-from jaxnn.files.cells import Conventions, Parser
+from jaxnn.files.cells import Parser
+from jaxnn.files.conventions import Conventions
 from jaxnn.files.options import ReadOptions
 from jaxnn.files.read import read_file
 
@@ -46,7 +47,7 @@ def read_after(training, new, **options):
         ("x;y\n25;1,5\n", "x;z\n1.234;a\n", 1234),
         ("x,y\n95-03-25,1\n", "x,z\n22-03-05,a\n", MARCH_5),
         ("x,y\n15/06/1915,1\n15/06/1960,1\n", "x,z\n15/06/20,a\n", pd.Timestamp(1920, 6, 15)),
-        ("x,y\n2022-03-01 10:00-07:00,1\n", "x,z\n2022-03-04 17:00,a\n", MARCH_5),
+        ("x,y\n2022-03-01 10:00-07:00,1\n", "x,z\n2022-03-04 17:00,a\n", MARCH_5.tz_localize("UTC")),
         ("x,y\n25/03/2022,03/25/2022\n", "x,y\n05/03/2022,03/26/2022\n", MARCH_5),
     ],
 )
@@ -62,7 +63,7 @@ def test_new_data_is_read_as_the_training_data_was(training, new, expected):
         ("x,y\n2.5,1.5\n", "x;y\n1,234;1,5\n", 1.234),
         ("x;y\n2,5;1,5\n", "x;y\n1.234;1.5\n", 1.234),
         ("x;y\n2,5;1\n", "x,z\n1.234,a\n", 1.234),
-        ("x,y\n2022-03-01 10:00-07:00,1\n", "x,z\n2022-03-05T00:00Z,a\n", MARCH_5),
+        ("x,y\n2022-03-01 10:00-07:00,1\n", "x,z\n2022-03-05T00:00Z,a\n", MARCH_5.tz_localize("UTC")),
     ],
 )
 def test_a_new_file_that_shows_another_convention_is_believed(training, new, expected):

@@ -37,7 +37,7 @@ def encoded(data):
         lambda t: t.assign(day=t.day.dt.date),
         lambda t: t.assign(day=t.day.dt.to_period("D")),
         lambda t: t.assign(day=t.day.astype(pd.ArrowDtype(pa.timestamp("s"))).astype(pd.ArrowDtype(pa.date32()))),
-        lambda t: t.assign(day=t.day.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
+        lambda t: t.assign(day=t.day.dt.tz_localize("Asia/Tokyo")),
         lambda t: t.assign(day=t.day.dt.strftime("%d %b %Y"), count=["1", " 2", "NA", "4.0", "5", "7"]),
         lambda t: t.assign(town=["b", "", "a", "a", "b", "None"], y=["u", "v", "u", "v", "NA", "u"]),
         lambda t: t.set_axis([0] * 6),
