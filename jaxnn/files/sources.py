@@ -14,6 +14,7 @@ from jaxnn.errors import FileError, LimitError, SettingError
 
 Source = str | os.PathLike[str] | BinaryIO
 
+_USUAL_ENCODINGS = ("utf-8", "windows-1252")
 _NAME_ENCODING = "name its encoding with encoding= (--encoding)"
 
 # It would print what the error says better.
@@ -82,8 +83,10 @@ def decode(data: bytes, encoding: str | None) -> Text:
 def _decode_usual(data: bytes) -> Text:
     from bs4 import UnicodeDammit  # slow to import, and only text needs it
 
-    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
-    if decoded.contains_replacement_characters and decoded.markup:  # the flag is set for an empty file too
+    decoded = UnicodeDammit(data, user_encodings=_USUAL_ENCODINGS)
+    # Where a library that guesses encodings happens to be installed, it would have been asked.
+    is_guessed = decoded.original_encoding not in (*_USUAL_ENCODINGS, decoded.detector.sniffed_encoding)
+    if decoded.markup and (decoded.contains_replacement_characters or is_guessed):
         raise FileError(
             "it is not delimited text in UTF-8, UTF-16 or Windows-1252, nor xlsx or Parquet. "
             f"If it is text, {_NAME_ENCODING}."
