@@ -5,7 +5,7 @@ Training runs `forward` on JAX arrays. Predicting runs it on NumPy arrays, with 
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from jaxnn._plumbing.arrays import Array, namespace
 from jaxnn.core.activations import ActivationLike, get_activation
@@ -15,6 +15,7 @@ LayerParams: TypeAlias = dict[str, Array]
 Memo: TypeAlias = tuple[Array, ...]
 Below = TypeVar("Below")
 Above = TypeVar("Above")
+Inner = TypeVar("Inner", bound="Layer")
 
 
 class Role(Enum):
@@ -85,11 +86,11 @@ class Dense:
         return {"b": db, "w": dw}, product(params["w"].T, delta)
 
 
-@dataclass(frozen=True)
-class Shortcut:
-    """Hands a layer's input on above its output, so that every later layer sees it too."""
+@dataclass(frozen=True, eq=False)
+class Wrapper(Generic[Inner]):
+    """A layer whose parameters are those of the one that it holds."""
 
-    layer: Dense
+    layer: Inner
 
     @property
     def parameters(self) -> dict[str, Parameter]:
@@ -97,6 +98,10 @@ class Shortcut:
 
     def start(self, noise: LayerParams) -> LayerParams:
         return self.layer.start(noise)
+
+
+class Shortcut(Wrapper[Dense]):
+    """Hands a layer's input on above its output, so that every later layer sees it too."""
 
     def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Array, Memo]:
         h, memo = self.layer.forward(params, below, dropout)
@@ -163,19 +168,7 @@ class Fork:
         return {"w": dw}, error.main + namespace(direct).pad(direct, ((0, others), (0, 0)))
 
 
-@dataclass(frozen=True)
-class _Wrapper:
-    layer: Layer[Array, Array]
-
-    @property
-    def parameters(self) -> dict[str, Parameter]:
-        return self.layer.parameters
-
-    def start(self, noise: LayerParams) -> LayerParams:
-        return self.layer.start(noise)
-
-
-class Beside(_Wrapper):
+class Beside(Wrapper[Layer[Array, Array]]):
     """A layer beside the path that a `Fork` started."""
 
     def forward(self, params: LayerParams, below: Forked, dropout: Dropout | None) -> tuple[Forked, Memo]:
@@ -187,7 +180,7 @@ class Beside(_Wrapper):
         return gradient, Forked(main, error.path)
 
 
-class Join(_Wrapper):
+class Join(Wrapper[Layer[Array, Array]]):
     """A layer to whose output that path is added."""
 
     def forward(self, params: LayerParams, below: Forked, dropout: Dropout | None) -> tuple[Array, Memo]:

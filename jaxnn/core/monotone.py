@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxnn._plumbing.arrays import Array, namespace
 from jaxnn.core.embedding import Embedding, Gate
-from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, LayerParams, Memo, Parameter, Shortcut
+from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, LayerParams, Memo, Shortcut, Wrapper
 from jaxnn.core.network import Network, flatten, unflatten
 from jaxnn.core.vectors import Vectors
 from jaxnn.errors import SettingError
@@ -26,18 +26,10 @@ ROUNDING = 0.01  # of the corner of |v|, so that L-BFGS can come to rest at a we
 
 
 @dataclass(frozen=True, eq=False)
-class Signed:
+class Signed(Wrapper[Layer]):
     """A layer whose weights are sign · |v|, where v is what training moves."""
 
-    layer: Layer
     signs: Signs
-
-    @property
-    def parameters(self) -> dict[str, Parameter]:
-        return self.layer.parameters
-
-    def start(self, noise: LayerParams) -> LayerParams:
-        return self.layer.start(noise)
 
     def weights(self, params: LayerParams) -> LayerParams:
         return params | {name: self._constrained(params[name], signs)[0] for name, signs in self.signs.items()}
@@ -116,7 +108,7 @@ def _direct(layer: object, place: _Place) -> tuple[Signs, np.ndarray]:
 
 
 @_direct.register
-def _(layer: Dense, place: _Place) -> tuple[Signs, np.ndarray]:
+def _dense(layer: Dense, place: _Place) -> tuple[Signs, np.ndarray]:
     if layer.activation not in RISING_ACTIVATIONS:
         name = getattr(layer.activation, "__name__", layer.activation)
         raise SettingError(
@@ -129,35 +121,35 @@ def _(layer: Dense, place: _Place) -> tuple[Signs, np.ndarray]:
 
 
 @_direct.register
-def _(layer: Shortcut, place: _Place) -> tuple[Signs, np.ndarray]:
+def _shortcut(layer: Shortcut, place: _Place) -> tuple[Signs, np.ndarray]:
     signs, units = _direct(layer.layer, place)
     return signs, np.concatenate([place.below, units])
 
 
 @_direct.register
-def _(layer: Beside | Join, place: _Place) -> tuple[Signs, np.ndarray]:
+def _beside(layer: Beside | Join, place: _Place) -> tuple[Signs, np.ndarray]:
     return _direct(layer.layer, place)
 
 
 @_direct.register
-def _(layer: Fork, place: _Place) -> tuple[Signs, np.ndarray]:
+def _fork(layer: Fork, place: _Place) -> tuple[Signs, np.ndarray]:
     return {"w": _signs(np.ones(layer.outputs), place.below[: layer.inputs])}, place.below
 
 
 @_direct.register
-def _(layer: Gate, place: _Place) -> tuple[Signs, np.ndarray]:
+def _gate(layer: Gate, place: _Place) -> tuple[Signs, np.ndarray]:
     """It rises from 0 on, and a rectified network gives it nothing less."""
     return {}, place.below
 
 
 @_direct.register
-def _(layer: Vectors, place: _Place) -> tuple[Signs, np.ndarray]:
+def _vectors(layer: Vectors, place: _Place) -> tuple[Signs, np.ndarray]:
     signs, others = _direct(layer.beside, place._replace(below=place.below[: -layer.groupings]))
     return signs, np.pad(others, (layer.groupings * layer.width, 0))
 
 
 @_direct.register
-def _(layer: Embedding, place: _Place) -> tuple[Signs, np.ndarray]:
+def _embedding(layer: Embedding, place: _Place) -> tuple[Signs, np.ndarray]:
     """Each curve of a directed input rises with it."""
     at = np.array(layer.embedded, int)
     positive = np.where(place.below == 0, FREE, 1)

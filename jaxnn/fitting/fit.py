@@ -8,8 +8,8 @@ import pandas as pd
 from jaxnn._plumbing.arguments import is_number
 from jaxnn._plumbing.wording import as_source
 from jaxnn.errors import SettingError
-from jaxnn.fitting.assess import assess
-from jaxnn.fitting.automatic import AutomaticSearch
+from jaxnn.fitting.assessment.assess import assess
+from jaxnn.fitting.automatic.search import AutomaticSearch
 from jaxnn.fitting.held_out import Stack
 from jaxnn.fitting.notes import take_notes
 from jaxnn.fitting.plain import PlainSearch

@@ -9,18 +9,19 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxnn._plumbing.machine import core_count
 from jaxnn._plumbing.memory import check_memory
 from jaxnn.core.engine.batches import block_shape
 from jaxnn.core.engine.tiling import Tile, Tiling, choose_tiling, spread_dials, stack_problems
 from jaxnn.core.engine.train import Problem
-from jaxnn.core.engine.workers import core_count
 from jaxnn.core.network import Network, start_from, unflatten
 from jaxnn.encoders.encoding import Encoding
 from jaxnn.fitting.candidates import Candidate, Start
 from jaxnn.fitting.prepare import Preparation, Prepared, prepare, split_off_watched
 from jaxnn.fitting.sample import Sample
 from jaxnn.fitting.search import Stage
-from jaxnn.fitting.task import LOOKS, Task
+from jaxnn.fitting.task import Task
+from jaxnn.fitting.watchers import LOOKS
 
 COPIES_IN_TRAINING = 64  # of a lane's point: L-BFGS's history twice over, gradients and working space
 BYTES_PER_FIT = 300  # in the table of results

@@ -1,13 +1,12 @@
-"""What the settings and the table together say of the response: its task, its family, and its classes' weights."""
+"""What the settings and the table together say of the response: its task and its family."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from jaxnn._plumbing.arguments import is_number, refuse
 from jaxnn._plumbing.wording import as_source, count, listing
 from jaxnn.encoders.cases import Cases
 from jaxnn.encoders.design import Design
@@ -119,7 +118,7 @@ def _task_of(losses: Sequence[LossLike]) -> str | None:
     return REGRESSION if named else None
 
 
-def _positions(setting: str, labels: Sequence[object], response: Response) -> np.ndarray:
+def class_positions(setting: str, labels: Sequence[object], response: Response) -> np.ndarray:
     """Where the classes are that a setting names. They are read as cells, since the command can only give text."""
     cells = pd.Series(labels, dtype=object, name=setting)
     positions = LevelReader(response.classes, ()).read(cells)
@@ -136,7 +135,7 @@ def _with_event(response: Response, positive: object) -> Response:
             f"positive names the event among two classes, but this is a {response.task} with "
             f'{len(response.classes) or "no"} classes. Leave it out, or write a comparison: y == "bad" ~ .'
         )
-    (position,) = _positions("positive", [positive], response)
+    (position,) = class_positions("positive", [positive], response)
     return response if position == 1 else replace(response, classes=response.classes[::-1])
 
 
@@ -189,27 +188,3 @@ def never_negative(cases: Cases, family: Family) -> np.ndarray:
         skewness = (deviations**3).mean(0) / deviations.std(0) ** 3
     is_logarithm = [variable.function == "log" for variable in cases.design.response.variables]
     return (y.min(0) >= 0) & ((skewness > SKEWED) | ((y == 0).mean(0) >= MANY_ZEROS)) & ~np.array(is_logarithm)
-
-
-def read_class_weight(given: object, response: Response) -> str | np.ndarray | None:
-    if given is None:
-        return None
-    if not response.classes:
-        raise SettingError("class_weight cannot apply to a regression. To weight rows, use weights.")
-    if isinstance(given, str) and given == "balanced":
-        return given
-    if isinstance(given, pd.Series):
-        given = given.to_dict()
-    if not isinstance(given, Mapping) or not all(is_number(weight) and weight >= 0 for weight in given.values()):
-        raise refuse("class_weight", given, '"balanced", or a mapping from classes to numbers that are zero or more')
-    weights = np.ones(len(response.classes))
-    weights[_positions("class_weight", list(given), response)] = list(given.values())
-    return weights
-
-
-def class_weights(class_weight: str | np.ndarray, cases: Cases) -> np.ndarray:
-    """A weight for each class, scaled so that the rows weigh as much in all as without them."""
-    response = cases.design.response
-    totals = np.bincount(response.codes(cases.y), cases.weights, len(response.classes))
-    each = 1 / np.where(totals > 0, totals, np.inf) if isinstance(class_weight, str) else class_weight
-    return each * totals.sum() / (each @ totals or 1)

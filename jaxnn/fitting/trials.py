@@ -71,9 +71,8 @@ class Trials:
         candidate = self.candidates[self.owners[entry]]
         fits = self.fits_of(entry, fold)
         if len(fits) > 1 and not candidate.snapshots and candidate.preparation.watched is None:
-            self.ending.status[fits[_has_stalled(self.ending.take(fits), self.null_losses[entry, fold])]] = (
-                Status.STALLED
-            )
+            has_stalled = _has_stalled(self.ending.take(fits), self.null_losses[entry, fold])
+            self.ending.status[fits[has_stalled]] = Status.STALLED
         for fit in fits[self._votes(entry, fits)].tolist():
             self._totals[entry, self.stack.folds[fold]] += held_out[fit]
             self._counts[entry, fold] += 1
@@ -107,9 +106,8 @@ class Trials:
         votes = self._votes(entry, fits)
         points = candidate.network.freed(np.array([self.points[fit] for fit in fits.tolist()]))
         encoding = self.plan.encoding(fold, candidate.preparation)
-        return Members(
-            candidate.network.free, encoding, points, share * votes / votes.sum(), self.ending.objective[fits], fold
-        ), fits
+        shares = share * votes / votes.sum()
+        return Members(candidate.network.free, encoding, points, shares, self.ending.objective[fits], fold), fits
 
     def report_divergence(self, candidates: int | None = None) -> None:
         """Warns if lanes of the first `candidates` diverged, and raises if those left are of no use."""

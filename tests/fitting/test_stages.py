@@ -13,7 +13,7 @@ from jaxnn.core.engine import solvers
 from jaxnn.core.engine.adamw import Restraints
 from jaxnn.encoders.axes import by_level
 from jaxnn.errors import JaxnnWarning
-from jaxnn.fitting.discovery import Errors, discover
+from jaxnn.fitting.automatic.discovery import Errors, discover
 from tests.contracts.tools import assert_every_form_agrees
 
 NOISE = 0.3

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import jaxnn
-from jaxnn.fitting.assess import assess
+from jaxnn.fitting.assessment.assess import assess
 from jaxnn.fitting.held_out import Stack
 from jaxnn.fitting.sample import take_sample
 from jaxnn.fitting.settings import Settings

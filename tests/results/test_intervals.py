@@ -6,7 +6,7 @@ import pytest
 from sklearn.model_selection import RepeatedKFold
 
 import jaxnn
-from jaxnn.fitting.assess import assess
+from jaxnn.fitting.assessment.assess import assess
 from jaxnn.fitting.held_out import Stack
 from jaxnn.fitting.sample import take_sample
 from jaxnn.fitting.settings import check_settings

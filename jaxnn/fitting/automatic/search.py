@@ -7,15 +7,16 @@ as they pay. All that was trained may enter the blend.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxnn.errors import SettingError
-from jaxnn.fitting.blend import Blend, Entry, Pool, gather
+from jaxnn.fitting.automatic.blend import Blend, Entry, Pool, gather
+from jaxnn.fitting.automatic.discovery import find_groupings
+from jaxnn.fitting.automatic.recipes import Recipe
+from jaxnn.fitting.automatic.repertoire import NARROW, Repertoire
 from jaxnn.fitting.candidates import Candidate
-from jaxnn.fitting.discovery import find_groupings
-from jaxnn.fitting.recipes import Recipe
-from jaxnn.fitting.repertoire import NARROW, Repertoire
 from jaxnn.fitting.sample import Sample
 from jaxnn.fitting.search import Conclusion, Stage
 from jaxnn.fitting.settings import Settings
@@ -34,6 +35,16 @@ WORTH_GOING_ON = 0.04  # of the loss, which the last stage must have saved
 REFIT_STARTS = 4  # of a deep network, in place of the folds' several
 
 
+class _Growth(NamedTuple):
+    """What the stage that grew the leaders tried, and the lowest losses before it."""
+
+    units: int
+    steps: float
+    has_new_groupings: bool
+    loss_before: float
+    linear_loss: float
+
+
 class AutomaticSearch:
     def __init__(self, sample: Sample, settings: Settings) -> None:
         if not sample.folds:
@@ -42,7 +53,7 @@ class AutomaticSearch:
             )
         self.sample = sample
         self.repertoire = Repertoire(sample, settings)
-        self.groupings = self.repertoire.levels
+        self.groupings = self.repertoire.inputs.levels
         self.refits = not sample.trains_on_every_row
         self._done: Sequence[Trials] = ()
         self._stages = self._plan()
@@ -93,25 +104,23 @@ class AutomaticSearch:
         return Stage(title, candidates, self.sample.folds, keeps_points=True)
 
     def _may_be_sparse(self, pool: Pool) -> bool:
-        return self.repertoire.is_screened or _kind(pool.ranked()[0]) == "lasso"
+        return self.repertoire.inputs.is_screened or _kind(pool.ranked()[0]) == "lasso"
 
     def _grow(self) -> Iterator[Stage]:
         """The leading recipes again, with the groupings that the first round missed, and wider if it was cramped."""
-        repertoire = self.repertoire
-        effort = repertoire.effort
+        inputs = self.repertoire.inputs
+        effort = self.repertoire.effort
         pool = Pool(self._done)
         deep = [entry for entry in pool.ranked() if isinstance(entry.candidate.init, Recipe)]
         linear = [pool.loss(entry) for entry in pool.ranked() if _kind(entry) in ("linear", "log-linear")]
         if not deep or not linear:
             return
         leader = deep[0]
-        found = find_groupings(leader, repertoire.axes, known=repertoire.levels)
-        lead = _gain(linear[0], pool.loss(leader))
-        wants_more = lead > CLEAN or effort > 1 or (_recipe(leader).is_free and leader.is_last)
-        is_cramped = wants_more and lead > WORTH_GROWING / effort**2
+        found = find_groupings(leader, inputs.axes, known=inputs.levels)
+        is_cramped = self._is_cramped(leader, lead=_gain(linear[0], pool.loss(leader)))
         if not found and not is_cramped:
             return
-        self.groupings += found + tuple(one for one in repertoire.repeated_numbers if one not in found)
+        self.groupings += found + tuple(one for one in inputs.repeated_numbers if one not in found)
         recipes = list(dict.fromkeys(map(_recipe, deep)))
         units = NARROW
         if is_cramped:
@@ -119,18 +128,30 @@ class AutomaticSearch:
             units = WIDE
         steps = GROWTH * leader.candidate.dials.max_steps / _recipe(leader).length
         grown = recipes[: min(math.ceil(effort), MOST_GROWN)]
-        yield self._stage("Growing", [repertoire.deep(recipe, units, steps, self.groupings) for recipe in grown])
+        yield self._stage("Growing", [self.repertoire.deep(recipe, units, steps, self.groupings) for recipe in grown])
+        yield from self._lengthen(_Growth(units, steps, bool(found), pool.losses.min(), linear[0]))
 
-        before = pool.losses.min()
+    def _is_cramped(self, leader: Entry, lead: float) -> bool:
+        """Whether a wider network is likely to pay. `lead` is the share of the linear models' loss that it saved."""
+        effort = self.repertoire.effort
+        wants_more = lead > CLEAN or effort > 1 or (_recipe(leader).is_free and leader.is_last)
+        return wants_more and lead > WORTH_GROWING / effort**2
+
+    def _lengthen(self, growth: _Growth) -> Iterator[Stage]:
+        """The leader once more with more steps, if it was still gaining when it stopped."""
+        effort = self.repertoire.effort
         pool = Pool(self._done)
         leader = pool.ranked()[0]
+        loss = pool.loss(leader)
         rows = len(self.sample)
-        longer = min(GROWTH * steps, effort * max(min(rows / 4, MOST_STEPS), rows / 40))
-        is_gaining = leader.is_last and _gain(before, pool.loss(leader)) > WORTH_GOING_ON / effort**2
+        longer = min(GROWTH * growth.steps, effort * max(min(rows / 4, MOST_STEPS), rows / 40))
+        is_gaining = leader.is_last and _gain(growth.loss_before, loss) > WORTH_GOING_ON / effort**2
         # What new groupings gain says nothing of steps. Those pay where there is little noise, or many rows.
-        gains_by_steps = not found or _gain(linear[0], pool.loss(leader)) > CLEAN or steps < rows / 100
-        if is_gaining and gains_by_steps and longer > 1.5 * steps:
-            yield self._stage("Lengthening", [repertoire.deep(_recipe(leader), units, longer, self.groupings)])
+        is_clean = _gain(growth.linear_loss, loss) > CLEAN
+        gains_by_steps = not growth.has_new_groupings or is_clean or growth.steps < rows / 100
+        if is_gaining and gains_by_steps and longer > 1.5 * growth.steps:
+            candidate = self.repertoire.deep(_recipe(leader), growth.units, longer, self.groupings)
+            yield self._stage("Lengthening", [candidate])
 
 
 def _kind(entry: Entry) -> str:

@@ -12,7 +12,7 @@ from jaxnn.core.network import unflatten
 from jaxnn.core.predict import last_sums
 from jaxnn.encoders.encoder import Axis
 from jaxnn.encoders.groupings import Grouping
-from jaxnn.fitting.blend import Entry
+from jaxnn.fitting.automatic.blend import Entry
 
 MOST_ROWS = 150_000
 PARTS = 5
