@@ -64,6 +64,16 @@ def fitted_of(subject: object, plot: str) -> Fitted:
     return fitted
 
 
+def plain_of(subject: Subject, plot: str) -> Fitted:
+    fitted = fitted_of(subject, plot)
+    if not fitted.is_plain:
+        raise SettingError(
+            f"plots.{plot} is for plain networks. The automatic model blends unlike ones, which its summary lists. "
+            "Give hidden= to fit plain networks."
+        )
+    return fitted
+
+
 def held_out_of(subject: Subject) -> HeldOut | None:
     """The held-out predictions, which only a model that was just fitted has."""
     try:
