@@ -48,6 +48,20 @@ def with_more_kinds(data):
     )
 
 
+def bent(z):
+    return z / (1 + abs(z))
+
+
+def squashed(z):
+    return (1 + bent(z)) / 2
+
+
+def quartic(output, target):
+    return (output - target) ** 4
+
+
+# `load` needs these again.
+OWN_FUNCTIONS = {"2-own": {"activation": bent, "loss": quartic}, "2-neuralnet": {"activation": squashed}}
 PLAIN = {"hidden": 3, "decay": 0.01, "restarts": 2, "folds": 3}
 RESPONSES = {
     "absolute": "price",
@@ -73,6 +87,12 @@ RECIPES = {
         for loss, response in RESPONSES.items()
     },
     "2-binary": partial(jaxnn.fit, "price > 2 ~ x", shortcuts=True, **PLAIN),
+    "2-classes": partial(jaxnn.fit, "grade ~ x + shop", **PLAIN),
+    "2-on-probabilities": partial(jaxnn.fit, "grade ~ x", loss="squared", task="classification", **PLAIN),
+    "2-own": partial(jaxnn.fit, "price ~ x", **OWN_FUNCTIONS["2-own"], **PLAIN),
+    "2-neuralnet": partial(
+        jaxnn.neuralnet, "seen ~ size", hidden=2, threshold=0.5, act_fct=squashed, err_fct="ce", linear_output=False
+    ),
     "2-columns": partial(jaxnn.fit, "price ~ x + day + at + band + age", monotone={"band": 1}, **PLAIN),
     "2-vectors": lambda _: jaxnn.fit(
         "price ~ x + size + shop + day", with_more_kinds(table(3600, 1)), monotone={"size": 1}, folds=2, effort=0.1

@@ -11,7 +11,7 @@ from sklearn.linear_model import LinearRegression
 
 import jaxnn
 from jaxnn.export.source import weighted_sum
-from tests.golden.add_missing import with_more_kinds
+from tests.golden.add_missing import OWN_FUNCTIONS, with_more_kinds
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*predictions are less sure")
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -68,7 +68,7 @@ def test_onnx_takes_any_number_of_rows(model, messy, rows, tmp_path):
     assert len(run_onnx(model, messy.head(rows), tmp_path / "m.onnx")[0]) == rows
 
 
-@pytest.mark.parametrize("name", sorted({path.stem for path in GOLDEN.glob("*.jaxnn")} - {"neuralnet"}))
+@pytest.mark.parametrize("name", sorted({path.stem for path in GOLDEN.glob("*.jaxnn")} - {"neuralnet", *OWN_FUNCTIONS}))
 def test_loaded_models_export_too(name, tmp_path):
     model = jaxnn.load(GOLDEN / f"{name}.jaxnn")
     rows = with_more_kinds(jaxnn.read_table(GOLDEN / "rows.csv"))

@@ -8,7 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxnn
-from tests.golden.add_missing import outputs, with_more_kinds
+from jaxnn.encoders import ENCODERS
+from jaxnn.export.onnx_layers import export_layer
+from jaxnn.families import FAMILIES
+from jaxnn.families.classes import OnProbabilities
+from tests.golden.add_missing import OWN_FUNCTIONS, outputs, with_more_kinds
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxnn.JaxnnWarning")
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -24,9 +28,10 @@ QUESTIONS = {
 
 
 def as_saved_and_saved_again(path, tmp_path):
-    model = jaxnn.load(path)
+    own = OWN_FUNCTIONS.get(path.stem, {})
+    model = jaxnn.load(path, **own)
     model.save(tmp_path / "again.jaxnn")
-    return model, jaxnn.load(tmp_path / "again.jaxnn")
+    return model, jaxnn.load(tmp_path / "again.jaxnn", **own)
 
 
 @pytest.mark.parametrize("path", sorted(GOLDEN.glob("*.jaxnn")), ids=lambda path: path.stem)
@@ -35,6 +40,24 @@ def test_it_predicts_the_same(path, tmp_path):
     for model in as_saved_and_saved_again(path, tmp_path):
         assert_allclose(outputs(model, rows), json.loads(path.with_suffix(".json").read_text()), rtol=1e-9)
         assert " ~ " in repr(model)
+
+
+def test_every_family_encoder_and_layer_has_a_file_in_format_2():
+    found = set()
+    for path in GOLDEN.glob("2-*.jaxnn"):
+        model = jaxnn.load(path, **OWN_FUNCTIONS.get(path.stem, {}))
+        if isinstance(model, jaxnn.Model):
+            found |= set(map(type, model.fitted.design.encoders))
+            networks = [members.network for members in model.fitted.ensemble]
+        else:
+            networks = [model.repetitions.network]
+        for net in networks:
+            found.add(type(net.family))
+            for layer in net.layers:
+                inner = getattr(layer, "layer", getattr(layer, "beside", layer))
+                found |= {type(layer), type(inner)}
+    layers = set(export_layer.registry) - {object}
+    assert not {*FAMILIES.values(), OnProbabilities, *ENCODERS.values(), *layers} - found
 
 
 @pytest.mark.parametrize("name", ANSWERS)
