@@ -84,8 +84,7 @@ class Design:
         if len(absent) > 1:
             raise DataError(f"The table lacks the columns {listing(absent)}, which the model needs.")
         cells = [table[names.find(name)] for name in self.columns]
-        # A frame may be stored row by row, and every fold would then read its columns slowly.
-        values = tuple(np.ascontiguousarray(encoder.read(c)) for encoder, c in zip(self.encoders, cells, strict=True))
+        values = tuple(encoder.read(column) for encoder, column in zip(self.encoders, cells, strict=True))
         for variable in self.transformed:
             position = self.position(variable.name)
             require_domain(cells[position], values[position], variable.function)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxnn.encoders.encoder import Encoder
 from jaxnn.tables.levels import is_gap
-from jaxnn.tables.screening import usual_range_of_sorted
+from jaxnn.tables.screening import quantiles_of_sorted, sorted_known, usual_range_of_sorted
 
 TYPICAL_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 MOST_TYPICAL_LEVELS = 12
@@ -47,23 +47,23 @@ def learn_extent(encoder: Encoder, values: np.ndarray, is_logged: bool = False) 
     if is_logged:
         extent = learn_extent(encoder, np.log(values))
         return replace(extent, typical=tuple(np.exp(extent.typical).tolist()), is_logged=True)
-    known = values[encoder.is_known(values)]
-    has_gaps = len(known) < len(values)
-    if not len(known):
-        return Extent(has_gaps, ())
     if encoder.has_levels:
+        known = values[encoder.is_known(values)]
         commonest = np.argsort(-np.bincount(known), kind="stable")[:MOST_TYPICAL_LEVELS]
-        return Extent(has_gaps, tuple(map(float, commonest)))
+        return Extent(len(known) < len(values), tuple(map(float, commonest)))
 
-    ordered = np.sort(known)
-    usual = usual_range_of_sorted(ordered)
-    ordered = ordered[np.searchsorted(ordered, usual.low) : np.searchsorted(ordered, usual.high, "right")]
-    distinct = ordered[np.r_[True, ordered[1:] > ordered[:-1]]]
+    ordered = sorted_known(values)
+    has_gaps = len(ordered) < len(values)
+    if not len(ordered):
+        return Extent(has_gaps, ())
+    ordered = usual_range_of_sorted(ordered).of_sorted(ordered)
+    is_new = np.append(True, ordered[1:] > ordered[:-1])
+    distinct = ordered if is_new.all() else ordered[is_new]
     low = float(distinct[0])
     high = float(distinct[-1])
     span = min(high - low, LARGEST)
     fences = (-_fence(-distinct[::-1], span), _fence(distinct, span))
-    typical = ordered[np.round(np.multiply(TYPICAL_QUANTILES, len(ordered) - 1)).astype(int)].tolist()
+    typical = quantiles_of_sorted(ordered, TYPICAL_QUANTILES)
     return Extent(
         has_gaps,
         typical=tuple(_rounded(value, span) for value in typical),

@@ -33,33 +33,44 @@ def reason_to_skip(cells: pd.Series, rows: np.ndarray, rivals: Collection[str], 
     in an unbroken run.
     """
     name = str(cells.name)
-    unnamed = bool(_UNNAMED.fullmatch(name.strip().lower()))
-    words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-    identifier = unnamed or bool(_IDENTIFIER.fullmatch(words))
-    # R's read.csv calls the unnamed column X. Alone, or beside a Y, an X is a measurement.
-    counter = bool(_COUNTER.fullmatch(words)) if words else name.strip() == "#"
-    counter |= name in ("X", "X.1") and len(rivals) > 1 and "Y" not in rivals
+    is_unnamed = bool(_UNNAMED.fullmatch(name.strip().lower()))
+    is_identifier = is_unnamed or bool(_IDENTIFIER.fullmatch(_words(name)))
+    may_count = is_identifier or _may_be_counter(name, rivals)
+    if cells.dtype.kind in "iufM" and not may_count and not missing:  # the usual case, which needs no parsing
+        return None if cells.notna().to_numpy(bool)[rows].any() else "is empty"
     try:
         encoder = recognise(cells, rows, missing)
         values = encoder.read(cells)[rows]
     except DataError:  # raised again if the formula keeps the column
-        return "names the rows" if identifier and 2 * cells.dropna().astype(str).nunique() > len(cells) else None
+        return "names the rows" if is_identifier and 2 * cells.dropna().astype(str).nunique() > len(cells) else None
     gaps = ~encoder.is_known(values)
     if gaps.all():
         return "is empty"
-    if not encoder.may_identify or encoder.is_boolean or not (identifier or counter or encoder.levels):
+    if not encoder.may_identify or encoder.is_boolean or not (may_count or encoder.levels):
         return None
     values = values[~gaps]
     different = len(pd.unique(values))
     if different <= max(len(values) / 2, 2):
         return None
-    if unnamed and (encoder.levels or np.all(values % 1 == 0)):
+    if is_unnamed and (encoder.levels or np.all(values % 1 == 0)):
         return "holds the row names"
     if encoder.levels:
         if different == len(values) > len(gaps) / 2:
             return "is different in every row"
         if different >= max(_NEARLY_ALL * len(values), _MANY_TEXTS):
             return "is different in nearly every row that has it"
-        return "names the rows" if identifier else None
-    counts = different == len(values) and values.min() >= 0 and np.ptp(values) <= _SPARSEST_COUNT * len(values)
-    return "numbers the rows" if np.all(values % 1 == 0) and (identifier or counts) else None
+        return "names the rows" if is_identifier else None
+    is_count = different == len(values) and values.min() >= 0 and np.ptp(values) <= _SPARSEST_COUNT * len(values)
+    return "numbers the rows" if np.all(values % 1 == 0) and (is_identifier or is_count) else None
+
+
+def _words(name: str) -> str:
+    """In lower case, with one space between them: customerID and customer_id both give "customer id"."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return " ".join(re.findall(r"[^\W_]+", spaced.lower()))
+
+
+def _may_be_counter(name: str, rivals: Collection[str]) -> bool:
+    if name in ("X", "X.1"):  # R's read.csv calls the unnamed column X. Alone, or beside a Y, an X is a measurement.
+        return len(rivals) > 1 and "Y" not in rivals
+    return name.strip() == "#" or bool(_COUNTER.fullmatch(_words(name)))

@@ -36,7 +36,7 @@ class Number(Encoder):
             constant = Fill(np.array([np.nanmean(values)]), is_constant=np.array([True]))
             return [Feature(self.name, (name,), Form.NUMBER, (*steps, constant))]
         usual = resolved_range(values)
-        if room.is_exact or not (usual.has_wild_below or usual.has_wild_above):
+        if room.is_exact or not usual.has_wild:
             return [Feature(self.name, (name,), Form.NUMBER, steps)]
 
         span = usual.high - usual.low

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+FIRST_COLUMNS = 4
 ROOM = 20  # possible rows for each real one, above which equal rows are no coincidence
 MEASURED = 20  # different values, from which a column with fractions could hold any number
 RARE_AGREEMENT = 0.05
@@ -19,6 +20,8 @@ def find_copies(columns: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray | No
     rows with equal predictors often differ in their response, as visits to one shop do. Keeping those together would
     harm a fit.
     """
+    if _are_plainly_different(columns):
+        return None
     alike = _codes(columns)
     sizes = np.bincount(alike)
     if len(sizes) == len(alike):
@@ -45,11 +48,18 @@ def find_cells(columns: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray | Non
 
     A fold that holds out one of a cell's rows has learned that this very response never occurs there.
     """
+    if _are_plainly_different(columns):
+        return None
     cells = _codes(columns)
     sizes = np.bincount(cells)
     has_one_of_each = _codes([cells, *y.T]).max() + 1 == len(cells)
     has_few_responses = _codes(list(y.T)).max() < 2 * sizes.max()
     return cells if has_one_of_each and has_few_responses and np.median(sizes) > 1 and len(sizes) > 1 else None
+
+
+def _are_plainly_different(columns: Sequence[np.ndarray]) -> bool:
+    """Whether the first columns of a wide table tell all its rows apart, which spares hashing the others."""
+    return len(columns) > 2 * FIRST_COLUMNS and _codes(columns[:FIRST_COLUMNS]).max() + 1 == len(columns[0])
 
 
 def _codes(columns: Sequence[np.ndarray]) -> np.ndarray:

@@ -137,7 +137,9 @@ def _typed(cells: pd.Series) -> tuple[str, np.ndarray] | None:
     if code == "c":
         raise DataError(f"Complex data not supported, in column {cells.name!r}. Give its two parts as two columns.")
     if code in "biuf":
-        return "boolean" if code == "b" else "number", cells.to_numpy(float, na_value=np.nan)
+        # A frame may be stored row by row, and each pass over a column would then be slow.
+        values = np.ascontiguousarray(cells.to_numpy(float, na_value=np.nan))
+        return "boolean" if code == "b" else "number", values
     if code == "m":
         return "number", _times(cells) / DAY
     if code == "M":

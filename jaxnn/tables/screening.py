@@ -1,5 +1,6 @@
 """What would wreck the scale of a column of numbers: a few wild cells, or no variation but rounding."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,11 +27,24 @@ class Usual(NamedTuple):
     def is_wild(self, values: np.ndarray) -> np.ndarray:
         return (values < self.low) | (values > self.high)
 
+    def of_sorted(self, ordered: np.ndarray) -> np.ndarray:
+        """Those of some rising values that lie within it."""
+        return ordered[np.searchsorted(ordered, self.low) : np.searchsorted(ordered, self.high, "right")]
+
+    @property
+    def has_wild(self) -> bool:
+        return self.has_wild_below or self.has_wild_above
+
 
 def usual_range(values: np.ndarray) -> Usual:
     """Wild values are few, and lie beyond a gap that is far wider than all the others' range."""
+    return usual_range_of_sorted(sorted_known(values))
+
+
+def sorted_known(values: np.ndarray) -> np.ndarray:
+    """The values in rising order, without the gaps."""
     ordered = np.sort(values)
-    return usual_range_of_sorted(ordered[: np.searchsorted(ordered, np.nan)])
+    return ordered[: np.searchsorted(ordered, np.nan)]
 
 
 def usual_range_of_sorted(ordered: np.ndarray) -> Usual:
@@ -72,17 +86,22 @@ def _last_usual(ordered: np.ndarray, rows: int) -> int:
 @np.errstate(over="ignore", invalid="ignore")
 def resolved_range(values: np.ndarray) -> Usual:
     """The usual range, or less of it where a tail without any gap is so long that it flattens the bulk all the same."""
-    usual = usual_range(values)
-    within = values[(values >= usual.low) & (values <= usual.high)]
+    ordered = sorted_known(values)
+    usual = usual_range_of_sorted(ordered)
+    within = usual.of_sorted(ordered)
     if len(within) < FEWEST_ROWS:
         return usual
-    low, high = np.quantile(within, [TAIL, 1 - TAIL], method="nearest")
+    low, high = quantiles_of_sorted(within, (TAIL, 1 - TAIL))
     reach = FLATTENED * (high - low)
     if not 0 < reach < within.std():
         return usual
-    bulk = within[(within >= low - reach) & (within <= high + reach)]
-    low, high = float(bulk.min()), float(bulk.max())
-    return Usual(low, high, bool(low > np.nanmin(values)), bool(high < np.nanmax(values)))
+    bulk = Usual(low - reach, high + reach).of_sorted(within)
+    return Usual(float(bulk[0]), float(bulk[-1]), bool(bulk[0] > ordered[0]), bool(bulk[-1] < ordered[-1]))
+
+
+def quantiles_of_sorted(ordered: np.ndarray, levels: Sequence[float]) -> list[float]:
+    """The nearest of some rising values to each level."""
+    return ordered[np.round(np.multiply(levels, len(ordered) - 1)).astype(int)].tolist()
 
 
 def suspicious_cells(values: np.ndarray) -> np.ndarray:
