@@ -9,7 +9,8 @@ import pandas as pd
 
 from jaxnn.encoders.axes import by_level
 from jaxnn.encoders.encoder import Adapted, Axis, Encoder, Evidence, Feature, Form, Room
-from jaxnn.tables.levels import GAP, LevelReader, find_levels, spelling
+from jaxnn.tables.level_reader import LevelReader
+from jaxnn.tables.levels import GAP, find_levels, spelling
 from jaxnn.tables.moments import moments, winsorised
 from jaxnn.tables.operations import Indicators, Lookup
 from jaxnn.tables.quantities import Notation, Quantities

@@ -128,19 +128,21 @@ class Design:
     def _warn_of_novelties(self, cells: list[pd.Series], values: tuple[np.ndarray, ...]) -> None:
         """One warning for all that training had nothing like."""
         unseen = []
+        zoned = []
         for encoder, column, codes in zip(self.encoders, cells, values, strict=True):
             if encoder.has_levels and (is_unseen := codes == UNSEEN).any():
                 _, labels = labels_of(column[is_unseen])
                 unseen.append(f"{listing(labels)} in {encoder.name!r}")
+            if isinstance(encoder, Date) and encoder.zone is None and has_zones(column):
+                zoned.append(encoder.name)
+        far = []
+        gappy = []
         offsets = {offset.name for offset in self.offsets}  # whose effect is known, and not learned
-        learned = [one for one in zip(self.columns, self.extents, values, strict=False) if one[0] not in offsets]
-        far = [name for name, extent, parsed in learned if extent.is_far(parsed).any()]
-        gappy = [name for name, extent, parsed in learned if extent.is_new_gap(parsed).any()]
-        zoned = [
-            encoder.name
-            for encoder, column in zip(self.encoders, cells, strict=True)
-            if isinstance(encoder, Date) and encoder.zone is None and has_zones(column)
-        ]
+        for name, extent, parsed in zip(self.columns, self.extents, values, strict=False):
+            if name not in offsets and extent.is_far(parsed).any():
+                far.append(name)
+            if name not in offsets and extent.is_new_gap(parsed).any():
+                gappy.append(name)
         sentences = {
             f"Levels not seen in training count as the average level: {'; '.join(unseen)}.": unseen,
             f"Some values of {listing(far)} lie far outside the training range.": far,

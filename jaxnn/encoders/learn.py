@@ -14,9 +14,11 @@ from jaxnn.encoders.identifiers import reason_to_skip
 from jaxnn.encoders.number import Number
 from jaxnn.errors import DataError, FormulaError
 from jaxnn.files.conventions import OPEN, conventions_of
-from jaxnn.tables.formula import Formula, Term, Variable, parse, quote
+from jaxnn.files.missing import other_gaps
+from jaxnn.tables.formula import Formula, Term, Variable, quote
 from jaxnn.tables.frames import Names, Table, as_frame
-from jaxnn.tables.quantities import Notation, other_gaps
+from jaxnn.tables.grammar import parse
+from jaxnn.tables.quantities import Notation
 from jaxnn.tables.response import learn_response, require_variation
 
 

@@ -1,7 +1,7 @@
 """The ways to write a gap."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 import numpy as np
@@ -23,6 +23,14 @@ NO_VALUE = frozenset(
 """The cells that are missing among numbers, dates and Booleans."""
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?")
+
+
+def other_gaps(missing: object) -> tuple[str, ...]:
+    """The `missing` setting, one value or several, as spellings."""
+    if missing is None:
+        return ()
+    spellings = missing if isinstance(missing, Iterable) and not isinstance(missing, str) else [missing]
+    return tuple(str(spelling).strip() for spelling in spellings)
 
 
 def is_missing_value(values: np.ndarray, missing: Collection[str]) -> np.ndarray:

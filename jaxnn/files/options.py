@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from jaxnn.errors import SettingError
+from jaxnn.files.missing import other_gaps
 
 Missing = str | float | Iterable[str | float] | None
 
@@ -58,8 +59,4 @@ class ReadOptions:
     @property
     def missing_spellings(self) -> tuple[str, ...]:
         """`missing` as text."""
-        if self.missing is None:
-            return ()
-        if isinstance(self.missing, str) or not isinstance(self.missing, Iterable):
-            return (str(self.missing).strip(),)
-        return tuple(str(spelling).strip() for spelling in self.missing)
+        return other_gaps(self.missing)

@@ -29,10 +29,9 @@ _TOTAL = re.compile(r"(grand )?totals?|sum|summe|gesamt|totaal|totale|somme|suma
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """A file's typed table, and the conventions of each of its columns."""
+    """A file's typed table. `conventions_of` tells what its columns settled."""
 
     table: pd.DataFrame
-    conventions: dict[str, Conventions]
     cells: Callable[[], pd.DataFrame]
     """Gives the same rows and columns as they were typed: strings from text, and the types of xlsx and Parquet."""
 
@@ -140,9 +139,8 @@ def _read(source: Source, options: ReadOptions, expected: Expected) -> Reading:
         grid = grid.without_last_row()
         parsed = type_columns(grid, parser, expected)
     table = pd.DataFrame({name: one.column for name, one in parsed.items()}, copy=False)
-    conventions = {name: column.settled for name, column in parsed.items()}
-    note_conventions(table, conventions)
-    return Reading(table, conventions, grid.as_typed)
+    note_conventions(table, {name: one.settled for name, one in parsed.items()})
+    return Reading(table, grid.as_typed)
 
 
 def _open(source: Source, options: ReadOptions) -> Grid | Reading:
@@ -162,7 +160,7 @@ def _open(source: Source, options: ReadOptions) -> Grid | Reading:
         raise SettingError("sheet applies to xlsx workbooks only, and this file is none. Leave it out.")
     if data.startswith(b"PAR1") and b"\0" in data[:1000]:
         table, cells = read_parquet(data, options.missing_spellings)
-        return Reading(table, dict.fromkeys(table.columns, Conventions()), cells.copy)
+        return Reading(table, cells.copy)
     return read_delimited(decode(data, options.encoding), options)
 
 

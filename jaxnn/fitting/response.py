@@ -22,12 +22,14 @@ from jaxnn.families import (
     get_family,
     loss_names,
 )
+from jaxnn.files.missing import other_gaps
 from jaxnn.fitting.monotone import with_directions
 from jaxnn.fitting.settings import Settings
-from jaxnn.tables.formula import FORMS, Formula, parse, quote
+from jaxnn.tables.formula import FORMS, Formula, quote
 from jaxnn.tables.frames import Names
-from jaxnn.tables.levels import LevelReader
-from jaxnn.tables.quantities import Notation, other_gaps, recognise
+from jaxnn.tables.grammar import parse
+from jaxnn.tables.level_reader import LevelReader
+from jaxnn.tables.quantities import Notation, recognise
 from jaxnn.tables.response import CLASSIFICATION, REGRESSION, Response
 
 FEWEST_ROWS_FOR_SKEW = 20

@@ -7,9 +7,9 @@ import pandas as pd
 
 from jaxnn._plumbing.arguments import is_number
 from jaxnn.errors import SettingError
+from jaxnn.files.missing import other_gaps
 from jaxnn.fitting.settings import Default, Settings
 from jaxnn.tables.folds import Fold, forward_folds, make_folds, without_copies
-from jaxnn.tables.quantities import other_gaps
 from jaxnn.tables.row_values import read_row_labels, read_times
 
 DEFAULT_FOLDS = 5

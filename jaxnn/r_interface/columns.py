@@ -17,8 +17,9 @@ from jaxnn.encoders.layout import Layout, lay_out
 from jaxnn.encoders.learn import learn_design
 from jaxnn.errors import DataError, FormulaError, LimitError
 from jaxnn.results.repetitions import Columns
-from jaxnn.tables.formula import Formula, Operation, Variable, parse
+from jaxnn.tables.formula import Expression, Formula, Variable
 from jaxnn.tables.frames import Names, Table, as_frame
+from jaxnn.tables.grammar import parse
 from jaxnn.tables.levels import Label, is_gap, spelling
 from jaxnn.tables.operations import Products
 from jaxnn.tables.response import CLASSIFICATION, REGRESSION
@@ -79,7 +80,7 @@ def _task(formula: Formula, responses: list[pd.Series]) -> str:
     return CLASSIFICATION if factors else REGRESSION
 
 
-def _dot(table: pd.DataFrame, names: Names, responses: set[object]) -> Operation:
+def _dot(table: pd.DataFrame, names: Names, responses: set[object]) -> Expression:
     """What `.` stands for: every other column, but for text that only names the rows."""
     others = [name for name in table.columns if name not in responses]
     everywhere = np.ones(len(table), bool)
@@ -90,14 +91,14 @@ def _dot(table: pd.DataFrame, names: Names, responses: set[object]) -> Operation
             warn(f"The . in the formula leaves out {name!r}, which {reason}.")
         else:
             kept.append(("+", Variable(name)))
-    return Operation(tuple(kept))
+    return Expression(tuple(kept))
 
 
-def _expand(node: Operation, dot: Operation) -> Operation:
+def _expand(node: Expression, dot: Expression) -> Expression:
     if not node.operands:
         return dot
     operands = ((sign, part if isinstance(part, Variable) else _expand(part, dot)) for sign, part in node.operands)
-    return Operation(tuple(operands))
+    return Expression(tuple(operands))
 
 
 def _without_first_levels(layout: Layout, predictors: Predictors) -> Layout:

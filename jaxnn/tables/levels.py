@@ -3,19 +3,15 @@
 import datetime
 import math
 import re
-from collections.abc import Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from functools import cached_property
 from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from jaxnn._plumbing.wording import listing
 from jaxnn.errors import DataError
 from jaxnn.files.missing import MISSING
-from jaxnn.files.names import fold_case
 from jaxnn.tables.quantities import distinct, locate
 
 Label = str | int | float | bool
@@ -24,12 +20,15 @@ Label = str | int | float | bool
 GAP = -1
 UNSEEN = -2
 
-_CODE = re.compile(r"\d+(\.0)?")
-
 
 def spelling(label: Label) -> str:
     """A level as text. Levels with one spelling, such as 1, 1.0 and "1", are one level."""
     return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
+
+
+def trimmed(label: Label) -> str:
+    """Outer spaces make no other level."""
+    return spelling(label).strip()
 
 
 def is_gap(values: np.ndarray) -> np.ndarray:
@@ -40,24 +39,30 @@ def is_gap(values: np.ndarray) -> np.ndarray:
 def find_levels(cells: pd.Series, missing: tuple[str, ...]) -> tuple[np.ndarray, tuple[Label, ...]]:
     """Each row's code, and the levels that occur: in a categorical's own order, and otherwise sorted."""
     codes, labels = labels_of(cells)
-    gaps = {*MISSING, *missing}
     if isinstance(cells.dtype, pd.CategoricalDtype):
+        declared = cells.cat.remove_unused_categories().cat.categories
+        levels = _one_for_each_text(map(_plain, declared))
         gaps = {"", *missing}  # a declared category NA is a name
-        ordered = [_plain(category) for category in cells.cat.remove_unused_categories().cat.categories]
     else:
-        ordered = sorted(labels, key=_order)
-    if _are_two_letter_codes(labels):
-        gaps -= {"NA"} - set(missing)  # North America, Namibia or Naples
-    levels: dict[str, Label] = {}
-    for label in ordered:
-        text = spelling(label).strip()
-        if text not in gaps and (text not in levels or label == text):  # outer spaces make no other level
-            levels[text] = label
-    if not isinstance(cells.dtype, pd.CategoricalDtype):
-        levels = dict(sorted(levels.items(), key=lambda item: _order(item[1])))
-    position = {text: code for code, text in enumerate(levels)}
-    recode = np.array([position.get(spelling(label).strip(), GAP) for label in labels] + [GAP], np.int32)
-    return recode[codes], tuple(levels.values())
+        levels = sorted(_one_for_each_text(sorted(labels, key=_order)), key=_order)
+        gaps = {*MISSING, *missing}
+    if "NA" not in missing and _are_two_letter_codes(labels):
+        gaps.discard("NA")  # North America, Namibia or Naples
+    levels = [level for level in levels if trimmed(level) not in gaps]
+
+    positions = {trimmed(level): position for position, level in enumerate(levels)}
+    of_labels = [positions.get(trimmed(label), GAP) for label in labels]
+    return np.array([*of_labels, GAP], np.int32)[codes], tuple(levels)
+
+
+def _one_for_each_text(labels: Iterable[Label]) -> list[Label]:
+    """Of the labels that are one level, the text without outer spaces, or else the first."""
+    chosen: dict[str, Label] = {}
+    for label in labels:
+        text = trimmed(label)
+        if text not in chosen or label == text:
+            chosen[text] = label
+    return list(chosen.values())
 
 
 def has_order(cells: pd.Series) -> bool:
@@ -69,79 +74,15 @@ def has_order(cells: pd.Series) -> bool:
 
 
 def _order(label: Label) -> tuple[bool, Label]:
-    return isinstance(label, str), label.strip() if isinstance(label, str) else label
+    """Numbers come before text."""
+    if isinstance(label, str):
+        return True, label.strip()
+    return False, label
 
 
 def _are_two_letter_codes(labels: Sequence[Label]) -> bool:
-    others = {spelling(label).strip() for label in labels} - {"NA", ""}
+    others = set(map(trimmed, labels)) - {"NA", ""}
     return bool(others) and all(re.fullmatch("[A-Z]{2}", text) for text in others)
-
-
-class LevelReader:
-    """Reads cells as known `levels`.
-
-    A label that is not spelled like a level is still that level if it resembles no other: by case and outer spaces,
-    or as the same number in another type.
-    """
-
-    def __init__(self, levels: Sequence[Label], missing: tuple[str, ...]) -> None:
-        self.levels = levels
-        self.gaps = {*MISSING, *missing}
-        self.exact = {spelling(level): code for code, level in enumerate(levels)}
-        self.trimmed = {text.strip(): code for text, code in self.exact.items()}
-
-    def read(self, cells: pd.Series) -> np.ndarray:
-        """Each row's position among the levels, or `GAP` or `UNSEEN`."""
-        codes, labels = labels_of(cells)
-        for position, label in enumerate(labels):
-            if len(spelled := self._spelled_as_text(label)) > 1:
-                raise DataError(
-                    f"{locate(cells, np.argmax(codes == position))}, a number, which may be the level "
-                    f"{listing(spelled, 'or')}. Give the column as text, or give the path of its file."
-                )
-        return np.array([*map(self.code, labels), GAP], np.int32)[codes]
-
-    def _spelled_as_text(self, label: Label) -> list[Label]:
-        """The levels that become this number if their text is read as one."""
-        if isinstance(label, str | bool):
-            return []
-        levels = [self.levels[code] for code in sorted(self._alike.get(label, ()))]
-        return levels if all(isinstance(level, str) for level in levels) else []
-
-    def code(self, label: Label) -> int:
-        text = spelling(label)
-        if text in self.exact:
-            return self.exact[text]
-        if text.strip() in self.trimmed:
-            return self.trimmed[text.strip()]
-        if text.strip() in self.gaps:
-            return GAP
-        matches = set(self._alike.get(_number(label), ()))
-        if isinstance(label, str):  # version 1.10 is not version 1.1, but code 7 is code 007 with its zeros lost
-            is_code = bool(_CODE.fullmatch(text.strip()))
-            matches = {code for code in matches if self._is_number(code, is_code)}
-        matches.update(self._alike.get(fold_case(text), ()))
-        return matches.pop() if len(matches) == 1 else UNSEEN
-
-    def _is_number(self, code: int, takes_digits: bool) -> bool:
-        level = self.levels[code]
-        return not isinstance(level, str) or (takes_digits and level.strip().isdecimal())
-
-    @cached_property
-    def _alike(self) -> dict[Hashable, set[int]]:
-        alike: dict[Hashable, set[int]] = {}
-        for code, level in enumerate(self.levels):
-            alike.setdefault(fold_case(spelling(level)), set()).add(code)
-            if (number := _number(level)) is not None:
-                alike.setdefault(number, set()).add(code)
-        return alike
-
-
-def _number(label: Label) -> float | None:
-    text = spelling(label).strip().lower()
-    with suppress(ValueError):
-        return int(text) if text.isdecimal() else float({"true": "1", "false": "0"}.get(text, text))
-    return None
 
 
 def labels_of(cells: pd.Series) -> tuple[np.ndarray, list[Label]]:

@@ -6,7 +6,7 @@ import pandas as pd
 from jaxnn.errors import DataError
 from jaxnn.tables import quantities
 from jaxnn.tables.formula import quote
-from jaxnn.tables.levels import find_levels, spelling
+from jaxnn.tables.levels import find_levels, spelling, trimmed
 
 YES = {"1", "true", "yes", "y"}
 NO = {"0", "false", "no", "n"}
@@ -39,7 +39,7 @@ def require_times(cells: pd.Series, times: np.ndarray) -> None:
 def read_events(cells: pd.Series, missing: tuple[str, ...]) -> np.ndarray:
     """1 for an event, 0 for a censored time, and NaN for a gap."""
     codes, levels = find_levels(cells, missing)
-    texts = [spelling(level).strip().lower() for level in levels]
+    texts = [trimmed(level).lower() for level in levels]
     if (is_wrong := np.array([text not in YES | NO for text in texts] + [False])[codes]).any():
         level = levels[codes[is_wrong.argmax()]]
         value = f'"{level}"' if isinstance(level, str) else spelling(level)

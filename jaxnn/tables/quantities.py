@@ -3,7 +3,6 @@
 import bisect
 import datetime
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
@@ -46,14 +45,6 @@ class Quantities:
     kind: str
     values: np.ndarray
     notation: Notation
-
-
-def other_gaps(missing: str | Iterable[object] | None) -> tuple[str, ...]:
-    """The `missing` setting as a tuple of spellings."""
-    if missing is None:
-        return ()
-    spellings = missing if pd.api.types.is_list_like(missing) else [missing]
-    return tuple(str(spelling).strip() for spelling in spellings)
 
 
 def recognise(cells: pd.Series, notation: Notation) -> Quantities:

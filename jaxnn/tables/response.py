@@ -13,7 +13,8 @@ from jaxnn.files.conventions import OPEN, Conventions
 from jaxnn.tables import pairs, quantities
 from jaxnn.tables.formula import TOTAL, Variable, quote
 from jaxnn.tables.frames import Names
-from jaxnn.tables.levels import GAP, UNSEEN, Label, LevelReader, find_levels, has_order, spelling
+from jaxnn.tables.level_reader import LevelReader
+from jaxnn.tables.levels import GAP, UNSEEN, Label, find_levels, has_order, spelling, trimmed
 from jaxnn.tables.quantities import Notation
 
 CLASSIFICATION = "classification"
@@ -233,7 +234,7 @@ def _numbers(variable: Variable, cells: pd.Series, notation: Notation) -> np.nda
     """One response as numbers, with NaN for gaps. A comparison gives 0 and 1."""
     if isinstance(variable.value, str):
         codes, levels = find_levels(cells, notation.missing)
-        equal = np.array([spelling(level).strip() == variable.value.strip() for level in levels] + [False])[codes]
+        equal = np.array([trimmed(level) == variable.value.strip() for level in levels] + [False])[codes]
         return np.where(codes == GAP, np.nan, equal == (variable.comparison == "=="))
     values = quantities.read(cells, "number", notation)
     quantities.require_domain(cells, values, variable.function)

@@ -10,7 +10,7 @@ import pandas as pd
 from jaxnn.files.names import fold_case
 from jaxnn.files.options import ReadOptions
 from jaxnn.files.read import read_file
-from jaxnn.tables.formula import parse
+from jaxnn.tables.grammar import parse
 
 
 def read_training_file(

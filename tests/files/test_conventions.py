@@ -11,7 +11,7 @@ import pytest
 from jaxnn import read_table
 from jaxnn.errors import FileError
 from jaxnn.files.cells import Parser
-from jaxnn.files.conventions import Conventions
+from jaxnn.files.conventions import Conventions, conventions_of
 from jaxnn.files.options import ReadOptions
 from jaxnn.files.read import read_file
 
@@ -28,7 +28,7 @@ def column_of(cells, **settings):
 
 
 def read_after(training, new, **options):
-    conventions = read_file(stream(training)).conventions
+    conventions = conventions_of(read_file(stream(training)).table)
     return read_file(stream(new), ReadOptions(**options), conventions=conventions).table["x"].iloc[0]
 
 

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxnn.errors import FormulaError, JaxnnError, LimitError
-from jaxnn.tables.formula import Variable, parse, quote
+from jaxnn.tables.formula import Variable, quote
+from jaxnn.tables.grammar import parse
 
 
 def labels(text, dot="abc"):
