@@ -18,6 +18,7 @@ from jaxnn.tables.frames import Names, Table, as_frame
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+ROUNDING = 1e-12  # of the prediction: a smaller contribution is zero but for rounding
 MOST_POINTS = 1000
 SWARM_BINS = 60
 
@@ -62,6 +63,7 @@ def waterfall(
         steps.append(values[top:].sum())
 
     ends = baseline + np.cumsum([0, *steps])
+    steps = [step if abs(step) > ROUNDING * np.abs(ends).max() else 0.0 for step in steps]
     places = np.arange(1, len(steps) + 1)
     ax = style.axes(ax, style.listed(len(steps) * 5 // 4 + 2))
     colors = [style.POSITIVE if step >= 0 else style.NEGATIVE for step in steps]

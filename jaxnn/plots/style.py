@@ -73,9 +73,8 @@ def listed(rows: int, width: float = SIZE[0]) -> tuple[float, float]:
 
 def guide(ax: "Axes", through: tuple[float, float] = (0, 0), slope: float = 0) -> None:
     """A dotted line to compare with. It leaves the limits as they are."""
-    limits = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}
-    ax.axline(through, slope=slope, color=MUTED, linewidth=0.8, linestyle=":", zorder=1)
-    ax.set(**limits)
+    # Given a transform, matplotlib does not widen the limits to take in the point.
+    ax.axline(through, slope=slope, transform=ax.transData, color=MUTED, linewidth=0.8, linestyle=":", zorder=1)
 
 
 def compact(value: float, digits: int = 6) -> str:

@@ -135,6 +135,20 @@ def test_the_waterfall_runs_from_the_baseline_to_the_prediction(regressor, house
     assert ">age = missing<" in drawn_text(plots.waterfall(regressor, houses, houses[:20], row=50))
 
 
+def test_a_contribution_that_is_only_rounding_is_written_as_zero():
+    table = pd.DataFrame({"size": [4.0], "town": [1.17e-15], "baseline": [10.0]})
+    assert [text.get_text() for text in plots.waterfall(table).texts] == ["10", "+4", "0", "14"]
+
+
+def test_panels_that_share_an_axis_all_fit_on_it():
+    panels = Figure().subplots(1, 2, sharey=True)
+    for ax, size in zip(panels, [1.0, 50.0], strict=True):
+        table = pd.DataFrame({"x": [0.0, 1.0], "effect": [-size, size], "lower": np.nan, "upper": np.nan, "rows": 5})
+        plots.effects(table, ax=ax)
+    low, high = panels[0].get_ylim()
+    assert low < -50 < 50 < high
+
+
 def test_levels_are_all_shown_in_order_of_their_effect():
     effect = np.random.default_rng(0).normal(size=27)
     table = pd.DataFrame({"town": [f"t{k}" for k in range(27)], "effect": effect, "lower": np.nan, "upper": np.nan})
