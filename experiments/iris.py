@@ -46,7 +46,9 @@ def lecture(flowers: Split) -> tuple[list[NeuralNet], pd.DataFrame]:
     def error(nn: NeuralNet, table: pd.DataFrame) -> float:
         return (nn.predict_class(table) != table.Species).mean()
 
-    (training, test, folds), networks, rows = flowers, [], []
+    training, test, folds = flowers
+    networks = []
+    rows = []
     for fold, start in zip(FOLDS, RECORDED["startweights"], strict=True):
         nn = jaxnn.neuralnet("Species ~ .", training[folds != fold], [5, 4], linear_output=False, startweights=start)
         networks.append(nn)
@@ -73,7 +75,8 @@ def repeat(flowers: Split, starts: np.ndarray, stepmax: int = STEPMAX) -> pd.Dat
     )
     points = np.asarray(core.flatten(lanes.params, lane_axes=2))
     held_out = np.array([errors(points[fold - 1], training[folds == fold]) for fold in FOLDS])
-    best, start = held_out.argmin(0), np.arange(starts.shape[1])
+    best = held_out.argmin(0)
+    start = np.arange(starts.shape[1])
     return pd.DataFrame(
         {
             "start": start + 1,
@@ -88,7 +91,8 @@ def repeat(flowers: Split, starts: np.ndarray, stepmax: int = STEPMAX) -> pd.Dat
 
 def plot_species(test: pd.DataFrame, estimated: pd.Series) -> Any:
     """The test flowers, coloured by their true species and shaped by the estimated one."""
-    ax, species = style.axes(size=(6.4, 4)), sorted(set(test.Species))
+    ax = style.axes(size=(6.4, 4))
+    species = sorted(set(test.Species))
     for (true, guess), flowers in test.groupby([test.Species, estimated]):
         looks = {"color": style.color(species.index(true)), "marker": style.marker(species.index(guess))}
         ax.scatter(flowers["Sepal.Width"], flowers["Petal.Length"], s=36, **looks)  # type: ignore[arg-type]
@@ -120,7 +124,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     options = common.start("iris", __doc__, argv)
     flowers = split()
     networks, results = lecture(flowers)
-    best, test = int(results.cv_error.argmin()), flowers.test
+    best = int(results.cv_error.argmin())
+    test = flowers.test
     estimated = networks[best].predict_class(test).rename("estimated")
     wrong = int((estimated != test.Species).sum())
     print("Fold errors:", ", ".join(f"{round(error, 8):.7g}" for error in results.cv_error))

@@ -29,7 +29,8 @@ def sweep(
     """A row for each decay and start; and for each row, its weights and its probabilities on the lattice."""
     lanes = pd.MultiIndex.from_product([decays, range(starts)], names=["decay", "start"]).to_frame(index=False)
     noise = np.random.default_rng(0).uniform(-0.7, 0.7, (starts, net.weight_count)).astype(np.float32)
-    x, y = data.train[INPUTS].to_numpy(), data.train[["y"]].to_numpy()
+    x = data.train[INPUTS].to_numpy()
+    y = data.train[["y"]].to_numpy()
     trained = core.train_batch(
         net, core.unflatten(net, noise[lanes["start"]]), x, y, decay=lanes["decay"], max_steps=steps
     )

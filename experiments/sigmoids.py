@@ -12,7 +12,10 @@ from experiments.common import start, write
 from jaxnn import core
 from jaxnn.plots import style
 
-TRAIN_ROWS, TEST_ROWS, SIGNAL_TO_NOISE, MOST_UNITS = 100, 10_000, 4, 10
+TRAIN_ROWS = 100
+TEST_ROWS = 10_000
+SIGNAL_TO_NOISE = 4
+MOST_UNITS = 10
 # The book's decay d penalizes the summed squared error, so the decay here is d / rows.
 DECAYS_FOR_EACH_WIDTH = (0.0, 0.0005, 0.1)
 DECAYS_FOR_MOST_UNITS = (0.0, 0.02, 0.04, 0.06, 0.08, 0.1, 0.12, 0.14)
@@ -45,7 +48,8 @@ def study(function: Callable[[np.ndarray], np.ndarray], inputs: int, lanes: pd.D
     x = rng.normal(size=(TRAIN_ROWS + TEST_ROWS, inputs))
     bayes_error = function(x).var() / SIGNAL_TO_NOISE
     y = (function(x) + rng.normal(0, np.sqrt(bayes_error), len(x)))[:, None]
-    (x, test_x), (y, test_y) = np.split(x, [TRAIN_ROWS]), np.split(y, [TRAIN_ROWS])
+    x, test_x = np.split(x, [TRAIN_ROWS])
+    y, test_y = np.split(y, [TRAIN_ROWS])
 
     net = core.Network((inputs, MOST_UNITS, 1), centred_logistic, "squared")
     hidden, last = core.unflatten(net, rng.uniform(-0.7, 0.7, (len(lanes), net.weight_count)).astype(np.float32))

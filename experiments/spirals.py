@@ -17,7 +17,8 @@ ARMS = 5
 NET = core.Network((2, 100, 100, ARMS), activation="relu", loss="cross_entropy")
 DECAYS = (0.0, 0.005, 0.01, 0.1)
 REPORTED = (0.924, 0.900, 0.880, 0.744)  # training accuracies of the report's one draw
-TEST_SEED, TEST_POINTS = 1000, 1000  # fresh points on each arm
+TEST_SEED = 1000
+TEST_POINTS = 1000  # fresh points on each arm
 
 
 def spirals(seed: int, points: int = 100) -> tuple[np.ndarray, np.ndarray]:

@@ -24,9 +24,11 @@ def with_jaxnn(x: pd.DataFrame, y: pd.Series, test: pd.DataFrame, effort: float 
     task = "regression" if is_numeric_dtype(y) else "classification"
     model = jaxnn.fit(x, y, task=task, effort=effort, progress=False)
     if model.classes:
-        predicted, residuals = model.predict_proba(test), model.cv_probabilities - pd.get_dummies(y)
+        predicted = model.predict_proba(test)
+        residuals = model.cv_probabilities - pd.get_dummies(y)
     else:
-        predicted, residuals = pd.DataFrame(model.predict(test)), pd.DataFrame(model.cv_predictions - y)
+        predicted = pd.DataFrame(model.predict(test))
+        residuals = pd.DataFrame(model.cv_predictions - y)
     predicted.attrs["cv_error"] = (residuals**2).sum(axis=1).mean() ** 0.5
     return predicted
 
@@ -68,7 +70,8 @@ def with_catboost(x: pd.DataFrame, y: pd.Series, test: pd.DataFrame) -> pd.DataF
     import catboost
 
     kind = catboost.CatBoostRegressor if is_numeric_dtype(y) else catboost.CatBoostClassifier
-    model, gaps = kind(thread_count=1, verbose=False, allow_writing_files=False), dict.fromkeys(_texts(x), "")
+    model = kind(thread_count=1, verbose=False, allow_writing_files=False)
+    gaps = dict.fromkeys(_texts(x), "")
     return _answer(model.fit(x.fillna(gaps), y, cat_features=_texts(x)), y, test.fillna(gaps))
 
 
@@ -116,10 +119,8 @@ def with_realmlp(x: pd.DataFrame, y: pd.Series, test: pd.DataFrame) -> pd.DataFr
         model = pytabkit.RealMLP_TD_Regressor(**options)
     else:  # its defaults aim at the error rate, and would spoil its probabilities
         model = pytabkit.RealMLP_TD_Classifier(val_metric_name="cross_entropy", use_ls=False, **options)
-    gaps, kinds = (
-        x.median(numeric_only=True).to_dict() | dict.fromkeys(_texts(x), ""),
-        dict.fromkeys(_texts(x), "category"),
-    )
+    gaps = x.median(numeric_only=True).to_dict() | dict.fromkeys(_texts(x), "")
+    kinds = dict.fromkeys(_texts(x), "category")
     model.fit(x.fillna(gaps).astype(kinds), y.to_numpy())
     return _answer(model, y, test.fillna(gaps).astype(kinds))
 

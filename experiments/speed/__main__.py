@@ -54,7 +54,8 @@ def sweep_rows(job: jobs.Job, quick: bool) -> Iterator[Row]:
 
 
 def neuralnet_rows(quick: bool) -> Iterator[Row]:
-    iris, starts = jaxnn.datasets.iris(), np.random.default_rng(0).standard_normal((4 if quick else 100, 64))
+    iris = jaxnn.datasets.iris()
+    starts = np.random.default_rng(0).standard_normal((4 if quick else 100, 64))
     options: Row = {"hidden": [5, 4], "linear_output": False, "rep": len(starts), "startweights": starts.ravel()}
     row, nn = ours("neuralnet", partial(jaxnn.neuralnet, "Species ~ .", iris, **options), quick)
     yield row | {"objective": nn.result_matrix.loc["error"].median()}
@@ -70,7 +71,8 @@ def spiral_rows(quick: bool) -> Iterator[Row]:
     # Each layer has one product forward and two backward, but no error is handed back to the inputs.
     operations = 2 * len(spirals.spirals(0)[0]) * (3 * sum(links) - links[0]) * int(lanes.steps.sum())
     square = np.ones((512 if quick else 4096,) * 2, np.float32)
-    on_device, product = jax.device_put(square), jax.jit(lambda a: a @ a)
+    on_device = jax.device_put(square)
+    product = jax.jit(lambda a: a @ a)
     seconds = min(
         warm(call, 3).seconds for call in (lambda: square @ square, lambda: product(on_device).block_until_ready())
     )
@@ -135,7 +137,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         "reading": reading.reading_rows(options.quick),
         "cold": itertools.chain(cold.cold_rows(options.quick), fresh_rows(mixture)),
     }
-    wanted, outputs = options.only or (PARTS[:4] if options.quick else PARTS), {}
+    wanted = options.only or (PARTS[:4] if options.quick else PARTS)
+    outputs = {}
     if rows := [row for name, part in parts.items() if name in wanted for row in part]:
         results = pd.DataFrame(rows)
         results["ratio"] = results["seconds"] / results.groupby("job")["seconds"].transform("first")

@@ -43,7 +43,8 @@ def _with_folds(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _simulated_mixture() -> pd.DataFrame:
-    rng, y = np.random.default_rng(0), np.arange(200) // 100
+    rng = np.random.default_rng(0)
+    y = np.arange(200) // 100
     centres = rng.normal(size=(2, 10, 2)) + np.eye(2)[:, None]
     x = centres[y, rng.integers(10, size=200)] + rng.normal(size=(200, 2)) / np.sqrt(5)
     return pd.DataFrame(x, columns=["x1", "x2"]).assign(y=y)
@@ -68,7 +69,9 @@ def with_jaxnn(job: Job) -> np.ndarray:
 def with_sklearn(job: Job) -> np.ndarray:
     from joblib import Parallel, delayed
 
-    x, y, fold = job.table.drop(columns=["y", "fold"]).to_numpy(), job.table["y"].to_numpy(), job.table["fold"]
+    x = job.table.drop(columns=["y", "fold"]).to_numpy()
+    y = job.table["y"].to_numpy()
+    fold = job.table["fold"]
     folds = []
     for held in (fold.to_numpy() == k for k in range(FOLDS)):
         scaled = (x - x[~held].mean(0)) / x[~held].std(0)

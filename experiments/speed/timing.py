@@ -66,7 +66,8 @@ def in_r(package: str, table: pd.DataFrame, fits: pd.DataFrame) -> tuple[Timed, 
         fits.to_csv(Path(folder, "fits.csv"), index=False)
         options = map(str, (core_count() if os.name == "posix" else 1, PEER_ITERATIONS))
         # Each core has a process of its own, so threads within BLAS would only get in the way.
-        environment, began = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}, time.perf_counter()
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+        began = time.perf_counter()
         script = Path(__file__).with_name("peers.R")
         subprocess.run(["Rscript", script, package, folder, *options], env=environment, check=True)
         whole = time.perf_counter() - began

@@ -96,6 +96,13 @@ class _Place(NamedTuple):
     below: np.ndarray  # the direction of each of a layer's inputs
     is_last: bool
 
+    @property
+    def kinds_of_unit(self) -> list[int]:
+        """The directions that the layer's units take in turn."""
+        if self.is_last:
+            return [1]
+        return [1, -1] if self.below.all() else [1, -1, 0]
+
 
 def _signs(units: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     return np.where(inputs == 0, FREE, np.outer(units, inputs))
@@ -115,8 +122,7 @@ def _dense(layer: Dense, place: _Place) -> tuple[Signs, np.ndarray]:
             f"monotone needs an activation that is known never to fall, which {name} is not. "
             f"Use {', '.join(RISING_ACTIVATIONS[1:])}."
         )
-    kinds = [1] if place.is_last else [1, -1] if place.below.all() else [1, -1, 0]
-    units = np.resize(kinds, layer.units)
+    units = np.resize(place.kinds_of_unit, layer.units)
     return {"w": _signs(units, place.below)}, units
 
 

@@ -59,6 +59,28 @@ def split_off_watched(sample: Sample, fold: Fold, preparation: Preparation) -> t
 def prepare(sample: Sample, fold: Fold, preparation: Preparation) -> Prepared:
     trained, watched_rows = split_off_watched(sample, fold, preparation)
     train = sample.cases.take(trained)
+    encoding, replaced = _learn(sample, train, preparation)
+
+    def for_loss(cases: Cases, replaced: Replaced | None = None) -> Rows[np.ndarray]:
+        return _for_loss(_encode(cases, encoding, preparation, replaced), sample.loss_weights(cases), preparation)
+
+    watched = preparation.watched if watched_rows is None else sample.cases.take(watched_rows)
+    train_rows = for_loss(train, replaced)
+    some = thin(train_rows, ROWS_FOR_NULL_LOSS)
+    null = null_model(preparation.family, some)
+    null_losses = preparation.family.loss(null.z, some.y.astype(float))
+    return Prepared(
+        encoding,
+        train=train_rows,
+        watched=for_loss(watched) if isinstance(watched, Cases) else None,
+        held_out=_encode(sample.cases.take(fold.test), encoding, preparation),
+        intercept=null.intercept,
+        null_loss=float(null_losses @ some.weights[0].astype(float)),
+    )
+
+
+def _learn(sample: Sample, train: Cases, preparation: Preparation) -> tuple[Encoding, Replaced]:
+    """The encoding of a fold, and the parts in which its own training rows depart from it."""
     family = preparation.family
     response = unscaled_response(family.width)
     if preparation.is_scaled:
@@ -68,43 +90,31 @@ def prepare(sample: Sample, fold: Fold, preparation: Preparation) -> Prepared:
     encoding, replaced = learn_encoding(
         preparation.layout, train, response, scale=preparation.is_scaled, limit=preparation.limit
     )
-    if preparation.screens_to or preparation.doubted:
-        x = encoding.inputs(train.predictors, preparation.dtype, replaced)
-        offset = response.offset(train.predictors, family)
-        rows = Rows(x, response.targets(family, train.y), sample.loss_weights(train)[None], offset)
-        if preparation.screens_to:
-            encoding = narrowed(encoding, screen(family, rows, preparation.screens_to), preparation.screens_to)
-        else:
-            encoding = without_idle_features(encoding, family, rows, preparation.doubted)
+    if not preparation.screens_to and not preparation.doubted:
+        return encoding, replaced
+    rows = _encode(train, encoding, preparation, replaced)._replace(weights=sample.loss_weights(train)[None])
+    if preparation.screens_to:
+        return narrowed(encoding, screen(family, rows, preparation.screens_to), preparation.screens_to), replaced
+    return without_idle_features(encoding, family, rows, preparation.doubted), replaced
 
-    def encode(cases: Cases, replaced: Replaced | None = None) -> Rows[np.ndarray]:
-        x = encoding.inputs(cases.predictors, preparation.dtype, replaced)
-        return Rows(
-            x, response.targets(family, cases.y), cases.weights[None], response.offset(cases.predictors, family)
-        )
 
-    def for_loss(cases: Cases, replaced: Replaced | None = None) -> Rows[np.ndarray]:
-        weights = sample.loss_weights(cases)
-        rows = encode(cases, replaced)
-        if preparation.is_scaled and np.isfinite(family.reach):
-            shift = 0 if rows.offset is None else rows.offset
-            rows = rows._replace(y=np.clip(rows.y, shift - FARTHEST_TARGET, shift + FARTHEST_TARGET))
-        # A row that weighs nothing may hold anything, and 0 · ∞ is not 0. A row that counts takes its place.
-        for values in (rows.x, rows.y, rows.offset):
-            if values is not None:
-                values[:, weights == 0] = values[:, weights.argmax(), None]
-        return rows._replace(weights=weights[None]).map(lambda array: array.astype(preparation.dtype, copy=False))
-
-    watched = preparation.watched if watched_rows is None else sample.cases.take(watched_rows)
-    train_rows = for_loss(train, replaced)
-    some = thin(train_rows, ROWS_FOR_NULL_LOSS)
-    intercept, _, z = null_model(family, some)
-    null_loss = float(family.loss(z, some.y.astype(float)) @ some.weights[0].astype(float))
-    return Prepared(
-        encoding,
-        train=train_rows,
-        watched=for_loss(watched) if isinstance(watched, Cases) else None,
-        held_out=encode(sample.cases.take(fold.test)),
-        intercept=intercept,
-        null_loss=null_loss,
+def _encode(
+    cases: Cases, encoding: Encoding, preparation: Preparation, replaced: Replaced | None = None
+) -> Rows[np.ndarray]:
+    return Rows(
+        x=encoding.inputs(cases.predictors, preparation.dtype, replaced),
+        y=encoding.response.targets(preparation.family, cases.y),
+        weights=cases.weights[None],
+        offset=encoding.response.offset(cases.predictors, preparation.family),
     )
+
+
+def _for_loss(rows: Rows[np.ndarray], weights: np.ndarray, preparation: Preparation) -> Rows[np.ndarray]:
+    if preparation.is_scaled and np.isfinite(preparation.family.reach):
+        shift = 0 if rows.offset is None else rows.offset
+        rows = rows._replace(y=np.clip(rows.y, shift - FARTHEST_TARGET, shift + FARTHEST_TARGET))
+    # A row that weighs nothing may hold anything, and 0 · ∞ is not 0. A row that counts takes its place.
+    for values in (rows.x, rows.y, rows.offset):
+        if values is not None:
+            values[:, weights == 0] = values[:, weights.argmax(), None]
+    return rows._replace(weights=weights[None]).map(lambda array: array.astype(preparation.dtype, copy=False))

@@ -80,6 +80,6 @@ class _Team:
         x = np.array([members.encoding.inputs(predictors) for members in self.groups])
         sums = last_sums(self.net, self.params, x, self.sources)
         for members, places in zip(self.groups, self.places, strict=True):
-            z, sums = sums[: len(places)], sums[len(places) :]
+            z, sums = np.split(sums, [len(places)])
             offset = members.encoding.response.offset(predictors, self.net.family)
             out[places] = run(members.to_predictions, z if offset is None else z + offset)

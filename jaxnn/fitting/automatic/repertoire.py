@@ -89,7 +89,7 @@ class Repertoire:
             ramps=48 if units > NARROW and self.rows >= 10_000 and len(embedded) <= 12 else 24,
             groupings=len(groupings),
             cells=cells,
-            vector_width=(8 if cells <= 12_000 else 4) if groupings else 0,
+            vector_width=_vector_width(cells),
             is_rectified=self.sample.design.is_monotone,
         )
         if recipe.name != SHARP.name:  # which can drop inputs itself, and finds those that act only with others
@@ -193,6 +193,13 @@ class Repertoire:
             preparation = replace(candidate.preparation, limit=limit, logs_response=logs, doubted=doubted)
             candidates.append(replace(candidate, preparation=preparation, words={"recipe": name, "decay": decay}))
         return candidates
+
+
+def _vector_width(cells: int) -> int:
+    """Every step moves the whole table of vectors, so a long one is kept narrow."""
+    if not cells:
+        return 0
+    return 8 if cells <= 12_000 else 4
 
 
 def _eased(restraints: Restraints, factor: float) -> Restraints:
