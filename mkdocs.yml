@@ -1,17 +1,28 @@
 site_name: jaxnn
 use_directory_urls: false
 exclude_docs: |
-  make.py
+  *.py
   __pycache__/
 theme:
-  name: readthedocs
-  highlightjs: false # it would be fetched from the web
-  navigation_depth: 2
+  name: material
+  font: false # it would be fetched from the web
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight, toc.follow]
+extra_css: [style.css]
+hooks: [docs/hooks.py]
+markdown_extensions:
+  - pymdownx.highlight:
+      pygments_lang_class: true
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+plugins:
+  - search:
+      separator: '[\s\-.,:()=`]+' # so that "effects" finds Model.effects
 validation:
   anchors: warn
   omitted_files: warn
 nav:
-  - index.md
+  - Start here: index.md
   - Guides:
       - guides/first-model.md
       - guides/rare-event.md
@@ -23,17 +34,17 @@ nav:
   - Reference:
       - tables.md
       - files.md
-      - responses.md
+      - Kinds of response: responses.md
       - settings.md
       - results.md
       - command.md
       - model-file.md
-      - export.md
+      - ONNX, weights and equations: export.md
       - limits.md
       - api.md
   - Coming from:
-      - r-users.md
-      - sklearn-users.md
+      - R's neuralnet: r-users.md
+      - scikit-learn: sklearn-users.md
   - Measurements:
       - accuracy.md
       - speed.md

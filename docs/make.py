@@ -38,7 +38,8 @@ API_HEAD = """# The API
 
 {contents}
 
-A table is [of any kind](tables.md#what-counts-as-a-table). The examples assume these names:
+A table is [of any kind](tables.md#what-counts-as-a-table). [Settings](settings.md) has the defaults of `fit`, and
+how to choose others. The examples assume these names:
 
 ```python
 import jax
