@@ -24,7 +24,6 @@ X, SPECIES = IRIS.drop(columns="Species"), IRIS["Species"]
     expected_failed_checks=lambda _: {
         "check_sample_weight_equivalence_on_dense_data": "Training amplifies the rounding in which the two differ."
     },
-    xfail_strict=False,
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
