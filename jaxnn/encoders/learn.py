@@ -1,6 +1,6 @@
 """Learns a `Design` from a formula and the training table."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,12 +27,12 @@ def learn_design(
     data: Table,
     *,
     task: str | None = None,
-    reserved: Collection[str] = (),
+    reserved: Mapping[str, str] | None = None,
     missing: str | Iterable[object] | None = None,
 ) -> Design:
     """Learns from the rows of `data` that have a response.
 
-    `reserved` names the columns of weights and groups, which `.` leaves out. `missing` names further spellings of a
+    `reserved` has further columns for `.` to leave out, each with its reason. `missing` names further spellings of a
     gap in text.
     """
     if not isinstance(formula, Formula):
@@ -67,7 +67,7 @@ def learn_design(
     offered = tuple(name for name in table.columns if name not in responses)
     in_offsets = {offset.name for offset in offsets}
     dot = [find(name) for name in offered if formula.has_dot and name not in in_offsets]
-    skipped = _skipped(table, dot, known, {find(str(name)) for name in reserved}, gaps)
+    skipped = _skipped(table, dot, known, {find(name): what for name, what in (reserved or {}).items()}, gaps)
     terms = _merge_factors(formula.terms([name for name in dot if name not in skipped], find))
     variables = [*dict.fromkeys(variable for term in terms for variable in term), *offsets]
     used = dict.fromkeys(variable.name for variable in variables)
@@ -94,14 +94,11 @@ def learn_design(
 
 
 def _skipped(
-    table: pd.DataFrame, dot: Sequence[str], known: np.ndarray, reserved: set[str], missing: tuple[str, ...]
+    table: pd.DataFrame, dot: Sequence[str], known: np.ndarray, reserved: dict[str, str], missing: tuple[str, ...]
 ) -> dict[str, str]:
     """The columns that `.` leaves out, each with its reason."""
-    rivals = set(dot) - reserved
-    reasons = {
-        name: "holds the weights or groups" if name in reserved else reason_to_skip(table[name], known, rivals, missing)
-        for name in dot
-    }
+    rivals = set(dot) - set(reserved)
+    reasons = {name: reserved.get(name) or reason_to_skip(table[name], known, rivals, missing) for name in dot}
     return {name: reason for name, reason in reasons.items() if reason}
 
 

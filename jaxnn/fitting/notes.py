@@ -41,7 +41,7 @@ def _columns(sample: Sample) -> Iterator[tuple[str, np.ndarray]]:
 
 def _events(sample: Sample) -> str:
     response = sample.design.response
-    if response.form != "Surv":
+    if not response.is_censored:
         return ""
     events = int(sample.cases.y[:, 1].sum())
     return f"{response.variables[1].label} in {count(events, 'row')}; {len(sample) - events:,} censored"

@@ -44,7 +44,8 @@ def settle_response(text: str, table: pd.DataFrame, settings: Settings) -> tuple
     formula = _with_form(formula, losses)
     if not losses and formula.form is None and settings.task != CLASSIFICATION:
         losses = _loss_for_exposure(formula, table, settings)
-    reserved = [name for name in (settings.weights, settings.groups, settings.folds) if isinstance(name, str)]
+    columns = {setting: getattr(settings, setting) for setting in ("weights", "groups", "folds")}
+    reserved = {name: f"holds the {setting}" for setting, name in columns.items() if isinstance(name, str)}
     task = settings.task or _task_of(losses)
     if task is None and settings.positive is not None:
         task = CLASSIFICATION

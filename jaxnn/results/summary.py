@@ -13,6 +13,7 @@ from jaxnn.results.rare import how_well_found, score_order
 
 LABEL_WIDTH = 12
 WIDTH = 100
+SLIGHT = 0.01  # of a score
 BASELINES = {"linear": "a linear model", "constant": "a constant, which uses no predictors"}
 
 
@@ -76,7 +77,12 @@ def verdict(fitted: Fitted) -> str:
         rival = BASELINES[assessment.no_better_than[-1]]
         return f"The network does no better than {rival}: it is not ahead by a standard error in {assessment.metric}."
     beaten = [BASELINES[model].partition(",")[0] for model in assessment.scores if model in BASELINES]
-    return f"By {assessment.metric}, the network beats {' and '.join(beaten)}."
+    text = f"By {assessment.metric}, the network beats {' and '.join(beaten)}."
+    if "linear" in assessment.scores:
+        ours, linear = (assessment.scores[model][assessment.metric] for model in ("network", "linear"))
+        if abs(ours - linear) < SLIGHT * abs(linear):
+            text += f" Its lead over the linear model is under {SLIGHT:.0%}."
+    return text
 
 
 def summarise(fitted: Fitted) -> Text:
@@ -115,6 +121,8 @@ def _labelled(label: str, text: str) -> str:
 
 def _task(fitted: Fitted) -> str:
     response = fitted.design.response
+    if response.is_censored:
+        return f"survival, with the times in {response.names[0]}"
     task = f"{response.task} of {', '.join(response.names)}"
     if not response.classes:
         return task

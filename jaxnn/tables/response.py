@@ -49,10 +49,15 @@ class Response:
         if not self.is_pair:
             return tuple(variable.label for variable in self.variables)
         first, second = self.variables
-        if self.form == "Surv":
+        if self.is_censored:
             return (first.name,)
         trials = second.name if second.function == TOTAL else f"({first.name} + {second.name})"
         return (f"{first.name} / {trials}",)
+
+    @property
+    def is_censored(self) -> bool:
+        """Whether some responses are only known to be larger, so that they cannot be set against a prediction."""
+        return self.form == "Surv"
 
     @property
     def is_pair(self) -> bool:
@@ -85,13 +90,13 @@ class Response:
 
     def _numbers(self, cells: list[pd.Series], notations: list[Notation]) -> np.ndarray:
         first, *others = self.variables
-        if self.form == "Surv" and others[0].comparison is None:
+        if self.is_censored and others[0].comparison is None:
             y = np.column_stack(
                 [_numbers(first, cells[0], notations[0]), pairs.read_events(cells[1], notations[1].missing)]
             )
         else:
             y = np.column_stack(list(map(_numbers, self.variables, cells, notations)))
-        if self.form == "Surv":
+        if self.is_censored:
             pairs.require_times(cells[0], y[:, 0])
         if self.form == "cbind":
             return pairs.shares_and_trials(cells, y, second_is_total=others[0].function == TOTAL)
@@ -199,7 +204,7 @@ def require_variation(response: Response, y: np.ndarray) -> None:
     """Refuse training targets from which nothing can be learned."""
     if not len(y):
         raise DataError(f"No row has a value for {listing(response.names)}, so there is nothing to learn from.")
-    if response.form == "Surv" and not y[:, 1].any():
+    if response.is_censored and not y[:, 1].any():
         raise DataError(f"No row has the event {response.variables[1].label}, so there is nothing to learn from.")
     for name, values in zip(response.names, y.T, strict=False):
         if values.min() == values.max():

@@ -59,7 +59,7 @@ def test_the_dot_leaves_out_names_empty_and_reserved_columns_but_not_dates():
         w=[1, 2],
         n=[3, 4],
     )
-    design = learn_design("y ~ . + offset(log(n))", data, reserved=["w"])
+    design = learn_design("y ~ . + offset(log(n))", data, reserved={"w": "holds the weights"})
     assert [(c.name, c.kind) for c in design.encoders] == [("a", "number"), ("day", "date"), ("n", "number")]
     assert [name for name, _ in design.left_out] == ["who", "code", "blank", "w"]
     assert lay_out(design.predictors(data)).input_names == ("a", "day")

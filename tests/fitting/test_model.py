@@ -35,6 +35,14 @@ def test_the_summary_says_whether_the_network_earns_its_keep(table):
     assert "no better than a constant" in jaxnn.fit("noise ~ a + b + c", table, **settings).summary()
 
 
+def test_a_sure_but_slight_lead_is_called_slight():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=20_000)
+    noisy = {"x": x, "y": x + 0.15 * np.abs(x) + rng.normal(size=len(x))}
+    summary = " ".join(jaxnn.fit("y ~ x", noisy, hidden=2, activation="relu", decay=1e-4, restarts=2).summary().split())
+    assert "beats a linear model and a constant. Its lead over the linear model is under 1%." in summary
+
+
 def test_predictions_keep_the_index_and_match_by_name(model, iris):
     new = iris.iloc[[140, 3, 3], ::-1].assign(extra=1)
     assert model.predict(new).to_dict() == {140: "virginica", 3: "setosa"}
