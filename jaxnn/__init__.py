@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from jaxnn.r_interface import neuralnet
     from jaxnn.results.sweep import Sweep
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "JaxnnError",
     "JaxnnWarning",
