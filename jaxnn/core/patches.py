@@ -46,6 +46,7 @@ def patch_map(net: Network, *layers: np.ndarray) -> WeightMap:
 
     Args:
         net: The network's shape and loss.
+        *layers: The result of `patches` for each of the first layers.
 
     Examples:
         >>> net = core.Network((16, 4, 1))

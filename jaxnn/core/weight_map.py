@@ -12,13 +12,26 @@ FIXED = -1
 
 
 class WeightMap(NamedTuple):
-    """Solvers move the free values. Weight `links[i]` of the flat network takes free value `source[i]`."""
+    """What `weight_map` and `patch_map` return. Solvers move its free values.
+
+    Attributes:
+        links: The positions in the flat network of the weights that are trained.
+        source: For each of those, the free value that it takes.
+        constants: Every weight of the flat network, with zero at the links.
+        first: For each free value, the first weight that takes it.
+        is_first: The same, as a mask of the flat network.
+
+    Examples:
+        >>> tied = core.weight_map(np.array([0, 0, 1, core.FIXED]))
+        >>> tied.links.tolist(), tied.source.tolist()
+        ([0, 1, 2], [0, 0, 1])
+    """
 
     links: Array
     source: Array
-    constants: Array  # every weight of the flat network; zero at the links
-    first: Array  # for each free value, the first weight that takes it
-    is_first: Array  # the same, as a mask of the flat network
+    constants: Array
+    first: Array
+    is_first: Array
 
     def expand(self, free: Array) -> Array:
         """The network's whole point. In NumPy, leading axes are kept."""
