@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from jaxnn._plumbing.arguments import suggests_keywords
 from jaxnn.core.engine.transformation import Transformation
+from jaxnn.errors import SettingError
 
 if TYPE_CHECKING:
     import optax
@@ -54,6 +55,9 @@ def rprop_steps(
     factors: tuple[float, float] = FACTORS,
     limits: tuple[float, float] = LIMITS,
 ) -> Transformation[RpropState]:
+    if variant not in VARIANTS:
+        raise SettingError(f"Unknown variant {variant!r} of Rprop. Use one of {', '.join(VARIANTS)}.")
+
     def init(point: Array) -> RpropState:
         return RpropState(jnp.full_like(point, first_size), jnp.zeros_like(point))
 
