@@ -1,6 +1,9 @@
 """Le Cun's five networks for handwritten digits (The Elements of Statistical Learning, section 11.7)."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
 
 import jax
 import numpy as np
@@ -10,95 +13,171 @@ from matplotlib.figure import Figure
 
 from experiments import esl
 from experiments.common import start, write
+from experiments.esl import Digits
 from jaxnn import core
+from jaxnn.core.network import Params
 from jaxnn.plots import style
 
-IMAGE, BOOK_ROWS = (1, 16, 16), 320
+IMAGE = (1, 16, 16)
+BOOK_ROWS = 320
 BOOK_ACCURACY = {"Net-1": 0.800, "Net-2": 0.870, "Net-3": 0.885, "Net-4": 0.940, "Net-5": 0.984}
+ORIGINALS = 12  # of each digit. In four positions they make the book's 480 images.
+POSITIONS = 4
+TWO_SHARED_MAPS = core.patches(IMAGE, size=3, stride=2, maps=2, shared=True)
+
+Classifier: TypeAlias = Callable[[np.ndarray], np.ndarray | jax.Array]  # from pixels to a score for each digit
 
 
-def build(hidden: Sequence[int], *layers: np.ndarray) -> tuple[core.Network, core.WeightMap]:
+class Design(NamedTuple):
+    net: core.Network
+    layout: core.WeightMap
+
+
+class Split(NamedTuple):
+    train: Digits
+    test: Digits
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a network is trained. `digits_checks` tries others on held-out training digits."""
+
+    steps: int
+    decay: float  # of the summed loss
+    learning_rate: float = 0.01
+    batch_size: int = 32
+    start_scale: float = 0.1  # times 1 / √(a unit's links)
+    paper: float = 0.0  # the value of a blank pixel. Full ink is 1.
+    slow_ties: bool = False  # whether a weight's rate is divided by √(its links)
+
+
+FOR_MANY = Settings(steps=16_000, decay=5.0)
+FOR_FEW = Settings(steps=2000, decay=1.0)
+
+
+def build(hidden: Sequence[int], *layers: np.ndarray) -> Design:
     net = core.Network((256, *hidden, 10), activation="tanh", loss="cross_entropy")
-    return net, core.patch_map(net, *layers)
+    return Design(net, core.patch_map(net, *layers))
 
 
-def networks() -> dict[str, tuple[core.Network, core.WeightMap]]:
-    two_shared_maps = core.patches(IMAGE, size=3, stride=2, maps=2, shared=True)
+def designs() -> dict[str, Design]:
     return {
         "Net-1": build([]),
         "Net-2": build([12]),
         "Net-3": build([64, 16], core.patches(IMAGE, size=3, stride=2), core.patches((1, 8, 8), size=5)),
-        "Net-4": build([128, 16], two_shared_maps, core.patches((2, 8, 8), size=5)),
-        "Net-5": build([128, 64], two_shared_maps, core.patches((2, 8, 8), size=5, maps=4, shared=True)),
+        "Net-4": build([128, 16], TWO_SHARED_MAPS, core.patches((2, 8, 8), size=5)),
+        "Net-5": build([128, 64], TWO_SHARED_MAPS, core.patches((2, 8, 8), size=5, maps=4, shared=True)),
     }
 
 
-def ink(digits: esl.Digits) -> np.ndarray:
-    """The pixels, moved to [0, 1] so that blank paper is zero."""
-    return (digits.pixels + 1) / 2
+def shifted_copies(digits: Digits) -> Digits:
+    """Each digit, narrowed to make room, in every horizontal position from left to right."""
+    images = digits.pixels.reshape(-1, 16, 16)
+    room = POSITIONS - 1
+    narrow = np.asarray(jax.image.resize(images, (len(images), 16, 16 - room), "linear"))
+    copies = [np.pad(narrow, [(0, 0), (0, 0), (left, room - left)], constant_values=-1) for left in range(POSITIONS)]
+    return Digits(np.stack(copies, axis=1).reshape(-1, 256), digits.digit.repeat(POSITIONS))
 
 
-def random_starts(net: core.Network, layout: core.WeightMap, count: int) -> np.ndarray:
-    """(count, 1, weights), scaled by the number of links that a unit really has, and not by its layer's inputs."""
-    linked = core.unflatten(net, np.isin(np.arange(net.weight_count), layout.links))
-    spread = [{name: np.full(a.shape, layer["w"][0].sum() ** -0.5) for name, a in layer.items()} for layer in linked]
-    return np.random.default_rng(0).normal(0, core.flatten(spread), (count, 1, net.weight_count)).astype(np.float32)
+def like_the_books(digits: Digits, rng: np.random.Generator) -> Split:
+    """Shifted copies of a few digits, dealt at random into 320 for training and 160 for testing."""
+    originals = [rng.choice(np.flatnonzero(digits.digit == digit), ORIGINALS, replace=False) for digit in range(10)]
+    copies = shifted_copies(digits.take(np.concatenate(originals)))
+    by_digit = np.arange(len(copies.digit)).reshape(10, -1)
+    train, test = np.split(rng.permuted(by_digit, axis=1), [BOOK_ROWS // 10], axis=1)
+    return Split(copies.take(train.ravel()), copies.take(test.ravel()))
 
 
-def accuracies(
-    net: core.Network, layout: core.WeightMap, tables: Sequence[esl.Digits], steps: int, test: esl.Digits
-) -> np.ndarray:
-    """Trains one network on each table, and scores it on the test digits."""
-    x, y = [ink(table) for table in tables], [np.eye(10)[table.digit] for table in tables]
-    starts = core.unflatten(net, random_starts(net, layout, len(tables)))
-    solver = core.Solver(optax.adam(optax.cosine_decay_schedule(0.01, steps)), batch_size=32)
-    decay, seed = [[1 / len(rows)] for rows in x], np.arange(len(x))[:, None]
-    lanes = core.train_batch(
-        net, starts, x, y, solver=solver, weight_map=layout, decay=decay, seed=seed, max_steps=steps, tolerance=0
+def inputs(pixels: np.ndarray, settings: Settings) -> np.ndarray:
+    ink = (pixels + 1) / 2
+    return (ink + settings.paper * (1 - ink)).astype(np.float32)
+
+
+def random_starts(design: Design, scale: float, count: int) -> Params:
+    """A start for each of `count` tables, scaled by the links that a unit really has, and not by its layer's inputs."""
+    net, layout = design
+    spreads = []
+    for linked in core.unflatten(net, np.isin(np.arange(net.weight_count), layout.links)):
+        spread = scale / np.sqrt(linked["w"].sum(axis=1).max())
+        spreads.append({name: np.full(array.shape, spread) for name, array in linked.items()})
+    points = np.random.default_rng(0).normal(0, core.flatten(spreads), (count, 1, net.weight_count))
+    return core.unflatten(net, points.astype(np.float32))
+
+
+def fit(design: Design, tables: Sequence[Digits], settings: Settings) -> list[Classifier]:
+    """Trains one network on each table."""
+    method = optax.adam(optax.cosine_decay_schedule(settings.learning_rate, settings.steps))
+    if settings.slow_ties:
+        method = optax.chain(method, optax.scale(np.bincount(design.layout.source) ** -0.5))
+    trained = core.train_batch(
+        design.net,
+        random_starts(design, settings.start_scale, len(tables)),
+        [inputs(table.pixels, settings) for table in tables],
+        [np.eye(10)[table.digit] for table in tables],
+        solver=core.Solver(method, settings.batch_size),
+        weight_map=design.layout,
+        decay=[[settings.decay / len(table.digit)] for table in tables],
+        seed=np.arange(len(tables))[:, None],
+        max_steps=settings.steps,
+        tolerance=0,
     )
-    predict = jax.jit(jax.vmap(lambda params, x: core.forward(net, params, x).argmax(1), (0, None)))
-    predicted = predict(jax.tree.map(lambda a: a[:, 0], lanes.params), ink(test))
-    return np.mean(np.asarray(predicted) == test.digit, axis=1)
+    forward = jax.jit(core.forward, static_argnums=0)
+
+    def classify(point: np.ndarray, pixels: np.ndarray) -> jax.Array:
+        return forward(design.net, core.unflatten(design.net, point), inputs(pixels, settings))
+
+    return [functools.partial(classify, point) for point in core.flatten(trained.params, lane_axes=2)[:, 0]]
 
 
-def picture(runs: pd.DataFrame) -> Figure:
-    figure, ax = style.subplots(size=(7, 3.8))
-    for index, (rows, group) in enumerate(runs.groupby("train_rows")):
-        means = group.groupby("network")["test_accuracy"].mean()
-        ax.plot(means, color=style.color(index), label=f"{rows:,} training digits")
-        ax.scatter(group["network"], group["test_accuracy"], color=style.color(index), s=12, alpha=0.6, linewidths=0)
-    ax.plot(pd.Series(BOOK_ACCURACY), "x--", color=style.MUTED, label="The book: 320 other digits")
-    counts = runs.groupby("network")["weights"].first()
+def accuracy(classify: Classifier, digits: Digits) -> float:
+    return float(np.mean(np.asarray(classify(digits.pixels)).argmax(axis=1) == digits.digit))
+
+
+def picture(results: pd.DataFrame) -> Figure:
+    figure, ax = style.subplots(size=(8.5, 3.8))
+    for index, (task, rows) in enumerate(results.groupby("task", sort=False)):
+        margin = 2 * rows["standard_error"]
+        ax.errorbar(rows["network"], rows["accuracy"], margin, marker=style.marker(index), markersize=4, label=task)
+    ax.plot(pd.Series(BOOK_ACCURACY), "x--", color=style.MUTED, label="The book")
+    counts = results.groupby("network")["weights"].first()
     ax.set_xticks(counts.index, [f"{name}\n{count:,} weights" for name, count in counts.items()])
     ax.set_ylabel("Test accuracy")
-    style.legend(ax, *ax.get_legend_handles_labels(), loc="lower right")
+    style.legend(ax, *ax.get_legend_handles_labels(), loc="center left", bbox_to_anchor=(1, 0.5))
     return figure
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = start("digits", __doc__, argv, esl.data_option)
     train, test = esl.digits(options.data)
-    draws, steps = (1, 1000) if options.quick else (5, 4000)
+    repeats, draws = (1, 1) if options.quick else (5, 20)
+    for_many = replace(FOR_MANY, steps=500) if options.quick else FOR_MANY
+    for_few = replace(FOR_FEW, steps=500) if options.quick else FOR_FEW
     rng = np.random.default_rng(0)
-    samples = [rng.permutation(len(train.digit))[:BOOK_ROWS] for _ in range(draws)]
-    tables = [esl.Digits(train.pixels[rows], train.digit[rows]) for rows in samples] + [train] * draws
-    runs = pd.concat(
-        pd.DataFrame(
-            {
-                "network": name,
-                "links": len(layout.links),
-                "weights": len(layout.first),
-                "train_rows": [len(table.digit) for table in tables],
-                "test_accuracy": accuracies(net, layout, tables, steps, test),
-            }
-        )
-        for name, (net, layout) in networks().items()
-    )
-    scores = runs.groupby(["train_rows", "network", "links", "weights"])["test_accuracy"]
-    results = scores.agg(test_accuracy="mean", test_accuracy_sd="std").reset_index()
-    results["book_accuracy"] = results["network"].map(BOOK_ACCURACY)
+    samples = [train.take(rng.choice(len(train.digit), BOOK_ROWS, replace=False)) for _ in range(draws)]
+    splits = [like_the_books(train, rng) for _ in range(draws)]
+    shifted_test = shifted_copies(test)
+
+    rows = []
+    for name, design in designs().items():
+        on_all = fit(design, [train] * repeats, for_many)
+        on_samples = fit(design, samples, for_few)
+        on_copies = fit(design, [split.train for split in splits], for_few)
+        tasks = {
+            "All digits": [accuracy(run, test) for run in on_all],
+            "320 digits": [accuracy(run, test) for run in on_samples],
+            "320 copies, tested on new digits": [accuracy(run, shifted_test) for run in on_copies],
+            "320 copies, tested on the other 160": [
+                accuracy(run, split.test) for run, split in zip(on_copies, splits, strict=True)
+            ],
+        }
+        size = {"network": name, "links": len(design.layout.links), "weights": len(design.layout.first)}
+        for task, scores in tasks.items():
+            rows += [{**size, "task": task, "run": run, "accuracy": score} for run, score in enumerate(scores)]
+    runs = pd.DataFrame(rows)
+    accuracies = runs.groupby(["network", "links", "weights", "task"], sort=False)["accuracy"]
+    results = accuracies.agg(accuracy="mean", standard_error="sem").reset_index()
     print(results.round(3).to_string(index=False, na_rep="-"))
-    write(options.out, results=results, runs=runs, accuracy=picture(runs))
+    write(options.out, results=results, runs=runs, accuracy=picture(results))
 
 
 if __name__ == "__main__":

@@ -25,8 +25,11 @@ class Mixture(NamedTuple):
 
 
 class Digits(NamedTuple):
-    pixels: np.ndarray  # (images, 256), by rows
+    pixels: np.ndarray  # (images, 256), by rows, from −1 for paper to 1 for ink
     digit: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Digits":
+        return Digits(self.pixels[rows], self.digit[rows])
 
 
 def data_option(parser: argparse.ArgumentParser) -> None:
