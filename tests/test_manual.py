@@ -18,7 +18,6 @@ from jaxnn import estimators
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 PUBLIC = {name: one for objects in make.SECTIONS.values() for name, one in objects.items()}
-PENDING = ("core.WeightMap", "core.patch_map")
 
 
 def examples(page):
@@ -36,7 +35,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         pyplot.close("all")
 
 
-@pytest.mark.parametrize("name", [name for name in PUBLIC if name not in PENDING])
+@pytest.mark.parametrize("name", PUBLIC)
 def test_each_public_name_has_an_example_that_holds(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -49,7 +48,7 @@ def test_each_public_name_has_an_example_that_holds(name, tmp_path, monkeypatch)
     assert not failed
 
 
-@pytest.mark.parametrize("name", [name for name, one in PUBLIC.items() if make.parameters(one) and name not in PENDING])
+@pytest.mark.parametrize("name", [name for name, one in PUBLIC.items() if make.parameters(one)])
 def test_each_argument_is_described(name):
     arguments = re.search(r"^Args:\n((?:    .*\n)+)", make.docstring(PUBLIC[name]), re.MULTILINE)[1]
     heads = re.findall(r"^    (\S[^:\n]*):", arguments, re.MULTILINE)
