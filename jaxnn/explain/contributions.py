@@ -26,6 +26,7 @@ MOST_EXACT_COLUMNS = 16
 FEW_ROWS = 20
 PREDICTIONS_FOR_FEW_ROWS = 200_000  # worth waiting for, whatever the model's size
 ROWS_AT_ONCE = 128
+VALUES_AT_ONCE = 12_800
 
 
 class Shares(NamedTuple):
@@ -90,9 +91,10 @@ def shapley_values(
     of_background = predict_grid(fitted, background)
     baseline = of_background.mean(0)
     walks = None if exact else Walks(fitted, background, of_background, seed)
-    values = np.empty((count, columns, len(baseline)))
+    values = np.zeros((count, columns, len(baseline)))
     standard_error = 0.0
-    at_once = max(1, ROWS_AT_ONCE * 100 // max(columns * len(baseline), 100))
+    cells = len(baseline) * (columns if walks is None else len(walks.columns))
+    at_once = int(np.clip(VALUES_AT_ONCE // cells, 1, ROWS_AT_ONCE))
     with progress_bar(count, "Explaining", unit="rows") as bar:
         for start in range(0, count, at_once):
             some = rows[:, start : start + at_once]
@@ -101,7 +103,7 @@ def shapley_values(
                 values[start : start + at_once] = _exact(fitted, some, background, baseline, totals)
                 bar.update(len(totals))
             else:
-                values[start : start + at_once], errors = walks.estimate(some, totals, bar.update)
+                values[start : start + at_once, walks.columns], errors = walks.estimate(some, totals, bar.update)
                 standard_error = float(np.fmax(standard_error, np.fmax.reduce(errors, axis=None)))
     return Shares(values, baseline, exact, standard_error, background.shape[1])
 

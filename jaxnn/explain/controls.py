@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxnn.explain.hybrids import predict_grid, runs
-from jaxnn.results.fitted import Fitted
+from jaxnn.explain.hybrids import runs
+from jaxnn.explain.voices import Voice
 
 MOST_PROBES = 64  # values of a column at which its effect alone is found
 LEADING_COLUMNS = 4  # whose effects alone also foretell the steps of the others
@@ -19,7 +19,7 @@ class Controls:
     """
 
     def __init__(
-        self, networks: Sequence[Fitted], shares: np.ndarray, background: np.ndarray, predictions: np.ndarray
+        self, networks: Sequence[Voice], shares: np.ndarray, background: np.ndarray, predictions: np.ndarray
     ) -> None:
         self.levels = _standardised(predictions.argsort(0).argsort(0))  # ranks, which no wild row can sway
         probes, self.nearest = zip(*map(_probes, background), strict=True)
@@ -103,7 +103,7 @@ def _probes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return distinct[chosen], nearest[ranks]
 
 
-def _effects_alone(networks: Sequence[Fitted], row: np.ndarray, probes: Sequence[np.ndarray]) -> list[np.ndarray]:
+def _effects_alone(networks: Sequence[Voice], row: np.ndarray, probes: Sequence[np.ndarray]) -> list[np.ndarray]:
     """For each column, the predictions for `row` with only that column set to each of its probes."""
     counts = list(map(len, probes))
     column = np.repeat(np.arange(len(probes)), counts)
@@ -111,5 +111,5 @@ def _effects_alone(networks: Sequence[Fitted], row: np.ndarray, probes: Sequence
     found = []
     for run in runs(len(values), len(row)):
         grid = np.where(np.arange(len(row))[:, None] == column[run], values[run], row[:, None])
-        found.append(np.mean([predict_grid(network, grid) for network in networks], 0))
+        found.append(np.mean([network.predict(grid) for network in networks], 0))
     return np.split(np.nan_to_num(np.concatenate(found), posinf=0, neginf=0), np.cumsum(counts)[:-1])

@@ -14,11 +14,11 @@ def as_grid(predictors: Predictors) -> np.ndarray:
     return np.array(predictors.values, float)
 
 
-def predict_grid(fitted: Fitted, grid: np.ndarray) -> np.ndarray:
-    """The predictions, (rows, outputs), for such an array."""
+def predict_grid(fitted: Fitted, grid: np.ndarray | list[np.ndarray]) -> np.ndarray:
+    """The predictions, (rows, outputs), for such an array, or for a list of its columns."""
     pairs = zip(fitted.design.encoders, grid, strict=True)
     values = tuple(column.astype(np.int32) if encoder.has_levels else column for encoder, column in pairs)
-    return fitted.predict(Predictors(fitted.design, values, pd.RangeIndex(grid.shape[1])))
+    return fitted.predict(Predictors(fitted.design, values, pd.RangeIndex(len(grid[0]))))
 
 
 def runs(count: int, cells_each: int) -> list[slice]:

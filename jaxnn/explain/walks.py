@@ -3,7 +3,7 @@
 Each step is a draw of that column's value. Four things make few draws enough:
 
 - Every order of the columns is also walked backwards, which is exact for effects of one and of two columns.
-- A walk asks one network, drawn by its share, and not the whole ensemble.
+- A walk asks one network, drawn by its share, and not the whole ensemble. It skips the columns that this ignores.
 - What a column does alone is known for every background row, so a regression on it removes the luck of the draw.
 - What the values then lack of their known sum goes to those that are least sure.
 """
@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnn.explain.controls import Controls, Regression
-from jaxnn.explain.hybrids import predict_grid, runs
+from jaxnn.explain.hybrids import runs
+from jaxnn.explain.voices import Voice, voices
 from jaxnn.results.fitted import Fitted
 
 # A row is done when its standard errors are within both of these shares: of the largest value of any row, and its own.
@@ -40,9 +41,10 @@ class Walks:
     """`background` is (columns, rows), and `predictions` are its own. All explained rows take the same walks."""
 
     def __init__(self, fitted: Fitted, background: np.ndarray, predictions: np.ndarray, seed: int) -> None:
-        self.background = background
-        self.networks = {k: fitted.alone(k) for k in np.flatnonzero(fitted.shares).tolist()}
-        columns, rows = background.shape
+        self.networks = voices(fitted, background[:, 0])
+        self.columns = next(iter(self.networks.values())).columns  # the others add nothing to any row
+        self.background = background[self.columns]
+        columns, rows = self.background.shape
         count = int(np.clip(MOST_STEPS // columns, FEWEST_WALKS, MOST_WALKS))
         generator = np.random.default_rng(seed)
         # Every background row comes once before any comes again, and any run of walks has each member's share.
@@ -55,13 +57,17 @@ class Walks:
         self.outputs = predictions.shape[1]
         self.shares_a_unit = bool(fitted.design.response.classes)  # unlike several responses
         probed = [self.networks[k] for k in np.unique(members[: min(PROBED_MEMBERS, count // FEWEST_WALKS)])]
-        self.controls = Controls(probed, fitted.shares, background, predictions)
+        self.controls = Controls(probed, fitted.shares, self.background, predictions)
 
     @np.errstate(invalid="ignore", over="ignore")  # far outside the training rows, a prediction may be infinite
     def estimate(
         self, rows: np.ndarray, totals: np.ndarray, tell_done: Callable[[int], object]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The values and their standard errors, (rows, columns, outputs). Each row's sum to its `totals`."""
+        """The values and their standard errors, (rows, columns, outputs), of `columns` alone.
+
+        Each row's values sum to its `totals`.
+        """
+        rows = rows[self.columns]
         shape = (len(totals), len(rows), totals.shape[1])
         values = np.zeros(shape)
         errors = np.zeros(shape)
@@ -102,16 +108,17 @@ class Walks:
         return steps
 
 
-def _both_ways(network: Fitted, starts: np.ndarray, ends: np.ndarray, orders: np.ndarray) -> np.ndarray:
+def _both_ways(network: Voice, starts: np.ndarray, ends: np.ndarray, orders: np.ndarray) -> np.ndarray:
     """Each column's mean step on the walks in an order and in its reverse, (walks, columns, outputs)."""
-    is_same = (starts == ends) | (np.isnan(starts) & np.isnan(ends))  # such a column adds nothing, and is skipped
-    walk, place = np.nonzero(~np.take_along_axis(is_same.T, orders, 1))
+    is_same = (starts == ends) | (np.isnan(starts) & np.isnan(ends))
+    may_add = ~is_same.T & network.reads  # any other column is skipped
+    walk, place = np.nonzero(np.take_along_axis(may_add, orders, 1))
     has_moved = orders.argsort(1).T[:, walk] <= place
     starts = starts[:, walk]
     ends = ends[:, walk]
     # The reverse walk passes through the complements of the forward walk's rows, so one difference serves both.
-    forward = predict_grid(network, np.where(has_moved, ends, starts))
-    backward = predict_grid(network, np.where(has_moved, starts, ends))
+    forward = network.predict(np.where(has_moved, ends, starts))
+    backward = network.predict(np.where(has_moved, starts, ends))
     after = (forward - backward) / 2
     before = np.roll(after, 1, axis=0)
     is_first = np.diff(walk, prepend=-1) > 0
