@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,29 @@ SCALES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "U-shaped": lambda x: 0.2 + 2 * np.abs(x - 0.5),
     "tenfold step": lambda x: np.where(x > 0.5, 1.0, 0.1),
 }
+LEVELS = {"a": -0.6, "b": -0.3, "c": 0, "d": 0, "e": 0.2, "f": 0.7}
+TRUTHS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "sine": np.sin,
+    "step": lambda x: 1.0 * (x > 0.3),
+    "bump": lambda x: np.exp(-2 * (x + 0.5) ** 2),
+    "logarithm": lambda x: 0.6 * np.log(x),
+    "line": lambda x: 0.5 * x,
+    "weak": lambda x: 0.1 * x,
+    "placebo": np.zeros_like,
+    "levels": lambda x: np.array([LEVELS[level] for level in x]),
+    "cause": lambda x: 0.5 * x,
+    "bystander": np.zeros_like,  # it correlates with the cause
+}
+BAND_STUDIES = [  # the model, the response, the rows, and how many tables
+    ("automatic", "number", 300, 20),
+    ("automatic", "number", 1000, 12),
+    ("automatic", "number", 3000, 8),
+    ("automatic", "binary", 300, 12),
+    ("automatic", "binary", 3000, 6),
+    ("automatic", "count", 1000, 8),
+    ("plain", "number", 1000, 12),
+]
+Z = 1.96
 Row = dict[str, object]
 
 
@@ -54,19 +78,100 @@ def as_many_columns_as_rows(tables: int) -> Row:
     return {"noise": "100 columns on 100 rows", "all": np.mean(each), "lowest": min(each), "highest": max(each)}
 
 
-def bands(tables: int, settings: dict[str, Any]) -> Row:
-    """On 300 rows with noise of 1: a placebo, a treatment that adds 1, and a sine."""
-    found = []
-    for rng in map(np.random.default_rng, range(tables)):
-        table = pd.DataFrame(rng.choice(["a", "b"], (300, 2)), columns=["placebo", "treatment"])
-        table["x"] = rng.uniform(-2, 2, 300)
-        table["y"] = np.sin(table.x) + (table.treatment == "a") + rng.normal(size=300)
-        model = jaxnn.fit("y ~ .", table, **settings)
-        placebo, treatment, curve = (model.effects(table, name) for name in ("placebo", "treatment", "x"))
-        truth = np.sin(curve.x) - np.sin(table.x).mean()
-        holds_zero = placebo.lower[0] <= 0 <= placebo.upper[0]
-        found.append([holds_zero, truth.between(curve.lower, curve.upper).mean(), treatment.lower[0] > 0])
-    return dict(zip(["placebo holds 0", "curve holds the truth", "treatment shows"], np.mean(found, 0), strict=True))
+def simulate(response: str, rows: int, seed: int) -> pd.DataFrame:
+    """A column for each of `TRUTHS`, whose effects add up on the scale of the response's link."""
+    rng = np.random.default_rng([seed, rows])
+    table = pd.DataFrame({name: rng.uniform(-2, 2, rows) for name in TRUTHS})
+    table["weak"] = rng.normal(size=rows)
+    table["cause"] = rng.normal(size=rows)
+    table["bystander"] = 0.8 * table.cause + 0.6 * rng.normal(size=rows)
+    table["logarithm"] = rng.lognormal(0, 0.7, rows)
+    table["levels"] = rng.choice(list(LEVELS), rows, p=[0.3, 0.25, 0.2, 0.1, 0.1, 0.05])
+    mean = true_mean(response, table)
+    if response == "binary":
+        return table.assign(y=rng.random(rows) < mean)
+    if response == "count":
+        return table.assign(y=rng.poisson(np.exp(mean)))
+    return table.assign(y=rng.normal(mean))
+
+
+def true_mean(response: str, table: pd.DataFrame) -> np.ndarray:
+    """Of a count, its logarithm, since those effects are asked for as ratios."""
+    sums = np.sum([truth(table[name].to_numpy()) for name, truth in TRUTHS.items()], 0)
+    if response == "binary":
+        return 1 / (1 + np.exp(0.5 - sums))
+    return sums / 2 if response == "count" else sums
+
+
+def true_effect(response: str, table: pd.DataFrame, name: str, grid: np.ndarray) -> np.ndarray:
+    """The accumulated local effect of the true mean, over the table's rows."""
+    if name == "levels":
+        heights = np.array([true_mean(response, table.assign(levels=level)).mean() for level in grid])
+        return heights - heights[pd.Index(grid).get_indexer(table.levels)].mean()
+    bins = np.maximum(np.searchsorted(grid, table[name]) - 1, 0)
+    low = true_mean(response, table.assign(**{name: grid[bins]}))
+    high = true_mean(response, table.assign(**{name: grid[bins + 1]}))
+    heights = np.append(0, np.cumsum(np.bincount(bins, high - low) / np.bincount(bins)))
+    return heights - np.interp(table[name], grid, heights).mean()
+
+
+def regression_margin(table: pd.DataFrame, name: str, grid: np.ndarray) -> np.ndarray:
+    """Half the band of least squares, if it is told each true shape and the noise, and learns only their sizes."""
+
+    def terms(column: str, values: np.ndarray) -> np.ndarray:
+        if column == "levels":
+            return values[:, None] == np.array(list(LEVELS)[1:])
+        shape = TRUTHS[column](values)
+        return (shape if TRUTHS[column](table[column].to_numpy()).any() else values)[:, None]
+
+    others = [column for column in TRUTHS if column != name]
+    x = np.hstack([terms(column, table[column].to_numpy()) for column in [name, *others]])
+    at = terms(name, grid)
+    own = slice(at.shape[1])
+    covariance = np.linalg.inv(len(x) * np.cov(x.T, ddof=0))[own, own]
+    at = at - x.mean(0)[own]
+    return Z * np.sqrt(((at @ covariance) * at).sum(1))
+
+
+def effect_of(model: jaxnn.Model, table: pd.DataFrame, name: str, is_count: bool) -> pd.DataFrame:
+    """On the scale of `true_mean`."""
+    found = model.effects(table, name, ratio=is_count, max_rows=1000).set_index(name).drop(columns="rows")
+    return found.apply(np.log) if is_count else found
+
+
+def band_points(response: str, rows: int, seed: int, settings: dict[str, Any]) -> Iterator[pd.DataFrame]:
+    """Each point of each column's band on one table, with and without the part for bias."""
+    table = simulate(response, rows, seed)
+    is_count = response == "count"
+    if is_count:
+        settings = settings | {"loss": "poisson"}
+    model = jaxnn.fit("y ~ .", table, **settings)
+    jackknife = jaxnn.Model(replace(model.fitted, assessment=replace(model.fitted.assessed("A band"), misfit=None)))
+    for name in TRUTHS:
+        whole = effect_of(model, table, name, is_count)
+        narrow = effect_of(jackknife, table, name, is_count)
+        grid = whole.index.to_numpy()
+        truth = true_effect(response, table, name, grid)
+        points = {
+            "truth": name,
+            "covered": (whole.lower <= truth) & (truth <= whole.upper),
+            "by the jackknife alone": (narrow.lower <= truth) & (truth <= narrow.upper),
+            "margin": (whole.upper - whole.lower) / 2,
+            "squared error": (whole.effect - truth) ** 2,
+            "regression": regression_margin(table, name, grid) if response == "number" else np.nan,
+        }
+        yield pd.DataFrame(points)
+
+
+def bands(model: str, response: str, rows: int, tables: int) -> pd.DataFrame:
+    """A row for each truth. Widths are multiples of what the actual error calls for, and of the regression's."""
+    settings = PLAIN if model == "plain" else {}
+    points = pd.concat(each for seed in range(tables) for each in band_points(response, rows, seed, settings))
+    means = points.groupby("truth", sort=False).mean()
+    margin = means.pop("margin")
+    means["width / error"] = margin / (Z * np.sqrt(means.pop("squared error")))
+    means["width / regression"] = margin / means.pop("regression")
+    return pd.concat({(model, response, rows): means}, names=["model", "response", "rows"]).reset_index()
 
 
 def auc_error(tables: int) -> Row:
@@ -80,19 +185,28 @@ def auc_error(tables: int) -> Row:
     return {"standard error over the spread": ratios.mean(), "lowest": ratios.min(), "highest": ratios.max()}
 
 
+def all_intervals(is_quick: bool) -> pd.DataFrame:
+    tables = 2 if is_quick else 10
+    rows = [{"model": "plain"} | row for row in intervals(tables, PLAIN)]
+    if not is_quick:
+        rows += [{"model": "automatic"} | row for row in intervals(2, {})]
+    return pd.DataFrame([*rows, {"model": "linear"} | as_many_columns_as_rows(tables)])
+
+
+def all_bands(is_quick: bool) -> pd.DataFrame:
+    studies = [("plain", "number", 300, 2)] if is_quick else BAND_STUDIES
+    return pd.concat(bands(*study) for study in studies)
+
+
+def all_auc(is_quick: bool) -> pd.DataFrame:
+    return pd.DataFrame([auc_error(10 if is_quick else 50)])
+
+
 def main(argv: Sequence[str] | None = None) -> None:
-    options = start("coverage", __doc__, argv)
-    tables = 2 if options.quick else 10
-    models: dict[str, tuple[int, dict[str, Any]]] = {"plain": (tables, PLAIN)}
-    if not options.quick:
-        models["automatic"] = 2, {}
+    parts = {"intervals": all_intervals, "bands": all_bands, "auc": all_auc}
+    options = start("coverage", __doc__, argv, lambda parser: parser.add_argument("--only", choices=parts))
     with warnings.catch_warnings(action="ignore", category=jaxnn.JaxnnWarning):
-        rows = [{"model": name} | row for name, model in models.items() for row in intervals(*model)]
-        results = {
-            "intervals": pd.DataFrame([*rows, {"model": "linear"} | as_many_columns_as_rows(tables)]),
-            "bands": pd.DataFrame({"model": name} | bands(5 * n, settings) for name, (n, settings) in models.items()),
-            "auc": pd.DataFrame([auc_error(5 * tables)]),
-        }
+        results = {name: part(options.quick) for name, part in parts.items() if options.only in (None, name)}
     for table in results.values():
         print(table.to_string(index=False, na_rep="", float_format="{:.3f}".format), end="\n\n")
     write(options.out, **results)

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxnn import export, report, storage
 from jaxnn._plumbing.arguments import methods_suggest_keywords
 from jaxnn.errors import SettingError
-from jaxnn.explain import contributions, curves, importance, interactions, quality, slopes
+from jaxnn.explain import contributions, effects, importance, interactions, quality, slopes
 from jaxnn.results import intervals, meaning, predictions, summary
 from jaxnn.results.assessment import HeldOut
 from jaxnn.results.fitted import Fitted
@@ -334,7 +334,8 @@ class Model:
         Returns:
             The column's values, `effect`, and the `rows` nearest each value. One column also gets a confidence band
             from `lower` to `upper`, and "ice" gives each `row`'s index instead. With several classes or responses the
-            rows repeat for each, under `output`.
+            rows repeat for each, under `output`. A date's effect is averaged over any cycle that is too short for the
+            bins to follow.
 
         Examples:
             >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
@@ -344,7 +345,7 @@ class Model:
             1           4.3     0.2    0.2    0.3    81
             2           6.9     1.3    1.2    1.5    19
         """
-        return curves.any_effects(self.fitted, data, column, method, bins, weights, max_rows, ratio)
+        return effects.effects(self.fitted, data, column, method, bins, weights, max_rows, ratio)
 
     def interactions(
         self, data: Table, columns: Sequence[str] | None = None, *, seed: int = 0, max_rows: int | None = None

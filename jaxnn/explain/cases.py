@@ -93,3 +93,22 @@ def cost_of_a_row(fitted: Fitted) -> int:
         of_link = sum(matrix.size + COST_OF_ENCODING * len(matrix) for matrix in mixes)
         cost += members.points.size + len(members.points) * of_link + COST_OF_ENCODING * len(members.encoding.layout)
     return cost
+
+
+def spread_over(groups: np.ndarray, most: int) -> np.ndarray:
+    """The positions of all rows or, if there are too many, of about `most` at random, as many from each group."""
+    if len(groups) <= most:
+        return np.arange(len(groups))
+    shuffled = pd.Series(groups).sample(frac=1, random_state=0)
+    return shuffled.groupby(shuffled).head(-(-most // shuffled.nunique())).index.to_numpy()
+
+
+def draw(cases: Cases, most: int) -> Cases:
+    """All rows or, if there are too many, `most` of them at random, in their order."""
+    return cases.take(np.sort(spread_over(np.zeros(len(cases), int), most)))
+
+
+def mean_prediction(fitted: Fitted, cases: Cases, most: int) -> np.ndarray:
+    """Over at most so many of the rows, (width,)."""
+    drawn = draw(cases, most)
+    return np.average(fitted.predict(drawn.predictors), 0, drawn.weights)

@@ -15,8 +15,8 @@ from jaxnn._plumbing.progress import progress_bar
 from jaxnn.encoders.design import Predictors
 from jaxnn.errors import DataError, LimitError
 from jaxnn.explain.cases import BUDGET, MOST_ROWS, cost_of_a_row
-from jaxnn.explain.effects import output_labels, subject
 from jaxnn.explain.hybrids import as_grid, predict_grid, runs
+from jaxnn.explain.labels import for_each_output, subject
 from jaxnn.explain.walks import Walks
 from jaxnn.results.fitted import Fitted
 from jaxnn.tables.frames import Table
@@ -29,7 +29,7 @@ ROWS_AT_ONCE = 128
 VALUES_AT_ONCE = 12_800
 
 
-class Shares(NamedTuple):
+class Shapley(NamedTuple):
     """Contributions as arrays."""
 
     values: np.ndarray  # (rows, columns, outputs)
@@ -44,19 +44,16 @@ def contributions(
 ) -> pd.DataFrame:
     """A column for each predictor, and `baseline`. With several classes or responses they are (output, column)."""
     predictors = new if isinstance(new, Predictors) else fitted.design.predictors(new)
-    shares = shapley_values(fitted, as_grid(predictors), read_background(fitted, background, seed), exact, seed)
-    outputs = output_labels(fitted)
-    baselines = np.broadcast_to(shares.baseline, (len(predictors), 1, len(outputs)))
-    cells = np.concatenate([shares.values, baselines], axis=1).swapaxes(1, 2)
-    columns = pd.Index([*column_labels(fitted), BASELINE], name="column")
-    if len(outputs) > 1:
-        columns = pd.MultiIndex.from_product([outputs, columns])
+    found = shapley_values(fitted, as_grid(predictors), read_background(fitted, background, seed), exact, seed)
+    baselines = np.broadcast_to(found.baseline, (len(predictors), 1, len(found.baseline)))
+    cells = np.concatenate([found.values, baselines], axis=1).swapaxes(1, 2)
+    columns = for_each_output(fitted, [*column_labels(fitted), BASELINE])
     table = pd.DataFrame(cells.reshape(len(predictors), len(columns)), predictors.index, columns)
     table.attrs = {
         "of": subject(fitted),
-        "exact": shares.is_exact,
-        "standard_error": shares.standard_error,
-        "background_rows": shares.background_rows,
+        "exact": found.is_exact,
+        "standard_error": found.standard_error,
+        "background_rows": found.background_rows,
     }
     return table
 
@@ -84,7 +81,7 @@ def read_background(fitted: Fitted, background: Table, seed: int = 0) -> np.ndar
 
 def shapley_values(
     fitted: Fitted, rows: np.ndarray, background: np.ndarray, exact: bool | None = None, seed: int = 0
-) -> Shares:
+) -> Shapley:
     """`rows` and `background` are parsed values, (columns, rows)."""
     columns, count = rows.shape
     exact = _is_exact(fitted, exact, count, background.shape[1])
@@ -105,7 +102,7 @@ def shapley_values(
             else:
                 values[start : start + at_once, walks.columns], errors = walks.estimate(some, totals, bar.update)
                 standard_error = float(np.fmax(standard_error, np.fmax.reduce(errors, axis=None)))
-    return Shares(values, baseline, exact, standard_error, background.shape[1])
+    return Shapley(values, baseline, exact, standard_error, background.shape[1])
 
 
 def _is_exact(fitted: Fitted, wanted: bool | None, rows: int, background: int) -> bool:

@@ -17,13 +17,13 @@ from jaxnn.encoders.design import Predictors
 from jaxnn.errors import DataError
 from jaxnn.explain.cases import affordable_rows, read_cases
 from jaxnn.explain.importance import influence
+from jaxnn.explain.ratios import safe_log
 from jaxnn.results.fitted import Fitted
 from jaxnn.tables.frames import Table
 
 LEADING_COLUMNS = 20  # no pair can interact by more than either of its columns moves the prediction
 MOST_COLUMNS = 100
 MOST_PASSES = 10  # over a short table, each with other donors
-SMALLEST = 1e-300
 
 
 def interactions(
@@ -91,8 +91,8 @@ def _additive(fitted: Fitted, predictions: np.ndarray) -> np.ndarray:
         return predictions / fitted.scorer.scale if width > 1 else predictions
     if fitted.design.response.form == "ordered":  # the odds of lying above each cut
         above = predictions[:, ::-1].cumsum(1)[:, -2::-1]
-        return np.log(np.maximum(above, SMALLEST) / np.maximum(predictions.cumsum(1)[:, :-1], SMALLEST))
-    logs = np.log(np.maximum(predictions, SMALLEST))
+        return safe_log(above) - safe_log(predictions.cumsum(1)[:, :-1])
+    logs = safe_log(predictions)
     if scale == "log":
         return logs
     if width > 1:

@@ -8,10 +8,15 @@ import pandas as pd
 from jaxnn.encoders.cases import Cases
 from jaxnn.encoders.design import Predictors
 from jaxnn.errors import SettingError
-from jaxnn.explain.cases import MOST_ROWS
+from jaxnn.explain.cases import MOST_ROWS, mean_prediction
 from jaxnn.results.fitted import Fitted
 
 SMALLEST = 1e-300
+
+
+def safe_log(values: np.ndarray) -> np.ndarray:
+    """It is finite at zero."""
+    return np.log(np.maximum(values, SMALLEST))
 
 
 class Logged(Fitted):
@@ -27,18 +32,17 @@ class Logged(Fitted):
         return cls(**{field.name: getattr(fitted, field.name) for field in fields(fitted)})
 
     def predict(self, predictors: Predictors) -> np.ndarray:
-        return np.log(np.maximum(super().predict(predictors), SMALLEST))
+        return safe_log(super().predict(predictors))
 
     def predict_by_fold(self, predictors: Predictors) -> np.ndarray:
-        return np.log(np.maximum(super().predict_by_fold(predictors), SMALLEST))
+        return safe_log(super().predict_by_fold(predictors))
 
 
 def as_ratios(logged: Logged, cases: Cases, table: pd.DataFrame) -> pd.DataFrame:
     """From effects on the logarithm. A partial dependence is divided by the rows' geometric mean prediction."""
     center = np.zeros(logged.design.response.width)
     if table.attrs["method"] == "pd":
-        drawn = cases.take(np.random.default_rng(0).permutation(len(cases))[:MOST_ROWS])
-        center = np.average(logged.predict(drawn.predictors), 0, drawn.weights)
+        center = mean_prediction(logged, cases, MOST_ROWS)
     logs = [name for name in ("effect", "lower", "upper") if name in table]
     table[logs] = np.exp(table[logs].sub(center.repeat(len(table) // len(center)), axis=0))
     table.attrs["ratio"] = True

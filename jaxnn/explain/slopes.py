@@ -5,7 +5,7 @@ import pandas as pd
 
 from jaxnn.encoders.design import Predictors
 from jaxnn.errors import DataError
-from jaxnn.explain.effects import output_labels
+from jaxnn.explain.labels import for_each_output, output_labels
 from jaxnn.results.fitted import Fitted
 from jaxnn.tables.frames import Table
 
@@ -22,10 +22,8 @@ def gradients(fitted: Fitted, data: Table) -> pd.DataFrame:
     if not numeric:
         raise DataError("The model uses only categories, which have no gradient. Use effects.")
     predictors = fitted.design.predictors(data)
-    outputs = output_labels(fitted)
     slopes = np.stack([_slopes(fitted, predictors, j) for j in numeric], -1)
-    names = pd.Index([fitted.design.columns[j] for j in numeric], name="column")
-    columns = pd.MultiIndex.from_product([outputs, names]) if len(outputs) > 1 else names
+    columns = for_each_output(fitted, [fitted.design.columns[j] for j in numeric])
     return pd.DataFrame(slopes.reshape(len(slopes), len(columns)), predictors.index, columns)
 
 
@@ -36,7 +34,8 @@ def _slopes(fitted: Fitted, predictors: Predictors, j: int) -> np.ndarray:
     step = np.maximum(STEP * fitted.training.spreads[j], 4 * np.abs(np.spacing(values)))
     if any(variable.name == name for variable in fitted.design.transformed):
         step = np.minimum(step, 100 * STEP * values)
-    low, high = (fitted.predict(predictors.replace(name, values + sign * step)) for sign in (-1, 1))
+    low = fitted.predict(predictors.replace(name, values - step))
+    high = fitted.predict(predictors.replace(name, values + step))
     run = (values + step) - (values - step)
     return (high - low) / np.where(run > 0, run, np.nan)[:, None]
 

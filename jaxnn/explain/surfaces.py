@@ -11,8 +11,9 @@ from jaxnn._plumbing.progress import progress_bar
 from jaxnn.encoders.cases import Cases
 from jaxnn.encoders.encoder import Encoder
 from jaxnn.errors import DataError, SettingError
-from jaxnn.explain import effects
-from jaxnn.explain.cases import affordable_rows
+from jaxnn.explain.cases import affordable_rows, draw, spread_over
+from jaxnn.explain.grids import grid_of, group_means
+from jaxnn.explain.labels import lead_with, lead_with_outputs, subject
 from jaxnn.results.fitted import Fitted
 
 MOST_BINS = 100
@@ -37,7 +38,9 @@ def surface(
     encoders = [fitted.design.encoder(name) for name in columns]
     if encoders[0] is encoders[1]:
         raise SettingError(f"effects needs two different columns, but was given {encoders[0].name!r} twice.")
-    first, second = (_side(encoder, cases, whole_number("bins", bins, 1, MOST_BINS)) for encoder in encoders)
+    bins = whole_number("bins", bins, 1, MOST_BINS)
+    first = _side(encoders[0], cases, bins)
+    second = _side(encoders[1], cases, bins)
     inside = cases.take(_is_inside(first, cases) & _is_inside(second, cases))
     if not len(inside):
         raise DataError(f"No row has known values of both {encoders[0].name!r} and {encoders[1].name!r}.")
@@ -53,18 +56,17 @@ def surface(
         heights = _accumulated(fitted, inside, first, second, most).reshape(len(rows), -1)
         heights -= np.average(heights, 0, np.bincount(nearest, inside.weights, len(rows)))
 
-    outputs = effects.output_labels(fitted)
-    output, i, j = np.indices((len(outputs), *shape)).reshape(3, -1)
-    table = pd.DataFrame({"effect": heights.T.ravel(), "rows": np.tile(rows, len(outputs))})
-    if len(outputs) > 1:
-        table.insert(0, "output", outputs[output])
-    effects.lead_with(table, second.encoder, second.grid[j])
-    effects.lead_with(table, first.encoder, first.grid[i])
+    outputs = fitted.design.response.width
+    _, i, j = np.indices((outputs, *shape)).reshape(3, -1)
+    table = pd.DataFrame({"effect": heights.T.ravel(), "rows": np.tile(rows, outputs)})
+    lead_with_outputs(table, fitted)
+    lead_with(table, second.encoder, second.grid[j])
+    lead_with(table, first.encoder, first.grid[i])
     table.attrs = {
         "columns": tuple(encoder.name for encoder in encoders),
         "has_levels": tuple(encoder.has_levels for encoder in encoders),
         "method": method,
-        "of": effects.subject(fitted),
+        "of": subject(fitted),
         "rows": min(most, len(cases)),
     }
     return table
@@ -72,7 +74,7 @@ def surface(
 
 def _side(encoder: Encoder, cases: Cases, bins: int) -> Side:
     values = cases.predictors.column(encoder.name)
-    grid = effects.grid_of(encoder, values, bins)
+    grid = grid_of(encoder, values, bins)
     if encoder.has_levels:
         counts = np.bincount(values[encoder.is_known(values)])[grid]
         grid = np.sort(grid[np.argsort(-counts, kind="stable")[:MOST_LEVELS]])
@@ -86,7 +88,7 @@ def _is_inside(side: Side, cases: Cases) -> np.ndarray:
 
 def _partial_dependence(fitted: Fitted, cases: Cases, first: Side, second: Side, most: int) -> np.ndarray:
     """(pairs of values, outputs)."""
-    drawn = cases.take(effects.spread_over(np.zeros(len(cases), int), most))
+    drawn = draw(cases, most)
     heights = []
     with progress_bar(len(first.grid) * len(second.grid), "Averaging", unit="points") as bar:
         for one in first.grid:
@@ -108,7 +110,7 @@ def _accumulated(fitted: Fitted, cases: Cases, first: Side, second: Side, most: 
     def corner(i: np.ndarray, j: np.ndarray) -> np.ndarray:
         moved = drawn.predictors.replace(first.encoder.name, first.grid.take(i, mode="clip"))
         predictions = fitted.predict(moved.replace(second.encoder.name, second.grid.take(j, mode="clip")))
-        return effects.group_means(predictions, cells, drawn.weights).reshape(*steps, -1)
+        return group_means(predictions, cells, drawn.weights).reshape(*steps, -1)
 
     low_low = corner(i, j)
     high_low = corner(i + 1, j)
@@ -137,7 +139,7 @@ def _rows_of_cells(
     nudged = places + np.random.default_rng(0).choice([-1e-9, 1e-9], places.shape)
     cells = np.ravel_multi_index(tuple(np.floor(nudged).astype(int)), steps, mode="clip")
     mass = np.bincount(cells, cases.weights, steps[0] * steps[1])
-    rows = effects.spread_over(cells, most)
+    rows = spread_over(cells, most)
     empty = np.flatnonzero(mass == 0)
     centers = np.array(np.unravel_index(empty, steps)).T + 0.5
     borrowed = np.array([rows[((places[:, rows].T - center) ** 2).sum(1).argmin()] for center in centers], int)

@@ -15,9 +15,9 @@ from jaxnn.plots.subjects import (
     Subject,
     label,
     name_ticks,
+    out_of,
     plain_of,
     side_legend,
-    some,
 )
 from jaxnn.results.scorer import as_cost
 from jaxnn.results.sweep import Sweep
@@ -74,7 +74,7 @@ def sweep(
     if others:
         side_legend(ax, handles, shown, ", ".join(others))
     ax.set(xlabel=label(x or ""), ylabel=f"Held-out {label(metric)}")
-    style.title(ax, f"Candidates{some(len(shown), lines.nunique(), 'best lines:')}")
+    style.title(ax, f"Candidates{out_of(len(shown), lines.nunique(), 'best lines:')}")
     return ax
 
 
@@ -129,5 +129,5 @@ def draw_restart_boxes(sweep: Sweep, metric: str, ax: "Axes | None") -> "Axes":
     name_ticks(ax, "y", shown)
     of = label(metric) if metric in allowed[:2] else f"Held-out {label(metric)}"
     ax.set(xlabel=f"{of}, mean over folds", ylabel=label(", ".join(sweep.varied)), ylim=(len(shown) - 0.4, -0.6))
-    style.title(ax, f"Restarts{some(len(shown), len(each), 'best')}")
+    style.title(ax, f"Restarts{out_of(len(shown), len(each), 'best')}")
     return ax

@@ -8,7 +8,7 @@ from jaxnn._plumbing.arguments import suggests_keywords
 from jaxnn.errors import SettingError
 from jaxnn.explain import quality
 from jaxnn.explain.cases import cases_of
-from jaxnn.explain.effects import output_labels
+from jaxnn.explain.labels import output_labels
 from jaxnn.plots import style
 from jaxnn.plots.subjects import (
     MOST_SERIES,
@@ -18,8 +18,8 @@ from jaxnn.plots.subjects import (
     held_out_of,
     label,
     name_ticks,
+    out_of,
     short,
-    some,
     source,
 )
 from jaxnn.tables.frames import Table
@@ -129,7 +129,7 @@ def roc(model: Subject, data: Table | None = None, *, ax: "Axes | None" = None) 
     if lines:
         areas = [f"{short(names[k], 24)}: {found.auc[k]:.3f}" for k in shown]
         style.legend(ax, lines, areas, "AUC", loc="lower right", frameon=True, edgecolor=style.FAINT)
-    style.title(ax, f"ROC, {source(data)}{some(len(shown), np.sum(~np.isnan(found.auc)), 'hardest')}")
+    style.title(ax, f"ROC, {source(data)}{out_of(len(shown), np.sum(~np.isnan(found.auc)), 'hardest')}")
     return ax
 
 

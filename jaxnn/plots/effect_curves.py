@@ -1,17 +1,19 @@
 """Effects: a curve for a number, points for levels, a curve for each row, or a map for two columns."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from jaxnn._plumbing.arguments import passes_on_to
+from jaxnn._plumbing.wording import count
 from jaxnn.errors import SettingError
-from jaxnn.explain.curves import any_effects
+from jaxnn.explain.effects import effects as find_effects
 from jaxnn.plots import style
 from jaxnn.plots.effect_maps import draw_map
-from jaxnn.plots.subjects import MOST_SERIES, Subject, label, name_ticks, short, side_legend, some, table_of
+from jaxnn.plots.effect_ratios import suit_ratios
+from jaxnn.plots.subjects import MOST_SERIES, Subject, label, name_ticks, out_of, short, side_legend, table_of
 from jaxnn.tables.frames import Table
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ LONG_TAIL = 0.5  # of the span of the other bins: an outer bin that is wider is 
 FEW = 0.1  # of the rows: an end that has more is never cut
 
 
-@passes_on_to(any_effects)
+@passes_on_to(find_effects)
 def effects(
     subject: Subject | pd.DataFrame,
     data: Table | None = None,
@@ -51,7 +53,7 @@ def effects(
         raise SettingError('plots.effects needs a column, as in plots.effects(model, data, "age").')
     if column is not None:
         options["column"] = column
-    table = table_of("effects", any_effects, ("effect",), subject, data, **options)
+    table = table_of("effects", find_effects, ("effect",), subject, data, **options)
     method = table.attrs.get("method", "ice" if "row" in table.columns[1:] else "")
     is_pair = "lower" not in table and method != "ice"
     curves = _by_output(table, output, 1 if is_pair or method == "ice" else MOST_SERIES)
@@ -72,15 +74,27 @@ def effects(
     else:
         handles = _draw_curves(ax, parts, name, measure)
     if table.attrs.get("ratio"):
-        style.guide(ax, (1, 1), np.inf if has_levels else 0)
+        _scale_to_ratios(ax, has_levels)
     elif method == "ale":
         style.guide(ax, (0, 0), np.inf if has_levels else 0)
     if len(curves) > 1:
         side_legend(ax, handles, curves)
     outputs = table["output"].nunique() if "output" in table.columns[1:] else 1
-    left_out = some(len(curves), outputs, "largest") if len(curves) > 1 else ""
+    left_out = out_of(len(curves), outputs, "largest") if len(curves) > 1 else ""
     style.title(ax, f"Effect of {short(name, 24)}{left_out}")
     return ax
+
+
+def _scale_to_ratios(ax: "Axes", has_levels: bool) -> None:
+    line: dict[str, Any] = {"color": style.MUTED, "linewidth": 0.8, "linestyle": ":", "zorder": 1}
+    if has_levels:
+        ax.set_xscale("log")
+        ax.axvline(1, **line)
+        suit_ratios(ax.xaxis)
+    else:
+        ax.set_yscale("log")
+        ax.axhline(1, **line)
+        suit_ratios(ax.yaxis)
 
 
 def _by_output(table: pd.DataFrame, output: object, most: int) -> dict[object, pd.DataFrame]:
@@ -120,6 +134,8 @@ def _draw_curves(ax: "Axes", curves: list[pd.DataFrame], name: str, measure: str
         is_found = (x == values).tolist()
         handles += ax.plot(x, effect, color=color, marker="o", markersize=2.5, markevery=is_found, linewidth=1.5)
         ax.fill_between(x, lower, upper, color=color, alpha=0.18, linewidth=0)
+    if days := curves[0].attrs.get("days_averaged"):
+        note = f" (mean over {count(days // 7, 'week') if days % 7 == 0 else count(days, 'day')})"
     ax.set(xlabel=label(name, 24) + note, ylabel=measure)
     style.suit_values(ax.xaxis, x)
     style.suit_numbers(ax.yaxis)
@@ -165,7 +181,7 @@ def _name_levels(ax: "Axes", levels: list[object], total: int, name: str, measur
     name_ticks(ax, "y", levels, MOST_LEVELS)
     ax.set(xlabel=measure, ylim=(len(levels) - 0.4, -0.6))
     if len(levels) < total:
-        ax.set_ylabel(label(name, 24) + some(len(levels), total, "showing"))
+        ax.set_ylabel(label(name, 24) + out_of(len(levels), total, "showing"))
     style.suit_numbers(ax.xaxis)
 
 

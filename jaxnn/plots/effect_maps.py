@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 
 from jaxnn.plots import style
+from jaxnn.plots.effect_ratios import suit_ratios
 from jaxnn.plots.subjects import label, name_ticks, short
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.colors import Normalize
 
 MOST_VALUES_NAMED = 6
 MOST_LEVELS_NAMED = 30
@@ -30,19 +32,18 @@ def draw_map(ax: "Axes | None", table: pd.DataFrame, measure: str) -> "Axes":
     heights, rows = cells.transpose(2, up, across)
 
     ax = style.axes(ax, (style.SIZE[0], max(style.SQUARE[1], style.listed(len(heights) * has_levels[up])[1])))
-    seen = heights[rows > 0]
-    if table.attrs.get("method") == "pd" or table.attrs.get("ratio"):
-        colors = {"cmap": style.SEQUENTIAL, "vmin": seen.min(), "vmax": seen.max()}
-    else:
-        colors = {"cmap": style.DIVERGING, "vmin": -np.abs(seen).max(), "vmax": np.abs(seen).max()}
+    colors, norm = _colors(table, heights[rows > 0])
     x, y = (np.arange(count + 1) - 0.5 for count in heights.shape[::-1])
-    mesh = ax.pcolormesh(x, y, heights, **colors)
+    mesh = ax.pcolormesh(x, y, heights, cmap=colors, norm=norm)
     if (rows == 0).any():
         empty = np.ma.masked_where(rows > 0, rows)
         ax.pcolor(x, y, empty, cmap="gray_r", vmin=0, vmax=1, alpha=0.75, hatch="///", edgecolor="0.7", linewidth=0)
     bar = ax.figure.colorbar(mesh, ax=ax, label=measure)
     bar.ax.tick_params(labelsize=style.FONT_SIZE)
-    style.suit_numbers(bar.ax.yaxis)
+    if table.attrs.get("ratio"):
+        suit_ratios(bar.ax.yaxis)
+    else:
+        style.suit_numbers(bar.ax.yaxis)
     for axis, k in (("x", across), ("y", up)):
         if has_levels[k]:
             name_ticks(ax, axis, sides[k].tolist(), MOST_LEVELS_NAMED)
@@ -52,6 +53,19 @@ def draw_map(ax: "Axes | None", table: pd.DataFrame, measure: str) -> "Axes":
     ax.set(xlabel=label(names[across], 24) + notes[across], ylabel=label(names[up], 20) + notes[up])
     style.title(ax, f"{short(names[0], 16)} with {short(names[1], 16)}")
     return ax
+
+
+def _colors(table: pd.DataFrame, seen: np.ndarray) -> tuple[str, "Normalize"]:
+    """Changes and ratios are white where there is no effect."""
+    from matplotlib.colors import LogNorm, Normalize
+
+    if table.attrs.get("ratio"):
+        largest = np.exp(np.abs(np.log(seen)).max())
+        return style.DIVERGING, LogNorm(1 / largest, largest)
+    if table.attrs.get("method") == "pd":
+        return style.SEQUENTIAL, Normalize(seen.min(), seen.max())
+    largest = np.abs(seen).max()
+    return style.DIVERGING, Normalize(-largest, largest)
 
 
 def _texts(values: pd.Index) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxnn._plumbing.arguments import suggests_keywords, whole_number
 from jaxnn.errors import SettingError
 from jaxnn.explain.cases import read_cases
-from jaxnn.explain.effects import response_position
+from jaxnn.explain.labels import response_position
 from jaxnn.explain.quality import diagnostics, held_out_outcomes, is_censored, outcomes
 from jaxnn.explain.timeline import Timeline, dates_of, timeline
 from jaxnn.plots import style

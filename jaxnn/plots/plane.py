@@ -12,9 +12,9 @@ from jaxnn.encoders.design import Design, Predictors
 from jaxnn.encoders.encoder import Encoder
 from jaxnn.errors import DataError, SettingError
 from jaxnn.explain.cases import cases_of, read_cases
-from jaxnn.explain.effects import response_position
 from jaxnn.explain.hybrids import runs, typical_row
 from jaxnn.explain.importance import influence
+from jaxnn.explain.labels import response_position
 from jaxnn.families.scores import class_probabilities
 from jaxnn.plots import style
 from jaxnn.plots.subjects import HasRepetitions, Subject, fitted_of, label, short, side_legend

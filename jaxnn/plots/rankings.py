@@ -9,7 +9,7 @@ from jaxnn.errors import SettingError
 from jaxnn.explain.importance import importance as find_importance
 from jaxnn.explain.interactions import interactions as find_interactions
 from jaxnn.plots import style
-from jaxnn.plots.subjects import Subject, label, some, table_of
+from jaxnn.plots.subjects import Subject, label, out_of, table_of
 from jaxnn.tables.frames import Table
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def importance(
     shown = table.nlargest(whole_number("top", top, 1), "importance")
     ax = _bars(ax, [label(name, 28) for name in shown.index], shown["importance"], shown["std"])
     ax.set_xlabel(f"Worsening of {label(table.attrs.get('metric', 'the score'))}")
-    style.title(ax, f"Importance{some(len(shown), len(table), 'top')}")
+    style.title(ax, f"Importance{out_of(len(shown), len(table), 'top')}")
     return ax
 
 
@@ -75,7 +75,7 @@ def interactions(
     ax = _bars(ax, [" × ".join(label(name, 16) for name in pair) for pair in shown.index], shown["strength"])
     scale = table.attrs.get("scale", "prediction")
     ax.set_xlabel("Strength" if scale == "prediction" else f"Strength ({scale})")
-    style.title(ax, f"Pairs{some(len(shown), len(table), 'top')}")
+    style.title(ax, f"Pairs{out_of(len(shown), len(table), 'top')}")
     return ax
 
 

@@ -12,7 +12,7 @@ from jaxnn.explain.cases import as_cells, cell_text
 from jaxnn.explain.contributions import BASELINE, column_labels
 from jaxnn.explain.contributions import contributions as find_contributions
 from jaxnn.plots import style
-from jaxnn.plots.subjects import Subject, fitted_of, label, short, some
+from jaxnn.plots.subjects import Subject, fitted_of, label, out_of, short
 from jaxnn.tables.frames import Names, Table, as_frame
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ def contributions(
     ax.set(xlabel=f"Contribution to {label(of, 24)}", ylim=(len(shown) - 0.4, -0.6))
     style.guide(ax, slope=np.inf)
     style.suit_numbers(ax.xaxis)
-    style.title(ax, f"Contributions{some(len(shown), len(sizes), 'top')}")
+    style.title(ax, f"Contributions{out_of(len(shown), len(sizes), 'top')}")
     return ax
 
 

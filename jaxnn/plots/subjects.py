@@ -130,6 +130,6 @@ def side_legend(ax: "Axes", handles: Sequence["Artist"], names: Iterable[object]
     style.legend(ax, handles, [short(name, 24) for name in names], short(title, 24), **place)
 
 
-def some(shown: int, total: int, which: str) -> str:
+def out_of(shown: int, total: int, which: str) -> str:
     """For a title: that not everything is drawn."""
     return f" ({which} {shown} of {total:,})" if shown < total else ""

@@ -12,8 +12,8 @@ from jaxnn.plots.candidates import draw_restart_boxes
 from jaxnn.plots.subjects import (
     HasRepetitions,
     Subject,
+    out_of,
     plain_of,
-    some,
 )
 from jaxnn.results.sweep import Sweep
 
@@ -112,5 +112,5 @@ def curves(model: Subject, *, ax: "Axes | None" = None) -> "Axes":
     if is_watched:
         style.legend(ax, lines, losses, loc="best")
     ax.set(xlabel="Step", ylabel="Loss" if is_watched else "Training objective")
-    style.title(ax, f"Learning curves{some(len(shown), len(every), 'first')}")
+    style.title(ax, f"Learning curves{out_of(len(shown), len(every), 'first')}")
     return ax

@@ -9,8 +9,7 @@ from jaxnn import plots
 from jaxnn.encoders.cases import Cases
 from jaxnn.errors import DataError
 from jaxnn.explain.cases import affordable_rows
-from jaxnn.explain.curves import any_effects
-from jaxnn.explain.effects import trend
+from jaxnn.explain.effects import effects
 from jaxnn.explain.importance import importance, influence
 from jaxnn.explain.interactions import interactions
 from jaxnn.plots.effect_curves import MOST_LEVELS
@@ -85,13 +84,13 @@ def _varies(cases: Cases, name: str) -> bool:
 
 def _effects(fitted: Fitted, cases: Cases, names: list[str]) -> pd.DataFrame:
     rows = affordable_rows(fitted, PASSES_OF_EFFECTS)
-    return any_effects(fitted, cases, names, max_rows=rows, ratio=fitted.scorer.family.multiplies)
+    return effects(fitted, cases, names, max_rows=rows, ratio=fitted.scorer.family.multiplies)
 
 
 def _effect(fitted: Fitted, cases: Cases, name: str) -> Picture:
-    if (table := trend(fitted, cases, name)) is not None:
-        return picture(plots.effects, f"The trend in {name}, averaged over its cycles.", table)
     table = _effects(fitted, cases, [name])
+    if "days_averaged" in table.attrs:
+        return picture(plots.effects, f"The trend in {name}, averaged over its cycles.", table)
     levels = table.iloc[:, 0].nunique() if table.attrs["has_levels"] else 0
     caption = f"How the prediction moves with {name}, relative to its average."
     return picture(plots.effects, caption, table, lines=min(levels, MOST_LEVELS))

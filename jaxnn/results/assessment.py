@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxnn.results.diagnostics import Diagnostics
+from jaxnn.results.misfit import Misfit
 from jaxnn.results.noise import Noise
 
 
@@ -23,6 +24,7 @@ class Assessment:
     trained_share: float  # of the rows, in a fold on average
     folds_cover_rows: bool  # whether every row trains in some fold, so that the folds' networks are not out of date
     calibration: np.ndarray | None = None  # the family's own
+    misfit: Misfit | None = None  # None for a linear model, a survival model, and a file from jaxnn 0.1
 
 
 @dataclass(frozen=True, eq=False)

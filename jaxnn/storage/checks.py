@@ -72,6 +72,11 @@ def _check_assessment(assessment: Assessment, design: Design) -> None:
         for term in noise.scale.terms:
             _require(0 <= term.feature < len(design.columns) + width, "intervals")
             _require_shape(term, (len(term.knots) + 1,), "logs")
+    if (misfit := assessment.misfit) is not None:
+        _require_shape(misfit, (len(misfit.knots),), "columns", "knots", "rows")
+        _require_shape(misfit, (len(misfit.knots), width), "means", "errors")
+        is_finite = all(np.isfinite(values).all() for values in (misfit.knots, misfit.means, misfit.errors))
+        _require(is_finite and (misfit.rows > 0).all(), "bands")
 
 
 def _check_repetitions(state: Repetitions) -> None:

@@ -195,6 +195,14 @@ class Noise(Node):
     is_never_negative: bool = False
 
 
+class Misfit(Node):
+    columns: np.ndarray
+    knots: np.ndarray
+    rows: np.ndarray
+    means: np.ndarray
+    errors: np.ndarray
+
+
 class Assessment(Node):
     folds: int
     metric: str
@@ -206,6 +214,7 @@ class Assessment(Node):
     trained_share: float
     folds_cover_rows: bool
     calibration: np.ndarray | None = None
+    misfit: Misfit | None = None
 
 
 class Model(Node, tag="model"):

@@ -49,6 +49,47 @@ def test_the_band_holds_zero_for_a_placebo_and_leaves_it_for_a_real_effect():
     assert treatments == 12
 
 
+def wavy(seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.uniform(-2, 2, (300, 2)), columns=["x", "other"])
+    return table.assign(y=np.sin(2 * table.x) + table.other + rng.normal(size=300))
+
+
+SHRUNK = {"hidden": 3, "decay": 0.03, "restarts": 1}
+
+
+@pytest.mark.parametrize("settings", [SHRUNK, SHRUNK | {"loss": 0.8}, pytest.param({}, marks=pytest.mark.slow)])
+def test_the_band_holds_a_curve_that_the_model_smooths_and_is_no_wider_than_that_needs(settings):
+    each = []
+    for table in map(wavy, range(5)):
+        found = jaxnn.fit("y ~ .", table, **settings).effects(table.drop(columns="y"), "x")
+        each.append(found.assign(truth=np.sin(2 * found.x) - np.sin(2 * table.x).mean()))
+    found = pd.concat(each)
+    assert found.truth.between(found.lower, found.upper).mean() > 0.88
+    assert (found.upper - found.lower).mean() < 1.6 * 2 * 1.96 * np.sqrt(((found.effect - found.truth) ** 2).mean())
+
+
+@pytest.mark.parametrize("ratio", [True, False])
+def test_the_band_holds_factors_that_the_model_shrinks(ratio):
+    rng = np.random.default_rng(0)
+    factors = np.exp(np.linspace(-1, 1, 8))
+    table = pd.DataFrame({"town": np.repeat(list("abcdefgh"), 60), "y": rng.poisson(5 * factors.repeat(60))})
+    found = jaxnn.fit("y ~ town", table, loss="poisson", hidden=3, decay=0.1).effects(table, "town", ratio=ratio)
+    truth = factors if ratio else 5 * (factors - factors.mean())
+    assert np.ptp(found.effect) < 0.8 * np.ptp(truth)
+    assert ((found.lower < truth) & (truth < found.upper)).sum() >= 7
+
+
+def test_a_loaded_model_gives_the_same_band_and_holds_no_bin_of_a_few_rows(tmp_path):
+    table = wavy(0).assign(other=["rare"] * 4 + ["a", "b"] * 148)
+    model = jaxnn.fit("y ~ .", table, **SHRUNK)
+    model.save(tmp_path / "model.jaxnn")
+    loaded = jaxnn.load(tmp_path / "model.jaxnn")
+    for name in ("x", "other"):
+        pd.testing.assert_frame_equal(loaded.effects(table.drop(columns="y"), name), model.effects(table, name))
+    assert loaded.fitted.assessment.misfit.rows.min() >= 5
+
+
 def test_the_band_of_a_linear_model_is_the_jackknifes():
     table = line(100)
     folds = np.arange(100) % 5

@@ -58,17 +58,30 @@ def test_a_huge_table_is_sampled(regressor, houses):
 
 
 @pytest.mark.parametrize("method", ["ale", "pd"])
-@pytest.mark.parametrize("column", [AREA, "age", "town", "sold"])
+@pytest.mark.parametrize("column", [AREA, "age", "town"])
 def test_a_linear_models_effect_is_its_term(linear, houses, column, method):
     houses = houses.dropna()
     found = linear.effects(houses, column, method)
     expected = np.array([linear.predict(houses.assign(**{column: value})).mean() for value in found[column]])
     center = (method == "ale") * linear.predict(houses).mean()
-    if method == "ale" and column == "sold":  # its cycles are not straight within a bin, as the centring assumes
-        center = (expected - found.effect).mean()
     np.testing.assert_allclose(found.effect, expected - center, atol=1e-8)
     assert set(found[column]) <= set(houses[column])
     assert found.rows.sum() == len(houses)
+
+
+@pytest.mark.parametrize("method", ["ale", "pd"])
+@pytest.mark.parametrize(("days", "rows", "season", "averaged"), [(200, 200, 0, 7), (2000, 600, 20, 364)])
+def test_a_dates_effect_averages_its_cycles_away(method, days, rows, season, averaged):
+    elapsed = np.sort(np.random.default_rng(0).permutation(days)[:rows])
+    table = pd.DataFrame({"day": pd.Timestamp("2020-01-01") + pd.to_timedelta(elapsed, "D")})
+    table["y"] = elapsed / 10 + 50 * (table.day.dt.day_of_week == 6) + season * np.sin(2 * np.pi * elapsed / 365.2425)
+    model = jaxnn.fit("y ~ day", table, hidden=[], decay=0, dtype="float64", folds=None)
+    found = model.effects(table, "day", method)
+    trend = ((found.day - pd.Timestamp("2020-01-01")).dt.days - elapsed.mean()) / 10
+    np.testing.assert_allclose(found.effect - (method == "pd") * table.y.mean(), trend, atol=0.01 * days / 10)
+    assert (found.attrs["days_averaged"], found.rows.sum()) == (averaged, rows)
+    each_day = model.effects(table, "day", "pd", bins=1000, max_rows=2)
+    np.testing.assert_allclose(each_day.effect, model.predict(table))
 
 
 def test_ale_follows_its_definition_for_every_class(classifier, iris):
@@ -171,3 +184,18 @@ def test_a_file_is_read_with_the_levels_of_training(tmp_path):
     model, part = jaxnn.fit("y ~ version", table, hidden=[], decay=0.01, folds=None), table[table.version != "beta"]
     part.to_csv(path := tmp_path / "part.csv", index=False)
     pd.testing.assert_frame_equal(model.importance(path), model.importance(part))
+
+
+def test_networks_that_read_few_of_many_columns_give_the_others_nothing():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(30, 30))).add_prefix("x")
+    model = jaxnn.fit("y ~ .", table.assign(y=3 * table.x7 + table.x20), hidden=[], decay=0.01, folds=None)
+    (members,) = model.fitted.ensemble
+    points = np.zeros((2, 31))  # a bias, and then a weight for each input
+    points[0, 1 + 7] = points[1, 1 + 20] = 1
+    sparse = dataclasses.replace(members, points=points, shares=np.array([0.75, 0.25]), objectives=np.zeros(2))
+    model = jaxnn.Model(dataclasses.replace(model.fitted, ensemble=(sparse,)))
+    found = model.contributions(table[:5], table)
+    expected = (table[:5] - table.mean()) * model.gradients(table[:5])
+    np.testing.assert_allclose(found[["x7", "x20"]], expected[["x7", "x20"]], atol=0.03 * expected.abs().max(axis=None))
+    assert not found.drop(columns=["x7", "x20", "baseline"]).any(axis=None)

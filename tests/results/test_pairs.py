@@ -7,8 +7,6 @@ from sklearn.datasets import make_friedman1
 from sklearn.inspection import partial_dependence
 
 import jaxnn
-from jaxnn.explain.cases import read_cases
-from jaxnn.explain.effects import trend
 
 
 class Wrapped(RegressorMixin, BaseEstimator):
@@ -105,15 +103,6 @@ def test_each_class_has_its_own_surface_and_curves(classifier, iris):
     assert one.effect == pytest.approx(classifier.predict_proba(moved)[one.output].iloc[0])
 
 
-def test_a_trend_averages_the_cycles_away():
-    days = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=200)})
-    days["y"] = np.arange(200) / 10 + 50 * (days.day.dt.day_of_week == 6)
-    fitted = jaxnn.fit("y ~ day", days, hidden=[], decay=0, folds=None).fitted
-    found = trend(fitted, read_cases(fitted, days), "day")
-    elapsed = (found.day - days.day[0]) / pd.Timedelta(days=1)
-    assert_allclose(found.effect, elapsed / 10 + 50 / 7, atol=0.7)
-
-
 @pytest.mark.parametrize("method", ["ale", "pd"])
 def test_ratios_are_the_factors_of_a_log_link(method):
     rng = np.random.default_rng(0)
@@ -125,7 +114,11 @@ def test_ratios_are_the_factors_of_a_log_link(method):
     assert found.effect[1] / found.effect[0] == pytest.approx(in_b / in_a)
     assert np.average(np.log(found.effect), weights=found.rows) == pytest.approx(0, abs=1e-9)
     assert_allclose(found.lower * found.upper, found.effect**2)
-    assert jaxnn.plots.effects(found).get_xlabel() == "Ratio of cost"
+    ax = jaxnn.plots.effects(found)
+    assert (ax.get_xlabel(), ax.get_xscale()) == ("Ratio of cost", "log")
+    assert jaxnn.plots.effects(model, table, "x", method=method, ratio=True).get_yscale() == "log"
+    shade = jaxnn.plots.effects(model, table, ["x", "town"], method=method, ratio=True).collections[0].norm
+    assert shade(0.5) + shade(2) == pytest.approx(2 * shade(1)) == 1
     both = model.effects(table, ["x", "town"], method, ratio=True).pivot(index="x", columns="town", values="effect")
     assert_allclose(both.b / both.a, in_b / in_a)
 

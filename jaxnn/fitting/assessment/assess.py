@@ -7,6 +7,7 @@ import numpy as np
 from jaxnn.fitting.assessment.auc import auc_error
 from jaxnn.fitting.assessment.calibrate import calibrate
 from jaxnn.fitting.assessment.constant import predict_constant
+from jaxnn.fitting.assessment.misfit import find_misfit
 from jaxnn.fitting.held_out import Stack
 from jaxnn.results.assessment import Assessment
 from jaxnn.results.diagnostics import diagnose
@@ -39,6 +40,8 @@ def assess(stack: Stack, network: np.ndarray, linear: np.ndarray | None) -> Asse
         trained_share=float(np.mean(times_trained)) / len(sample.folds),
         folds_cover_rows=bool(np.all(times_trained)),
         calibration=sample.family.calibration(network, stack.y, stack.weights),
+        # Whoever asks for a straight line wants that line's band, as from any regression.
+        misfit=None if linear is None else find_misfit(sample, held_out),
     )
 
 

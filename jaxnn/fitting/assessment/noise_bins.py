@@ -24,7 +24,7 @@ class Bases(NamedTuple):
     variances: np.ndarray  # (features, functions)
 
 
-class _Binned(NamedTuple):
+class Cut(NamedTuple):
     knots: np.ndarray  # the mean of each of a number's bins, or the codes of a category's common levels
     bins: np.ndarray  # each row's, or −1
 
@@ -32,7 +32,7 @@ class _Binned(NamedTuple):
 def make_bases(features: Sequence[np.ndarray]) -> Bases:
     rows = len(features[0])
     most = min(rows // FEWEST_IN_BIN, MOST_BINS)
-    binned = [_cut(values, most) if _is_number(values) else _group(values, most) for values in features]
+    binned = [cut(values, most) if _is_number(values) else _group(values, most) for values in features]
     width = max(len(one.knots) for one in binned) + 1
     bins = np.array([one.bins for one in binned]) % width
     shares = np.array([np.bincount(one, minlength=width) for one in bins]) / rows
@@ -57,16 +57,16 @@ def _apart(shares: np.ndarray, is_number: np.ndarray) -> np.ndarray:
     return np.where(is_ordered[:, :, None] & is_ordered[:, None, :], between, (1 - np.eye(width)) / 3)
 
 
-def _cut(values: np.ndarray, most: int) -> _Binned:
+def cut(values: np.ndarray, most: int) -> Cut:
     """Into bins that hold about as many rows each."""
     ordered = np.sort(values[~np.isnan(values)])
     starts = np.array(bin_starts(ordered, np.arange(1, most) * len(ordered) // most, FEWEST_IN_BIN), int)
     means = np.add.reduceat(ordered, starts) / np.diff(starts, append=len(ordered))
-    return _Binned(means, np.where(np.isnan(values), -1, np.searchsorted(ordered[starts], values, "right") - 1))
+    return Cut(means, np.where(np.isnan(values), -1, np.searchsorted(ordered[starts], values, "right") - 1))
 
 
-def _group(codes: np.ndarray, most: int) -> _Binned:
+def _group(codes: np.ndarray, most: int) -> Cut:
     """A bin for each of the commonest levels."""
     levels, counts = np.unique(codes, return_counts=True)
     common = np.sort(levels[np.argsort(-counts, kind="stable")[: 2 * most]])
-    return _Binned(common, np.where(np.isin(codes, common), np.searchsorted(common, codes), -1))
+    return Cut(common, np.where(np.isin(codes, common), np.searchsorted(common, codes), -1))
