@@ -29,6 +29,9 @@ MOST_KEPT = 50  # executables: each holds hundreds of memory maps, of which a pr
 CPU_OPTIONS: Options = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
 # These cut it by another third, and the programs run about a tenth slower.
 HASTY_OPTIONS: Options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 2}
+# A GPU would otherwise add up a level's gradients in any order, and pick its kernels by the clock, so the same seed
+# would give other models. Without those trials it also compiles two to four times as fast.
+GPU_OPTIONS: Options = {"xla_gpu_deterministic_ops": True}
 
 
 class Program(ABC, Generic[Inputs, Outputs]):
@@ -83,7 +86,7 @@ class Program(ABC, Generic[Inputs, Outputs]):
 
     def _options(self) -> Options:
         if platform() != "cpu":
-            return {}
+            return GPU_OPTIONS
         return CPU_OPTIONS | HASTY_OPTIONS if self.is_brief else CPU_OPTIONS
 
     def _compile(self, lowered: Lowered, name: str) -> Compiled:
