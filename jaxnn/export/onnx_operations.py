@@ -52,7 +52,8 @@ def _scale(operation: operations.Scale, graph: Graph, values: str) -> str:
 
 @export_operation.register
 def _mix(operation: operations.Mix, graph: Graph, values: str) -> str:
-    return graph("MatMul", values, operation.matrix.T.astype(float))
+    # ONNX Runtime 1.30 would merge a MatMul with a factor that follows it, and round that factor to float32.
+    return graph("Gemm", values, operation.matrix.astype(float), transB=1)
 
 
 @export_operation.register
