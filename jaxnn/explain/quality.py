@@ -87,14 +87,9 @@ class Outcomes(NamedTuple):
     """Rows that have a response, beside their predictions."""
 
     cases: Cases
-    predictions: np.ndarray  # with all that the family's scores need
+    predictions: np.ndarray  # unless held out, with all that the family's scores need
     is_held_out: bool
     positions: np.ndarray  # among the rows that were given, of which some may never have been held out
-
-
-def is_censored(fitted: Fitted) -> bool:
-    """Whether some responses are only known to be larger, so that they cannot be set against a prediction."""
-    return fitted.design.response.form == "Surv"
 
 
 def outcomes(fitted: Fitted, cases: Cases) -> Outcomes:
@@ -106,7 +101,8 @@ def held_out_outcomes(fitted: Fitted, cases: Cases, held_out: HeldOut | None) ->
     if held_out is None or fingerprint(cases) != fitted.training.fingerprint:
         return None
     counted = held_out.weights > 0
-    if not held_out.index[counted].equals(cases.predictors.index) or not np.array_equal(held_out.y[counted], cases.y):
+    y = cases.y[:, : fitted.design.response.width]
+    if not held_out.index[counted].equals(cases.predictors.index) or not np.array_equal(held_out.y[counted], y):
         return None
     predictions = held_out.outputs[counted]
     positions = np.flatnonzero(~np.isnan(predictions).any(1))

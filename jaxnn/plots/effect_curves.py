@@ -151,7 +151,7 @@ def _without_long_tails(values: pd.Series, rows: np.ndarray) -> tuple[pd.Series,
     cut = []
     for end, edge, word in ((0, 1, "from"), (-1, -2, "up to")):
         if abs(x[end] - x[edge]) > LONG_TAIL * inner and rows[end] < FEW * rows.sum():
-            reach = style.compact(x[end], 3 if abs(x[end]) >= 1e4 else 4)
+            reach = style.compact(x[end], 3) if abs(x[end]) >= 1e4 else f"{x[end]:.4g}".replace("-", "−")
             cut.append(f"{word} {reach}")
             x[end] = x[edge] + np.sign(x[end] - x[edge]) * inner / 5
     return pd.Series(x, values.index), f" (rows go {' '.join(cut)})" if cut else ""

@@ -8,7 +8,7 @@ from jaxnn._plumbing.arguments import suggests_keywords, whole_number
 from jaxnn.errors import SettingError
 from jaxnn.explain.cases import read_cases
 from jaxnn.explain.labels import response_position
-from jaxnn.explain.quality import diagnostics, held_out_outcomes, is_censored, outcomes
+from jaxnn.explain.quality import diagnostics, held_out_outcomes, outcomes
 from jaxnn.explain.timeline import Timeline, dates_of, timeline
 from jaxnn.plots import style
 from jaxnn.plots.subjects import Subject, fitted_of, held_out_of, label, source
@@ -32,7 +32,7 @@ class Misses(NamedTuple):
 
 
 def _require_uncensored(fitted: Fitted) -> None:
-    if is_censored(fitted):
+    if fitted.design.response.is_censored:
         raise SettingError("A censored time has no residuals. Use plots.survival.")
 
 

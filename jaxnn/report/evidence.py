@@ -7,7 +7,7 @@ import pandas as pd
 
 from jaxnn.encoders.cases import Cases
 from jaxnn.explain.cases import read_cases
-from jaxnn.explain.quality import Outcomes, held_out_outcomes, is_censored, outcomes
+from jaxnn.explain.quality import Outcomes, held_out_outcomes, outcomes
 from jaxnn.explain.timeline import dates_of
 from jaxnn.results.assessment import HeldOut
 from jaxnn.results.fitted import Fitted
@@ -41,5 +41,5 @@ def gather(fitted: Fitted, data: Table, held_out: HeldOut | None) -> Evidence:
     scored = outcomes(fitted, cases.take(cases.has_response))
     fairest = held_out_outcomes(fitted, labelled, held_out)
     dated = labelled if fairest else scored.cases
-    dates = None if is_censored(fitted) else dates_of(fitted, table, dated)
+    dates = None if fitted.design.response.is_censored else dates_of(fitted, table, dated)
     return Evidence(len(whole), cases, is_training, scored, fairest or scored, dates)

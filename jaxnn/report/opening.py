@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from jaxnn._plumbing.wording import count, some
-from jaxnn.explain.quality import is_censored
 from jaxnn.report.drivers import Drivers
 from jaxnn.report.evidence import Evidence
 from jaxnn.report.numbers import figure
@@ -40,7 +39,7 @@ def _purpose(fitted: Fitted) -> str:
     if fitted.design.offsets:
         source += f", given {_joined([offset.name for offset in fitted.design.offsets])}"
     text = f"This model predicts {what} from {source}. It learned from {count(fitted.training.rows, 'row')}."
-    if is_censored(fitted):
+    if response.is_censored:
         horizon = survival_family(fitted, "The report").knots[-1]
         text += f" For each row it gives the chance of lasting to any time, and the mean time up to {horizon:,g}."
     return text

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxnn import plots
 from jaxnn.errors import SettingError
 from jaxnn.explain.cases import as_cells, cell_text
-from jaxnn.explain.quality import Outcomes, is_censored
+from jaxnn.explain.quality import Outcomes
 from jaxnn.explain.timeline import MOST_TIMES, timeline
 from jaxnn.families.scores import class_probabilities
 from jaxnn.plots.misses import draw_intervals, draw_timeline
@@ -68,7 +68,7 @@ def errors(fitted: Fitted, held_out: HeldOut | None, scored: Outcomes | None) ->
         return []
     model = WithHeldOut(fitted, held_out)
     response = fitted.design.response
-    if is_censored(fitted):
+    if response.is_censored:
         caption = "Predicted curves should pass through the points, and the further apart they lie, the better."
         return [picture(plots.survival, caption, fitted, rows)]
     if not response.classes:
@@ -97,7 +97,8 @@ def supplied_rows(fitted: Fitted, evidence: Evidence) -> list[Picture]:
     found = evidence.fairest
     if found is None or found.is_held_out or fitted.assessment is None:
         return []
-    if fitted.design.response.classes or is_censored(fitted):
+    response = fitted.design.response
+    if response.classes or response.is_censored:
         return []
     return [picture(plots.observed, "Each point is a row.", fitted, found.cases)]
 
@@ -187,7 +188,7 @@ def _furthest(fitted: Fitted, found: Outcomes) -> tuple[np.ndarray, list[Column]
     predictions = found.predictions[:, : response.width]
     misses = (y - predictions) / fitted.scorer.scale
     # A censored time is at least as long as it says, so only a shorter prediction is known to miss.
-    is_open = is_censored(fitted) & (found.cases.y[:, -1] == 0)
+    is_open = response.is_censored & (found.cases.y[:, -1] == 0)
     misses[is_open] = np.maximum(misses[is_open], 0)
     worst = np.argsort(-np.abs(misses).max(1), kind="stable")[:WORST_ROWS]
     columns = []

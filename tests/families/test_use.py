@@ -56,7 +56,9 @@ def test_the_automatic_model_finds_the_curve_and_explains_it(table, formula, los
     assert curve.argmax() == 2
     assert_every_form_agrees(model, table, tmp_path)
     model.report(table, tmp_path / "report.html")
-    assert metric in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert metric in page
+    assert "predicted by networks that had not seen it" in page
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def find_misfit(sample: Sample, held_out: HeldOut) -> Misfit | None:
     cells = len(design.columns) * design.response.width
     weights = sample.loss_weights(sample.cases)
     rows = np.flatnonzero(np.isfinite(held_out.outputs).all(1) & (weights > 0))
-    if design.response.form == "Surv" or not len(rows):
+    if design.response.is_censored or not len(rows):
         return None
     most_rows = max(MOST_CELLS // cells, FEWEST_ROWS)
     if len(rows) > most_rows:
