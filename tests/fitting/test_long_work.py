@@ -50,7 +50,15 @@ def test_the_number_of_workers_changes_nothing(table, expected):
         assert_frame_equal(fits(table, executor=executor), expected, check_exact=True)
 
 
-def test_a_checkpoint_resumes_with_the_tiles_that_remain(table, expected, tmp_path):
+@pytest.fixture
+def many_tiles():
+    """On a GPU, one would hold the whole sweep."""
+    with jax.default_device("cpu"):
+        yield
+
+
+def test_a_checkpoint_resumes_with_the_tiles_that_remain(table, many_tiles, tmp_path):
+    expected = fits(table)
     with Counting(dies_after=5) as killed, pytest.raises(ZeroDivisionError):
         fits(table, executor=killed, checkpoint=tmp_path)
     saved = sorted(tmp_path.glob("*/tile-*"))

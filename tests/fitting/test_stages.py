@@ -45,6 +45,12 @@ def test_levels_and_a_cross_of_numbers_get_vectors(model):
     assert {"shop", "month × day"} <= set(model.fitted.training.notes["Vectors"].split(", "))
 
 
+def test_vectors_are_the_same_each_time(model):
+    """A GPU would by default add up a cell's gradients in any order."""
+    rows = sales(100, 2)
+    assert jaxnn.fit("y ~ .", sales(4000, 1), folds=3).predict(rows).equals(model.predict(rows))
+
+
 def test_an_unknown_level_is_about_the_average_one(model):
     rows = sales(3000, 2)
     with pytest.warns(JaxnnWarning, match="not seen"):

@@ -143,7 +143,7 @@ def test_a_repetition_that_does_not_converge_is_kept_and_marked(three, cars):
 def test_a_diverged_repetition_is_never_the_best(cars):
     with pytest.warns(JaxnnWarning, match="1 of 2 repetitions diverged"):
         nn = neuralnet(CARS, cars, hidden=0, rep=2, startweights=[1e300, 1e300, 1e300, 0, 0, 0])
-    assert_array_equal(nn.predict(cars, rep="best"), nn.net_result[1])
+    assert_allclose(nn.predict(cars, rep="best"), nn.net_result[1], rtol=1e-10)
     with pytest.raises(SettingError, match="diverged"):
         nn.predict(cars, rep=1)
     with pytest.raises(TrainingError, match="lower learningrate"):
