@@ -5,9 +5,10 @@ import numpy as np
 from jaxnn.encoders.cases import Cases
 from jaxnn.encoders.encoder import Encoder
 from jaxnn.explain.bias import Bias, find_bias
-from jaxnn.explain.cases import FEWEST_ROWS, mean_prediction
+from jaxnn.explain.cases import FEWEST_ROWS, affordable_rows, mean_prediction
 from jaxnn.explain.grids import rows_nearest
 from jaxnn.explain.ratios import Logged
+from jaxnn.explain.spread import Spread, find_spread
 from jaxnn.results.fitted import Fitted
 from jaxnn.results.misfit import Misfit
 
@@ -23,33 +24,49 @@ def band(
     assessment = fitted.assessment
     if assessment is None or folds < 2:
         return np.full_like(effect, np.nan), np.full_like(effect, np.nan)
-    # The jackknife: folds share most of their rows, so their curves differ much less than those of new tables would.
-    variance = assessment.trained_share / (1 - assessment.trained_share) * curves[:, 1:].var(1)
-    above = _margin(variance, 0, folds)
+    rows = rows_nearest(grid, cases.predictors.column(encoder.name))
+    spread = find_spread(fitted, encoder, method, curves, rows / rows.sum())
+    above = _margin(spread, 0)
     below = -above
     if assessment.misfit is not None and np.isfinite(effect).all():
         bias = _bias(fitted, assessment.misfit, cases, encoder, method, grid, effect)
-        margin = _margin(variance, bias.variance, folds)
+        margin = _margin(spread, bias.variance)
         shift = bias.mean
         if method == "ale":  # which is centred on these rows, and they may differ from those of training
-            shift = shift - np.average(shift, 0, rows_nearest(grid, cases.predictors.column(encoder.name)))
+            shift = shift - np.average(shift, 0, rows)
         # It stretches the band, and never moves it off the model's own curve.
         above = np.maximum(above, shift + margin)
         below = np.minimum(below, shift - margin)
-    if method == "pd" and not isinstance(fitted, Logged):
-        bounds = fitted.scorer.family.bounds
-        return np.clip(effect + below, *bounds), np.clip(effect + above, *bounds)
-    return effect + below, effect + above
+    lowest, highest = _possible(fitted, cases, encoder, method)
+    lower = np.maximum(effect + below, np.where(effect >= lowest, lowest, -np.inf))
+    upper = np.minimum(effect + above, np.where(effect <= highest, highest, np.inf))
+    return lower, upper
 
 
-def _margin(of_folds: np.ndarray, of_bias: np.ndarray | float, folds: int) -> np.ndarray:
-    """From two variances, by Student's t. Only the first rests on few values (Satterthwaite 1946)."""
+def _margin(spread: Spread, of_bias: np.ndarray | float) -> np.ndarray:
+    """By Student's t. Only the folds' variance rests on few values (Satterthwaite 1946)."""
     from scipy.special import stdtrit  # which is slow to import
 
-    total = of_folds + of_bias
-    share = np.divide(of_folds, total, out=np.ones_like(total), where=total > 0)
-    freedom = (folds - 1) / np.maximum(share, 0.01) ** 2
+    total = spread.of_folds + spread.of_rows + of_bias
+    share = np.divide(spread.of_folds, total, out=np.ones_like(total), where=total > 0)
+    freedom = spread.freedom / np.maximum(share, 0.01) ** 2
     return stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(total)
+
+
+def _possible(fitted: Fitted, cases: Cases, encoder: Encoder, method: str) -> np.ndarray:
+    """The least and the largest effect that there can be, (2, width)."""
+    width = fitted.design.response.width
+    limits = (-np.inf, np.inf) if isinstance(fitted, Logged) else fitted.scorer.family.bounds
+    bounds = np.outer(limits, np.ones(width))
+    for response, noise in enumerate(fitted.assessed("The band").noise):
+        if noise.is_never_negative and not isinstance(fitted, Logged):
+            bounds[0, response] = 0
+    if method == "pd" or np.isinf(bounds).all():
+        return bounds
+    if encoder.has_levels:
+        return bounds - mean_prediction(fitted, cases, affordable_rows(fitted, 1, None))
+    # Local changes add up over different rows, and so may reach further than the mean prediction could.
+    return np.outer([-1, 1], bounds[1] - bounds[0])
 
 
 def _bias(

@@ -14,7 +14,7 @@ from jaxnn.explain.bands import band
 from jaxnn.explain.cases import affordable_rows, draw, mean_prediction, spread_over
 from jaxnn.explain.grids import grid_of, group_means, rows_nearest
 from jaxnn.explain.labels import lead_with, lead_with_outputs, subject
-from jaxnn.explain.ratios import Logged
+from jaxnn.explain.ratios import Logged, safe_log
 from jaxnn.explain.trends import Windows, windows_of
 from jaxnn.results.fitted import Fitted
 
@@ -48,6 +48,8 @@ def curve(fitted: Fitted, cases: Cases, column: str, method: str, bins: int, max
     else:
         curves = _across_levels(fitted, known, name, grid, most)
 
+    if method == "pd" and isinstance(fitted, Logged):
+        curves = _centred(curves, known, name, grid) if len(grid) > 1 else 0 * curves
     lower, upper = band(fitted, known, encoder, method, grid, curves)
     outputs = fitted.design.response.width
     figures = {"effect": curves[:, 0], "lower": lower, "upper": upper}
@@ -70,6 +72,8 @@ def curve(fitted: Fitted, cases: Cases, column: str, method: str, bins: int, max
 def _partial_dependence(fitted: Fitted, cases: Cases, name: str, values: Iterable[np.ndarray]) -> np.ndarray:
     """The mean prediction with the column set to each of `values` in turn."""
     each = (_with_folds(fitted, cases.predictors.replace(name, value)) for value in values)
+    if isinstance(fitted, Logged):
+        return safe_log(np.array([np.average(np.exp(logs), 1, cases.weights) for logs in each]))
     return np.array([np.average(predictions, 1, cases.weights) for predictions in each])
 
 
@@ -131,7 +135,13 @@ def _mean_changes(
     """Of the rows in each step, as the column goes from each row's `low` to its `high`."""
     before = _with_folds(fitted, cases.predictors.replace(name, low))
     after = _with_folds(fitted, cases.predictors.replace(name, high))
-    return group_means((after - before).swapaxes(0, 1), steps, cases.weights)
+
+    def means(predictions: np.ndarray) -> np.ndarray:
+        return group_means(predictions.swapaxes(0, 1), steps, cases.weights)
+
+    if isinstance(fitted, Logged):  # a ratio of means, since rows with next to nothing can have any ratio
+        return safe_log(means(np.exp(after))) - safe_log(means(np.exp(before)))
+    return means(after - before)
 
 
 def _accumulated(changes: np.ndarray) -> np.ndarray:

@@ -5,10 +5,8 @@ from dataclasses import fields
 import numpy as np
 import pandas as pd
 
-from jaxnn.encoders.cases import Cases
 from jaxnn.encoders.design import Predictors
 from jaxnn.errors import SettingError
-from jaxnn.explain.cases import MOST_ROWS, mean_prediction
 from jaxnn.results.fitted import Fitted
 
 SMALLEST = 1e-300
@@ -38,11 +36,8 @@ class Logged(Fitted):
         return safe_log(super().predict_by_fold(predictors))
 
 
-def as_ratios(logged: Logged, cases: Cases, table: pd.DataFrame) -> pd.DataFrame:
-    """From effects on the logarithm. A partial dependence is divided by the rows' geometric mean prediction."""
-    center = np.zeros(logged.design.response.width)
-    if table.attrs["method"] == "pd":
-        center = mean_prediction(logged, cases, MOST_ROWS)
+def as_ratios(table: pd.DataFrame, center: np.ndarray) -> pd.DataFrame:
+    """From effects on the logarithm. `center`, (width,), becomes a ratio of 1."""
     logs = [name for name in ("effect", "lower", "upper") if name in table]
     table[logs] = np.exp(table[logs].sub(center.repeat(len(table) // len(center)), axis=0))
     table.attrs["ratio"] = True

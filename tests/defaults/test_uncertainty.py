@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
 import jaxnn
@@ -137,3 +138,48 @@ def test_ordinary_new_rows_get_no_warning():
     columns = [rng.normal(size=rows), rng.lognormal(size=rows), rng.poisson(0.7, rows), rng.standard_t(5, rows)]
     table = pd.DataFrame(dict(zip("abcd", columns, strict=True))).assign(y=rng.normal(size=rows))
     assert jaxnn.fit("y ~ .", table[:300], hidden=[], decay=0.1, folds=None).predict(table[300:]).notna().all()
+
+
+def test_the_band_of_a_probability_allows_for_the_share_of_the_class():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"town": rng.choice(["big", "small"], 2000, p=[0.95, 0.05]), "y": rng.random(2000) < 0.2})
+    big = jaxnn.fit("y ~ town", table, hidden=[], decay=0).effects(table, "town", method="pd").iloc[0]
+    binomial = 1.96 * np.sqrt(0.2 * 0.8 / big["rows"])
+    assert (big["upper"] - big["lower"]) / 2 == pytest.approx(binomial, rel=0.15)
+
+
+def test_forward_folds_give_a_line_the_variance_of_least_squares():
+    squares = []
+    for seed in range(25):
+        x, noise = np.random.default_rng(seed).normal(size=(2, 400))
+        table = pd.DataFrame({"x": x, "t": np.arange(400), "y": x + noise})
+        end = jaxnn.fit("y ~ x", table, hidden=[], decay=0, time="t").effects(table, "x", bins=1).iloc[-1]
+        error = (end["upper"] - end["effect"]) / (end["x"] - x.mean()) / stats.t.ppf(0.975, 5)
+        squares.append(error**2)
+    assert np.mean(squares) == pytest.approx(1 / 400, rel=0.3)
+
+
+def test_the_band_of_the_date_that_orders_the_folds_follows_its_rows():
+    days = pd.date_range("2020-01-01", periods=400)
+    table = pd.DataFrame({"day": days, "y": np.random.default_rng(0).normal(size=400)})
+    curve = jaxnn.fit("y ~ day", table, hidden=2, decay=0.1, restarts=1, time="day").effects(table, "day", bins=4)
+    expected = 1.96 / np.sqrt(curve["rows"].to_numpy())
+    assert (curve["upper"] - curve["effect"]).to_numpy() == pytest.approx(expected, rel=0.2)
+
+
+def test_the_band_of_a_rare_level_stays_within_what_can_be():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"town": ["rare"] * 3 + ["a", "b"] * 100, "y": rng.poisson(1, 203)})
+    table.loc[:2, "y"] = [0, 0, 9]
+    model = jaxnn.fit("y ~ town", table, hidden=[], decay=1e-6, loss="poisson")
+    assert model.effects(table, "town")["lower"].min() == pytest.approx(-model.predict(table).mean())
+
+
+@pytest.mark.parametrize("method", ["ale", "pd"])
+def test_rows_with_next_to_nothing_do_not_sway_a_ratio(method):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.uniform(size=2000), "is_open": rng.random(2000) < 0.5})
+    table["y"] = rng.poisson(np.where(table.is_open, 20 * 2**table.x, 0.01 / 50**table.x))
+    model = jaxnn.fit("y ~ x * is_open", table, hidden=[], decay=1e-6, loss="poisson")
+    low, high = model.effects(table, "x", method, bins=1, ratio=True)["effect"]
+    assert high / low == pytest.approx(2, rel=0.1)

@@ -1,0 +1,76 @@
+"""How much an effect would vary from one training table to the next, as far as the folds' networks show it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxnn.encoders.encoder import Encoder
+from jaxnn.explain.ratios import Logged
+from jaxnn.results.fitted import Fitted
+
+
+class Spread(NamedTuple):
+    """Two variances that add up, each (grid, width)."""
+
+    of_folds: np.ndarray
+    freedom: int  # the degrees of freedom of that one
+    of_rows: np.ndarray  # which rests on so many values that it is as good as known
+
+
+def find_spread(fitted: Fitted, encoder: Encoder, method: str, curves: np.ndarray, shares: np.ndarray) -> Spread:
+    """`curves` are the model's and its folds', (grid, 1 + folds, width). `shares` of the rows lie at each value."""
+    assessment = fitted.assessed("The band")
+    effect = curves[:, 0]
+    folds = curves.shape[1] - 1
+    nothing = np.zeros_like(effect)
+    if not assessment.folds_cover_rows:  # they run forward
+        is_straight = fitted.is_plain and len(fitted.ensemble[0].network.sizes) == 2
+        is_clock = encoder.is_time or fitted.training.given.get("time") == repr(encoder.name)
+        if is_clock and not is_straight:  # the folds differ only where some of them must guess
+            return Spread(nothing, folds, _of_local_means(fitted, shares))
+        # The automatic model's folds have one start each, whose luck this would magnify.
+        if fitted.is_plain:
+            return Spread(_of_nested_folds(curves, assessment.trained_share), folds, nothing)
+    # The jackknife: folds share most of their rows, so their curves differ much less than those of new tables would.
+    jackknife = assessment.trained_share / (1 - assessment.trained_share) * curves[:, 1:].var(1)
+    of_rows = _of_class_shares(fitted, effect) if method == "pd" and _is_stratified(fitted) else nothing
+    return Spread(jackknife, folds - 1, of_rows)
+
+
+def _of_nested_folds(curves: np.ndarray, mean_share: float) -> np.ndarray:
+    """From a share s of the rows to a share t, an estimate moves by 1/s − 1/t times the variance of the whole table's.
+
+    The moves are independent. The shares rise evenly, and the last is that of the model itself.
+    """
+    folds = curves.shape[1] - 1
+    step = 2 * (1 - mean_share) / (folds + 1)
+    shares = np.linspace(max(1 - folds * step, 1 / (folds + 1)), 1, folds + 1)
+    moves = np.diff(np.roll(curves, -1, axis=1), axis=1)
+    return (moves**2 / -np.diff(1 / shares)[:, None]).mean(1)
+
+
+def _of_local_means(fitted: Fitted, shares: np.ndarray) -> np.ndarray:
+    """The variance of the mean response of the rows at each value."""
+    binned = fitted.assessed("The band").diagnostics.binned
+    noise = np.array([(bins.spread**2 + bins.residual**2) @ bins.rows / bins.rows.sum() for bins in binned])
+    if isinstance(fitted, Logged):
+        noise /= np.array([bins.predicted @ bins.rows / bins.rows.sum() for bins in binned]) ** 2
+    rows = np.maximum(fitted.training.rows * shares, 1)
+    return np.broadcast_to(noise / rows[:, None], (len(rows), fitted.design.response.width))
+
+
+def _is_stratified(fitted: Fitted) -> bool:
+    """Whether the model follows the classes' shares, which are the same in every fold."""
+    given = fitted.training.given
+    are_dealt = given.get("folds", "5").isdecimal() and "time" not in given
+    return bool(fitted.design.response.classes) and are_dealt and given.get("class_weight") != repr("balanced")
+
+
+def _of_class_shares(fitted: Fitted, chances: np.ndarray) -> np.ndarray:
+    """What the uncertain share of each class adds to the variance of its `chances`, by moving their log odds."""
+    assessment = fitted.assessed("The band")
+    totals = assessment.diagnostics.confusion.sum(1)
+    shares = (totals / totals.sum())[-chances.shape[1] :]
+    rows = max(assessment.diagnostics.binned[0].rows.sum(), 1)
+    unexplained = np.fmin(np.divide(assessment.scores["network"]["brier"], assessment.scores["constant"]["brier"]), 1)
+    return unexplained * (chances * (1 - chances)) ** 2 / np.maximum(rows * shares * (1 - shares), 1)
