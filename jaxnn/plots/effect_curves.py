@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._plumbing.arguments import passes_on_to
-from jaxnn._plumbing.wording import count
 from jaxnn.errors import SettingError
+from jaxnn.explain.cases import cell_text
 from jaxnn.explain.effects import effects as find_effects
 from jaxnn.plots import style
 from jaxnn.plots.effect_maps import draw_map
 from jaxnn.plots.effect_ratios import suit_ratios
-from jaxnn.plots.subjects import MOST_SERIES, Subject, label, name_ticks, out_of, short, side_legend, table_of
+from jaxnn.plots.subjects import MOST_SERIES, Subject, label, name_ticks, out_of, short, side_legend, table_of, window
 from jaxnn.tables.frames import Table
 
 if TYPE_CHECKING:
@@ -71,6 +71,8 @@ def effects(
         style.legend(ax, handles, ["a row", "their mean"], loc="best")
     elif has_levels:
         handles = _draw_levels(ax, parts, name, measure)
+    elif values.dtype.kind == "f" and values.nunique() == 2:
+        handles = _draw_two_numbers(ax, parts, name, measure)
     else:
         handles = _draw_curves(ax, parts, name, measure)
     if table.attrs.get("ratio"):
@@ -135,9 +137,25 @@ def _draw_curves(ax: "Axes", curves: list[pd.DataFrame], name: str, measure: str
         handles += ax.plot(x, effect, color=color, marker="o", markersize=2.5, markevery=is_found, linewidth=1.5)
         ax.fill_between(x, lower, upper, color=color, alpha=0.18, linewidth=0)
     if days := curves[0].attrs.get("days_averaged"):
-        note = f" (mean over {count(days // 7, 'week') if days % 7 == 0 else count(days, 'day')})"
+        note = f" (mean over {window(days)})"
     ax.set(xlabel=label(name, 24) + note, ylabel=measure)
     style.suit_values(ax.xaxis, x)
+    style.suit_numbers(ax.yaxis)
+    return handles
+
+
+def _draw_two_numbers(ax: "Axes", curves: list[pd.DataFrame], name: str, measure: str) -> list["Artist"]:
+    """Points with bars. A column of 0 and 1 has nothing between them for a line to show."""
+    values = curves[0].iloc[:, 0].to_numpy()
+    gap = np.ptp(values)
+    handles: list[Artist] = []
+    for k, curve in enumerate(curves):
+        x = values + 0.4 * gap * ((k + 0.5) / len(curves) - 0.5)
+        color = style.color(k)
+        ax.vlines(x, curve["lower"], curve["upper"], color=color, alpha=0.35, linewidth=2.5)
+        handles += ax.plot(x, curve["effect"], color=color, marker=style.marker(k), markersize=4.5, linestyle="")
+    ax.set_xticks(values, list(map(cell_text, values)))
+    ax.set(xlabel=label(name, 24), ylabel=measure, xlim=(values.min() - gap / 2, values.max() + gap / 2))
     style.suit_numbers(ax.yaxis)
     return handles
 
@@ -197,6 +215,8 @@ def _draw_own_curves(ax: "Axes", table: pd.DataFrame, name: str, measure: str, h
     else:
         x, note = _without_long_tails(values, np.asarray(table.attrs.get("nearest", np.ones(len(values)))))
         drawn = ax.plot(x, np.transpose([_at(x, values, line) for line in lines]))
+        if "days_averaged" in table.attrs:
+            note = " (rows move by whole cycles)"
         ax.set(xlabel=label(name, 24) + note, ylabel=measure)
         style.suit_values(ax.xaxis, x)
         style.suit_numbers(ax.yaxis)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from jaxnn.plots import style
 from jaxnn.plots.effect_ratios import suit_ratios
-from jaxnn.plots.subjects import label, name_ticks, short
+from jaxnn.plots.subjects import label, name_ticks, short, window
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,10 +49,17 @@ def draw_map(ax: "Axes | None", table: pd.DataFrame, measure: str) -> "Axes":
             name_ticks(ax, axis, sides[k].tolist(), MOST_LEVELS_NAMED)
         else:
             name_ticks(ax, axis, _texts(sides[k]), MOST_VALUES_NAMED)
-    notes = ["" if levels else ", by quantile" for levels in has_levels]
+    notes = list(map(_note, sides, has_levels, table.attrs.get("days_averaged", (0, 0))))
     ax.set(xlabel=label(names[across], 24) + notes[across], ylabel=label(names[up], 20) + notes[up])
     style.title(ax, f"{short(names[0], 16)} with {short(names[1], 16)}")
     return ax
+
+
+def _note(values: pd.Index, has_levels: bool, days_averaged: int) -> str:
+    """For an axis: what its cells stand for."""
+    if days_averaged:
+        return f" (mean over {window(days_averaged)})"
+    return "" if has_levels or len(values) <= 2 else ", by quantile"
 
 
 def _colors(table: pd.DataFrame, seen: np.ndarray) -> tuple[str, "Normalize"]:

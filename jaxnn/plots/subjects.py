@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, runtime_check
 import numpy as np
 import pandas as pd
 
+from jaxnn._plumbing.wording import count
 from jaxnn.errors import SettingError
 from jaxnn.plots import style
 from jaxnn.results.assessment import HeldOut
@@ -128,6 +129,11 @@ def side_legend(ax: "Axes", handles: Sequence["Artist"], names: Iterable[object]
     """A legend beside the Axes, where it hides nothing."""
     place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "handlelength": 1.2}
     style.legend(ax, handles, [short(name, 24) for name in names], short(title, 24), **place)
+
+
+def window(days: int) -> str:
+    """For an axis: the stretch of time that each of its dates stands for."""
+    return count(days // 7, "week") if days % 7 == 0 else count(days, "day")
 
 
 def out_of(shown: int, total: int, which: str) -> str:

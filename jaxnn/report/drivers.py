@@ -110,6 +110,8 @@ def _strongest_pair(fitted: Fitted, cases: Cases, names: list[str]) -> Pair | No
         return None
     levels = [table.iloc[:, k].nunique() * has_levels for k, has_levels in enumerate(table.attrs["has_levels"])]
     caption = f"How the prediction moves with {first} and {second} together."
+    if "days_averaged" in table.attrs:
+        caption += " Dates are averaged over their cycles, so what the two do within a cycle does not show."
     if (table["rows"] == 0).any():
         caption += " No row lies near a hatched cell."
     pictures = [picture(plots.effects, caption, table, lines=max(levels) + 2)]

@@ -135,3 +135,35 @@ def test_bad_requests(regressor, houses):
     ]:
         with pytest.raises(jaxnn.JaxnnError, match=message):
             call(*arguments)
+
+
+@pytest.fixture(scope="module")
+def hourly():
+    """A trend that is twice as steep when open, under a daily swing that is far larger."""
+    elapsed = np.arange(0, 24 * 100, 5) / 24
+    table = pd.DataFrame({"time": pd.Timestamp("2020-01-01") + pd.to_timedelta(elapsed, "D").round("h")})
+    table["open"] = np.random.default_rng(0).integers(2, size=len(table))
+    table["y"] = elapsed / 10 * (1 + table.open) + 3 * table.open + 50 * np.sin(2 * np.pi * elapsed)
+    return jaxnn.fit("y ~ time * open", table, hidden=[], decay=0, dtype="float64", folds=None), table
+
+
+@pytest.mark.parametrize("method", ["ale", "pd"])
+@pytest.mark.parametrize("columns", [["time", "open"], ["open", "time"]])
+@pytest.mark.parametrize("bins", [4, 10, 40])
+def test_a_map_averages_a_dates_cycles_away(hourly, method, columns, bins):
+    model, table = hourly
+    table = table.assign(time=table.time.mask(table.index == 7))
+    with pytest.warns(jaxnn.JaxnnWarning, match="Gaps"):
+        found = model.effects(table, columns, method, bins=bins)
+    truth = (found.time - table.time[0]) / pd.Timedelta(days=10) * (1 + found.open) + 3 * found.open
+    assert np.ptp(found.effect - truth) < 0.2
+    assert found.rows.sum() == len(table) - 1
+    days = dict(zip(columns, found.attrs["days_averaged"], strict=True))
+    assert days == {"time": {4: 21, 10: 7, 40: 7}[bins], "open": 0}
+
+
+def test_each_row_keeps_its_hour_along_its_own_curve(hourly):
+    model, table = hourly
+    found = model.effects(table, "time", "ice")
+    assert_allclose(found.groupby("time").effect.mean(), model.effects(table, "time", "pd").effect)
+    assert found.groupby("row").effect.agg(np.ptp).max() < 21
