@@ -1,5 +1,7 @@
 """The rows on which a model is questioned, and how many of them a question can afford."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -17,6 +19,7 @@ BUDGET = 2 * 10**10  # multiplications by a weight, which take some seconds
 COST_OF_ENCODING = 100  # one input, in such multiplications
 FEWEST_ROWS = 200
 MOST_ROWS = 10_000
+TIME = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d)(:\d\d(?:\.\d{1,3})?)?\d*(?:Z|[+-]\d\d:\d\d)?")
 
 
 def read_cases(fitted: Fitted, data: Table, weights: RowValues | None = None, with_response: bool = True) -> Cases:
@@ -71,10 +74,16 @@ def as_cells(predictors: Predictors, name: str) -> pd.Series:
 
 
 def cell_text(cell: object) -> str:
+    """A time is as its own clock shows it, without an offset, zero seconds or midnight."""
     if pd.isna(cell):
         return "missing"
     if isinstance(cell, float):
         return f"{cell:.0f}" if 1e6 <= abs(cell) < 1e15 else f"{cell:g}"
+    if time := TIME.fullmatch(str(cell)):
+        day, clock, seconds = time.groups("")
+        if seconds.strip(":.0"):
+            return f"{day} {clock}{seconds}"
+        return f"{day} {clock}".removesuffix(" 00:00")
     return str(cell).removesuffix(" 00:00:00")
 
 

@@ -78,7 +78,7 @@ def waterfall(
     span = np.ptp(ends) or 1
     ax.set(xlabel=label(of), xlim=(ends.min() - 0.05 * span, ends.max() + 0.22 * span), ylim=(len(ends) + 0.6, -0.6))
     style.suit_numbers(ax.xaxis)
-    style.title(ax, f"Reasons for row {short(table.index[0], 24)}")
+    style.title(ax, f"Reasons for row {short(cell_text(table.index[0]), 24)}")
     return ax
 
 
@@ -199,7 +199,7 @@ def _with_cell(name: str, cells: pd.DataFrame | None) -> str:
     column = _column(name, cells)
     if column is None:
         return label(name, 28)
-    return f"{label(name, 20)} = {label(cell_text(column.iloc[0]), 20)}"
+    return f"{label(name, 20)} = {label(cell_text(column.iloc[0]), 24)}"
 
 
 def _figure(value: float, sign: str = "") -> str:

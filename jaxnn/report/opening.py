@@ -18,7 +18,6 @@ MINOR = 0.05  # of the largest importance
 FEW_ROWS = 200
 NEARLY_PERFECT = 0.995  # r2 or auc
 HARMLESS_NOTES = ("Events", "Monotone", "Never < 0", "Time", "Vectors")
-RIVALS = {"linear": "a linear model", "constant": "a guess that ignores every column"}
 
 
 def in_short(fitted: Fitted, evidence: Evidence, drivers: Drivers) -> list[str]:
@@ -36,13 +35,18 @@ def _purpose(fitted: Fitted) -> str:
         what += f", one of {len(response.classes):,} classes,"
     columns = fitted.design.learned_columns
     source = _joined(list(columns)) if len(columns) <= LEADING_COLUMNS else count(len(columns), "column")
-    if fitted.design.offsets:
-        source += f", given {_joined([offset.name for offset in fitted.design.offsets])}"
+    if given := _given(fitted):
+        source += f", given {given}"
     text = f"This model predicts {what} from {source}. It learned from {count(fitted.training.rows, 'row')}."
     if response.is_censored:
         horizon = survival_family(fitted, "The report").knots[-1]
         text += f" For each row it gives the chance of lasting to any time, and the mean time up to {horizon:,g}."
     return text
+
+
+def _given(fitted: Fitted) -> str:
+    """The columns of the offsets, such as an exposure. Even the simplest guess has them."""
+    return _joined([offset.name for offset in fitted.design.offsets])
 
 
 def _how_good(fitted: Fitted, evidence: Evidence) -> str:
@@ -71,8 +75,23 @@ def _how_good(fitted: Fitted, evidence: Evidence) -> str:
         return f"{where}, its {name} is {figure(scores[name])}: the {fitted.scorer.meanings[name]}."
     text = f"{where}, it is off by {_misses(fitted, scores)} on average"
     if fitted.design.response.width == 1 and scores.get("r2", 0) > 0:
-        text += f", and explains {percent(scores['r2'])} of the variation"
+        text += f", and explains {percent(scores['r2'])} of the variation{_thanks_to_offsets(fitted)}"
     return f"{text}."
+
+
+def _thanks_to_offsets(fitted: Fitted) -> str:
+    given = _given(fitted)
+    if not given:
+        return ""
+    if fitted.assessment is None:
+        return f", with the help of {given}"
+    return f". A guess from {given} alone explains {percent(max(_explained_by_offsets(fitted), 0))}"
+
+
+def _explained_by_offsets(fitted: Fitted) -> float:
+    if fitted.assessment is None or not fitted.design.offsets:
+        return 0
+    return fitted.assessment.scores["constant"].get("r2", 0)
 
 
 def _misses(fitted: Fitted, scores: Mapping[str, float]) -> str:
@@ -102,17 +121,20 @@ def _comparison(fitted: Fitted) -> str:
         return ""
     name = _headline(fitted)
     scores = assessment.scores
-    rivals = [model for model in RIVALS if model in scores]
+    given = _given(fitted)
+    guess = f"a guess from {given} alone" if given else "a guess that ignores every column"
+    called = {"linear": "a linear model", "constant": guess}
+    rivals = [model for model in called if model in scores]
     if name == "mae":
-        claims = [f"{RIVALS[model]} is off by {_misses(fitted, scores[model])}" for model in rivals]
+        claims = [f"{called[model]} is off by {_misses(fitted, scores[model])}" for model in rivals]
     elif name in ("accuracy", "concordance"):
-        claims = [f"{RIVALS[model]} is right {percent(scores[model][name])} of the time" for model in rivals]
+        claims = [f"{called[model]} is right {percent(scores[model][name])} of the time" for model in rivals]
     else:
         claims = [f"its {name.replace('_', ' ')} is {figure(scores['network'][name])}"]
-        claims += [f"that of {RIVALS[model]} is {figure(scores[model][name])}" for model in rivals]
+        claims += [f"that of {called[model]} is {figure(scores[model][name])}" for model in rivals]
     text = f"For comparison, {_joined(claims)}."
     if assessment.no_better_than:
-        return f"{text} Within the noise, it does no better than {RIVALS[assessment.no_better_than[-1]]}."
+        return f"{text} Within the noise, it does no better than {called[assessment.no_better_than[-1]]}."
     return f"{text} The model's lead, judged by {assessment.metric}, is larger than the noise."
 
 
@@ -133,12 +155,15 @@ def cautions(fitted: Fitted, evidence: Evidence, drivers: Drivers) -> Iterator[s
     if assessment is None:
         yield "It was not tested on held-out rows, so expect it to do worse on new rows than on those it learned from."
     elif "constant" in assessment.no_better_than:
-        yield "It has learned nothing that carries over to new rows. Do not rely on it, or on the effects below."
+        beyond = f" beyond {_given(fitted)}" if fitted.design.offsets else ""
+        finding = f"It has learned nothing{beyond} that carries over to new rows."
+        yield f"{finding} Do not rely on it, or on the effects below."
     elif assessment.no_better_than:
         yield "A linear model would serve as well, and is easier to explain."
     if assessment and len(drivers.sizes) > 1:
         best = np.nanmax([0, *(assessment.scores["network"].get(name, 0) for name in ("r2", "auc"))])
-        if best > NEARLY_PERFECT and drivers.sizes.iloc[1] < MINOR * drivers.sizes.iloc[0]:
+        is_nearly_perfect = 1 - best < (1 - NEARLY_PERFECT) * (1 - _explained_by_offsets(fitted))
+        if is_nearly_perfect and drivers.sizes.iloc[1] < MINOR * drivers.sizes.iloc[0]:
             yield f"It is nearly perfect by {drivers.sizes.index[0]} alone. Check that this is known in time."
     are_folds_random = "time" not in training.given and training.given.get("folds", "5").isdecimal()
     if assessment and evidence.dates is not None and are_folds_random:

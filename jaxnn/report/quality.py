@@ -15,7 +15,7 @@ from jaxnn.plots.misses import draw_intervals, draw_timeline
 from jaxnn.plots.subjects import WithHeldOut
 from jaxnn.report.evidence import Evidence
 from jaxnn.report.figures import Picture, picture
-from jaxnn.report.numbers import figure, figures
+from jaxnn.report.numbers import figure_beside, figures
 from jaxnn.results import summary
 from jaxnn.results.assessment import HeldOut
 from jaxnn.results.diagnostics import Diagnostics, diagnose
@@ -147,12 +147,13 @@ def intervals(fitted: Fitted, evidence: Evidence) -> Intervals | None:
         return None
     bounds = table.to_numpy().reshape(len(cases), 2, -1)[..., 0]
     name = fitted.design.response.names[0]
-    narrow, usual, wide = np.quantile(bounds[:, 1] - bounds[:, 0], [0.1, 0.5, 0.9])
+    widths = np.quantile(bounds[:, 1] - bounds[:, 0], [0.1, 0.5, 0.9])
+    narrow, usual, wide = (figure_beside(width, widths[-1]) for width in widths)
     text = (
         f"Each prediction of {name} comes with an interval that should hold the true value {LEVEL:.0%} of the time. "
-        f"It is typically {figure(usual)} wide"
+        f"It is typically {usual} wide"
     )
-    text += "." if figure(narrow) == figure(wide) else f", and for most rows from {figure(narrow)} to {figure(wide)}."
+    text += "." if narrow == wide else f", and for most rows from {narrow} to {wide}."
     observed = cases.y[:, 0]
     if cases.has_response.any() and not evidence.is_training:
         is_inside = (bounds[:, 0] <= observed) & (observed <= bounds[:, 1])
@@ -168,9 +169,17 @@ def worst_rows(fitted: Fitted, found: Outcomes, leading: list[str]) -> pd.DataFr
     """The rows that are predicted worst, as text, with their cells in the `leading` columns."""
     worst, columns = _least_likely(fitted, found) if fitted.design.response.classes else _furthest(fitted, found)
     rows = found.cases.predictors.take(worst)
-    columns += [(name, list(map(cell_text, as_cells(rows, name)))) for name in leading[:COLUMNS_OF_WORST]]
+    columns += [(name, _cell_texts(as_cells(rows, name))) for name in leading[:COLUMNS_OF_WORST]]
     names, cells = zip(*columns, strict=True)
-    return pd.DataFrame(cells, list(names), list(map(cell_text, rows.index.to_flat_index()))).T
+    return pd.DataFrame(cells, list(names), _cell_texts(rows.index.to_flat_index())).T
+
+
+def _cell_texts(cells: pd.Series | pd.Index) -> list[str]:
+    """Among times of day, midnight is written out too."""
+    texts = list(map(cell_text, cells))
+    if cells.dtype.kind != "M" or not any(":" in text for text in texts):
+        return texts
+    return [text if ":" in text or pd.isna(cell) else f"{text} 00:00" for cell, text in zip(cells, texts, strict=True)]
 
 
 def _least_likely(fitted: Fitted, found: Outcomes) -> tuple[np.ndarray, list[Column]]:

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 import jaxnn
 from jaxnn import plots
+from jaxnn.explain.contributions import BASELINE
 
 
 def drawn_text(ax):
@@ -185,3 +186,29 @@ def test_the_boundary_of_one_start(iris):
     border = next(one for one in ax.collections if not getattr(one, "filled", True))
     np.testing.assert_allclose(model.predict_members(border.allsegs[0][0])[1], 0.5, atol=0.01)
     assert "member 1" in ax.get_title("left")
+
+
+@pytest.mark.parametrize(
+    ("time", "text"),
+    [
+        (pd.Timestamp("2014-09-25 18:00", tz="Australia/Melbourne"), "2014-09-25 18:00"),
+        (pd.Timestamp("2014-09-25", tz="America/Chicago"), "2014-09-25"),
+        (pd.Timestamp("2014-09-25 00:00:30"), "2014-09-25 00:00:30"),
+        (pd.Timestamp("2014-09-25 18:00:00.25", tz="UTC"), "2014-09-25 18:00:00.250"),
+        ("2014-09-25T18:10:00+10:00", "2014-09-25 18:10"),
+    ],
+)
+def test_the_waterfall_writes_a_time_whole_and_short(time, text):
+    table = pd.DataFrame({"time": [1.0], BASELINE: [2.0]}, [time])
+    ax = plots.waterfall(table, pd.DataFrame({"time": [time]}))
+    assert ax.get_yticklabels()[1].get_text() == f"time = {text}"
+    assert ax.get_title("left") == f"Reasons for row {text}"
+
+
+def test_a_column_of_0_and_1_is_two_points_with_bars():
+    table = pd.DataFrame({"open": [0.0, 1.0], "effect": [-1.0, 1.0], "lower": [-2.0, 0.5], "upper": [0.0, 1.5]})
+    table.attrs["has_levels"] = False
+    ax = plots.effects(table)
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == ["0", "1"]
+    assert [bar[:, 1].tolist() for bar in ax.collections[0].get_segments()] == [[-2, 0], [0.5, 1.5]]
+    assert ax.lines[0].get_linestyle() == "None"

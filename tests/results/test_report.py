@@ -10,6 +10,7 @@ from matplotlib import pyplot
 from sklearn.model_selection import KFold
 
 import jaxnn
+from jaxnn.report.numbers import figure_beside
 
 pytestmark = pytest.mark.slow
 
@@ -169,3 +170,32 @@ def test_in_a_browser(hostile, tmp_path):
         browser.close()
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
     assert not messages
+
+
+def test_what_an_exposure_explains_is_not_credited_to_the_model(page_of):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": rng.normal(size=200), "b": rng.normal(size=200), "pop": 10 ** rng.uniform(1, 5, 200)})
+    table["deaths"] = rng.poisson(table["pop"])
+    model = jaxnn.fit("deaths ~ a + b + offset(log(pop))", table, hidden=[], decay=0)
+    page = page_of(model, table)
+    assert "A guess from pop alone explains" in page.find(id="summary").text
+    assert "no better than a guess from pop alone" in page.find(id="summary").text
+    assert "learned nothing beyond pop" in page.find(id="cautions").text
+    assert "ignores every column" not in page.text
+    assert "nearly perfect" not in page.text
+
+
+@pytest.mark.parametrize(
+    ("width", "widest", "text"),
+    [(3.56e-8, 23.9, "under 0.01"), (4.66, 23.9, "4.66"), (2, 4e6, "under 1,000"), (0, 0, "0.00")],
+)
+def test_a_width_that_is_as_good_as_none_has_no_exponent(width, widest, text):
+    assert figure_beside(width, widest) == text
+
+
+def test_the_worst_rows_show_times_by_their_own_clock(page_of):
+    table = pd.DataFrame({"time": pd.date_range("2014-09-25", periods=8, freq="6h", tz="Australia/Melbourne")})
+    table["y"] = np.arange(8.0) ** 2
+    model = jaxnn.fit("y ~ time", table, hidden=[], decay=0.1, folds=None)
+    cells = {cell.text for cell in page_of(model, table).find(id="worst")("td")}
+    assert set(table.time.dt.strftime("%Y-%m-%d %H:%M")) < cells
