@@ -98,23 +98,23 @@ def predict(
     """Predict each row of DATA with a saved MODEL.
 
     The result has DATA's columns as they were typed, then prediction and, for classes, probability_<class>. Without
-    -o it is CSV on standard output.
+    -o it is CSV on standard output. CSV has the delimiter and the decimal mark of DATA.
     """
     if (reasons is None) != (background is None):
         raise click.UsageError("--reasons and --background go together, as in --reasons 3 --background training.csv.")
     if data == background == "-":
         raise click.UsageError("Only one of DATA and --background can come from standard input.")
     check_outputs([None if output == "-" else output], [model_file, data, background or data])
-    from jaxnn.cli.tables import answers, beside, leading_reasons, new_table
+    from jaxnn.cli.tables import answers, beside, leading_reasons, read_new
     from jaxnn.files.write import write_table
 
     model = _load(model_file)
-    table, cells = new_table(data, model.fitted.design, _given(options))
-    added = [answers(model, table, threshold, interval, times)]
+    new = read_new(data, model.fitted.design, _given(options))
+    added = [answers(model, new.table, threshold, interval, times)]
     if reasons and background:
-        others, _ = new_table(background, model.fitted.design, _given(options))
-        added.append(leading_reasons(model, table, others, reasons))
-    write_table(beside(cells, added), output)
+        others = read_new(background, model.fitted.design, _given(options)).table
+        added.append(leading_reasons(model, new.table, others, reasons))
+    write_table(beside(new.cells(), added), output, new.dialect)
 
 
 @main.command()
@@ -125,10 +125,10 @@ def predict(
 def report(model_file: str, data: str, output: str, **options: object) -> None:
     """Write one page about a saved MODEL: how good it is, and what drives it on DATA."""
     check_outputs([output], [model_file, data])
-    from jaxnn.cli.tables import new_table
+    from jaxnn.cli.tables import read_new
 
     model = _load(model_file)
-    model.report(new_table(data, model.fitted.design, _given(options), with_response=True)[0], output)
+    model.report(read_new(data, model.fitted.design, _given(options), with_response=True).table, output)
 
 
 def _given(options: dict[str, Value]) -> dict[str, Value]:

@@ -15,6 +15,7 @@ from jaxnn.errors import JaxnnWarning
 from jaxnn.explain.contributions import read_background, shapley_values
 from jaxnn.explain.hybrids import as_grid
 from jaxnn.files.names import fold_case
+from jaxnn.files.read import Reading
 from jaxnn.fitting.settings import PER_ROW
 from jaxnn.model import Model
 from jaxnn.results.meaning import other_than_response
@@ -33,12 +34,10 @@ def training_table(source: str, formula: str, settings: dict[str, Any], options:
     return read_training_file(source, formula, others, **options)
 
 
-def new_table(
-    source: str, design: Design, options: Mapping[str, object], with_response: bool = False
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The table as the model needs it, and its cells as they were typed."""
+def read_new(source: str, design: Design, options: Mapping[str, object], with_response: bool = False) -> Reading:
+    """The table as the model needs it, and as it was typed."""
     if _is_bundled(source):
-        return BUNDLED[source](), BUNDLED[source]()
+        return Reading(BUNDLED[source](), BUNDLED[source])
     return design.read_file(source, with_response, **options)
 
 

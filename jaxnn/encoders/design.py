@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,17 @@ from jaxnn.encoders.encoder import Encoder
 from jaxnn.encoders.extent import Extent
 from jaxnn.errors import DataError
 from jaxnn.files.missing import MISSING
+from jaxnn.files.options import ReadOptions
+from jaxnn.files.zones import as_tzinfo
 from jaxnn.tables.formula import Term, Variable
 from jaxnn.tables.frames import Names, Table, as_frame, is_bare
 from jaxnn.tables.levels import UNSEEN, labels_of
 from jaxnn.tables.quantities import require_domain, transform
 from jaxnn.tables.response import Response
-from jaxnn.tables.zones import has_zones
+from jaxnn.tables.zones import has_zones, may_have_changed
+
+if TYPE_CHECKING:
+    from jaxnn.files.read import Reading
 
 
 @dataclass(frozen=True)
@@ -99,15 +104,12 @@ class Design:
     def frame(self, data: Table) -> pd.DataFrame:
         """A table that may hold the response too, with its columns under their own names."""
         if isinstance(data, str | os.PathLike):
-            table, _ = self.read_file(data, with_response=True)
-            return table
+            return self.read_file(data, with_response=True).table
         return as_frame(data)
 
-    def read_file(
-        self, path: str | os.PathLike[str], with_response: bool = False, **options: Any
-    ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """A file's table, and its cells as typed. What was text in training stays text, so level 1.10 is not 1.1."""
-        from jaxnn.files.read import read_with_cells  # the readers of files are slow to import
+    def read_file(self, path: str | os.PathLike[str], with_response: bool = False, **options: Any) -> "Reading":
+        """What was text in training stays text, so level 1.10 is not 1.1. `options` are those of `read_table`."""
+        from jaxnn.files.read import read_file  # the readers of files are slow to import
 
         levels = {encoder.name: encoder.levels for encoder in self.encoders}
         if with_response:
@@ -118,23 +120,33 @@ class Design:
         options["missing"] = [*self.missing, *options.get("missing", ())]
         conventions = {encoder.name: encoder.notation.conventions for encoder in self.encoders}
         conventions |= {v.name: one for v, one in zip(self.response.variables, self.response.conventions, strict=False)}
-        table, cells = read_with_cells(path, columns=list(levels), categories=texts, conventions=conventions, **options)
-        names = Names(table.columns)
-        for name, labels in levels.items():
-            if name in names and not set(MISSING).isdisjoint(labels):  # the reader took the level NA for a gap
-                table[names.find(name)] = cells[names.find(name)].to_numpy()
-        return table, cells
+        reading = read_file(
+            path, ReadOptions(**options), columns=levels, values=levels, categories=texts, conventions=conventions
+        )
+        names = Names(reading.table.columns)
+        # The reader took the level NA for a gap.
+        with_na = [names.find(name) for name in levels if name in names and not set(MISSING).isdisjoint(levels[name])]
+        if with_na:
+            cells = reading.cells()
+            for name in with_na:
+                reading.table[name] = cells[name].to_numpy()
+        return reading
 
     def _warn_of_novelties(self, cells: list[pd.Series], values: tuple[np.ndarray, ...]) -> None:
         """One warning for all that training had nothing like."""
         unseen = []
         zoned = []
+        shifted = []
         for encoder, column, codes in zip(self.encoders, cells, values, strict=True):
             if encoder.has_levels and (is_unseen := codes == UNSEEN).any():
                 _, labels = labels_of(column[is_unseen])
                 unseen.append(f"{listing(labels)} in {encoder.name!r}")
-            if isinstance(encoder, Date) and encoder.zone is None and has_zones(column):
+            if not isinstance(encoder, Date):
+                continue
+            if encoder.zone is None and has_zones(column):
                 zoned.append(encoder.name)
+            if encoder.zone is not None and may_have_changed(column, encoder.notation, encoder.zone):
+                shifted.append(f"{encoder.name!r} ({as_tzinfo(encoder.zone)})")
         far = []
         gappy = []
         offsets = {offset.name for offset in self.offsets}  # whose effect is known, and not learned
@@ -148,14 +160,16 @@ class Design:
             f"Some values of {listing(far)} lie far outside the training range.": far,
             f"Gaps in {listing(gappy)}, which had none in training, count as the average.": gappy,
             f"Times in {listing(zoned)}, which had no zone in training, count as written, whatever their zone.": zoned,
+            f"Times with another offset are moved to the only one that training had in {', '.join(shifted)}, so their "
+            "hour is wrong if the clocks have changed. Then leave their offsets out, or fit on a column that has its "
+            'zone, as from .dt.tz_convert("America/Chicago").': shifted,
         }
         if found := [sentence for sentence, applies in sentences.items() if applies]:
             warn(f"{' '.join(found)} Those rows' predictions are less sure.")
 
     def _table(self, data: Table) -> pd.DataFrame:
         if isinstance(data, str | os.PathLike):
-            table, _ = self.read_file(data)
-            return table
+            return self.read_file(data).table
         if self._is_one_record(data):
             return as_frame(data.to_frame().T.infer_objects())
         if is_bare(data):

@@ -24,6 +24,7 @@ from jaxnn.files.rows import is_word
 from jaxnn.files.sources import Text
 from jaxnn.files.splitting import split_lines, split_rows
 from jaxnn.files.survey import Survey, survey
+from jaxnn.files.year_ranges import are_year_ranges
 
 _DECIMAL = re.compile(r"\s*-?\d+([.,])\d+(?:e[-+]?\d+)?\s*", re.IGNORECASE)
 
@@ -192,6 +193,8 @@ def _dates(cells: np.ndarray, parser: Parser) -> Parsed | None:
     is_filled[~is_filled] = ~np.isin(cells[~is_filled], [gap.encode() for gap in MISSING])
     filled = cells if is_filled.all() else cells[is_filled]
     if filled.view(np.uint8)[size - 1 :: size].any():  # a longer cell was cut off
+        return None
+    if are_year_ranges(cell.decode("latin-1") for cell in filled):
         return None
     try:
         dates = read_date_bytes(filled, parser.order, parser.fallback)

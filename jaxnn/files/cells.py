@@ -15,9 +15,10 @@ from jaxnn.files.dates import read_dates
 from jaxnn.files.missing import MISSING, NO_VALUE, QUOTED_NA, is_missing_value
 from jaxnn.files.numbers import is_number
 from jaxnn.files.parsed import Array, Parsed
+from jaxnn.files.year_ranges import are_year_ranges
 
 Kind = Literal["text", "value"] | None
-"""What a column must be read as. With "value" a code such as 007 is a number; with None the cells decide."""
+"""What a column must be read as. With "value" 007 is a number and 2009-10 a month; with None the cells decide."""
 
 _ANSWERS = frozenset(("None", "none", "NONE", "Nil", "nil", "NIL", QUOTED_NA))
 """Gaps among values that are still categories in a column of their own."""
@@ -69,6 +70,8 @@ class Parser:
         return replace(parsed, values=_take(parsed.values, rows))
 
     def _values(self, cells: list[str], kind: Kind, exact: Collection[str]) -> Parsed | None:
+        if kind is None and are_year_ranges(cells):
+            return None
         return self._numbers(cells, kind, exact) or _booleans(cells) or read_dates(cells, self.order, self.fallback)
 
     def _numbers(self, cells: list[str], kind: Kind, exact: Collection[str]) -> Parsed | None:

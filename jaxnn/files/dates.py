@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from jaxnn.files.conventions import Conventions
+from jaxnn.files.conventions import OPEN, AmbiguousCell, Conventions
 from jaxnn.files.parsed import Parsed
 from jaxnn.files.short_dates import ShortDates, calendar_days, century_window, in_century, window_around
 from jaxnn.files.zones import find_zone, fixed_zone, offsets_on_clock
@@ -66,6 +66,15 @@ class _Parts:
 def is_date(cell: str) -> bool:
     """Whether a cell has the form of a date."""
     return _form(cell.strip().translate(_SPACES)) is not None
+
+
+def time_of(cell: str) -> np.datetime64 | None:
+    """The time that a cell spells by itself. NaT if it has several readings, and None if no calendar has it."""
+    try:
+        parsed = read_dates([cell.strip()], None, OPEN)
+    except AmbiguousCell:
+        return np.datetime64("NaT", "us")
+    return None if parsed is None else parsed.values[0]
 
 
 def read_dates(cells: Sequence[str], order: str | None, fallback: Conventions) -> Parsed | None:

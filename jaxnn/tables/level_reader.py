@@ -11,6 +11,7 @@ import pandas as pd
 
 from jaxnn._plumbing.wording import listing
 from jaxnn.errors import DataError
+from jaxnn.files.dates import time_of
 from jaxnn.files.missing import MISSING
 from jaxnn.files.names import fold_case
 from jaxnn.tables.levels import GAP, UNSEEN, Label, labels_of, spelling, trimmed
@@ -23,7 +24,7 @@ class LevelReader:
     """Reads cells as known `levels`.
 
     A label that is not spelled like a level is still that level if it resembles no other: by case and outer spaces,
-    or as the same number in another type.
+    or as the same number or date in another type.
     """
 
     def __init__(self, levels: Sequence[Label], missing: tuple[str, ...]) -> None:
@@ -52,6 +53,8 @@ class LevelReader:
         if text in self.gaps:
             return GAP
         matches = {*self._same_numbers(label), *self._by_folded.get(fold_case(text), ())}
+        if not matches and (time := time_of(text)) is not None:  # a file of few rows makes a month of the range 2001-05
+            matches = set(np.flatnonzero(self._times == time).tolist())
         return matches.pop() if len(matches) == 1 else UNSEEN
 
     def _same_numbers(self, label: Label) -> list[int]:
@@ -79,6 +82,11 @@ class LevelReader:
         for code, level in enumerate(self.levels):
             codes[fold_case(spelling(level))].append(code)
         return codes
+
+    @cached_property
+    def _times(self) -> np.ndarray:
+        """NaT for a level that is no date."""
+        return np.array([time_of(spelling(level)) for level in self.levels], "datetime64[us]")
 
     @cached_property
     def _by_number(self) -> dict[float | None, list[int]]:

@@ -5,6 +5,7 @@ import datetime
 import re
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import compress
 from numbers import Real
 
 import numpy as np
@@ -13,13 +14,15 @@ import pandas as pd
 from jaxnn.errors import DataError
 from jaxnn.files.cells import Kind, Parser
 from jaxnn.files.conventions import OPEN, AmbiguousCell, Conventions
-from jaxnn.files.dates import is_date
+from jaxnn.files.dates import is_date, time_of
 from jaxnn.files.missing import NO_VALUE
 from jaxnn.files.numbers import is_number
+from jaxnn.files.year_ranges import are_year_ranges
 from jaxnn.tables.operations import Apply
 
 DAY = np.timedelta64(1, "D")
 _SAMPLE = 200
+_AS_CATEGORIES = "For categories, put factor() around the column's name."
 
 
 @dataclass(frozen=True)
@@ -208,15 +211,26 @@ def _refuse_strays(cells: pd.Series, notation: Notation) -> None:
         if 2 * sum(map(has_form, sample)) <= len(sample):
             continue
         fits = np.array([has_form(text) for text in texts] + [False])
+        if kind == "date" and not _are_mostly_real_dates(list(compress(texts, fits))):
+            return
         strays = filled & ~fits[codes]
         if not strays.any():
             if kind == "date" and all(re.search(r"\d{4}", text) for text in sample):
-                read(cells, kind, notation)  # names the day that no calendar has
+                try:
+                    read(cells, kind, notation)  # names the day that no calendar has
+                except DataError as error:
+                    raise DataError(f"{error} {_AS_CATEGORIES}") from None
             return
         are_few = strays.sum() <= max(2, len(rows) / 50)
         are_alike = fits.sum() > 10 and len(np.unique(codes[strays])) <= 2 + fits.sum() / 10
         if are_few or are_alike:
             raise DataError(
                 f"{locate(cells, strays.argmax())}, but most of its cells are {kind}s. Correct the cell, or name that "
-                "spelling in missing= if it marks a gap. For categories, put factor() around the column's name."
+                f"spelling in missing= if it marks a gap. {_AS_CATEGORIES}"
             )
+
+
+def _are_mostly_real_dates(texts: list[str]) -> bool:
+    """Of different texts that have the form of a date, as ranges of years and some codes do too."""
+    sample = texts[:: len(texts) // _SAMPLE + 1]
+    return not are_year_ranges(texts) and 2 * sum(time_of(text) is not None for text in sample) >= len(sample)

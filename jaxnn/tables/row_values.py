@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxnn.errors import DataError, SettingError
+from jaxnn.files.year_ranges import are_year_ranges
 from jaxnn.tables import quantities
 from jaxnn.tables.frames import Names
 
@@ -59,10 +60,12 @@ def read_weights(given: RowValues | None, table: pd.DataFrame, rows: np.ndarray)
 
 
 def read_times(given: RowValues, table: pd.DataFrame, rows: np.ndarray, missing: tuple[str, ...]) -> np.ndarray:
-    """Dates as days, or numbers as they are."""
+    """Dates as days, seasons such as 2009-10 as their first year, or numbers as they are."""
     cells = read_row_values("time", given, table, rows)
     if isinstance(cells.dtype, pd.CategoricalDtype):
         cells = cells.cat.codes.mask(cells.isna()) if cells.cat.ordered else cells.astype(object)
+    if are_year_ranges(str(cell).strip() for cell in cells.dropna()):
+        cells = cells.astype(object).str.strip().str[:4]
     parsed = quantities.recognise(cells.rename(cells.name or "time"), quantities.Notation(missing))
     if parsed.kind not in ("date", "number"):
         raise SettingError(f"time needs dates or numbers, but {quantities.locate(cells, 0)}.")

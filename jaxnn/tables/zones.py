@@ -13,6 +13,7 @@ from jaxnn.tables import quantities
 from jaxnn.tables.quantities import DAY, Notation
 
 _MINUTES_IN_A_DAY = 1440
+_BRITISH_SUMMER = 60  # minutes ahead of UTC
 _ENDS_IN_ZONE = re.compile(r":\d\d[.\d]* ?(?:[ap]m)? ?(?:z|utc|gmt|([-+])(\d\d):?(\d\d)?)\s*$", re.IGNORECASE)
 _YEARS_AROUND = 50  # the training rows, for which a model keeps the changes of the clock
 _QUARTER_HOURS = np.arange(1, 97) / 96
@@ -33,6 +34,30 @@ def zone_of(cells: pd.Series, days: np.ndarray) -> str | None:
 def has_zones(cells: pd.Series) -> bool:
     """Whether any cell names its zone."""
     return not np.isnan(_own_offsets(cells)).all()
+
+
+def may_have_changed(cells: pd.Series, notation: Notation, zone: str) -> bool:
+    """Whether training showed only one offset, and these times have another, as they would if the clocks changed.
+
+    UTC is also how times from any place are written, so it counts only beside British summer time.
+    """
+    is_one_offset = zone.startswith(("+", "-")) or (zone == UTC and notation.conventions.utc_offset == 0)
+    if not is_one_offset:
+        return False
+    trained = offsets_at(_as_times(np.zeros(1)), zone)[0] / np.timedelta64(1, "m")
+    minutes = _own_offsets(cells)
+    if zone == UTC:
+        return bool((minutes == _BRITISH_SUMMER).any())
+    if trained == _BRITISH_SUMMER and not all(map(_says_utc, cells[minutes == 0])):
+        return True
+    return not np.isin(minutes[~np.isnan(minutes)], (0, trained)).all()
+
+
+def _says_utc(cell: object) -> bool:
+    """By name, and not as +00:00."""
+    if isinstance(cell, str):
+        return cell.rstrip()[-1].isalpha()
+    return str(getattr(cell, "tzinfo", None)) == "UTC"
 
 
 def read_in_zone(cells: pd.Series, notation: Notation, zone: str | None) -> np.ndarray:

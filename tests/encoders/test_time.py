@@ -12,6 +12,7 @@ from jaxnn.errors import DataError
 from jaxnn.fitting.sample import take_sample
 from jaxnn.fitting.settings import Settings
 from jaxnn.tables.calendar import calendar
+from jaxnn.tables.row_values import read_times
 from tests.contracts.tools import assert_every_form_agrees
 
 LINEAR = {"hidden": [], "decay": 1e-5, "folds": None}
@@ -137,6 +138,99 @@ def test_a_model_without_a_zone_takes_times_as_written_and_says_so(form, in_denv
         assert_allclose(model.predict(FORMS[form](table, tmp_path)), model.predict(plain), atol=1e-6)
         if form == "text":
             assert_every_form_agrees(model, table[::50], tmp_path)
+
+
+def with_one_offset(offset):
+    times = pd.date_range("2015-06-01", periods=2400, freq="h")
+    return pd.DataFrame({"at": times.astype(str) + offset, "y": 10 * np.cos(2 * np.pi * times.hour / 24)})
+
+
+@pytest.mark.parametrize(
+    ("trained", "changed", "in_utc"),
+    [("-05:00", "-06:00", "18:00Z"), ("+01:00", "+00:00", "12:00Z"), ("+00:00", "+01:00", "11:00Z")],
+)
+def test_an_offset_that_training_lacked_is_named(trained, changed, in_utc, tmp_path):
+    new = pd.DataFrame({"at": [f"2015-09-05 12:00{changed}"]})
+    for data in (with_one_offset(trained), as_file(with_one_offset(trained), tmp_path)):
+        jaxnn.fit("y ~ at", data, **LINEAR).save(tmp_path / "model.jaxnn")
+        model = jaxnn.load(tmp_path / "model.jaxnn")
+        assert_allclose(model.predict({"at": ["2015-09-05 12:00", f"2015-09-05 12:00{trained}"]}), -10, atol=0.01)
+        same_instant = model.predict({"at": [f"2015-09-05 {in_utc}"]})
+        new.to_csv(tmp_path / "new.csv", index=False)
+        for rows in (new, tmp_path / "new.csv"):
+            with pytest.warns(jaxnn.JaxnnWarning, match="only one that training had in 'at' .*tz_convert"):
+                assert_allclose(model.predict(rows), same_instant)
+
+
+@pytest.mark.filterwarnings("ignore:Some values of")
+def test_a_summer_that_is_given_its_zone_knows_the_winter(tmp_path):
+    table = jaxnn.read_table(as_file(with_one_offset("-05:00"), tmp_path))
+    model = jaxnn.fit("y ~ at", table.assign(at=table["at"].dt.tz_convert("America/Chicago")), **LINEAR)
+    assert_allclose(model.predict({"at": ["2015-11-05 12:00-06:00", "2015-11-05 18:00Z"]}), -10, atol=0.02)
+
+
+def in_turn(labels):
+    return pd.DataFrame({"at": labels * 20, "y": np.tile(np.arange(len(labels)) ** 2 + 0.5, 20)})
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "1960-64 1965-69 1970-74",
+        "1960-74 1960-64 1975-79",
+        "2009-10 2010-11 2011-12",
+        "2010-11 2011-12 2012-13",
+        "1999-00 2000-01 2001-02",
+        "2001-05 2006-10 2011-15",
+        "2000-04 2002-06 2004-08",
+        "1990-99 2000-04 2005-09",
+        "2009-10 2010-11 earlier",
+        "2019-05 2019-31 2019-52",
+        "2009/10 2010/11 2011/12",
+        "2009-2010 2010-2011 2011-2012",
+        "10-14 15-19 20-24",
+    ],
+)
+def test_ranges_and_seasons_are_categories(labels, tmp_path):
+    table = in_turn(labels.split())
+    for data in (table, as_file(table, tmp_path)):
+        model = jaxnn.fit("y ~ at", data, **LINEAR)
+        assert set(model.fitted.design.encoder("at").levels) == set(labels.split())
+    for row in (table[:1], table[1:2]):
+        path = as_file(row, tmp_path)
+        for new in (row, path, jaxnn.read_table(path)):
+            assert_allclose(model.predict(new), row["y"], atol=0.01)
+
+
+def test_a_month_that_looks_like_a_season_is_read_as_in_training(tmp_path):
+    table = in_turn(["2009-10", "2010-03", "2010-11"])
+    model = jaxnn.fit("y ~ at", as_file(table, tmp_path), **LINEAR)
+    assert model.fitted.design.encoder("at").kind == "date"
+    path = as_file(table[2:3], tmp_path)
+    for new in (table[2:3], path, jaxnn.read_table(path)):
+        assert_allclose(model.predict(new), model.predict({"at": [pd.Timestamp("2010-11-01")]}))
+
+
+@pytest.mark.parametrize("stray", ["2009-13", "soon"])
+def test_a_stray_among_months_is_refused_unless_they_are_a_factor(stray, tmp_path):
+    table = in_turn(["2009-10", "2009-11", "2009-12"])
+    table.loc[4, "at"] = stray
+    for data in (table, as_file(table, tmp_path)):
+        with pytest.raises(DataError, match=rf"row 5 .*'{stray}'.* factor\(\)"):
+            jaxnn.fit("y ~ at", data, **LINEAR)
+        assert stray in jaxnn.fit("y ~ factor(at)", data, **LINEAR).fitted.design.encoder("at").levels
+
+
+@pytest.mark.parametrize("labels", ["2009-10 2009-11 2009-12", "01/02/2024 13/02/2024 02/01/2024", "1,5 2,5 3,5 many"])
+def test_a_factor_from_a_file_knows_its_own_rows(labels, tmp_path):
+    table = in_turn(labels.split())
+    path = as_file(table, tmp_path)
+    assert_allclose(jaxnn.fit("y ~ factor(at)", path, **LINEAR).predict(path), table["y"], atol=0.01)
+
+
+def test_seasons_order_the_rows_in_time():
+    table = pd.DataFrame({"season": ["2012-13", "1999-00", "2009-10"]})
+    assert_array_equal(read_times("season", table, np.ones(3, bool), ()), [2012, 1999, 2009])
 
 
 def test_clock_times_are_times():

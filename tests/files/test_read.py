@@ -14,7 +14,7 @@ from pandas.testing import assert_frame_equal
 
 from jaxnn.encoders.learn import learn_design
 from jaxnn.errors import FileError, JaxnnError, JaxnnWarning, LimitError, SettingError
-from jaxnn.files.read import read_table, read_with_cells
+from jaxnn.files.read import read_file, read_table
 
 CLEAN = "city,price,count,day\nZürich,1234.5,1200,2024-01-31\nSão Paulo,-0.25,3,2024-02-01\nNone,,45000,\n"
 EXPECTED = pd.DataFrame(
@@ -247,6 +247,11 @@ def test_files_that_unpack_too_far_are_refused(monkeypatch):
         archive.writestr("xl/more.xml", b" " * 2**21)
     with pytest.raises(LimitError, match="unpacks to more than 1 MiB"):
         read(file.getvalue())
+
+
+def read_with_cells(source, columns, categories=()):
+    reading = read_file(source, columns=columns, values=columns, categories=categories)
+    return reading.table, reading.cells()
 
 
 def test_cells_come_back_as_typed():
