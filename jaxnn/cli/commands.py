@@ -98,7 +98,7 @@ def predict(
     """Predict each row of DATA with a saved MODEL.
 
     The result has DATA's columns as they were typed, then prediction and, for classes, probability_<class>. Without
-    -o it is CSV on standard output. CSV has the delimiter and the decimal mark of DATA.
+    -o it is CSV on standard output.
     """
     if (reasons is None) != (background is None):
         raise click.UsageError("--reasons and --background go together, as in --reasons 3 --background training.csv.")
@@ -114,7 +114,7 @@ def predict(
     if reasons and background:
         others = read_new(background, model.fitted.design, _given(options)).table
         added.append(leading_reasons(model, new.table, others, reasons))
-    write_table(beside(new.cells(), added), output, new.dialect)
+    write_table(beside(new.cells(), added), output)
 
 
 @main.command()

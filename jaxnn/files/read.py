@@ -14,7 +14,6 @@ from jaxnn.files.cells import Kind, Parser
 from jaxnn.files.columns import Expected, type_columns
 from jaxnn.files.conventions import Conventions, note_conventions
 from jaxnn.files.delimited import read_delimited
-from jaxnn.files.dialect import PLAIN, Dialect, dialect_like
 from jaxnn.files.grid import Grid
 from jaxnn.files.names import fold_case
 from jaxnn.files.options import Missing, ReadOptions
@@ -34,8 +33,6 @@ class Reading:
     table: pd.DataFrame
     cells: Callable[[], pd.DataFrame]
     """Gives the same rows and columns as they were typed: strings from text, and the types of xlsx and Parquet."""
-
-    dialect: Dialect = PLAIN
 
 
 @suggests_keywords
@@ -114,7 +111,7 @@ def _folded(names: Collection[str]) -> set[str]:
 
 
 def _read(source: Source, options: ReadOptions, expected: Expected) -> Reading:
-    grid, is_plain_utf8 = _open(source, options)
+    grid = _open(source, options)
     if isinstance(grid, Reading):
         return grid
     grid.load(options, {name for name, kind in expected.kinds.items() if kind == "text"})
@@ -127,14 +124,11 @@ def _read(source: Source, options: ReadOptions, expected: Expected) -> Reading:
         parsed = type_columns(grid, parser, expected)
     table = pd.DataFrame({name: one.column for name, one in parsed.items()}, copy=False)
     note_conventions(table, {name: one.settled for name, one in parsed.items()})
-    if grid.delimiter is None:
-        return Reading(table, grid.as_typed)
-    marks = [options.decimal or one.settled.decimal for one in parsed.values()]
-    return Reading(table, grid.as_typed, dialect_like(grid.delimiter, marks, is_plain_utf8))
+    return Reading(table, grid.as_typed)
 
 
-def _open(source: Source, options: ReadOptions) -> tuple[Grid | Reading, bool]:
-    """The file's cells or, since Parquet's need no typing, its whole reading. And whether it is unmarked UTF-8."""
+def _open(source: Source, options: ReadOptions) -> Grid | Reading:
+    """The file's cells or, since Parquet's need no typing, its whole reading."""
     data = load(source)
     # Real tables shrink to a tenth or so; only a file made to exhaust memory comes near 200 to 1.
     max_bytes = min(MAX_UNPACKED_BYTES, max(2**27, 200 * len(data)))
@@ -145,15 +139,13 @@ def _open(source: Source, options: ReadOptions) -> tuple[Grid | Reading, bool]:
     if data.startswith(b"PK\x03\x04"):
         from jaxnn.files.workbook import read_workbook  # openpyxl is slow to import
 
-        return read_workbook(data, options.sheet, options.header, max_bytes), False
+        return read_workbook(data, options.sheet, options.header, max_bytes)
     if options.sheet is not None:
         raise SettingError("sheet applies to xlsx workbooks only, and this file is none. Leave it out.")
     if data.startswith(b"PAR1") and b"\0" in data[:1000]:
         table, cells = read_parquet(data, options.missing_spellings)
-        return Reading(table, cells.copy), False
-    decoded = decode(data, options.encoding)
-    is_plain_utf8 = data == (decoded.utf8 or decoded.text.encode(errors="replace"))
-    return read_delimited(decoded, options), is_plain_utf8
+        return Reading(table, cells.copy)
+    return read_delimited(decode(data, options.encoding), options)
 
 
 def _ends_in_totals(columns: list[Parsed]) -> bool:

@@ -1,16 +1,13 @@
 """Writing a table to CSV, xlsx or Parquet, so that its text never becomes a spreadsheet formula."""
 
-import codecs
 import csv
 import datetime
 import gzip
-import itertools
 import math
 import os
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import BinaryIO
@@ -20,33 +17,26 @@ import pandas as pd
 
 from jaxnn._plumbing.atomic import replacing
 from jaxnn.errors import FileError, LimitError
-from jaxnn.files.dialect import PLAIN, Dialect, usual_delimiter
 from jaxnn.files.numbers import is_number
 
 _FORMULA = re.compile(r"(?!-\d+(?:[.,]\d+)?$)\s*[=+\-@]")  # most negative numbers need no closer look
 
 
-def write_table(
-    frame: pd.DataFrame, destination: str | os.PathLike[str] | None = None, dialect: Dialect = PLAIN
-) -> None:
+def write_table(frame: pd.DataFrame, destination: str | os.PathLike[str] | None = None) -> None:
     """Write a table without its index, in the format that the name's ending gives.
 
-    The endings are .xlsx, .parquet, .tsv and .gz (after .csv or .tsv); any other gives text in `dialect`, in UTF-8.
-    None or "-" is that text on standard output. A file is replaced only once the new one is complete.
+    The endings are .xlsx, .parquet, .tsv and .gz (after .csv or .tsv); any other gives CSV, in UTF-8. None or "-" is
+    CSV on standard output. A file is replaced only once the new one is complete.
     """
     if destination is None or destination == "-":
-        _print(frame, dialect)
+        _print(frame)
         return
     name = Path(destination).name.lower()
     unpacked = name.removesuffix(".gz")
     if unpacked.endswith((".xls", ".ods", ".json", ".zip")) or name.endswith((".xlsx.gz", ".parquet.gz")):
         raise FileError(f"Cannot write {destination}: end its name with .csv, .tsv, .csv.gz, .xlsx or .parquet.")
-    if unpacked.endswith(".tsv"):
-        dialect = replace(dialect, delimiter="\t")
-    elif unpacked.endswith(".csv") and dialect.delimiter == "\t":
-        dialect = replace(dialect, delimiter=usual_delimiter(dialect.decimal))
-    start = [codecs.BOM_UTF8] if dialect.has_byte_order_mark else []
-    blocks = itertools.chain(start, map(str.encode, _csv_blocks(frame, dialect)))
+    delimiter = "\t" if unpacked.endswith(".tsv") else ","
+    blocks = map(str.encode, _csv_blocks(frame, delimiter))
     with replacing(destination) as file:
         if name.endswith(".xlsx"):
             _write_workbook(frame, file)
@@ -59,9 +49,9 @@ def write_table(
             file.writelines(blocks)
 
 
-def _print(frame: pd.DataFrame, dialect: Dialect) -> None:
+def _print(frame: pd.DataFrame) -> None:
     sys.stdout.flush()
-    for block in _csv_blocks(frame, dialect):
+    for block in _csv_blocks(frame, ","):
         if hasattr(sys.stdout, "buffer"):  # UTF-8 whatever the locale
             sys.stdout.buffer.write(block.encode())
         else:
@@ -69,23 +59,19 @@ def _print(frame: pd.DataFrame, dialect: Dialect) -> None:
     sys.stdout.flush()
 
 
-def _csv_blocks(frame: pd.DataFrame, dialect: Dialect) -> Iterator[str]:
+def _csv_blocks(frame: pd.DataFrame, delimiter: str) -> Iterator[str]:
     # Only the characters of the line end are sure to be quoted inside a cell, so rows end in CR LF until written.
-    writer = csv.writer(SimpleNamespace(write=lambda line: line[:-2] + "\n"), delimiter=dialect.delimiter)
-    yield writer.writerow(_csv_cells(frame.columns.to_series(), dialect.decimal))
+    writer = csv.writer(SimpleNamespace(write=lambda line: line[:-2] + "\n"), delimiter=delimiter)
+    yield writer.writerow(_csv_cells(frame.columns.to_series()))
     for start in range(0, len(frame), 10_000):
-        columns = [_csv_cells(column, dialect.decimal) for _, column in frame.iloc[start : start + 10_000].items()]
+        columns = [_csv_cells(column) for _, column in frame.iloc[start : start + 10_000].items()]
         yield "".join(map(writer.writerow, zip(*columns, strict=True)))
 
 
-def _csv_cells(column: pd.Series, decimal: str) -> list[str]:
+def _csv_cells(column: pd.Series) -> list[str]:
     if column.dtype == object:  # a workbook stores a day as its midnight
         column = pd.Series([_without_midnight(cell) for cell in column], dtype=object)
     cells = column.astype(str).where(column.notna().to_numpy(), "").tolist()
-    if decimal != "." and not isinstance(column.dtype, pd.StringDtype):
-        for row, value in enumerate(column):
-            if isinstance(value, float | np.floating):
-                cells[row] = cells[row].replace(".", decimal)
     return ["'" + cell if _FORMULA.match(cell) and not is_number(cell) else cell for cell in cells]
 
 

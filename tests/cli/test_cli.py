@@ -39,8 +39,8 @@ def python(*arguments, **streams):
     return subprocess.run([sys.executable, *arguments], env=env, stderr=subprocess.PIPE, check=False, **streams)
 
 
-def cells(text, delimiter=","):
-    return pd.read_csv(io.StringIO(text), sep=delimiter, dtype=str, keep_default_na=False)
+def cells(text):
+    return pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False)
 
 
 def test_help_imports_nothing_heavy():
@@ -91,47 +91,10 @@ def test_a_file_comes_before_a_bundled_table_and_only_used_columns_must_be_clear
 
 def test_predict_hands_back_the_cells_as_typed():
     typed = "id;x;size;note\n00007;1,50;2;=1+1\n00008;;3,0;Zoë\n"
-    result = cells(run("predict classifier.jaxnn -", typed.encode("cp1252")).stdout, ";")
+    result = cells(run("predict classifier.jaxnn -", typed.encode("cp1252")).stdout)
     assert result.iloc[:, :4].to_numpy().tolist() == [["00007", "1,50", "2", "'=1+1"], ["00008", "", "3,0", "Zoë"]]
     expected = jaxnn.load("classifier.jaxnn").predict_proba({"x": [1.5, None], "size": [2, 3]})
-    np.testing.assert_allclose(result.iloc[:, 5:].replace(",", ".", regex=True).astype(float), expected)
-
-
-@pytest.mark.parametrize(
-    ("typed", "output", "delimiter", "decimal"),
-    [
-        ("x;size\n1,5;2\n-0,25;3\n", "out.csv", ";", ","),
-        ("x;size\n1,5;2\n-0,25;3\n", "out.tsv", "\t", ","),
-        ("x;size\n1;2\n0;3\n", "out.csv.gz", ";", ","),
-        ("x;size\n1.5;2\n-0.25;3\n", "out.csv", ";", "."),
-        ('x,size\n"1,5",2\n"-0,25",3\n', "out.csv", ",", ","),
-        ("x|size\n1.5|2\n-0.25|3\n", "out.txt", "|", "."),
-        ("x\tsize\n1.5\t2\n-0.25\t3\n", "out.txt", "\t", "."),
-        ("x\tsize\n1,5\t2\n-0,25\t3\n", "out.csv", ";", ","),
-        ("x size\n1.5 2\n-0.25 3\n", "out.txt", ",", "."),
-    ],
-)
-def test_predictions_are_written_as_their_rows_were(typed, output, delimiter, decimal):
-    Path("new.txt").write_text(typed)
-    run(f"predict classifier.jaxnn new.txt -o {output}")
-    expected = jaxnn.load("classifier.jaxnn").predict_proba("new.txt")
-    for result in (pd.read_csv(output, sep=delimiter, decimal=decimal), jaxnn.read_table(output)):
-        np.testing.assert_array_equal(result.iloc[:, :2], jaxnn.read_table("new.txt"))
-        np.testing.assert_allclose(result.iloc[:, 3:], expected)
-
-
-@pytest.mark.parametrize(
-    ("typed", "start"), [("x\n1.5\n2\n", "x,prediction\n1.5,"), ("x\n1,5\n2\n", "x;prediction\n1,5;")]
-)
-def test_one_column_gets_the_delimiter_that_goes_with_its_decimal_mark(typed, start):
-    run(f"fit rows.csv 'price ~ x' {QUICK} -o one.jaxnn")
-    assert run("predict one.jaxnn -", typed).stdout.startswith(start)
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
-def test_a_file_from_a_spreadsheet_is_marked_as_utf8(encoding):
-    run("predict classifier.jaxnn - -o out.csv", "Größe;x;size\n1;1,5;2\n".encode(encoding))
-    assert Path("out.csv").read_bytes().startswith("Größe;".encode("utf-8" if encoding == "utf-8" else "utf-8-sig"))
+    np.testing.assert_allclose(result.iloc[:, 5:].astype(float), expected)
 
 
 def test_earlier_predictions_are_kept():
