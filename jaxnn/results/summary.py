@@ -75,6 +75,8 @@ def verdict(fitted: Fitted) -> str:
     assessment = fitted.assessed("The verdict")
     if assessment.no_better_than:
         rival = BASELINES[assessment.no_better_than[-1]]
+        if fitted.design.offsets and assessment.no_better_than[-1] == "constant":
+            rival = "a constant beside the offset"
         return f"The network does no better than {rival}: it is not ahead by a standard error in {assessment.metric}."
     beaten = [BASELINES[model].partition(",")[0] for model in assessment.scores if model in BASELINES]
     text = f"By {assessment.metric}, the network beats {' and '.join(beaten)}."
