@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from jaxnn.explain.bands import band
 from jaxnn.explain.cases import affordable_rows, draw, mean_prediction, spread_over
 from jaxnn.explain.grids import grid_of, group_means, rows_nearest
 from jaxnn.explain.labels import lead_with, lead_with_outputs, subject
-from jaxnn.explain.ratios import Logged, safe_log
+from jaxnn.explain.ratios import Logged, averaged
 from jaxnn.explain.trends import Windows, windows_of
 from jaxnn.results.fitted import Fitted
 
@@ -72,9 +73,8 @@ def curve(fitted: Fitted, cases: Cases, column: str, method: str, bins: int, max
 def _partial_dependence(fitted: Fitted, cases: Cases, name: str, values: Iterable[np.ndarray]) -> np.ndarray:
     """The mean prediction with the column set to each of `values` in turn."""
     each = (_with_folds(fitted, cases.predictors.replace(name, value)) for value in values)
-    if isinstance(fitted, Logged):
-        return safe_log(np.array([np.average(np.exp(logs), 1, cases.weights) for logs in each]))
-    return np.array([np.average(predictions, 1, cases.weights) for predictions in each])
+    mean = partial(np.average, axis=1, weights=cases.weights)
+    return np.array([averaged(fitted, predictions, mean) for predictions in each])
 
 
 def _along_numbers(fitted: Fitted, cases: Cases, name: str, grid: np.ndarray, most: int) -> np.ndarray:
@@ -139,9 +139,7 @@ def _mean_changes(
     def means(predictions: np.ndarray) -> np.ndarray:
         return group_means(predictions.swapaxes(0, 1), steps, cases.weights)
 
-    if isinstance(fitted, Logged):  # a ratio of means, since rows with next to nothing can have any ratio
-        return safe_log(means(np.exp(after))) - safe_log(means(np.exp(before)))
-    return means(after - before)
+    return averaged(fitted, after, means) - averaged(fitted, before, means)
 
 
 def _accumulated(changes: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from jaxnn._plumbing.arguments import refuse, suggests_keywords
 from jaxnn.errors import SettingError
-from jaxnn.explain.cases import MOST_ROWS, mean_prediction, read_cases
+from jaxnn.explain.cases import read_cases
 from jaxnn.explain.curves import curve
 from jaxnn.explain.own_curves import own_curves
 from jaxnn.explain.ratios import Logged, as_ratios
@@ -51,11 +51,7 @@ def effects(
         table = curve(asked, cases, names[0], method, bins, max_rows)
     else:
         table = surface(asked, cases, names, method, bins, max_rows)
-    if not ratio:
-        return table
-    if method == "pd" and len(names) == 2:  # the others are centred already
-        return as_ratios(table, mean_prediction(asked, cases, MOST_ROWS))
-    return as_ratios(table, np.zeros(fitted.design.response.width))
+    return as_ratios(table) if ratio else table
 
 
 def _known_method(method: str) -> str:

@@ -1,5 +1,6 @@
 """Effects as ratios, for a response whose columns multiply. They are found on the logarithm, and taken back."""
 
+from collections.abc import Callable
 from dataclasses import fields
 
 import numpy as np
@@ -36,9 +37,16 @@ class Logged(Fitted):
         return safe_log(super().predict_by_fold(predictors))
 
 
-def as_ratios(table: pd.DataFrame, center: np.ndarray) -> pd.DataFrame:
-    """From effects on the logarithm. `center`, (width,), becomes a ratio of 1."""
+def averaged(fitted: Fitted, predictions: np.ndarray, mean: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Their `mean`, which for logarithms is that of the predictions: a row with next to nothing can have any ratio."""
+    if isinstance(fitted, Logged):
+        return safe_log(mean(np.exp(predictions)))
+    return mean(predictions)
+
+
+def as_ratios(table: pd.DataFrame) -> pd.DataFrame:
+    """From centred effects on the logarithm."""
     logs = [name for name in ("effect", "lower", "upper") if name in table]
-    table[logs] = np.exp(table[logs].sub(center.repeat(len(table) // len(center)), axis=0))
+    table[logs] = np.exp(table[logs])
     table.attrs["ratio"] = True
     return table

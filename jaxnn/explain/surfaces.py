@@ -1,6 +1,7 @@
 """How the prediction moves with two columns together: their separate effects and their interaction, as one surface."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from jaxnn.errors import DataError, SettingError
 from jaxnn.explain.cases import affordable_rows, draw, spread_over
 from jaxnn.explain.grids import grid_of, group_means
 from jaxnn.explain.labels import lead_with, lead_with_outputs, subject
+from jaxnn.explain.ratios import Logged, averaged
 from jaxnn.explain.trends import Windows, windows_of
 from jaxnn.results.fitted import Fitted
 
@@ -74,6 +76,7 @@ def surface(
     else:
         most = affordable_rows(fitted, 4, max_rows)
         heights = _accumulated(fitted, inside, first, second, most).reshape(len(rows), -1)
+    if method == "ale" or isinstance(fitted, Logged):
         heights -= np.average(heights, 0, np.bincount(nearest, inside.weights, len(rows)))
 
     outputs = fitted.design.response.width
@@ -123,13 +126,14 @@ def _partial_dependence(fitted: Fitted, cases: Cases, first: Side, second: Side,
         if side.windows:  # a row without a date cannot be moved by cycles
             cases = cases.take(_is_inside(side, cases))
     drawn = draw(cases, most)
+    mean = partial(np.average, axis=0, weights=drawn.weights)
     heights = []
     with progress_bar(len(first.grid) * len(second.grid), "Averaging", unit="points") as bar:
         for i in range(len(first.grid)):
             along = drawn.predictors.replace(first.encoder.name, first.at(drawn, i))
             for j in range(len(second.grid)):
                 predictions = fitted.predict(along.replace(second.encoder.name, second.at(drawn, j)))
-                heights.append(np.average(predictions, 0, drawn.weights))
+                heights.append(averaged(fitted, predictions, mean))
                 bar.update()
     return np.array(heights)
 
@@ -150,13 +154,17 @@ def _accumulated(fitted: Fitted, cases: Cases, first: Side, second: Side, most: 
     def corner(one: np.ndarray, other: np.ndarray) -> np.ndarray:
         return fitted.predict(drawn.predictors.replace(first.encoder.name, one).replace(second.encoder.name, other))
 
-    def by_cell(changes: np.ndarray, stretch: np.ndarray) -> np.ndarray:
-        return group_means(changes * stretch[:, None], cells, drawn.weights).reshape(*steps, -1)
-
     low_low = corner(first_low, second_low)
     high_low = corner(first_high, second_low)
     low_high = corner(first_low, second_high)
     high_high = corner(first_high, second_high)
+    weights = drawn.weights
+    if isinstance(fitted, Logged):  # a row's ratios count as much as its prediction
+        weights = weights * np.exp(low_low).mean(1)
+
+    def by_cell(changes: np.ndarray, stretch: np.ndarray) -> np.ndarray:
+        return group_means(changes * stretch[:, None], cells, weights).reshape(*steps, -1)
+
     twists = by_cell(high_high - high_low - low_high + low_low, first_stretch * second_stretch)
     twisted = np.pad(twists.cumsum(0).cumsum(1), [(1, 0), (1, 0), (0, 0)])
 

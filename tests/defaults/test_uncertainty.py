@@ -180,6 +180,9 @@ def test_rows_with_next_to_nothing_do_not_sway_a_ratio(method):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.uniform(size=2000), "is_open": rng.random(2000) < 0.5})
     table["y"] = rng.poisson(np.where(table.is_open, 20 * 2**table.x, 0.01 / 50**table.x))
-    model = jaxnn.fit("y ~ x * is_open", table, hidden=[], decay=1e-6, loss="poisson")
+    table["other"] = rng.uniform(size=2000)
+    model = jaxnn.fit("y ~ x * is_open + other", table, hidden=[], decay=1e-6, loss="poisson")
     low, high = model.effects(table, "x", method, bins=1, ratio=True)["effect"]
     assert high / low == pytest.approx(2, rel=0.1)
+    corners = model.effects(table, ["x", "other"], method, bins=1, ratio=True)["effect"]
+    assert corners.max() / corners.min() == pytest.approx(2, rel=0.1)
