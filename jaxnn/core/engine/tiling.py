@@ -27,9 +27,7 @@ GPU_TILE = 2**28
 FEW_SLOTS = 4
 MOST_CPU_SLOTS = 16
 ROUNDS = 8  # lanes per slot in a tile: more would idle less at the end, but leave fewer tiles to share out
-# Multiply-adds in a burst: a fraction of a second, so that Ctrl-C is felt.
-CPU_BURST = 2e9
-GPU_BURST = 1e11
+BURST_WORK = 2e9  # multiply-adds: a fraction of a second, so that Ctrl-C is felt
 LONGEST_BURST = 1000  # steps
 # A load of 1.
 SMALL_STEP = 6e6  # multiply-adds in one step of all lanes
@@ -99,9 +97,7 @@ def exact_tiling(net: Network, solver: Solver, rows: int, folds: int, lanes: int
     rows_at_once = solver.batch_size or block_shape(rows)[1]
     lane_bytes = itemsize * (rows_at_once * units + 4 * net.weight_count)
     folds_at_once = 1
-    burst_work = CPU_BURST
     if platform() != "cpu":
-        burst_work = GPU_BURST
         fold_bytes = itemsize * rows * net.sizes[0] + lanes * lane_bytes
         if folds * fold_bytes <= GPU_TILE:
             folds_at_once = folds
@@ -114,7 +110,7 @@ def exact_tiling(net: Network, solver: Solver, rows: int, folds: int, lanes: int
     slots = round_up(_even_share(lanes, max(slots, 1)), MOST_CPU_SLOTS // 2)
     step_work = folds_at_once * slots * (solver.batch_size or rows) * _work_of_row(net)
     rounds = min(ROUNDS, 2 * slots - 1)  # one slot never idles
-    burst = int(np.clip(burst_work // step_work, 1, LONGEST_BURST))
+    burst = int(np.clip(BURST_WORK // step_work, 1, LONGEST_BURST))
     return Tiling(folds_at_once, _even_share(lanes, rounds * slots), slots, burst)
 
 
