@@ -118,6 +118,11 @@ class Network:
         return sum(size for _, size in self.roles)
 
     @property
+    def is_linear(self) -> bool:
+        """Whether it has no hidden layer."""
+        return len(self.sizes) == 2
+
+    @property
     def widest(self) -> int:
         """The most numbers that a layer holds for one row."""
         return max(self.sizes)

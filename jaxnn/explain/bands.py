@@ -56,15 +56,16 @@ def _margin(spread: Spread, of_bias: np.ndarray | float) -> np.ndarray:
 def _possible(fitted: Fitted, cases: Cases, encoder: Encoder, method: str) -> np.ndarray:
     """The least and the largest effect that there can be, (2, width)."""
     width = fitted.design.response.width
-    limits = (-np.inf, np.inf) if isinstance(fitted, Logged) else fitted.scorer.family.bounds
-    bounds = np.outer(limits, np.ones(width))
+    if isinstance(fitted, Logged):
+        return np.outer([-np.inf, np.inf], np.ones(width))
+    bounds = np.outer(fitted.scorer.family.bounds, np.ones(width))
     for response, noise in enumerate(fitted.assessed("The band").noise):
-        if noise.is_never_negative and not isinstance(fitted, Logged):
+        if noise.is_never_negative:
             bounds[0, response] = 0
     if method == "pd" or np.isinf(bounds).all():
         return bounds
     if encoder.has_levels:
-        return bounds - mean_prediction(fitted, cases, affordable_rows(fitted, 1, None))
+        return bounds - mean_prediction(fitted, cases, affordable_rows(fitted, 1))
     # Local changes add up over different rows, and so may reach further than the mean prediction could.
     return np.outer([-1, 1], bounds[1] - bounds[0])
 

@@ -46,7 +46,7 @@ def _reads(network: Fitted) -> list[bool]:
     (members,) = network.ensemble
     layout = members.encoding.layout
     factors = layout.products.factors
-    if len(members.network.sizes) == 2:  # the lasso sets most weights to zero
+    if members.network.is_linear:  # the lasso sets most weights to zero
         weights = unflatten(members.network, members.points[members.shares.argmax()])[0]["w"]
         factors = factors[np.asarray(weights).any(0)]
     names = {feature.column for feature in compress(layout.features, _are_among(layout, factors))}

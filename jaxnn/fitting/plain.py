@@ -50,7 +50,7 @@ class PlainSearch:
     def next_stage(self, done: Sequence[Trials]) -> Stage | None:
         is_swept = bool(self.sample.folds)
         if is_swept and not done:
-            is_linear = all(len(candidate.network.sizes) == 2 for candidate in self.candidates)
+            is_linear = all(candidate.network.is_linear for candidate in self.candidates)
             stage = self.sweep_stage([] if is_linear else linear_baseline(self.settings, self.sample))
             return stage._replace(keeps_points=True)
         refits = done[is_swept:]
@@ -72,7 +72,7 @@ class PlainSearch:
         (candidate,) = refit.candidates
         null_loss = refit.null_losses[0, 0]
         has_gained = np.fmin.reduce(refit.ending.objective) < null_loss - NO_GAIN * abs(null_loss)
-        is_ours = len(candidate.network.sizes) > 2 and not self.settings.values_of("tolerance")
+        is_ours = not candidate.network.is_linear and not self.settings.values_of("tolerance")
         return is_ours and not has_gained and bool((refit.ending.status == Status.CONVERGED).any())
 
     def conclude(self, done: Sequence[Trials]) -> Conclusion:

@@ -1,7 +1,7 @@
 """Effects: a curve for a number, points for levels, a curve for each row, or a map for two columns."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -88,14 +88,13 @@ def effects(
 
 
 def _scale_to_ratios(ax: "Axes", has_levels: bool) -> None:
-    line: dict[str, Any] = {"color": style.MUTED, "linewidth": 0.8, "linestyle": ":", "zorder": 1}
     if has_levels:
         ax.set_xscale("log")
-        ax.axvline(1, **line)
+        ax.axvline(1, **style.DOTTED)
         suit_ratios(ax.xaxis)
     else:
         ax.set_yscale("log")
-        ax.axhline(1, **line)
+        ax.axhline(1, **style.DOTTED)
         suit_ratios(ax.yaxis)
 
 

@@ -15,6 +15,7 @@ from jaxnn.explain.cases import cases_of, read_cases
 from jaxnn.explain.hybrids import runs, typical_row
 from jaxnn.explain.importance import influence
 from jaxnn.explain.labels import response_position
+from jaxnn.explain.ratios import safe_log
 from jaxnn.families.scores import class_probabilities
 from jaxnn.plots import style
 from jaxnn.plots.subjects import HasRepetitions, Subject, fitted_of, label, short, side_legend
@@ -110,7 +111,7 @@ def _of_model(model: Subject, data: Table, member: int | str | None) -> Scene:
 
     def heights(predictors: Predictors) -> np.ndarray:
         predictions = shown.predict(predictors)
-        return np.log(np.maximum(class_probabilities(predictions), 1e-300)) if response.classes else predictions
+        return safe_log(class_probabilities(predictions)) if response.classes else predictions
 
     # The whole model picks the plane, so that every member is drawn on the same one.
     return Scene(cases, response.classes, heights, response.codes, lambda: influence(fitted, cases).iloc[:, 0], caption)

@@ -21,6 +21,7 @@ NEGATIVE = PALETTE[1]
 INK = "#222222"
 MUTED = "#6B6B6B"
 FAINT = "#E6E6E6"
+DOTTED: dict[str, Any] = {"color": MUTED, "linewidth": 0.8, "linestyle": ":", "zorder": 1}  # a line to compare with
 SEQUENTIAL = "Blues"
 DIVERGING = "RdBu"  # blue where positive
 FONT_SIZE = 9
@@ -74,7 +75,7 @@ def listed(rows: int, width: float = SIZE[0]) -> tuple[float, float]:
 def guide(ax: "Axes", through: tuple[float, float] = (0, 0), slope: float = 0) -> None:
     """A dotted line to compare with. It leaves the limits as they are."""
     # Given a transform, matplotlib does not widen the limits to take in the point.
-    ax.axline(through, slope=slope, transform=ax.transData, color=MUTED, linewidth=0.8, linestyle=":", zorder=1)
+    ax.axline(through, slope=slope, transform=ax.transData, **DOTTED)
 
 
 def compact(value: float, digits: int = 6) -> str:

@@ -165,8 +165,7 @@ def cautions(fitted: Fitted, evidence: Evidence, drivers: Drivers) -> Iterator[s
         is_nearly_perfect = 1 - best < (1 - NEARLY_PERFECT) * (1 - _explained_by_offsets(fitted))
         if is_nearly_perfect and drivers.sizes.iloc[1] < MINOR * drivers.sizes.iloc[0]:
             yield f"It is nearly perfect by {drivers.sizes.index[0]} alone. Check that this is known in time."
-    are_folds_random = "time" not in training.given and training.given.get("folds", "5").isdecimal()
-    if assessment and evidence.dates is not None and are_folds_random:
+    if assessment and evidence.dates is not None and training.has_random_folds:
         yield (
             f"The held-out rows were drawn at random over {evidence.dates.name}, and lie among the training rows. A "
             f"forecast may be worse. To test one, fit with time={evidence.dates.name!r}."

@@ -29,7 +29,7 @@ def _plain_facts(fitted: Fitted) -> dict[str, str]:
     training = fitted.training
     net = fitted.ensemble[0].network
     chosen = {name: source.replace("'", "") for name, source in training.chosen.items()}
-    kind = f"{chosen['activation']} units" if len(net.sizes) > 2 else "linear"
+    kind = "linear" if net.is_linear else f"{chosen['activation']} units"
     if net.shortcuts:
         kind += " with shortcuts"
     shape = f"{'-'.join(map(str, net.sizes))}, {kind}, {count(net.weight_count, 'weight')}"

@@ -26,6 +26,11 @@ class Training:
     weights_column: str | None = None
     notes: dict[str, str] = field(default_factory=dict)  # on what was done to the table, under short labels
 
+    @property
+    def has_random_folds(self) -> bool:
+        """Whether the folds were dealt from a count, and neither given nor ordered by time."""
+        return "time" not in self.given and self.given.get("folds", "5").isdecimal()
+
     def restart_table(self) -> pd.DataFrame:
         texts = [Status(status).text for status in self.ending.status]
         columns = {"objective": self.ending.objective, "steps": self.ending.steps, "status": texts}

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from jaxnn.families import Family
-from jaxnn.fitting.assessment.noise_bins import MOST_BINS, Cut, cut
+from jaxnn.fitting.assessment.noise_bins import MOST_BINS, Cut, by_level, commonest, cut
 from jaxnn.fitting.sample import Sample
 from jaxnn.results.assessment import HeldOut
 from jaxnn.results.diagnostics import FEWEST_IN_BIN
@@ -82,10 +82,7 @@ def _residuals(family: Family, predictions: np.ndarray, y: np.ndarray, weights: 
 
 def _common_levels(codes: np.ndarray, most: int) -> Cut:
     """A bin for each, unless it has so few rows that it would give them away."""
-    counts = np.bincount(codes[codes >= 0])
-    common = np.argsort(-counts, kind="stable")[:most]
-    common = np.sort(common[counts[common] >= FEWEST_IN_BIN])
-    return Cut(common.astype(float), np.where(np.isin(codes, common), np.searchsorted(common, codes), -1))
+    return by_level(codes, commonest(codes[codes >= 0], most, FEWEST_IN_BIN).astype(float))
 
 
 def _sums(bins: np.ndarray, values: np.ndarray) -> np.ndarray:

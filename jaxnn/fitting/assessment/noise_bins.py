@@ -32,7 +32,7 @@ class Cut(NamedTuple):
 def make_bases(features: Sequence[np.ndarray]) -> Bases:
     rows = len(features[0])
     most = min(rows // FEWEST_IN_BIN, MOST_BINS)
-    binned = [cut(values, most) if _is_number(values) else _group(values, most) for values in features]
+    binned = [_cut_any(values, most) for values in features]
     width = max(len(one.knots) for one in binned) + 1
     bins = np.array([one.bins for one in binned]) % width
     shares = np.array([np.bincount(one, minlength=width) for one in bins]) / rows
@@ -42,6 +42,10 @@ def make_bases(features: Sequence[np.ndarray]) -> Bases:
     variances, vectors = np.linalg.eigh(centring @ covariance @ centring.swapaxes(1, 2))
     functions = vectors / np.where(roots > 0, roots, np.inf)
     return Bases([one.knots for one in binned], bins, functions, np.maximum(variances, 0))
+
+
+def _cut_any(values: np.ndarray, most: int) -> Cut:
+    return cut(values, most) if _is_number(values) else by_level(values, commonest(values, 2 * most))
 
 
 def _is_number(values: np.ndarray) -> bool:
@@ -65,8 +69,13 @@ def cut(values: np.ndarray, most: int) -> Cut:
     return Cut(means, np.where(np.isnan(values), -1, np.searchsorted(ordered[starts], values, "right") - 1))
 
 
-def _group(codes: np.ndarray, most: int) -> Cut:
-    """A bin for each of the commonest levels."""
+def commonest(codes: np.ndarray, most: int, fewest_rows: int = 1) -> np.ndarray:
+    """Those levels, in rising order."""
     levels, counts = np.unique(codes, return_counts=True)
-    common = np.sort(levels[np.argsort(-counts, kind="stable")[: 2 * most]])
-    return Cut(common, np.where(np.isin(codes, common), np.searchsorted(common, codes), -1))
+    leading = np.argsort(-counts, kind="stable")[:most]
+    return np.sort(levels[leading[counts[leading] >= fewest_rows]])
+
+
+def by_level(codes: np.ndarray, levels: np.ndarray) -> Cut:
+    """A bin for each of these levels."""
+    return Cut(levels, np.where(np.isin(codes, levels), np.searchsorted(levels, codes), -1))
