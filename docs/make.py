@@ -23,8 +23,8 @@ from matplotlib import pyplot
 import jaxnn
 from jaxnn import errors
 from jaxnn.estimators import NeuralNetClassifier, NeuralNetRegressor
-from jaxnn.fitting.settings import ABOUT
 from jaxnn.r_interface.result import NeuralNet
+from jaxnn.selection.settings import ABOUT
 
 DOCS = Path(__file__).resolve().parent
 EXAMPLE = re.compile(

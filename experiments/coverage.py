@@ -146,7 +146,9 @@ def band_points(response: str, rows: int, seed: int, settings: dict[str, Any]) -
     if is_count:
         settings = settings | {"loss": "poisson"}
     model = jaxnn.fit("y ~ .", table, **settings)
-    jackknife = jaxnn.Model(replace(model.fitted, assessment=replace(model.fitted.assessed("A band"), misfit=None)))
+    jackknife = jaxnn.Model(
+        replace(model.fitted, assessment=replace(model.fitted.assessed("A band"), binned_residuals=None))
+    )
     for name in TRUTHS:
         whole = effect_of(model, table, name, is_count)
         narrow = effect_of(jackknife, table, name, is_count)

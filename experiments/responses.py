@@ -15,7 +15,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import jaxnn
 from experiments.common import start, write
-from jaxnn.families.censored import concordance
+from jaxnn.families.survival import concordance
 
 FOLDS = 3
 MOST_ROWS = 20_000

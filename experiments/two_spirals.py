@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 
 from experiments.common import start, write
 from jaxnn import core, datasets
-from jaxnn.core.engine.train import Lane, begin, loop, pose, step
-from jaxnn.core.rows import Rows
+from jaxnn.core.engine.train import Lane, init_lane, loop, make_problem, step
+from jaxnn.core.types import Rows
 from jaxnn.plots import style
 
 NET = core.Network((2, 5, 5, 5, 1), activation="tanh", loss="cross_entropy", shortcuts=True)
@@ -63,19 +63,19 @@ def probability(net: core.Network, point: jax.Array, x: np.ndarray) -> jax.Array
 @functools.partial(jax.jit, static_argnums=0)
 def solve(method: Method, max_steps: int, point: jax.Array) -> tuple[Lane, jax.Array]:
     """The engine's training loop with one more reason to stop: every point is right. Also counts those that are."""
-    problem = pose(method.solver, Rows(X.T, Y.T, np.full_like(Y.T, 1 / len(Y))), len(Y))
-    dials: core.Dials = core.Dials(learning_rate=method.learning_rate, tolerance=0.0, max_steps=max_steps)
+    problem = make_problem(method.solver, Rows(X.T, Y.T, np.full_like(Y.T, 1 / len(Y))), len(Y))
+    hyperparameters: core.Dials = core.Dials(learning_rate=method.learning_rate, tolerance=0.0, max_steps=max_steps)
 
     def points_right(lane: Lane) -> jax.Array:
         return jnp.sum(jnp.abs(probability(method.net, lane.point, X) - Y) < method.allowed_error)
 
     def step_until_solved(lane: Lane) -> Lane:
-        lane = step(method.net, method.solver, problem, dials, lane)
-        ending = lane.progress.ending
-        status = jnp.where(points_right(lane) == len(Y), core.Status.STOPPED_EARLY, ending.status)
-        return lane._replace(progress=lane.progress._replace(ending=ending._replace(status=status)))
+        lane = step(method.net, method.solver, problem, hyperparameters, lane)
+        termination = lane.progress.termination
+        status = jnp.where(points_right(lane) == len(Y), core.Status.STOPPED_EARLY, termination.status)
+        return lane._replace(progress=lane.progress._replace(termination=termination._replace(status=status)))
 
-    lane = loop(step_until_solved, begin(method.solver, dials, method.start_scale * point), max_steps)
+    lane = loop(step_until_solved, init_lane(method.solver, hyperparameters, method.start_scale * point), max_steps)
     return lane, points_right(lane)
 
 
@@ -90,7 +90,7 @@ def race(methods: dict[str, Method], starts: jax.Array, max_steps: int) -> pd.Da
                 {
                     "method": name,
                     "start": index,
-                    "steps": int(lane.progress.ending.steps),
+                    "steps": int(lane.progress.termination.steps),
                     "train_accuracy": right / len(Y),
                     "solved": right == len(Y),
                     "largest_weight": np.abs(lane.point).max(),

@@ -7,14 +7,14 @@ from jaxnn.errors import JaxnnError, JaxnnWarning
 
 if TYPE_CHECKING:
     from jaxnn import core, datasets, plots
-    from jaxnn._plumbing.cache import enable_cache
     from jaxnn.api import cross_validate, fit, load
-    from jaxnn.files.read import read_table
+    from jaxnn.core.engine.compilation_cache import enable_cache
+    from jaxnn.fitted.sweep import Sweep
+    from jaxnn.io.read import read_table
     from jaxnn.model import Model
     from jaxnn.r_interface import neuralnet
-    from jaxnn.results.sweep import Sweep
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 __all__ = [
     "JaxnnError",
     "JaxnnWarning",
@@ -35,13 +35,13 @@ __all__ = [
 _MODULES = {"core": "jaxnn.core", "datasets": "jaxnn.datasets", "plots": "jaxnn.plots"}
 _HOMES = {
     "Model": "jaxnn.model",
-    "Sweep": "jaxnn.results.sweep",
+    "Sweep": "jaxnn.fitted.sweep",
     "cross_validate": "jaxnn.api",
-    "enable_cache": "jaxnn._plumbing.cache",
+    "enable_cache": "jaxnn.core.engine.compilation_cache",
     "fit": "jaxnn.api",
     "load": "jaxnn.api",
     "neuralnet": "jaxnn.r_interface",
-    "read_table": "jaxnn.files.read",
+    "read_table": "jaxnn.io.read",
 }
 
 

@@ -9,17 +9,17 @@ from typing import ParamSpec, Protocol, TypeVar, cast
 import pandas as pd
 
 from jaxnn import storage
-from jaxnn._plumbing.arguments import suggests_keywords
-from jaxnn._plumbing.arrays import Array
-from jaxnn.core.activations import ActivationLike
+from jaxnn._utils.arrays import Array
+from jaxnn._utils.validation import suggests_keywords
+from jaxnn.core.layers import ActivationLike
+from jaxnn.data.frames import Table, as_frame, join
 from jaxnn.errors import FormulaError
-from jaxnn.fitting.settings import ABOUT, PER_ROW, Settings, check_settings
+from jaxnn.fitted.record import Fitted
+from jaxnn.fitted.sweep import Sweep
 from jaxnn.model import Model
 from jaxnn.r_interface.result import NeuralNet
-from jaxnn.results.fitted import Fitted
-from jaxnn.results.sweep import Sweep
-from jaxnn.storage.functions import OwnFunctions
-from jaxnn.tables.frames import Table, as_frame, join
+from jaxnn.selection.settings import ABOUT, PER_ROW, Settings, check_settings
+from jaxnn.storage.codec import OwnFunctions
 
 Keywords = ParamSpec("Keywords")
 Result = TypeVar("Result", covariant=True)
@@ -72,7 +72,7 @@ def fit(formula: str | Table, data: Table, **settings: object) -> Model:
         [0.26, 1.72]
     """
     checked = check_settings(settings)
-    from jaxnn.fitting.fit import fit_model  # which imports JAX
+    from jaxnn.selection.fit import fit_model  # which imports JAX
 
     return Model(*fit_model(*_formula_and_table(formula, data, checked), checked))
 
@@ -94,7 +94,7 @@ def cross_validate(formula: str | Table, data: Table, **settings: object) -> Swe
         0.001
     """
     checked = check_settings(settings)
-    from jaxnn.fitting.fit import sweep_candidates  # which imports JAX
+    from jaxnn.selection.fit import sweep_candidates  # which imports JAX
 
     return sweep_candidates(*_formula_and_table(formula, data, checked), checked)
 
@@ -128,7 +128,7 @@ def load(
 
 def _formula_and_table(first: str | Table, second: Table, settings: Settings) -> tuple[str, pd.DataFrame]:
     if isinstance(first, str) and isinstance(second, str | os.PathLike):
-        from jaxnn.tables.training_file import read_training_file  # the readers of files are slow to import
+        from jaxnn.features.design import read_training_file  # the readers of files are slow to import
 
         others = [getattr(settings, name) for name in PER_ROW]
         return first, read_training_file(second, first, others, missing=settings.missing)

@@ -12,13 +12,17 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxnn import api
-from jaxnn._plumbing.arguments import methods_suggest_keywords
-from jaxnn._plumbing.wording import as_source
+from jaxnn._utils.messages import as_source
+from jaxnn._utils.validation import methods_suggest_keywords
+from jaxnn.data.frames import Table, as_frame, join
+from jaxnn.data.levels import Label, find_levels
 from jaxnn.errors import DataError, SettingError
 from jaxnn.families import get_family
-from jaxnn.fitting.settings import ABOUT, Default, Settings
-from jaxnn.tables.frames import Table, as_frame, join
-from jaxnn.tables.levels import Label, find_levels
+from jaxnn.selection.settings import ABOUT, Default, Settings
+
+# These are given to `fit`, settled by the class, or the classifier's alone.
+_ELSEWHERE = ("weights", "groups", "task", "class_weight", "positive")
+
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -27,10 +31,6 @@ try:
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError("jaxnn.estimators needs scikit-learn 1.6 or later: pip install -U scikit-learn") from error
-
-
-# These are given to `fit`, settled by the class, or the classifier's alone.
-_ELSEWHERE = ("weights", "groups", "task", "class_weight", "positive")
 
 
 def _parameters() -> type:

@@ -7,17 +7,18 @@ import numpy as np
 import pandas as pd
 
 from jaxnn import export, report, storage
-from jaxnn._plumbing.arguments import methods_suggest_keywords
+from jaxnn._utils.validation import methods_suggest_keywords
+from jaxnn.data.columns import RowValues
+from jaxnn.data.frames import Table
+from jaxnn.data.levels import Label
+from jaxnn.ensemble.out_of_fold import CvPredictions
 from jaxnn.errors import SettingError
-from jaxnn.explain import contributions, effects, importance, interactions, quality, slopes
-from jaxnn.results import intervals, meaning, predictions, summary
-from jaxnn.results.assessment import HeldOut
-from jaxnn.results.fitted import Fitted
-from jaxnn.results.sweep import Sweep
-from jaxnn.results.wiring import Wiring
-from jaxnn.tables.frames import Table
-from jaxnn.tables.levels import Label
-from jaxnn.tables.row_values import RowValues
+from jaxnn.explain import effects, gradients, importance, interactions, residuals, shapley
+from jaxnn.fitted import predictions, summary
+from jaxnn.fitted.predictions import predict_survival
+from jaxnn.fitted.record import Fitted, Wiring
+from jaxnn.fitted.sweep import Sweep
+from jaxnn.uncertainty import conformal
 
 
 @methods_suggest_keywords
@@ -36,7 +37,7 @@ class Model:
         True
     """
 
-    def __init__(self, fitted: Fitted, held_out: HeldOut | None = None, sweep: Sweep | None = None) -> None:
+    def __init__(self, fitted: Fitted, held_out: CvPredictions | None = None, sweep: Sweep | None = None) -> None:
         self.fitted = fitted
         self.sweep = sweep
         self._held_out = held_out
@@ -112,7 +113,7 @@ class Model:
             50     1.3    2.0
             100    1.6    2.8
         """
-        return intervals.predict_interval(self.fitted, new, level)
+        return conformal.predict_interval(self.fitted, new, level)
 
     def predict_survival(self, new: Table, times: float | Sequence[float] | None = None) -> pd.DataFrame:
         """For a model of `Surv(time, event)`: each row's chance of being without the event, a column for each time.
@@ -130,7 +131,7 @@ class Model:
             0     0.6  0.0
             1     0.9  0.5
         """
-        return meaning.predict_survival(self.fitted, new, times)
+        return predict_survival(self.fitted, new, times)
 
     def predict_members(self, new: Table) -> np.ndarray:
         """Each network's own outputs, (members, rows, outputs). Of two classes, the one output is the second's.
@@ -186,7 +187,7 @@ class Model:
         return summary.score_table(self.fitted)
 
     @property
-    def held_out(self) -> HeldOut:
+    def held_out(self) -> CvPredictions:
         """The training rows' held-out outputs, responses and weights, as arrays.
 
         Examples:
@@ -263,7 +264,7 @@ class Model:
             versicolor       0           0          0
             virginica        0           0          0
         """
-        return quality.confusion(self.fitted, data, threshold, self._held_out)
+        return residuals.confusion(self.fitted, data, threshold, self._held_out)
 
     def thresholds(self, data: Table | None = None) -> pd.DataFrame:
         """What each `threshold` on the event's probability does, for two classes.
@@ -281,7 +282,7 @@ class Model:
             >>> list(model.thresholds())
             ['threshold', 'flagged', 'precision', 'recall', 'specificity', 'lift']
         """
-        return quality.thresholds(self.fitted, data)
+        return residuals.thresholds(self.fitted, data)
 
     def importance(
         self,
@@ -394,7 +395,7 @@ class Model:
             50               0.4          0.0       1.2
             100              1.0          0.0       1.2
         """
-        return contributions.contributions(self.fitted, new, background, exact, seed)
+        return shapley.contributions(self.fitted, new, background, exact, seed)
 
     def gradients(self, data: Table) -> pd.DataFrame:
         """The derivative of each row's prediction in each numeric column, per unit (for a date, per day).
@@ -410,7 +411,7 @@ class Model:
             column  Petal.Length  Sepal.Width
             0               0.43          0.1
         """
-        return slopes.gradients(self.fitted, data)
+        return gradients.gradients(self.fitted, data)
 
     def olden(self, member: int | None = None) -> pd.DataFrame:
         """Olden's measure of one plain network: the products of its weights, summed over paths from input to output.
@@ -423,7 +424,7 @@ class Model:
             >>> model.olden().shape
             (4, 3)
         """
-        return slopes.olden(self.fitted, member)
+        return gradients.olden(self.fitted, member)
 
     def report(self, data: Table, path: str | os.PathLike[str]) -> None:
         """Writes one HTML page: the model in plain words, how good it is, what drives it, and how to reproduce it.

@@ -5,6 +5,8 @@ import matplotlib as mpl
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["tests.fixtures"]
+
 mpl.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)

@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jaxnn
 from jaxnn.estimators import NeuralNetClassifier, NeuralNetRegressor
-from jaxnn.fitting.settings import ABOUT
+from jaxnn.selection.settings import ABOUT
 
 SMALL = {"hidden": 3, "decay": 0.001, "restarts": 1, "folds": None, "max_steps": 60}
 EXACT = {"hidden": [], "decay": 0.01, "folds": None, "scale": False, "dtype": "float64"}

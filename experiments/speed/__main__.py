@@ -18,7 +18,7 @@ from experiments.common import start, write
 from experiments.speed import cold, jobs, reading, serving
 from experiments.speed.lifetime import lifetime
 from experiments.speed.timing import Row, Timed, fresh, in_r, once, r_has, warm
-from jaxnn._plumbing.machine import core_count
+from jaxnn._utils.system import core_count
 from jaxnn.plots import style
 
 PARTS = ("mixture", "spam", "neuralnet", "spirals", "serving", "reading", "cold", "scaling", "lifetime")

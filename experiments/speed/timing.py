@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.speed.jobs import PEER_ITERATIONS
-from jaxnn._plumbing.machine import core_count
+from jaxnn._utils.system import core_count
 
 Row = dict[str, Any]  # of the table of results
 CALL_FROM_STDIN = "import pickle, sys; pickle.load(sys.stdin.buffer)()"

@@ -1,17 +1,166 @@
-"""`jaxnn fit`, `jaxnn predict` and `jaxnn report`: arguments in, text and files out."""
+"""Checks an output's path before the work that would fill it.
 
-from typing import Any, TypeVar
+How the command speaks: in UTF-8, with plain messages on standard error, and never with a traceback.
+
+`jaxnn fit`, `jaxnn predict` and `jaxnn report`: arguments in, text and files out.
+
+The command's options. They only turn text into values: `fit` and `read_table` check those.
+"""
+
+import io
+import os
+import re
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
 
 import click
 
 import jaxnn
-from jaxnn.cli.console import PlainGroup
-from jaxnn.cli.options import FILE_OPTIONS, file_options, model_options
-from jaxnn.cli.paths import check_outputs
-from jaxnn.errors import FileError
-from jaxnn.fitting.kinds import text
+from jaxnn.errors import FileError, JaxnnError
+from jaxnn.selection.settings import ABOUT, GRID, SWITCH, About, typed_text
+
+INTERRUPTED = 130  # what a shell reports for Ctrl-C
+
+Parse: TypeAlias = Callable[[str], object]
+Decorator: TypeAlias = Callable[[Callable[..., None]], Callable[..., None]]
+
+_TYPED = {name: about for name, about in ABOUT.items() if about.kind.parse}
+
+FILE_OPTIONS = ("sheet", "encoding", "delimiter", "decimal", "dayfirst", "yearfirst", "header", "missing")
 
 Value = TypeVar("Value")
+
+
+def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str]) -> None:
+    """Each output that was given must be writable, and neither an input nor another output."""
+    inputs = list(inputs)
+    taken = set()
+    for name in (name for name in outputs if name is not None):
+        path = Path(os.path.realpath(os.path.expanduser(name)))
+        if name == "-":
+            raise FileError("Only predictions can go to standard output. Give a file's name in place of -.")
+        if path.is_dir() or name.endswith(("/", os.sep)):
+            raise FileError(f"Cannot write {name}: it is a folder. Name a file in it.")
+        if os.path.exists(name) and not os.path.isfile(name):  # a pipe or a device
+            continue
+        if path in taken or any(_is_same(path, source) for source in inputs):
+            raise FileError(f"Cannot write {name}: that would overwrite a file that this command uses. Name another.")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise FileError(f"Cannot write {name}: it is read-only.")
+        try:
+            tempfile.TemporaryFile(dir=path.parent).close()
+        except OSError as error:
+            reason = "its folder does not exist" if isinstance(error, FileNotFoundError) else error.strerror
+            raise FileError(f"Cannot write {name}: {reason}.") from error
+        taken.add(path)
+
+
+def _is_same(path: Path, source: str) -> bool:
+    with suppress(OSError):
+        return os.path.samestat(path.stat(), os.stat(0 if source == "-" else os.path.expanduser(source)))
+    return False
+
+
+class PlainGroup(click.Group):
+    """Runs a subcommand, and turns whatever the user can put right into a message."""
+
+    def invoke(self, context: click.Context) -> object:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                return super().invoke(context)
+        except KeyboardInterrupt:
+            context.exit(INTERRUPTED)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (JaxnnError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+        except MemoryError as error:
+            raise click.ClickException("This machine ran out of memory. Use fewer rows, or a smaller model.") from error
+
+
+def _show_warning(message: Warning | str, *where: object, **more: object) -> None:
+    click.echo(f"Warning: {message}", err=True)
+
+
+def _grid(context: click.Context, _: click.Parameter, typed: tuple[str, ...]) -> dict[str, list[object]] | None:
+    options = {option.name: option for option in context.command.params}
+    grid: dict[str, list[object]] = {}
+    for one in typed:
+        name, _equals, values = one.partition("=")
+        name = name.strip().replace("-", "_")
+        if name not in options or not values:
+            raise click.BadParameter(f"{one!r} is not a setting with its candidates, such as decay=0/0.01.")
+        # In these two, commas already part the layers.
+        candidates = re.split("/" if name in ("hidden", "activation") else "[/,]", values)
+        grid.setdefault(name, []).extend(options[name].type(value.strip(), options[name]) for value in candidates)
+    return grid or None
+
+
+def _together(*options: Decorator) -> Decorator:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _option(name: str, kind: Parse | None, metavar: str, help: str, **more: Any) -> Decorator:
+    return click.option(name, type=kind, metavar=metavar, help=help, **more)
+
+
+def _switch(names: str, help: str) -> Decorator:
+    """On, off, or left out."""
+    return click.option(names, default=None, help=help)
+
+
+def _explaining(parse: Parse | None) -> Parse | None:
+    """Some releases of click show only the value that a function refused, and not its reason."""
+    if parse is None or isinstance(parse, type):
+        return parse
+
+    def convert(typed: str) -> object:
+        try:
+            return parse(typed)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return convert
+
+
+def _of_setting(name: str, about: About) -> Decorator:
+    flag = name.replace("_", "-")
+    help = " ".join(filter(None, ["*" if about.is_plain else "", about.help, about.kind.hint]))
+    if about.kind is SWITCH:
+        return _switch(f"--{flag}/--no-{flag}", help)
+    if about.kind is GRID:
+        help += " Type hidden=5/5,4 or decay=0/0.01. Repeatable."
+        return _option(f"--{flag}", str, "SETTING=A/B", help, multiple=True, callback=_grid)
+    return _option(f"--{flag}", _explaining(about.kind.parse), about.kind.metavar, help)
+
+
+model_options = _together(
+    *(_of_setting(name, _TYPED[name]) for name in sorted(_TYPED, key=lambda n: _TYPED[n].is_plain))
+)
+file_options = _together(
+    _option("--sheet", typed_text, "NAME", "The sheet of a workbook."),
+    _option("--encoding", str, "NAME", "For text other than UTF-8, UTF-16 and Windows-1252."),
+    _option("--delimiter", typed_text, "CHARACTER", "What parts the cells: one character, or tab."),
+    _option("--decimal", str, ".|,", "The decimal mark."),
+    _switch("--dayfirst/--monthfirst", "Whether 01/02/2024 is in February or in January."),
+    click.option("--yearfirst", is_flag=True, default=None, help="Read 24/01/31 as a day in 2024."),
+    _switch("--header/--no-header", "Whether the first row names the columns. If not, they are V1, V2, ..."),
+    _option("--missing", typed_text, "TEXT", "A further spelling of a missing cell. Repeatable.", multiple=True),
+)
 
 
 @click.group(cls=PlainGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -31,7 +180,7 @@ def main() -> None:
 
 @main.command()
 @click.argument("data")
-@click.argument("formula", type=text)
+@click.argument("formula", type=typed_text)
 @click.option("-o", "--output", metavar="MODEL", help="Save the model to this file.")
 @click.option("--report", metavar="FILE.html", help="Write a page about the model.")
 @click.option("--onnx", metavar="FILE.onnx", help="Export the model to ONNX.")
@@ -45,7 +194,7 @@ def fit(data: str, formula: str, output: str | None, report: str | None, onnx: s
     """
     validation = given["validation"] if isinstance(given["validation"], str) else None
     check_outputs([output, report, onnx], [data, validation or data])
-    from jaxnn.cli.tables import training_table
+    from jaxnn.cli.predictions import training_table
 
     given = _given(given)
     options = {name: given[name] for name in FILE_OPTIONS if name in given}
@@ -105,8 +254,8 @@ def predict(
     if data == background == "-":
         raise click.UsageError("Only one of DATA and --background can come from standard input.")
     check_outputs([None if output == "-" else output], [model_file, data, background or data])
-    from jaxnn.cli.tables import answers, beside, leading_reasons, read_new
-    from jaxnn.files.write import write_table
+    from jaxnn.cli.predictions import answers, beside, leading_reasons, read_new
+    from jaxnn.io.write import write_table
 
     model = _load(model_file)
     new = read_new(data, model.fitted.design, _given(options))
@@ -125,7 +274,7 @@ def predict(
 def report(model_file: str, data: str, output: str, **options: object) -> None:
     """Write one page about a saved MODEL: how good it is, and what drives it on DATA."""
     check_outputs([output], [model_file, data])
-    from jaxnn.cli.tables import read_new
+    from jaxnn.cli.predictions import read_new
 
     model = _load(model_file)
     model.report(read_new(data, model.fitted.design, _given(options), with_response=True).table, output)

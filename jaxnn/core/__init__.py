@@ -12,17 +12,16 @@ import importlib
 from typing import TYPE_CHECKING
 
 from jaxnn.core.backprop import backprop, objective
-from jaxnn.core.ending import Status
+from jaxnn.core.constraints import FIXED, WeightMap, patch_map, patches, weight_map
 from jaxnn.core.network import Network, flatten, forward, init, neurons, unflatten
-from jaxnn.core.patches import patch_map, patches
-from jaxnn.core.weight_map import FIXED, WeightMap, weight_map
+from jaxnn.core.types import Status
 
 if TYPE_CHECKING:
     from jaxnn.core.engine.batch import train_batch
-    from jaxnn.core.engine.lbfgs import lbfgs
-    from jaxnn.core.engine.rprop import rprop
-    from jaxnn.core.engine.solvers import Dials, Solver
     from jaxnn.core.engine.train import train
+    from jaxnn.core.optim.lbfgs import lbfgs
+    from jaxnn.core.optim.rprop import rprop
+    from jaxnn.core.optim.solver import Dials, Solver
 
 __all__ = [
     "FIXED",
@@ -49,19 +48,19 @@ __all__ = [
 
 # The engine imports JAX, which predicting does not need.
 _IN_ENGINE = {
-    "Dials": "solvers",
-    "Solver": "solvers",
-    "lbfgs": "lbfgs",
-    "rprop": "rprop",
-    "train": "train",
-    "train_batch": "batch",
+    "Dials": "optim.solver",
+    "Solver": "optim.solver",
+    "lbfgs": "optim.lbfgs",
+    "rprop": "optim.rprop",
+    "train": "engine.train",
+    "train_batch": "engine.batch",
 }
 
 
 def __getattr__(name: str) -> object:
     if name not in _IN_ENGINE:
         raise AttributeError(f"module 'jaxnn.core' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"jaxnn.core.engine.{_IN_ENGINE[name]}"), name)
+    return getattr(importlib.import_module(f"jaxnn.core.{_IN_ENGINE[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -16,13 +16,11 @@ from collections.abc import Iterator
 
 from numpy.typing import ArrayLike
 
-from jaxnn._plumbing.arguments import suggests_keywords
-from jaxnn._plumbing.arrays import Array, namespace
-from jaxnn._plumbing.promotion import standard_promotion
+from jaxnn._utils.arrays import Array, namespace, standard_promotion
+from jaxnn._utils.validation import suggests_keywords
 from jaxnn.core.layers import Dropout, Role
-from jaxnn.core.network import Network, Params, propagate, rows_last
-from jaxnn.core.penalties import get_penalty
-from jaxnn.core.rows import Rows
+from jaxnn.core.network import Network, Params, get_penalty, propagate, rows_last
+from jaxnn.core.types import Rows
 from jaxnn.errors import DataError
 
 

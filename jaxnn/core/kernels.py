@@ -9,7 +9,7 @@ import operator
 
 import numpy as np
 
-from jaxnn._plumbing.arrays import FEW, Array, logistic, namespace
+from jaxnn._utils.arrays import FEW, Array, logistic, namespace
 
 MANY = 32  # units
 

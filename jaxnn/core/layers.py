@@ -1,21 +1,68 @@
 """Layers, each a (forward, backward) pair. Activations are (units, rows): with rows last, vector registers fill.
 
 Training runs `forward` on JAX arrays. Predicting runs it on NumPy arrays, with a leading axis of members.
+
+Activations, each a (value, derivative) pair.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from jaxnn._plumbing.arrays import Array, namespace
-from jaxnn.core.activations import ActivationLike, get_activation
-from jaxnn.core.kernels import over_rows, product
+import numpy as np
+
+from jaxnn._utils.arrays import Array, namespace, through_jax
+from jaxnn.core.kernels import fast_logistic, over_rows, product
+from jaxnn.errors import SettingError
+
+ActivationLike: TypeAlias = str | Callable[..., Array]
 
 LayerParams: TypeAlias = dict[str, Array]
 Memo: TypeAlias = tuple[Array, ...]
 Below = TypeVar("Below")
 Above = TypeVar("Above")
 Inner = TypeVar("Inner", bound="Layer")
+
+
+class Activation(NamedTuple):
+    """`value(z)` is h = σ(z). `derivative(z, h)` is σ'(z), from whichever of the two is cheaper."""
+
+    value: Callable[[Array], Array]
+    derivative: Callable[[Array, Array], Array]
+
+
+ACTIVATIONS = {
+    "identity": Activation(lambda z: z, lambda z, h: namespace(z).ones_like(z)),
+    "logistic": Activation(fast_logistic, lambda z, h: h * (1 - h)),
+    "tanh": Activation(lambda z: namespace(z).tanh(z), lambda z, h: 1 - h**2),
+    "relu": Activation(lambda z: namespace(z).where(z <= 0, 0, z), lambda z, h: (h > 0).astype(h.dtype)),
+    "silu": Activation(lambda z: z * fast_logistic(z), lambda z, h: h + fast_logistic(z) * (1 - h)),
+    "softplus": Activation(lambda z: namespace(z).logaddexp(z, 0), lambda z, h: fast_logistic(z)),
+}
+
+
+def get_activation(activation: object) -> Activation:
+    """The pair for a name, or for an elementwise JAX function, which JAX then differentiates."""
+    if callable(activation):
+        return _own(activation)
+    if not isinstance(activation, str) or activation not in ACTIVATIONS:
+        raise SettingError(f"Unknown activation {activation!r}. Use {', '.join(ACTIVATIONS)} or a JAX function.")
+    return ACTIVATIONS[activation]
+
+
+def _own(function: Callable[[Array], Array]) -> Activation:
+    def value(z: Array) -> Array:
+        if isinstance(z, np.ndarray):
+            return through_jax(function, z.reshape(1, -1)).reshape(z.shape)
+        return function(z)
+
+    def derivative(z: Array, h: Array) -> Array:
+        import jax
+
+        return jax.grad(lambda z: function(z).sum())(z)
+
+    return Activation(value, derivative)
 
 
 class Role(Enum):

@@ -1,30 +1,61 @@
-"""A network's static description, its parameters, and the forward pass."""
+"""Penalties on the weights, each a (value, derivative) pair.
+
+A network's static description, its parameters, and the forward pass.
+"""
 
 import itertools
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxnn._plumbing.arguments import methods_suggest_keywords, suggests_keywords
-from jaxnn._plumbing.arrays import Array, namespace
-from jaxnn._plumbing.promotion import standard_promotion
-from jaxnn.core.activations import ActivationLike, get_activation
-from jaxnn.core.layers import Dense, Dropout, Layer, LayerParams, Memo, Role, Shared, Shortcut
-from jaxnn.core.penalties import get_penalty
+from jaxnn._utils.arrays import Array, namespace, standard_promotion
+from jaxnn._utils.validation import methods_suggest_keywords, suggests_keywords
+from jaxnn.core.layers import (
+    ActivationLike,
+    Dense,
+    Dropout,
+    Layer,
+    LayerParams,
+    Memo,
+    Role,
+    Shared,
+    Shortcut,
+    get_activation,
+)
 from jaxnn.errors import DataError, SettingError
 from jaxnn.families import Family, LossLike, for_classes, get_family
 
 if TYPE_CHECKING:
     import jax
 
+
 Params: TypeAlias = Sequence[LayerParams]
 INITS = ("fan_in", "normal")
+
+
+class Penalty(NamedTuple):
+    """`value(w)` and `derivative(w)`, elementwise. The objective adds decay · Σ value(w)."""
+
+    value: Callable[[Array], Array]
+    derivative: Callable[[Array], Array]
+
+
+PENALTIES = {
+    "l2": Penalty(lambda w: w**2 / 2, lambda w: w),
+    "elimination": Penalty(lambda w: w**2 / (1 + w**2) / 2, lambda w: w / (1 + w**2) ** 2),
+}
+
+
+def get_penalty(penalty: object) -> Penalty:
+    if not isinstance(penalty, str) or penalty not in PENALTIES:
+        raise SettingError(f"Unknown penalty {penalty!r}. Use {' or '.join(PENALTIES)}.")
+    return PENALTIES[penalty]
 
 
 @methods_suggest_keywords

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxnn._plumbing.cancelling import check_cancelled
+from jaxnn._utils.system import check_cancelled
 from jaxnn.core.backprop import total_penalty
+from jaxnn.core.constraints import WeightMap
 from jaxnn.core.network import Network, Params, propagate, unflatten
-from jaxnn.core.rows import Rows
-from jaxnn.core.weight_map import WeightMap
+from jaxnn.core.types import Rows
 
 CELLS = 2**16  # in the widest array of one pass, so that it stays in the cache
 FEWEST_ROWS = 64  # in a pass, if there are as many: fewer would make poor matrix products

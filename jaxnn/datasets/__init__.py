@@ -6,7 +6,7 @@ from importlib.resources import files
 import numpy as np
 import pandas as pd
 
-from jaxnn._plumbing.arguments import suggests_keywords
+from jaxnn._utils.validation import suggests_keywords
 from jaxnn.errors import SettingError
 
 

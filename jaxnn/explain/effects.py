@@ -1,24 +1,445 @@
-"""The choice among the kinds of effect: of one column or of two, for all rows or for each, as changes or ratios."""
+"""Each row's own curve in one column: its individual conditional expectation (Goldstein et al., 2015).
 
-from collections.abc import Sequence
+The choice among the kinds of effect: of one column or of two, for all rows or for each, as changes or ratios.
+
+How the prediction moves with two columns together: their separate effects and their interaction, as one surface.
+
+The effect of a date without its cycles. At single dates it would zigzag with the weekday or the season.
+
+Rows are moved into a window of time by whole cycles, so each keeps its own hour, weekday and season.
+
+How the prediction moves with one column: accumulated local effects (Apley and Zhu, 2020), or partial dependence.
+
+*Curves* are arrays of (grid, 1 + folds, width): the model's own effect, and then that of each fold's networks.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxnn._plumbing.arguments import refuse, suggests_keywords
-from jaxnn.errors import SettingError
-from jaxnn.explain.cases import read_cases
-from jaxnn.explain.curves import curve
-from jaxnn.explain.own_curves import own_curves
-from jaxnn.explain.ratios import Logged, as_ratios
-from jaxnn.explain.surfaces import surface
-from jaxnn.results.fitted import Fitted
-from jaxnn.tables.frames import Table
-from jaxnn.tables.row_values import RowValues
+from jaxnn._utils.messages import progress_bar
+from jaxnn._utils.validation import refuse, suggests_keywords, whole_number
+from jaxnn.data.columns import RowValues
+from jaxnn.data.frames import Table
+from jaxnn.errors import DataError, SettingError
+from jaxnn.explain.bands import band
+from jaxnn.explain.base import (
+    Logged,
+    affordable_rows,
+    as_ratios,
+    averaged,
+    draw,
+    grid_of,
+    group_means,
+    lead_with,
+    lead_with_outputs,
+    mean_prediction,
+    read_rows,
+    rows_nearest,
+    subject,
+)
+from jaxnn.features.base import Encoder, Form
+from jaxnn.features.dataset import Dataset
+from jaxnn.features.design import Predictors
+from jaxnn.fitted.record import Fitted
+from jaxnn.stats.sampling import stratified_sample
+
+BINS_TO_FOLLOW_A_CYCLE = 6
+
+MOST_POINTS = 2_000_000  # on all rows' curves together
+
+MOST_BINS = 100
+MOST_LEVELS = 30
+
+PASSES_OF_LOCAL_EFFECTS = 3
 
 METHODS = ("ale", "pd", "ice")
 BINS = 20
 BINS_OF_TWO = 10
+
+
+class Windows(NamedTuple):
+    """Stretches of time, in days. They may overlap."""
+
+    starts: np.ndarray
+    length: float  # a whole number of cycles
+
+    @property
+    def middles(self) -> np.ndarray:
+        """In whole days, if a window has several."""
+        return self.starts + (self.length // 2 or self.length / 2)
+
+    def move(self, values: np.ndarray, window: int | np.ndarray) -> np.ndarray:
+        """Into the window at a position, or each into its own."""
+        return values - self.length * np.floor((values - self.starts[window]) / self.length)
+
+
+def windows_of(fitted: Fitted, encoder: Encoder, values: np.ndarray, bins: int) -> Windows | None:
+    """One for each edge of a bin. None unless the model has a cycle in the column that is too short for the bins."""
+    if not encoder.is_time or not _has_cycles(fitted, encoder.name):
+        return None
+    if len(grid_of(encoder, values, bins)) == len(np.unique(values)):  # every date is shown
+        return None
+    span = np.ptp(values)
+    step = span / bins
+    cycle = encoder.period(min(span, 2 * BINS_TO_FOLLOW_A_CYCLE * step))
+    if not cycle:
+        return None
+    length = cycle * max(min(step, span / 2) // cycle, 1)
+    starts = grid_of(encoder, values[values <= values.max() - length], bins)
+    return Windows(starts, length) if len(starts) > 1 else None
+
+
+def _has_cycles(fitted: Fitted, name: str) -> bool:
+    features = (feature for members in fitted.ensemble for feature in members.preprocessor.layout.features)
+    return any(feature.column == name and feature.form in (Form.WAVE, Form.INDICATOR) for feature in features)
+
+
+def own_curves(fitted: Fitted, dataset: Dataset, column: str, bins: int, max_rows: int | None) -> pd.DataFrame:
+    """The prediction, `effect`, for each `row` with the column set to each value."""
+    encoder = fitted.design.encoder(column)
+    values = dataset.predictors.column(encoder.name)
+    is_known = encoder.is_known(values)
+    grid = grid_of(encoder, values, bins)
+    if windows := windows_of(fitted, encoder, values[is_known], bins):
+        grid = windows.middles
+        dataset = dataset.take(is_known)
+    outputs = fitted.design.response.width
+    most = affordable_rows(fitted, len(grid), max_rows)
+    if max_rows is None:
+        most = min(most, max(MOST_POINTS // (len(grid) * outputs), 1))
+    drawn = draw(dataset, most).predictors
+    moved = [windows.move(drawn.column(encoder.name), window) for window in range(len(grid))] if windows else grid
+    curves = np.array([fitted.predict(drawn.replace(encoder.name, value)) for value in moved]).T
+
+    _, row, at = np.indices(curves.shape).reshape(3, -1)
+    table = pd.DataFrame({"row": drawn.index.to_flat_index()[row], "effect": curves.ravel()})
+    lead_with_outputs(table, fitted)
+    lead_with(table, encoder, grid[at])
+    table.attrs = {
+        "column": encoder.name,
+        "has_levels": encoder.has_levels,
+        "method": "ice",
+        "of": subject(fitted),
+        "rows": len(drawn),
+        "nearest": tuple(rows_nearest(grid, values[is_known]).tolist()),
+    }
+    if windows:
+        table.attrs["days_averaged"] = int(windows.length)
+    return table
+
+
+class Side(NamedTuple):
+    """One of the two columns."""
+
+    encoder: Encoder
+    grid: np.ndarray
+    windows: Windows | None = None  # of a date whose cycles are averaged away. The grid has their middles.
+
+    @property
+    def edges(self) -> np.ndarray:
+        """Of the steps that rows are moved across."""
+        return self.grid if self.windows is None else self.windows.starts
+
+    def values(self, dataset: Dataset) -> np.ndarray:
+        return dataset.predictors.column(self.encoder.name)
+
+    def at(self, dataset: Dataset, position: int) -> np.ndarray:
+        """The rows' values when they are moved to a position on the grid."""
+        return self.grid[position] if self.windows is None else self.windows.move(self.values(dataset), position)
+
+    def across(self, dataset: Dataset, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's values before and after its step, and the factor that makes its change that of the step."""
+        if self.windows is None:
+            return self.grid[steps], self.grid.take(steps + 1, mode="clip"), np.ones(len(steps))
+        low = self.windows.move(self.values(dataset), steps)
+        # A row that an empty cell has borrowed may lie in both windows.
+        high = np.maximum(self.windows.move(self.values(dataset), steps + 1), low + self.windows.length)
+        return low, high, np.diff(self.edges)[steps] / (high - low)
+
+
+def surface(
+    fitted: Fitted, dataset: Dataset, columns: Sequence[str], method: str, bins: int, max_rows: int | None
+) -> pd.DataFrame:
+    """A row for each pair of values: `effect`, and the `rows` nearest to it. A category has its commonest levels."""
+    encoders = [fitted.design.encoder(name) for name in columns]
+    if encoders[0] is encoders[1]:
+        raise SettingError(f"effects needs two different columns, but was given {encoders[0].name!r} twice.")
+    bins = whole_number("bins", bins, 1, MOST_BINS)
+    first = _side(fitted, encoders[0], dataset, bins)
+    second = _side(fitted, encoders[1], dataset, bins)
+    inside = dataset.take(_is_inside(first, dataset) & _is_inside(second, dataset))
+    if not len(inside):
+        raise DataError(f"No row has known values of both {encoders[0].name!r} and {encoders[1].name!r}.")
+    shape = len(first.grid), len(second.grid)
+    places = np.array([_places(side.values(inside), side.grid) for side in (first, second)])
+    nearest = np.ravel_multi_index(tuple(places.round().astype(int)), shape)
+    rows = np.bincount(nearest, minlength=np.prod(shape))
+
+    if method == "pd":
+        most = affordable_rows(fitted, len(rows), max_rows)
+        heights = _joint_partial_dependence(fitted, dataset, first, second, most)
+    else:
+        most = affordable_rows(fitted, 4, max_rows)
+        heights = _joint_accumulated(fitted, inside, first, second, most).reshape(len(rows), -1)
+    if method == "ale" or isinstance(fitted, Logged):
+        heights -= np.average(heights, 0, np.bincount(nearest, inside.weights, len(rows)))
+
+    outputs = fitted.design.response.width
+    _, i, j = np.indices((outputs, *shape)).reshape(3, -1)
+    table = pd.DataFrame({"effect": heights.T.ravel(), "rows": np.tile(rows, outputs)})
+    lead_with_outputs(table, fitted)
+    lead_with(table, second.encoder, second.grid[j])
+    lead_with(table, first.encoder, first.grid[i])
+    table.attrs = {
+        "columns": tuple(encoder.name for encoder in encoders),
+        "has_levels": tuple(encoder.has_levels for encoder in encoders),
+        "method": method,
+        "of": subject(fitted),
+        "rows": min(most, len(dataset)),
+    }
+    if first.windows or second.windows:
+        table.attrs["days_averaged"] = tuple(
+            int(side.windows.length) if side.windows else 0 for side in (first, second)
+        )
+    return table
+
+
+def _side(fitted: Fitted, encoder: Encoder, dataset: Dataset, bins: int) -> Side:
+    values = dataset.predictors.column(encoder.name)
+    grid = grid_of(encoder, values, bins)
+    if windows := windows_of(fitted, encoder, values[encoder.is_known(values)], bins):
+        return Side(encoder, windows.middles, windows)
+    if encoder.has_levels:
+        counts = np.bincount(values[encoder.is_known(values)])[grid]
+        grid = np.sort(grid[np.argsort(-counts, kind="stable")[:MOST_LEVELS]])
+    return Side(encoder, grid)
+
+
+def _is_inside(side: Side, dataset: Dataset) -> np.ndarray:
+    values = side.values(dataset)
+    return np.isin(values, side.grid) if side.encoder.has_levels else side.encoder.is_known(values)
+
+
+def _places(values: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """Where on the grid each value lies, counted in steps."""
+    return np.interp(values, grid, np.arange(len(grid)))
+
+
+def _joint_partial_dependence(fitted: Fitted, dataset: Dataset, first: Side, second: Side, most: int) -> np.ndarray:
+    """(pairs of values, outputs)."""
+    for side in (first, second):
+        if side.windows:  # a row without a date cannot be moved by cycles
+            dataset = dataset.take(_is_inside(side, dataset))
+    drawn = draw(dataset, most)
+    mean = partial(np.average, axis=0, weights=drawn.weights)
+    heights = []
+    with progress_bar(len(first.grid) * len(second.grid), "Averaging", unit="points") as bar:
+        for i in range(len(first.grid)):
+            along = drawn.predictors.replace(first.encoder.name, first.at(drawn, i))
+            for j in range(len(second.grid)):
+                predictions = fitted.predict(along.replace(second.encoder.name, second.at(drawn, j)))
+                heights.append(averaged(fitted, predictions, mean))
+                bar.update()
+    return np.array(heights)
+
+
+def _joint_accumulated(fitted: Fitted, dataset: Dataset, first: Side, second: Side, most: int) -> np.ndarray:
+    """Each row is moved only to the corners of its own cell (Apley and Zhu, 2020): (first, second, outputs)."""
+    steps = [max(len(side.grid) - 1, 1) for side in (first, second)]
+    for side in (first, second):
+        is_in_a_step = side.values(dataset) < side.edges[-1]
+        if side.windows and is_in_a_step.any():
+            dataset = dataset.take(is_in_a_step)
+    rows, cells, mass = _rows_of_cells(dataset, first, second, steps, most)
+    drawn = dataset.take(rows)
+    i, j = np.unravel_index(cells, steps)
+    first_low, first_high, first_stretch = first.across(drawn, i)
+    second_low, second_high, second_stretch = second.across(drawn, j)
+
+    def corner(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return fitted.predict(drawn.predictors.replace(first.encoder.name, one).replace(second.encoder.name, other))
+
+    low_low = corner(first_low, second_low)
+    high_low = corner(first_high, second_low)
+    low_high = corner(first_low, second_high)
+    high_high = corner(first_high, second_high)
+    weights = drawn.weights
+    if isinstance(fitted, Logged):  # a row's ratios count as much as its prediction
+        weights = weights * np.exp(low_low).mean(1)
+
+    def by_cell(changes: np.ndarray, stretch: np.ndarray) -> np.ndarray:
+        return group_means(changes * stretch[:, None], cells, weights).reshape(*steps, -1)
+
+    twists = by_cell(high_high - high_low - low_high + low_low, first_stretch * second_stretch)
+    twisted = np.pad(twists.cumsum(0).cumsum(1), [(1, 0), (1, 0), (0, 0)])
+
+    # Each column's own effect is what the twists leave of its changes, in the cells where the rows lie.
+    mass = mass.reshape(*steps, 1) + 1e-9
+    along_first = by_cell(high_low - low_low, first_stretch) - np.diff(twisted, axis=0)[:, :-1]
+    along_second = by_cell(low_high - low_low, second_stretch) - np.diff(twisted, axis=1)[:-1]
+    of_first = ((along_first * mass).sum(1) / mass.sum(1)).cumsum(0)
+    of_second = ((along_second * mass).sum(0) / mass.sum(0)).cumsum(0)
+    twisted[1:] += of_first[:, None]
+    twisted[:, 1:] += of_second
+    return twisted[: len(first.grid), : len(second.grid)]
+
+
+def _rows_of_cells(
+    dataset: Dataset, first: Side, second: Side, steps: list[int], most: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """About `most` rows with their cells, and each cell's own weight. An empty cell borrows the nearest row."""
+    places = np.array([_places(side.values(dataset), side.edges) for side in (first, second)])
+    # A row on an edge, as any level is, lies in the cell on either side of it.
+    nudged = places + np.random.default_rng(0).choice([-1e-9, 1e-9], places.shape)
+    cells = np.ravel_multi_index(tuple(np.floor(nudged).astype(int)), steps, mode="clip")
+    mass = np.bincount(cells, dataset.weights, steps[0] * steps[1])
+    rows = stratified_sample(cells, most)
+    empty = np.flatnonzero(mass == 0)
+    centers = np.array(np.unravel_index(empty, steps)).T + 0.5
+    borrowed = np.array([rows[((places[:, rows].T - center) ** 2).sum(1).argmin()] for center in centers], int)
+    return np.concatenate([rows, borrowed]), np.concatenate([cells[rows], empty]), mass
+
+
+def curve(fitted: Fitted, dataset: Dataset, column: str, method: str, bins: int, max_rows: int | None) -> pd.DataFrame:
+    """A row per value of `column`: `effect`, its band from `lower` to `upper`, and the `rows` nearest that value.
+
+    With several classes or responses the rows repeat for each, under `output`.
+    """
+    encoder = fitted.design.encoder(column)
+    name = encoder.name
+    known = dataset.take(encoder.is_known(dataset.predictors.column(name)))
+    values = known.predictors.column(name)
+    windows = windows_of(fitted, encoder, values, bins)
+    grid = grid_of(encoder, values, bins) if windows is None else windows.middles
+    most = affordable_rows(fitted, len(grid) if method == "pd" else PASSES_OF_LOCAL_EFFECTS, max_rows)
+    if windows is not None and method == "pd":
+        drawn = draw(known, most)
+        moved = (windows.move(drawn.predictors.column(name), window) for window in range(len(grid)))
+        curves = _partial_dependence(fitted, drawn, name, moved)
+    elif windows is not None:
+        curves = _along_windows(fitted, known, name, windows, most)
+    elif method == "pd":
+        curves = _partial_dependence(fitted, draw(dataset, most), name, grid)
+    elif not encoder.has_levels:
+        curves = _along_numbers(fitted, known, name, grid, most)
+    elif fitted.scorer.family.multiplies and not isinstance(fitted, Logged):
+        curves = _across_factors(fitted, known, name, grid, most)
+    else:
+        curves = _across_levels(fitted, known, name, grid, most)
+
+    if method == "pd" and isinstance(fitted, Logged):
+        curves = _centred(curves, known, name, grid) if len(grid) > 1 else 0 * curves
+    lower, upper = band(fitted, known, encoder, method, grid, curves)
+    outputs = fitted.design.response.width
+    figures = {"effect": curves[:, 0], "lower": lower, "upper": upper}
+    table = pd.DataFrame({figure: heights.T.ravel() for figure, heights in figures.items()})
+    table["rows"] = np.tile(rows_nearest(grid, values), outputs)
+    lead_with_outputs(table, fitted)
+    lead_with(table, encoder, np.tile(grid, outputs))
+    table.attrs = {
+        "column": name,
+        "has_levels": encoder.has_levels,
+        "method": method,
+        "of": subject(fitted),
+        "rows": min(most, len(dataset)),
+    }
+    if windows is not None:
+        table.attrs["days_averaged"] = int(windows.length)
+    return table
+
+
+def _partial_dependence(fitted: Fitted, dataset: Dataset, name: str, values: Iterable[np.ndarray]) -> np.ndarray:
+    """The mean prediction with the column set to each of `values` in turn."""
+    each = (_with_folds(fitted, dataset.predictors.replace(name, value)) for value in values)
+    mean = partial(np.average, axis=1, weights=dataset.weights)
+    return np.array([averaged(fitted, predictions, mean) for predictions in each])
+
+
+def _along_numbers(fitted: Fitted, dataset: Dataset, name: str, grid: np.ndarray, most: int) -> np.ndarray:
+    """Each row is moved across its own bin only, so that no unlikely combination of columns is asked about."""
+    if len(grid) == 1:
+        return np.zeros_like(_with_folds(fitted, dataset.predictors.take(slice(1)))).swapaxes(0, 1)
+    bins = np.maximum(np.searchsorted(grid, dataset.predictors.column(name)) - 1, 0)
+    rows = stratified_sample(bins, most)
+    bins = bins[rows]
+    changes = _mean_changes(fitted, dataset.take(rows), name, grid[bins], grid[bins + 1], bins)
+    return _centred(_accumulated(changes), dataset, name, grid)
+
+
+def _along_windows(fitted: Fitted, dataset: Dataset, name: str, windows: Windows, most: int) -> np.ndarray:
+    """A row between the starts of two windows is moved from the one to the other, which gives the slope there."""
+    inside = dataset.take(dataset.predictors.column(name) < windows.starts[-1])
+    bins = np.searchsorted(windows.starts, inside.predictors.column(name), "right") - 1
+    rows = stratified_sample(bins, most)
+    drawn = inside.take(rows)
+    bins = bins[rows]
+    low = windows.move(drawn.predictors.column(name), bins)
+    high = windows.move(drawn.predictors.column(name), bins + 1)
+    stretch = np.diff(windows.starts) / group_means(high - low, bins, drawn.weights)
+    changes = _mean_changes(fitted, drawn, name, low, high, bins) * stretch[:, None, None]
+    return _centred(_accumulated(changes), dataset, name, windows.middles)
+
+
+def _across_levels(fitted: Fitted, dataset: Dataset, name: str, grid: np.ndarray, most: int) -> np.ndarray:
+    """Levels have no order, so neighbours are those whose other columns predict alike. Rows move to both of theirs."""
+    levels = np.searchsorted(grid, dataset.predictors.column(name))
+    mass = np.bincount(levels, dataset.weights)
+    rows = stratified_sample(levels, most)
+    drawn = dataset.take(rows)
+    levels = levels[rows]
+    others = fitted.predict(drawn.predictors.replace(name, grid[mass.argmax()]))
+    means = group_means(others, levels, drawn.weights)
+    order = np.argsort(means[:, (means / fitted.scorer.scale).var(0).argmax()], kind="stable")
+    rank = order.argsort()[levels]
+    up = np.flatnonzero(rank < len(grid) - 1)
+    down = np.flatnonzero(rank > 0)
+    steps = np.r_[rank[up], rank[down] - 1]
+    ordered = grid[order]
+    changes = _mean_changes(fitted, drawn.take(np.r_[up, down]), name, ordered[steps], ordered[steps + 1], steps)
+    curves = _accumulated(changes)[order.argsort()]
+    return curves - np.average(curves, 0, mass)
+
+
+def _across_factors(fitted: Fitted, dataset: Dataset, name: str, grid: np.ndarray, most: int) -> np.ndarray:
+    """Where levels multiply, their differences would follow the size of each one's rows. Their ratios do not."""
+    ratios = np.exp(_across_levels(Logged.of(fitted), dataset, name, grid, most))
+    mass = np.bincount(np.searchsorted(grid, dataset.predictors.column(name)), dataset.weights)
+    return mean_prediction(fitted, dataset, most) * (ratios / np.average(ratios, 0, mass) - 1)
+
+
+def _mean_changes(
+    fitted: Fitted, dataset: Dataset, name: str, low: np.ndarray, high: np.ndarray, steps: np.ndarray
+) -> np.ndarray:
+    """Of the rows in each step, as the column goes from each row's `low` to its `high`."""
+    before = _with_folds(fitted, dataset.predictors.replace(name, low))
+    after = _with_folds(fitted, dataset.predictors.replace(name, high))
+
+    def means(predictions: np.ndarray) -> np.ndarray:
+        return group_means(predictions.swapaxes(0, 1), steps, dataset.weights)
+
+    return averaged(fitted, after, means) - averaged(fitted, before, means)
+
+
+def _accumulated(changes: np.ndarray) -> np.ndarray:
+    return np.concatenate([np.zeros((1, *changes.shape[1:])), changes.cumsum(0)])
+
+
+def _centred(curves: np.ndarray, dataset: Dataset, name: str, grid: np.ndarray) -> np.ndarray:
+    """On the rows, each of which lies part of the way across its bin."""
+    values = np.clip(dataset.predictors.column(name), grid[0], grid[-1])
+    bins = np.maximum(np.searchsorted(grid, values) - 1, 0)
+    across = (values - grid[bins]) / np.diff(grid)[bins]
+    mass = np.bincount(np.r_[bins, bins + 1], np.r_[1 - across, across] * np.tile(dataset.weights, 2), len(grid))
+    return curves - np.average(curves, 0, mass)
+
+
+def _with_folds(fitted: Fitted, predictors: Predictors) -> np.ndarray:
+    """The model's predictions, and then those of each fold's networks: (1 + folds, rows, width)."""
+    return np.concatenate([fitted.predict(predictors)[None], fitted.predict_by_fold(predictors)])
 
 
 @suggests_keywords
@@ -41,16 +462,16 @@ def effects(
         raise refuse("ratio", ratio, "True or False")
     if bins is None:
         bins = BINS if len(names) == 1 else BINS_OF_TWO
-    cases = read_cases(fitted, data, weights, with_response=False)
+    dataset = read_rows(fitted, data, weights, with_response=False)
     if method == "ice":
         if len(names) > 1 or ratio:
             raise SettingError('method="ice" takes one column, and gives no ratios. Give "ale" or "pd".')
-        return own_curves(fitted, cases, names[0], bins, max_rows)
+        return own_curves(fitted, dataset, names[0], bins, max_rows)
     asked = Logged.of(fitted) if ratio else fitted
     if len(names) == 1:
-        table = curve(asked, cases, names[0], method, bins, max_rows)
+        table = curve(asked, dataset, names[0], method, bins, max_rows)
     else:
-        table = surface(asked, cases, names, method, bins, max_rows)
+        table = surface(asked, dataset, names, method, bins, max_rows)
     return as_ratios(table) if ratio else table
 
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from jaxnn._plumbing.arguments import suggests_keywords, whole_number
-from jaxnn._plumbing.progress import progress_bar
-from jaxnn.encoders.cases import Cases
+from jaxnn._utils.messages import progress_bar
+from jaxnn._utils.validation import suggests_keywords, whole_number
+from jaxnn.data.columns import RowValues
+from jaxnn.data.frames import Table
 from jaxnn.errors import DataError
-from jaxnn.explain.cases import affordable_rows, read_cases
-from jaxnn.results.fitted import Fitted
-from jaxnn.tables.frames import Table
-from jaxnn.tables.row_values import RowValues
+from jaxnn.explain.base import affordable_rows, read_rows
+from jaxnn.features.dataset import Dataset
+from jaxnn.fitted.record import Fitted
 
 MOST_REPEATS = 1000
 
@@ -30,10 +30,10 @@ def importance(
     """How much `metric` worsens, as the mean (`importance`) and the deviation (`std`) over shuffles. Largest first."""
     metric = fitted.scorer.metric(metric)
     repeats = whole_number("repeats", repeats, 1, MOST_REPEATS)
-    cases = read_cases(fitted, data, weights).labelled("importance")
-    if len(cases) < 2:
+    dataset = read_rows(fitted, data, weights).labelled("importance")
+    if len(dataset) < 2:
         raise DataError("importance shuffles rows, so it needs at least two that have a response.")
-    drawn, shuffled = _shuffles(fitted, cases, repeats, whole_number("seed", seed, 0), max_rows)
+    drawn, shuffled = _shuffles(fitted, dataset, repeats, whole_number("seed", seed, 0), max_rows)
 
     def costs(predictions: np.ndarray) -> np.ndarray:
         each = zip(*(np.split(array, repeats) for array in (predictions, drawn.y, drawn.weights)), strict=True)
@@ -50,9 +50,9 @@ def importance(
     return table
 
 
-def influence(fitted: Fitted, cases: Cases) -> pd.DataFrame:
+def influence(fitted: Fitted, dataset: Dataset) -> pd.DataFrame:
     """How far a shuffle moves the predictions (root mean square). It ranks the columns where there is no response."""
-    drawn, shuffled = _shuffles(fitted, cases, 1, 0, None)
+    drawn, shuffled = _shuffles(fitted, dataset, 1, 0, None)
     intact = fitted.predict(drawn.predictors)
     scale = fitted.scorer.scale
     changes = ((predictions[:, : len(scale)] - intact) / scale for predictions in shuffled)
@@ -61,21 +61,21 @@ def influence(fitted: Fitted, cases: Cases) -> pd.DataFrame:
 
 
 def _shuffles(
-    fitted: Fitted, cases: Cases, repeats: int, seed: int, max_rows: int | None
-) -> tuple[Cases, Iterator[np.ndarray]]:
+    fitted: Fitted, dataset: Dataset, repeats: int, seed: int, max_rows: int | None
+) -> tuple[Dataset, Iterator[np.ndarray]]:
     """The rows of each repeat, end to end, and for each column their predictions with that column shuffled."""
     columns = fitted.design.learned_columns
     generator = np.random.default_rng(seed)
-    rows = min(len(cases), affordable_rows(fitted, repeats * len(columns), max_rows))
-    positions = np.array([generator.choice(len(cases), rows, replace=False) for _ in range(repeats)])
+    rows = min(len(dataset), affordable_rows(fitted, repeats * len(columns), max_rows))
+    positions = np.array([generator.choice(len(dataset), rows, replace=False) for _ in range(repeats)])
     # The rows are in random order, so each takes its neighbour's value, and none keeps its own.
-    drawn = cases.take(positions.ravel())
+    drawn = dataset.take(positions.ravel())
     donors = np.roll(positions, 1, axis=1).ravel()
 
     def shuffled() -> Iterator[np.ndarray]:
         with progress_bar(len(columns), "Shuffling", unit="columns") as bar:
             for column in columns:
-                values = cases.predictors.column(column)
+                values = dataset.predictors.column(column)
                 yield fitted.predict_distribution(drawn.predictors.replace(column, values[donors]))
                 bar.update()
 

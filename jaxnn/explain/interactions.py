@@ -10,16 +10,15 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from jaxnn._plumbing.arguments import refuse, whole_number
-from jaxnn._plumbing.progress import progress_bar
-from jaxnn.encoders.cases import Cases
-from jaxnn.encoders.design import Predictors
+from jaxnn._utils.messages import progress_bar
+from jaxnn._utils.validation import refuse, whole_number
+from jaxnn.data.frames import Table
 from jaxnn.errors import DataError
-from jaxnn.explain.cases import affordable_rows, read_cases
+from jaxnn.explain.base import affordable_rows, read_rows, safe_log
 from jaxnn.explain.importance import influence
-from jaxnn.explain.ratios import safe_log
-from jaxnn.results.fitted import Fitted
-from jaxnn.tables.frames import Table
+from jaxnn.features.dataset import Dataset
+from jaxnn.features.design import Predictors
+from jaxnn.fitted.record import Fitted
 
 LEADING_COLUMNS = 20  # no pair can interact by more than either of its columns moves the prediction
 MOST_COLUMNS = 100
@@ -30,22 +29,22 @@ def interactions(
     fitted: Fitted, data: Table, columns: Sequence[str] | None = None, seed: int = 0, max_rows: int | None = None
 ) -> pd.DataFrame:
     """`strength` and `share`, indexed by the `first` and `second` column of each pair. The strongest is first."""
-    cases = read_cases(fitted, data, with_response=False)
-    if len(cases) < 2:
+    dataset = read_rows(fitted, data, with_response=False)
+    if len(dataset) < 2:
         raise DataError("interactions exchanges values between rows, so it needs at least two.")
-    names = _names(fitted, cases, columns)
+    names = _names(fitted, dataset, columns)
     pairs = list(itertools.combinations(names, 2))
     generator = np.random.default_rng(whole_number("seed", seed, 0))
-    rows = min(affordable_rows(fitted, len(pairs) + len(names) + 1, max_rows), MOST_PASSES * len(cases))
+    rows = min(affordable_rows(fitted, len(pairs) + len(names) + 1, max_rows), MOST_PASSES * len(dataset))
 
     def draw() -> np.ndarray:
-        return generator.choice(len(cases), rows, p=cases.weights / cases.weights.sum())
+        return generator.choice(len(dataset), rows, p=dataset.weights / dataset.weights.sum())
 
     def predict(predictors: Predictors) -> np.ndarray:
         return _additive(fitted, fitted.predict(predictors))
 
-    drawn = cases.predictors.take(draw())
-    given = {name: cases.predictors.column(name)[draw()] for name in names}
+    drawn = dataset.predictors.take(draw())
+    given = {name: dataset.predictors.column(name)[draw()] for name in names}
     intact = predict(drawn)
     alone = {name: predict(drawn.replace(name, given[name])) for name in names}
     variances = np.zeros(len(pairs))
@@ -62,13 +61,13 @@ def interactions(
     return table.sort_values("strength", ascending=False, kind="stable")
 
 
-def _names(fitted: Fitted, cases: Cases, columns: Sequence[str] | None) -> list[str]:
+def _names(fitted: Fitted, dataset: Dataset, columns: Sequence[str] | None) -> list[str]:
     """Those to pair, in the table's order."""
     design = fitted.design
     if columns is None:
         chosen = set(design.learned_columns)
         if len(chosen) > LEADING_COLUMNS:
-            chosen = set(influence(fitted, cases).index[:LEADING_COLUMNS])
+            chosen = set(influence(fitted, dataset).index[:LEADING_COLUMNS])
     else:
         chosen = {design.encoder(name).name for name in ([columns] if isinstance(columns, str) else columns)}
         if not 2 <= len(chosen) <= MOST_COLUMNS:

@@ -4,9 +4,9 @@ import importlib.util
 import os
 
 from jaxnn.errors import FileError
-from jaxnn.export.equations import equation
+from jaxnn.export.python import equation
 from jaxnn.export.weights import weight_tables
-from jaxnn.results.fitted import Fitted
+from jaxnn.fitted.record import Fitted
 
 __all__ = ["equation", "require_onnx", "to_onnx", "weight_tables"]
 
@@ -19,6 +19,6 @@ def require_onnx() -> None:
 def to_onnx(fitted: Fitted, path: str | os.PathLike[str]) -> None:
     """Writes the whole model, from the table's columns to the prediction."""
     require_onnx()
-    from jaxnn.export.onnx_model import write
+    from jaxnn.export.onnx import write
 
     write(fitted, path)

@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from jaxnn.results.fitted import Fitted
-from jaxnn.results.wiring import Wiring
-from jaxnn.tables.operations import Operation, Scale
+from jaxnn.fitted.record import Fitted, Wiring
+from jaxnn.ops import Operation, Scale
 
 BIAS = "(bias)"
 
@@ -15,7 +14,7 @@ BIAS = "(bias)"
 def folds_response(fitted: Fitted) -> bool:
     """Whether the last layer can give the response itself, because no link stands between them."""
     members = fitted.ensemble[0]
-    return not members.network.family.link and not members.encoding.response.is_logged
+    return not members.network.family.link and not members.preprocessor.response.is_logged
 
 
 def remaining_operations(fitted: Fitted) -> tuple[Operation, ...]:
@@ -28,15 +27,15 @@ def remaining_operations(fitted: Fitted) -> tuple[Operation, ...]:
 def in_own_units(fitted: Fitted, member: int | None) -> Wiring:
     """A network that takes the inputs before they are centred and scaled."""
     wiring = fitted.wiring(member)
-    encoding = fitted.ensemble[0].encoding
+    preprocessor = fitted.ensemble[0].preprocessor
     layers = [{name: np.array(array, float) for name, array in layer.items()} for layer in wiring.params]
     for layer in layers if wiring.network.shortcuts else layers[:1]:
-        on_inputs = layer["w"][:, : len(encoding.layout)]
-        on_inputs /= encoding.standardise.scale
-        layer["b"] -= on_inputs @ encoding.standardise.center
+        on_inputs = layer["w"][:, : len(preprocessor.layout)]
+        on_inputs /= preprocessor.standardise.scale
+        layer["b"] -= on_inputs @ preprocessor.standardise.center
     if folds_response(fitted):
-        layers[-1]["w"] *= encoding.response.scale[:, None]
-        layers[-1]["b"] = layers[-1]["b"] * encoding.response.scale + encoding.response.center
+        layers[-1]["w"] *= preprocessor.response.scale[:, None]
+        layers[-1]["b"] = layers[-1]["b"] * preprocessor.response.scale + preprocessor.response.center
     return replace(wiring, params=tuple({**layer} for layer in layers))
 
 

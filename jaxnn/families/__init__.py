@@ -3,48 +3,35 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from jaxnn._plumbing.arrays import Array
+from jaxnn._utils.arrays import Array
 from jaxnn.errors import SettingError
-from jaxnn.families import (
-    binomial,
-    classes,
-    gamma,
-    huber,
-    negative_binomial,
-    ordinal,
-    own,
-    poisson,
-    quantile,
-    squared,
-    survival,
-    tweedie,
-)
-from jaxnn.families.family import Family
+from jaxnn.families import classification, custom, glm, regression, survival
+from jaxnn.families.base import Family
 
 LossLike: TypeAlias = str | float | Callable[..., Array] | Family
 
 FAMILIES: dict[str, type[Family]] = {
     family.name: family
     for family in (
-        classes.CrossEntropy,
-        classes.BinaryCrossEntropy,
-        classes.CrossEntropyOfOutputs,
-        squared.Squared,
-        quantile.Absolute,
-        quantile.Quantile,
-        huber.Huber,
-        poisson.Poisson,
-        negative_binomial.NegativeBinomial,
-        gamma.Gamma,
-        tweedie.Tweedie,
-        binomial.Binomial,
-        ordinal.Ordinal,
+        classification.CrossEntropy,
+        classification.BinaryCrossEntropy,
+        classification.CrossEntropyOfOutputs,
+        regression.Squared,
+        regression.Absolute,
+        regression.Quantile,
+        regression.Huber,
+        glm.Poisson,
+        glm.NegativeBinomial,
+        glm.Gamma,
+        glm.Tweedie,
+        glm.Binomial,
+        classification.Ordinal,
         survival.Survival,
-        own.Own,
+        custom.Custom,
     )
 }
 
-LOSS_OF_EXPOSED_COUNTS = poisson.Poisson.name
+LOSS_OF_EXPOSED_COUNTS = glm.Poisson.name
 
 
 def loss_names() -> list[str]:
@@ -57,11 +44,11 @@ def get_family(loss: LossLike, width: int) -> Family:
     if isinstance(loss, Family):
         return loss
     if callable(loss):
-        return own.Own(width, loss)
+        return custom.Custom(width, loss)
     if isinstance(loss, float) and 0 < loss < 1:
-        return quantile.Quantile(width, loss)
-    if loss == classes.BinaryCrossEntropy.name or (loss == classes.CrossEntropy.name and width == 1):
-        return classes.BinaryCrossEntropy(width)
+        return regression.Quantile(width, loss)
+    if loss == classification.BinaryCrossEntropy.name or (loss == classification.CrossEntropy.name and width == 1):
+        return classification.BinaryCrossEntropy(width)
     if not isinstance(loss, str) or loss not in loss_names():
         raise SettingError(
             f"Unknown loss {loss!r}. Use {', '.join(loss_names())}, a quantile between 0 and 1 such as 0.9, "
@@ -73,12 +60,12 @@ def get_family(loss: LossLike, width: int) -> Family:
 def default_loss(has_classes: bool, form: str | None = None) -> str:
     if form is not None:
         return next(name for name, family in FAMILIES.items() if family.form == form)
-    return classes.CrossEntropy.name if has_classes else squared.Squared.name
+    return classification.CrossEntropy.name if has_classes else regression.Squared.name
 
 
 def for_classes(family: Family) -> Family:
     """The family, made to predict probabilities if it does not already."""
-    return family if family.classifies else classes.OnProbabilities(family.width, family)
+    return family if family.classifies else classification.OnProbabilities(family.width, family)
 
 
 def is_higher_better(score: str) -> bool:

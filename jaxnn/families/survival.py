@@ -1,20 +1,22 @@
 """The time to an event, which may be censored. The hazard is constant between knots (Holford 1980).
 
 A prediction is the restricted mean time, up to the last knot, and then the chance of surviving each knot.
+
+The statistics of times that may be censored. Each takes the rows' `times`, `events` (1 or 0) and `weights`.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from jaxnn._plumbing.arrays import Array, namespace, unit_sum
-from jaxnn.families import censored
-from jaxnn.families.family import Family
+from jaxnn._utils.arrays import Array, namespace, unit_sum
+from jaxnn._utils.stored import stored
+from jaxnn.families.base import Family
 from jaxnn.families.scores import Score
-from jaxnn.tables.operations import Apply, Clip, Mix, Operation
+from jaxnn.ops import Apply, Clip, Mix, Operation
 
 EVENTS_BETWEEN_KNOTS = 15
 FEWEST_KNOTS = 3
@@ -24,6 +26,59 @@ NODES = 4  # of Gauss's rule for the area under one interval's curve
 LARGEST_LOG_RATIO = 100.0  # beyond which an infinite hazard would meet a time of 0
 SMALLEST = 1e-300
 RISK_GROUPS = 3
+
+
+def kaplan_meier(times: np.ndarray, events: np.ndarray, weights: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """The share that survives beyond each of `at`."""
+    distinct, position = np.unique(times, return_inverse=True)
+    at_risk = np.bincount(position, weights)[::-1].cumsum()[::-1]
+    hazards = np.bincount(position, weights * events) / np.where(at_risk > 0, at_risk, 1)
+    return np.append(1, np.cumprod(1 - hazards))[np.searchsorted(distinct, at, "right")]
+
+
+def concordance(predicted: np.ndarray, times: np.ndarray, events: np.ndarray, weights: np.ndarray) -> float:
+    """Harrell's C: of the pairs in which one row is known to have failed first, the share that was predicted so.
+
+    Rows are ranked from the latest time down. A row outlived another if its rank is lower, and then there is one bit at
+    which the two ranks first differ. So the pairs are counted bit by bit, in n log² n steps.
+    """
+    _, order = np.unique(np.column_stack([-times, events]), axis=0, return_inverse=True)
+    _, guess = np.unique(predicted, return_inverse=True)
+    guesses = len(guess)
+    right = pairs = 0.0
+    for bit in range(int(order.max()).bit_length()):
+        block = (order >> (bit + 1)) * guesses
+        has_bit = (order >> bit) % 2 == 1
+        keys = (block + guess)[~has_bit]
+        sorting = keys.argsort()
+        totals = np.append(0, weights[~has_bit][sorting].cumsum())
+        failed = has_bit & (events > 0)
+        asked = [block, block + guess, block + guess + 1, block + guesses]
+        start, tie, above, end = (totals[np.searchsorted(keys[sorting], key[failed])] for key in asked)
+        right += weights[failed] @ (end - (tie + above) / 2)
+        pairs += weights[failed] @ (end - start)
+    return right / pairs if pairs else np.nan
+
+
+def integrated_brier(
+    survival: np.ndarray, at: np.ndarray, times: np.ndarray, events: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """The Brier score of `survival`, (..., rows, at), averaged over time (Graf et al. 1999). The weights sum to 1.
+
+    A row whose state is known counts for those that were censored: by 1 over the chance of not having been.
+    """
+    is_within = at < times.max()
+    if not is_within.any():
+        return np.full(survival.shape[:-2], np.nan)
+    at = at[is_within]
+    survival = survival[..., is_within]
+    watched = kaplan_meier(times, 1 - events, weights, at)
+    watched_until_event = kaplan_meier(times, 1 - events, weights, np.nextafter(times, -np.inf))
+    is_alive = times[:, None] > at
+    of_failed = (events / np.where(watched_until_event > 0, watched_until_event, np.inf))[:, None]
+    brier = weights @ (np.where(is_alive, 1 / watched, of_failed) * (is_alive - survival) ** 2)
+    from_start = np.concatenate([np.zeros_like(brier[..., :1]), brier], axis=-1)
+    return np.trapezoid(from_start, np.append(0, at)) / at[-1]
 
 
 @dataclass(frozen=True)
@@ -43,9 +98,9 @@ class Survival(Family):
     first_output = "log hazard"
     metric = "log_likelihood"
     lacks_intervals = "a censored time has no residuals. Use predict_survival, which gives its whole distribution"
-    knots: tuple[float, ...] = (1.0,)
-    hazards: tuple[float, ...] = (1.0,)  # of a model without predictors
-    drifts: int = 2
+    knots: tuple[float, ...] = field(default=(1.0,), metadata=stored("knots"))
+    hazards: tuple[float, ...] = field(default=(1.0,), metadata=stored("hazards"))  # of a model without predictors
+    drifts: int = field(default=2, metadata=stored("drifts"))
 
     @property
     def outputs(self) -> int:
@@ -133,7 +188,7 @@ class Survival(Family):
         curves = []
         for rows in np.array_split(usable[predictions[usable, 0].argsort()], min(RISK_GROUPS, len(usable))):
             times, events = y[rows].T
-            observed = censored.kaplan_meier(times, events, weights[rows], self._edges[1:])
+            observed = kaplan_meier(times, events, weights[rows], self._edges[1:])
             is_known = (self._edges[1:] <= _rounded_up(times.max())) | (observed == 0)
             curves.append([np.average(predictions[rows, 1:], 0, weights[rows]), np.where(is_known, observed, np.nan)])
         return np.array(curves)
@@ -151,10 +206,10 @@ class Survival(Family):
         return np.maximum(np.diff(cumulative, prepend=0) / np.diff(self._edges), SMALLEST)
 
     def concordance(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return np.apply_along_axis(censored.concordance, -1, predictions[..., 0], y[:, 0], y[:, 1], weights)
+        return np.apply_along_axis(concordance, -1, predictions[..., 0], y[:, 0], y[:, 1], weights)
 
     def integrated_brier(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return censored.integrated_brier(predictions[..., 1:], self._edges[1:], y[:, 0], y[:, 1], weights)
+        return integrated_brier(predictions[..., 1:], self._edges[1:], y[:, 0], y[:, 1], weights)
 
     def log_likelihood(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         times, events = y.T

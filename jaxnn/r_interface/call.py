@@ -1,27 +1,66 @@
-"""The call: R's arguments in, every repetition trained as a lane of one batch."""
+"""The call: R's arguments in, every repetition trained as a lane of one batch.
+
+Prints how the repetitions are doing while they train.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor, Future
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxnn._plumbing.arguments import is_number, refuse, suggests_keywords, whole_number
-from jaxnn._plumbing.arrays import Array
-from jaxnn._plumbing.memory import check_memory
-from jaxnn._plumbing.warn import warn
-from jaxnn._plumbing.wording import count
-from jaxnn.core.ending import Ending, Status
+from jaxnn._utils.arrays import Array
+from jaxnn._utils.messages import count, warn
+from jaxnn._utils.system import check_memory
+from jaxnn._utils.validation import is_number, refuse, suggests_keywords, whole_number
+from jaxnn.core.constraints import FIXED, weight_map
 from jaxnn.core.network import Network
-from jaxnn.core.weight_map import FIXED, weight_map
+from jaxnn.core.types import Status, Termination
+from jaxnn.data.frames import Table
 from jaxnn.errors import DataError, TrainingError
+from jaxnn.fitted.record import Repetitions
 from jaxnn.r_interface import arguments
-from jaxnn.r_interface.columns import learn_columns
-from jaxnn.r_interface.lifesign import Lifesign
-from jaxnn.r_interface.order import from_core, to_core
+from jaxnn.r_interface.arguments import exclusions, free_starts, from_core, to_core
+from jaxnn.r_interface.components import learn_columns
 from jaxnn.r_interface.result import NeuralNet
-from jaxnn.r_interface.starts import exclusions, free_starts
-from jaxnn.results.repetitions import Repetitions
-from jaxnn.tables.frames import Table
+
+Result = TypeVar("Result")
+
+ENDINGS: dict[int, str] = {
+    Status.CONVERGED: "converged",
+    Status.OUT_OF_STEPS: "reached stepmax",
+    Status.DIVERGED: "diverged",
+}
+
+
+class Lifesign(Executor):
+    """Runs the engine's tiles in turn and watches them: a line as a repetition ends, and one `every` so many steps."""
+
+    def __init__(self, repetitions: int, every: int | None) -> None:
+        self.repetitions = repetitions
+        self.every = every
+        self.finished = 0
+
+    def submit(self, run_tile: Callable[..., Result], /, *tiles: Any, **options: Any) -> Future[Result]:
+        (tile,) = tiles
+        if self.every:  # a burst must end on each step that is to be shown
+            burst = max(steps for steps in range(1, tile.tiling.burst + 1) if self.every % steps == 0)
+            tile = tile._replace(tiling=tile.tiling._replace(burst=burst))
+        future: Future[Result] = Future()
+        future.set_result(run_tile(tile, self._watch))
+        self.finished += tile.starts.shape[1]
+        return future
+
+    def _watch(self, fold: int, lanes: np.ndarray, points: np.ndarray, now: Termination[np.ndarray]) -> np.ndarray:
+        for lane, error, steps, status, gradient in zip(lanes, *now, strict=True):
+            if status != Status.RUNNING or (self.every and steps % self.every == 0):
+                line = (
+                    f"rep: {self.finished + lane + 1}/{self.repetitions}  steps: {steps:>7}  error: {error:<11.6g}  "
+                    f"reached threshold: {gradient:<11.6g}  {ENDINGS.get(status, '')}"
+                )
+                print(line.rstrip(), flush=True)
+        return np.zeros(len(lanes), bool)
 
 
 @suggests_keywords
@@ -84,9 +123,9 @@ def neuralnet(
         ['setosa']
     """
     # The engine imports JAX, which a saved result does not need.
-    from jaxnn.core.engine.batch import as_table, train_points
-    from jaxnn.core.engine.solvers import Dials
-    from jaxnn.core.engine.tiling import spread_dials
+    from jaxnn.core.engine.batch import as_table, train_flat
+    from jaxnn.core.engine.tiling import broadcast_hyperparameters
+    from jaxnn.core.optim.solver import Dials
 
     layers = arguments.widths(hidden)
     rep = whole_number("rep", rep)
@@ -111,24 +150,26 @@ def neuralnet(
     starts[:, free] = free_starts(net, startweights, rep, free, seed)
 
     labels = np.where(free, np.arange(len(free)), FIXED)
-    points, endings = train_points(
+    points, terminations = train_flat(
         net,
         solver,
         [as_table(net, x, y, summed=True, dtype=starts.dtype)],
         to_core(net, starts)[None],
-        spread_dials(Dials(learning_rate=rate, tolerance=threshold, max_steps=stepmax), (1, rep), starts.dtype),
+        broadcast_hyperparameters(
+            Dials(learning_rate=rate, tolerance=threshold, max_steps=stepmax), (1, rep), starts.dtype
+        ),
         weight_map=None if free.all() else weight_map(to_core(net, labels), to_core(net, constants)),
         executor=executors[lifesign],
     )
-    ending = endings.take(0)
-    _report_failures(ending, stepmax, algorithm)
+    termination = terminations.take(0)
+    _report_failures(termination, stepmax, algorithm)
     trained = from_core(net, points[0])
-    repetitions = Repetitions(columns, net, linear_output, likelihood, len(x), free, starts, trained, ending)
+    repetitions = Repetitions(columns, net, linear_output, likelihood, len(x), free, starts, trained, termination)
     return NeuralNet(repetitions, (x, y))
 
 
 def _check_size(net: Network, rep: int, rows: int) -> None:
-    from jaxnn.core.engine.batches import BLOCK
+    from jaxnn.core.engine.train import BLOCK
 
     # Each repetition's weights are held in about eight copies, and a lane in training adds its own and its activations.
     numbers = net.weight_count * (8 * rep + 16) + 4 * sum(net.sizes) * min(rows, BLOCK)
@@ -136,8 +177,8 @@ def _check_size(net: Network, rep: int, rows: int) -> None:
     check_memory(8 * numbers, what, "Give a smaller hidden or rep.")
 
 
-def _report_failures(ending: Ending[np.ndarray], stepmax: int, algorithm: str) -> None:
-    status = ending.status
+def _report_failures(termination: Termination[np.ndarray], stepmax: int, algorithm: str) -> None:
+    status = termination.status
     diverged = status == Status.DIVERGED
     late = status == Status.OUT_OF_STEPS
     remedy = "lower learningrate" if algorithm == "backprop" else "check that err_fct and act_fct stay finite"
@@ -147,7 +188,7 @@ def _report_failures(ending: Ending[np.ndarray], stepmax: int, algorithm: str) -
     if late.any():
         notes.append(
             f"{late.sum()} of {len(status)} repetitions did not converge within stepmax={stepmax}. Scale the columns, "
-            f"raise stepmax, or raise threshold (they ended at up to {ending.largest_gradient[late].max():.3g})."
+            f"raise stepmax, or raise threshold (they ended at up to {termination.largest_gradient[late].max():.3g})."
         )
     if diverged.any():
         notes.append(f"{diverged.sum()} of {len(status)} repetitions diverged. Scale the columns, or {remedy}.")

@@ -10,19 +10,27 @@ import numpy as np
 import pandas as pd
 
 from jaxnn import storage
-from jaxnn._plumbing.arguments import methods_suggest_keywords
-from jaxnn._plumbing.arrays import Array
-from jaxnn.core.ending import Status
+from jaxnn._utils.arrays import Array
+from jaxnn._utils.validation import methods_suggest_keywords
+from jaxnn.core.types import Status
+from jaxnn.data.frames import Table
 from jaxnn.errors import SettingError
-from jaxnn.r_interface import confidence, outputs, pictures, table
-from jaxnn.r_interface.arguments import flag
-from jaxnn.r_interface.columns import read_inputs
-from jaxnn.r_interface.order import matrices
-from jaxnn.r_interface.prediction import summarise
-from jaxnn.r_interface.values import RList, activation_function, error_function
-from jaxnn.results.repetitions import Repetitions
-from jaxnn.results.wiring import Wiring
-from jaxnn.tables.frames import Table
+from jaxnn.fitted.record import Repetitions, Wiring
+from jaxnn.r_interface.arguments import RList, activation_function, error_function, flag, matrices
+from jaxnn.r_interface.components import (
+    all_generalized_weights,
+    all_outputs,
+    classes,
+    confidence_interval,
+    describe,
+    gwplot,
+    plot,
+    read_inputs,
+    result_matrix,
+    summarise,
+    unit_outputs,
+    wiring,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,7 +60,7 @@ class NeuralNet:
     training_rows: tuple[np.ndarray, np.ndarray] | None
 
     def __repr__(self) -> str:
-        return table.describe(self.repetitions)
+        return describe(self.repetitions)
 
     @property
     def covariate(self) -> np.ndarray:
@@ -85,7 +93,7 @@ class NeuralNet:
             >>> nn.result_matrix[1].drop(["reached.threshold", "steps"]).round(1).to_dict()
             {'error': 3.2, 'Intercept.to.Petal.Width': -0.4, 'Petal.Length.to.Petal.Width': 0.4}
         """
-        return table.result_matrix(self.repetitions)
+        return result_matrix(self.repetitions)
 
     @property
     def converged(self) -> np.ndarray:
@@ -96,7 +104,7 @@ class NeuralNet:
             >>> nn.converged.tolist()
             [True]
         """
-        return self.repetitions.ending.status == Status.CONVERGED
+        return self.repetitions.termination.status == Status.CONVERGED
 
     @cached_property
     def weights(self) -> list[list[np.ndarray]]:
@@ -129,7 +137,7 @@ class NeuralNet:
             >>> nn.net_result[0].shape
             (150, 3)
         """
-        return outputs.all_outputs(self.repetitions, self.covariate)
+        return all_outputs(self.repetitions, self.covariate)
 
     @cached_property
     def generalized_weights(self) -> list[np.ndarray]:
@@ -140,7 +148,7 @@ class NeuralNet:
             >>> nn.generalized_weights[0].shape
             (150, 12)
         """
-        return outputs.all_generalized_weights(self.repetitions, self.covariate)
+        return all_generalized_weights(self.repetitions, self.covariate)
 
     @property
     def model_list(self) -> RList:
@@ -201,7 +209,7 @@ class NeuralNet:
             [[0.3], [1.7]]
         """
         x, _ = read_inputs(self.repetitions.columns, newdata)
-        units = outputs.units(self.repetitions, x, rep)
+        units = unit_outputs(self.repetitions, x, rep)
         return units if flag("all_units", all_units) else units[-1]
 
     def predict_class(self, newdata: Table, rep: int | str = 1) -> pd.Series:
@@ -216,7 +224,7 @@ class NeuralNet:
             {0: 'setosa', 50: 'versicolor', 100: 'virginica'}
         """
         x, index = read_inputs(self.repetitions.columns, newdata)
-        return outputs.classes(self.repetitions, x, rep).set_axis(index)
+        return classes(self.repetitions, x, rep).set_axis(index)
 
     def compute(self, covariate: Table, rep: int | str = 1) -> RList:
         """`net_result`, the outputs, and `neurons`: what each layer takes in, after a column of ones.
@@ -267,7 +275,7 @@ class NeuralNet:
             >>> float(bounds.lower_ci[0][0][1, 0].round(2)), float(bounds.upper_ci[0][0][1, 0].round(2))
             (0.4, 0.43)
         """
-        return confidence.confidence_interval(self.repetitions, self.covariate, self.response, alpha)
+        return confidence_interval(self.repetitions, self.covariate, self.response, alpha)
 
     def wiring(self, member: int | str | None = None) -> Wiring:
         """One repetition with its weights, for `plots.network`.
@@ -280,7 +288,7 @@ class NeuralNet:
             >>> nn.wiring(2).network.sizes
             (4, 2, 3)
         """
-        return pictures.wiring(self.repetitions, "best" if member is None else member)
+        return wiring(self.repetitions, "best" if member is None else member)
 
     def plot(
         self,
@@ -302,7 +310,7 @@ class NeuralNet:
             >>> nn = jaxnn.neuralnet("Species ~ .", iris, hidden=2, rep=3, threshold=0.1, linear_output=False)
             >>> ax = nn.plot(intercept=False, col_hidden="skyblue")
         """
-        return pictures.plot(
+        return plot(
             self.repetitions,
             rep,
             information,
@@ -333,9 +341,7 @@ class NeuralNet:
             >>> nn = jaxnn.neuralnet("Species ~ .", iris, hidden=2, rep=3, threshold=0.1, linear_output=False)
             >>> ax = nn.gwplot(selected_covariate="Petal.Width", selected_response="virginica")
         """
-        return pictures.gwplot(
-            self.repetitions, self.covariate, rep, selected_covariate, selected_response, (min, max), ax
-        )
+        return gwplot(self.repetitions, self.covariate, rep, selected_covariate, selected_response, (min, max), ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the file that `jaxnn.load` opens. It holds every repetition, but no training rows.

@@ -6,20 +6,21 @@ from pathlib import Path
 
 import jaxnn
 from jaxnn import plots
-from jaxnn._plumbing.atomic import replacing
+from jaxnn._utils.files import replacing
+from jaxnn.data.frames import Table
+from jaxnn.ensemble.out_of_fold import CvPredictions
 from jaxnn.errors import FileError
-from jaxnn.report import opening, quality
-from jaxnn.report.drivers import drivers
-from jaxnn.report.evidence import gather
-from jaxnn.report.figures import Picture, picture
-from jaxnn.results import summary
-from jaxnn.results.assessment import HeldOut
-from jaxnn.results.fitted import Fitted
-from jaxnn.results.rare import percent
-from jaxnn.tables.frames import Table
+from jaxnn.fitted import summary
+from jaxnn.fitted.record import Fitted
+from jaxnn.fitted.summary import percent
+from jaxnn.report import sections
+from jaxnn.report.base import Picture, gather, picture
+from jaxnn.report.sections import drivers
 
 
-def write_report(fitted: Fitted, data: Table, path: str | os.PathLike[str], held_out: HeldOut | None = None) -> None:
+def write_report(
+    fitted: Fitted, data: Table, path: str | os.PathLike[str], held_out: CvPredictions | None = None
+) -> None:
     """Writes one HTML page that needs no network. `data` may be any table, with or without the response."""
     is_file = isinstance(data, str | os.PathLike)
     if is_file and Path(data).expanduser().resolve() == Path(path).expanduser().resolve():
@@ -34,16 +35,16 @@ def write_report(fitted: Fitted, data: Table, path: str | os.PathLike[str], held
         responses=", ".join(response.names),
         classes=response.classes,
         evidence=evidence,
-        in_short=opening.in_short(fitted, evidence, driving),
-        cautions=list(opening.cautions(fitted, evidence, driving)),
-        data_scores=scored and quality.scores_on(fitted, scored),
+        in_short=sections.in_short(fitted, evidence, driving),
+        cautions=list(sections.cautions(fitted, evidence, driving)),
+        data_scores=scored and sections.scores_on(fitted, scored),
         meanings=fitted.scorer.meanings,
-        errors=quality.errors(fitted, held_out, scored),
-        supplied_rows=quality.supplied_rows(fitted, evidence),
-        thresholds=quality.thresholds(fitted, scored),
-        over_time=quality.over_time(evidence),
-        intervals=quality.intervals(fitted, evidence),
-        worst=evidence.fairest and quality.worst_rows(fitted, evidence.fairest, driving.sizes.index.tolist()),
+        errors=sections.errors(fitted, held_out, scored),
+        supplied_rows=sections.supplied_rows(fitted, evidence),
+        thresholds=sections.thresholds(fitted, scored),
+        over_time=sections.over_time(evidence),
+        intervals=sections.intervals(fitted, evidence),
+        worst=evidence.fairest and sections.worst_rows(fitted, evidence.fairest, driving.sizes.index.tolist()),
         drivers=driving,
         training=_training(fitted),
         call=_call(fitted),
@@ -84,7 +85,7 @@ def _training(fitted: Fitted) -> list[Picture]:
     pictures = []
     if fitted.is_plain and fitted.assessment and len(training.candidates.get(fitted.assessment.metric, ())) > 1:
         pictures.append(picture(plots.sweep, "What was tried, ± one standard error. The ring marks the best.", fitted))
-    if fitted.is_plain and len(training.ending.objective) > 1:
+    if fitted.is_plain and len(training.termination.objective) > 1:
         pictures.append(picture(plots.restarts, "Where each random start ended. Lower is a closer fit.", fitted))
     if training.curves is not None:
         pictures.append(picture(plots.curves, "The loss during training, for each random start.", fitted))

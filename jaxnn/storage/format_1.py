@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jaxnn.encoders.layout import as_products
-from jaxnn.tables.formula import Variable
-from jaxnn.tables.levels import GAP, spelling
+from jaxnn.data.formula import Variable
+from jaxnn.data.levels import GAP, spelling
+from jaxnn.features.layout import as_products
 
 Tree: TypeAlias = dict[str, Any]
 

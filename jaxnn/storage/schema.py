@@ -14,7 +14,10 @@ Label: TypeAlias = str | int | float | bool
 Figure: TypeAlias = float | None
 
 
-class Node(msgspec.Struct, forbid_unknown_fields=True):
+STORED_AS = {"termination": "ending", "preprocessor": "encoding", "clipping": "taming", "binned_residuals": "misfit"}
+
+
+class Node(msgspec.Struct, forbid_unknown_fields=True, rename=STORED_AS):
     pass
 
 
@@ -94,14 +97,14 @@ class ResponseScale(Node):
     lowest: np.ndarray | None = None
 
 
-class Encoding(Node):
+class Preprocessor(Node):
     features: tuple[Feature, ...]
     fill: np.ndarray
     is_constant: np.ndarray
     factors: np.ndarray
     center: np.ndarray
     scale: np.ndarray
-    taming: tuple[Registered, ...]
+    clipping: tuple[Registered, ...]
     response: ResponseScale
 
 
@@ -118,7 +121,7 @@ class Network(Node):
 
 class Members(Node):
     network: Network
-    encoding: Encoding
+    preprocessor: Preprocessor
     points: np.ndarray
     shares: np.ndarray
     objectives: np.ndarray
@@ -146,7 +149,7 @@ class Training(Node):
     chosen: dict[str, str]
     candidates: dict[str, tuple[Label | None, ...]]
     fits: int
-    ending: Ending
+    termination: Ending
     spreads: np.ndarray
     fingerprint: str
     curves: np.ndarray | None
@@ -214,7 +217,7 @@ class Assessment(Node):
     trained_share: float
     folds_cover_rows: bool
     calibration: np.ndarray | None = None
-    misfit: Misfit | None = None
+    binned_residuals: Misfit | None = None
 
 
 class Model(Node, tag="model"):
@@ -233,7 +236,7 @@ class NeuralNet(Node, tag="neuralnet"):
     """The result of `neuralnet`."""
 
     design: Design
-    encoding: Encoding
+    preprocessor: Preprocessor
     output_names: tuple[str, ...]
     labels: tuple[Label, ...]
     network: Network
@@ -243,4 +246,4 @@ class NeuralNet(Node, tag="neuralnet"):
     free: np.ndarray
     starts: np.ndarray
     points: np.ndarray
-    ending: Ending
+    termination: Ending

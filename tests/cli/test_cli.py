@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 import jaxnn
 from jaxnn.cli import commands, main
-from jaxnn.fitting.settings import ABOUT
+from jaxnn.selection.settings import ABOUT
 
 pytestmark = pytest.mark.filterwarnings("default::jaxnn.JaxnnWarning")
 ROOT = Path(__file__).parents[2]

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from jaxnn import core
-from jaxnn.core.activations import ACTIVATIONS
-from jaxnn.core.penalties import PENALTIES
+from jaxnn.core.layers import ACTIVATIONS
+from jaxnn.core.network import PENALTIES
 from jaxnn.errors import DataError, SettingError
 from tests.core import reference
 

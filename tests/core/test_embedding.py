@@ -4,9 +4,9 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxnn.core.embedding import RAMPS, Embedding, ramps_between, survivors
-from jaxnn.core.engine.adamw import Restraints, adamw
+from jaxnn.core.embeddings import RAMPS, PiecewiseLinearEmbedding, ramps_between, survivors
 from jaxnn.core.layers import Role
+from jaxnn.core.optim.adamw import Regularization, adamw
 
 pytestmark = pytest.mark.usefixtures("float64")
 rng = np.random.default_rng(0)
@@ -16,7 +16,7 @@ def test_a_curve_interpolates_linearly_between_the_edges():
     edges, mix, x = np.sort(rng.normal(size=RAMPS + 1)), rng.normal(size=RAMPS), np.linspace(-4, 4, 50)
     slope, shift = ramps_between(edges[None])
     weights = {"gain": np.ones(1), "mix": mix[None, None], "level": np.zeros((1, 1)), "slope": slope, "shift": shift}
-    curve = Embedding(1, (0,), 1).forward(weights, x[None], None)[0][1]
+    curve = PiecewiseLinearEmbedding(1, (0,), 1).forward(weights, x[None], None)[0][1]
     assert_allclose(curve, np.interp(x, edges, 2 * np.append(0, mix.cumsum()) - mix.sum()), atol=1e-10)
 
 
@@ -27,7 +27,7 @@ def test_dropout_keeps_the_mean_and_draws_afresh_for_each_seed():
 
 
 def test_adamw_moves_weights_as_optax_does_and_takes_gains_to_zero():
-    ours = adamw(0.1, 50, Restraints(weight_decay=0.2, sparsity=5.0), ((Role.WEIGHT, 3), (Role.GAIN, 1)))
+    ours = adamw(0.1, 50, Regularization(weight_decay=0.2, sparsity=5.0), ((Role.WEIGHT, 3), (Role.GAIN, 1)))
     theirs = optax.adamw(lambda t: 0.1 * min(1, (t + 0.5) / 2) * (1 - (t + 0.5) / 50), b2=0.95, weight_decay=0.2)
     gradients, ends = rng.normal(size=(6, 4)), []
     for solver in (ours, theirs):

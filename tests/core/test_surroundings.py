@@ -9,9 +9,9 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxnn
 from jaxnn import core
-from jaxnn._plumbing import machine
-from jaxnn._plumbing.memory import check_memory
-from jaxnn.core.engine.workers import run_all
+from jaxnn._utils import system
+from jaxnn._utils.system import check_memory
+from jaxnn.core.engine.batch import run_all
 from jaxnn.errors import LimitError, SettingError
 
 LINE = pd.DataFrame({"x": np.linspace(-1, 1, 60), "y": np.linspace(-1, 1, 60) * 2 + 1})
@@ -28,9 +28,9 @@ def contain(tmp_path, monkeypatch, membership, files):
     for name, text in {"membership": membership, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(machine, "GROUPS", tmp_path)
-    monkeypatch.setattr(machine.os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(system, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(system, "GROUPS", tmp_path)
+    monkeypatch.setattr(system.os, "sched_getaffinity", lambda _: range(64), raising=False)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def contain(tmp_path, monkeypatch, membership, files):
 )
 def test_a_containers_limits_hold(tmp_path, monkeypatch, membership, files):
     contain(tmp_path, monkeypatch, membership, files)
-    assert machine.core_count() == 3
+    assert system.core_count() == 3
     with pytest.raises(LimitError, match=r"0\.5 GiB"):
         check_memory(0.6 * 2**29, "It", "")
 
@@ -55,7 +55,7 @@ def test_a_containers_limits_hold(tmp_path, monkeypatch, membership, files):
 def test_a_container_without_limits_has_the_machine(tmp_path, monkeypatch):
     files = {"cpu.max": "max 100000", "cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "10", "memory.max": "max"}
     contain(tmp_path, monkeypatch, "0::/\n3:cpu:/", files)
-    assert (machine.core_count(), machine.memory_bytes()) == (64, machine.psutil.virtual_memory().total)
+    assert (system.core_count(), system.memory_bytes()) == (64, system.psutil.virtual_memory().total)
 
 
 def test_workers_enter_the_callers_device():

@@ -6,7 +6,7 @@ from matplotlib import pyplot
 import jaxnn
 from experiments import iris
 from jaxnn import core
-from jaxnn.r_interface.order import to_core
+from jaxnn.r_interface.arguments import to_core
 
 pytestmark = pytest.mark.slow
 

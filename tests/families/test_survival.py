@@ -11,7 +11,7 @@ import jaxnn
 from jaxnn import plots
 from jaxnn.cli.commands import main
 from jaxnn.estimators import NeuralNetRegressor
-from jaxnn.families import censored
+from jaxnn.families import survival
 
 SHAPES = np.array([0.6, 3.0])
 
@@ -40,7 +40,7 @@ def tied(rows=200):
 def test_kaplan_meier_is_that_of_statsmodels():
     times, events, weights = tied()
     theirs = SurvfuncRight(times, events, freq_weights=weights)
-    assert_allclose(censored.kaplan_meier(times, events, weights, theirs.surv_times), theirs.surv_prob)
+    assert_allclose(survival.kaplan_meier(times, events, weights, theirs.surv_times), theirs.surv_prob)
 
 
 def test_concordance_counts_every_comparable_pair():
@@ -49,7 +49,7 @@ def test_concordance_counts_every_comparable_pair():
     outlives = (times[:, None] > times) | ((times[:, None] == times) & (events[:, None] == 0))
     pairs = outlives * events * np.outer(weights, weights)
     right = (predicted[:, None] > predicted) + 0.5 * (predicted[:, None] == predicted)
-    assert censored.concordance(predicted, times, events, weights) == pytest.approx((pairs * right).sum() / pairs.sum())
+    assert survival.concordance(predicted, times, events, weights) == pytest.approx((pairs * right).sum() / pairs.sum())
 
 
 def test_the_brier_score_under_censoring_is_that_without():
@@ -61,7 +61,7 @@ def test_the_brier_score_under_censoring_is_that_without():
     curves = np.exp(-rates[:, None] * at)
     whole = ((curves - (failure[:, None] > at)) ** 2).mean(0)
     weights = np.full(len(rates), 1 / len(rates))
-    found = censored.integrated_brier(curves, at, np.minimum(failure, censoring), 1.0 * (failure < censoring), weights)
+    found = survival.integrated_brier(curves, at, np.minimum(failure, censoring), 1.0 * (failure < censoring), weights)
     assert found == pytest.approx(np.trapezoid(np.r_[0, whole], np.r_[0, at]) / 1.5, rel=0.02)
 
 

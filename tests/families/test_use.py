@@ -8,7 +8,7 @@ from click.testing import CliRunner
 import jaxnn
 from jaxnn.cli.commands import main
 from jaxnn.estimators import NeuralNetClassifier
-from tests.contracts.tools import assert_every_form_agrees
+from tests.tools import assert_every_form_agrees
 
 GRADES = ["poor", "fair", "good", "best"]
 QUICK = {"hidden": [], "decay": 0, "folds": None}

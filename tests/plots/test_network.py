@@ -9,8 +9,8 @@ from matplotlib.colors import same_color
 
 from jaxnn import core, plots
 from jaxnn.errors import DataError, SettingError
+from jaxnn.fitted.record import Wiring
 from jaxnn.plots import style
-from jaxnn.results.wiring import Wiring
 
 
 @pytest.fixture(autouse=True)

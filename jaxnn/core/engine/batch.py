@@ -1,24 +1,88 @@
-"""Trains many networks at once, from NumPy arrays to NumPy arrays."""
+"""Runs tiles side by side: on a thread per core, or on the caller's executor.
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
+Trains many networks at once, from NumPy arrays to NumPy arrays.
+"""
+
+import functools
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from typing import TypeVar
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxnn._plumbing.arguments import passes_on_to
-from jaxnn.core.ending import Ending
-from jaxnn.core.engine.solvers import Dials, Solver, SolverLike, as_solver
+from jaxnn._utils.system import cancelled_by, core_count, one_blas_thread
+from jaxnn._utils.validation import passes_on_to
+from jaxnn.core.constraints import WeightMap
+from jaxnn.core.engine.program import retrace_user_code
 from jaxnn.core.engine.tiles import run_tile, take
-from jaxnn.core.engine.tiling import Tile, exact_tiling, spread_dials, stack_problems
+from jaxnn.core.engine.tiling import Tile, broadcast_hyperparameters, exact_tiling, stack_problems
 from jaxnn.core.engine.train import Trained
-from jaxnn.core.engine.workers import run_all
 from jaxnn.core.network import Network, Params, flatten, unflatten
+from jaxnn.core.optim.solver import Dials, Solver, SolverLike, as_solver
 from jaxnn.core.predict import objectives
-from jaxnn.core.rows import Rows
-from jaxnn.core.weight_map import WeightMap
+from jaxnn.core.types import Rows, Termination
 from jaxnn.errors import DataError
+
+Key = TypeVar("Key")
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+QUEUED_ELSEWHERE = 64  # tasks handed to an executor of unknown size at one time
+QUEUED_BYTES = 2**29  # more tasks are made only while those under way hold less than this
+
+
+def _in_worker(work: Callable[..., Result], *arguments: object) -> Result:
+    with one_blas_thread:
+        return work(*arguments)
+
+
+def _in_thread(cancelled: threading.Event, device: object, work: Callable[[Task], Result], task: Task) -> Result:
+    """JAX keeps the default device for each thread, so a worker must enter its caller's."""
+    with cancelled_by(cancelled), jax.default_device(device):
+        return work(task)
+
+
+def run_all(
+    work: Callable[[Task], Result],
+    tasks: Iterable[tuple[Key, Task]],
+    done: Callable[[Key, Result], None],
+    executor: Executor | None = None,
+    task_bytes: int = 0,
+) -> None:
+    """Calls `done(key, work(task))` in this thread for each (key, task), in order of completion.
+
+    Tasks are drawn from `tasks` only as they are needed, so memory follows the tile and not the sweep.
+    """
+    retrace_user_code()
+    pool = executor or ThreadPoolExecutor(core_count(), thread_name_prefix="jaxnn")
+    room = QUEUED_ELSEWHERE if executor else 2 * core_count()
+    room = min(room, max(2, QUEUED_BYTES // max(task_bytes, 1)))
+    cancelled = threading.Event()
+    work = functools.partial(_in_worker, work)
+    if isinstance(pool, ThreadPoolExecutor):
+        work = functools.partial(_in_thread, cancelled, jax.default_device.value, work)
+    tasks = iter(tasks)
+    pending: dict[Future[Result], Key] = {}
+    try:
+        with one_blas_thread:  # here too, so that this thread's sums do not depend on who else is at work
+            while True:
+                for key, task in itertools.islice(tasks, room - len(pending)):
+                    pending[pool.submit(work, task)] = key
+                if not pending:
+                    return
+                # Without a timeout, Windows would not deliver Ctrl-C.
+                for future in wait(pending, timeout=0.5, return_when=FIRST_COMPLETED).done:
+                    done(pending.pop(future), future.result())
+    finally:
+        cancelled.set()
+        for future in pending:
+            future.cancel()
+        if executor is None:
+            pool.shutdown()
 
 
 @passes_on_to(Dials)
@@ -68,11 +132,13 @@ def train_batch(
         raise DataError(f"The starts need the leading axes {'(tables, lanes)' if is_several else '(lanes,)'}.")
 
     points = points.reshape(len(tables), -1, net.weight_count)
-    dials = spread_dials(Dials(**settings), leading, points.dtype)  # type: ignore[arg-type]
-    dials = jax.tree.map(lambda dial: dial.reshape(points.shape[:2]), dials)
-    points, ending = train_points(net, as_solver(solver), tables, points, dials, weight_map, executor, progress)
-    ending = Ending(*(figures.reshape(leading) for figures in ending))
-    return Trained(unflatten(net, points.reshape(*leading, -1)), ending)
+    hyperparameters = broadcast_hyperparameters(Dials(**settings), leading, points.dtype)  # type: ignore[arg-type]
+    hyperparameters = jax.tree.map(lambda dial: dial.reshape(points.shape[:2]), hyperparameters)
+    points, termination = train_flat(
+        net, as_solver(solver), tables, points, hyperparameters, weight_map, executor, progress
+    )
+    termination = Termination(*(figures.reshape(leading) for figures in termination))
+    return Trained(unflatten(net, points.reshape(*leading, -1)), termination)
 
 
 def as_table(net: Network, x: object, y: object, summed: bool, dtype: np.dtype) -> Rows[np.ndarray]:
@@ -85,16 +151,16 @@ def as_table(net: Network, x: object, y: object, summed: bool, dtype: np.dtype) 
     return Rows(x.T, y.T, np.full((1, len(x)), 1 if summed else 1 / len(x), dtype))
 
 
-def train_points(
+def train_flat(
     net: Network,
     solver: Solver,
     tables: Sequence[Rows[np.ndarray]],
     starts: np.ndarray,
-    dials: Dials[np.ndarray],
+    hyperparameters: Dials[np.ndarray],
     weight_map: WeightMap | None = None,
     executor: Executor | None = None,
     progress: Callable[[int], object] = lambda lanes: None,
-) -> tuple[np.ndarray, Ending[np.ndarray]]:
+) -> tuple[np.ndarray, Termination[np.ndarray]]:
     """The trained points and their endings. They, the starts and the dials have the leading axes (tables, lanes)."""
     free = starts if weight_map is None else starts[..., weight_map.first]
     folds, lanes, _ = free.shape
@@ -105,21 +171,21 @@ def train_points(
         for fold in range(0, folds, tiling.folds):
             problem = stack_problems(solver, tables[fold : fold + tiling.folds], length, weight_map)
             for cut in tiling.cuts(fold, lanes):
-                yield cut, Tile(net, solver, tiling, problem, free[cut], take(dials, cut))
+                yield cut, Tile(net, solver, tiling, problem, free[cut], take(hyperparameters, cut))
 
     points = np.empty_like(free)
-    ended = Ending(*(np.empty((folds, lanes), kind) for kind in (free.dtype, int, int, free.dtype)))
+    ended = Termination(*(np.empty((folds, lanes), kind) for kind in (free.dtype, int, int, free.dtype)))
 
-    def done(cut: tuple[slice, slice], result: tuple[np.ndarray, Ending[np.ndarray]]) -> None:
-        points[cut], ending = result
-        for whole, part in zip(ended, ending, strict=True):
+    def done(cut: tuple[slice, slice], result: tuple[np.ndarray, Termination[np.ndarray]]) -> None:
+        points[cut], termination = result
+        for whole, part in zip(ended, termination, strict=True):
             whole[cut] = part
-        progress(ending.status.size)
+        progress(termination.status.size)
 
     run_all(run_tile, tiles(), done, executor)
     if weight_map is not None:
         points = np.asarray(weight_map.expand(points))
     if solver.batch_size:  # the loop's own objective is of a few rows
         for fold, rows in enumerate(tables):
-            ended.objective[fold] = objectives(net, points[fold], rows, dials.decay[fold], weight_map)
+            ended.objective[fold] = objectives(net, points[fold], rows, hyperparameters.decay[fold], weight_map)
     return points, ended

@@ -5,17 +5,15 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxnn._plumbing.cancelling import check_cancelled
-from jaxnn.core.ending import Ending, Status
-from jaxnn.core.engine.lbfgs import SUFFICIENT_DECREASE
-from jaxnn.core.engine.shelf import is_spelled_out
-from jaxnn.core.engine.solvers import Dials, Solver
+from jaxnn._utils.system import check_cancelled
+from jaxnn.core.engine.compilation_cache import is_spelled_out
 from jaxnn.core.engine.tiles import take
 from jaxnn.core.engine.tiling import Tile
 from jaxnn.core.layers import Dense
 from jaxnn.core.network import Network, flatten
-from jaxnn.core.null_model import null_model
-from jaxnn.core.rows import Rows
+from jaxnn.core.optim.lbfgs import SUFFICIENT_DECREASE
+from jaxnn.core.optim.solver import Dials, Solver
+from jaxnn.core.types import Rows, Status, Termination, null_model
 
 MOST_WORK = 8e7  # multiply-adds in one step of a tile
 MOST_STEPS = 40
@@ -27,7 +25,7 @@ class Solved(NamedTuple):
     """Arrays are (folds, lanes, ...), or (lanes, ...) for one fold."""
 
     points: np.ndarray
-    ending: Ending[np.ndarray]
+    termination: Termination[np.ndarray]
     path: np.ndarray  # the objective at each of `MOST_STEPS` steps, and NaN after the last
 
 
@@ -37,7 +35,9 @@ def solve(tile: Tile) -> Solved | None:
         return None
     folds = []
     for fold in range(len(tile.starts)):
-        folds.append(_minimise(tile.net, take(tile.problem.rows, fold).map(np.hstack), take(tile.dials, fold)))
+        folds.append(
+            _minimise(tile.net, take(tile.problem.rows, fold).map(np.hstack), take(tile.hyperparameters, fold))
+        )
         if folds[-1] is None:
             return None
     solved: Solved = jax.tree.map(lambda *each: np.stack(each), *folds)
@@ -108,10 +108,10 @@ class _Objective:
 
 
 @np.errstate(all="ignore")  # a step may overflow, and is then shortened
-def _minimise(net: Network, rows: Rows[np.ndarray], dials: Dials[np.ndarray]) -> Solved | None:
+def _minimise(net: Network, rows: Rows[np.ndarray], hyperparameters: Dials[np.ndarray]) -> Solved | None:
     counted = rows.weights[0] > 0
     rows = rows.map(lambda array: array[:, counted].astype(float))
-    objective = _Objective(net, rows, dials.decay)
+    objective = _Objective(net, rows, hyperparameters.decay)
     weights = np.zeros_like(objective.decay)
     shares = rows.weights / objective.shares.sum()
     weights[..., 0] = null_model(net.family, rows._replace(weights=shares)).intercept
@@ -120,15 +120,15 @@ def _minimise(net: Network, rows: Rows[np.ndarray], dials: Dials[np.ndarray]) ->
     length = np.ones(len(weights))
     path = np.full((len(weights), MOST_STEPS), np.nan)
     is_level = np.zeros(len(weights), bool)  # whether a step would gain less than rounding
-    while (steps <= np.minimum(dials.max_steps, MOST_STEPS)).all():
+    while (steps <= np.minimum(hyperparameters.max_steps, MOST_STEPS)).all():
         check_cancelled()
         path[np.arange(len(path)), steps - 1] = found.value
         largest = np.abs(found.gradient).max((1, 2))
-        converged = np.isfinite(found.value) & ((largest <= dials.tolerance) | is_level)
+        converged = np.isfinite(found.value) & ((largest <= hyperparameters.tolerance) | is_level)
         if converged.all():
             points = flatten([{"b": weights[..., 0], "w": weights[..., 1:]}], lane_axes=1)
-            ending = Ending(found.value, steps, np.full_like(steps, Status.CONVERGED), largest)
-            return Solved(np.asarray(points), ending, path)
+            termination = Termination(found.value, steps, np.full_like(steps, Status.CONVERGED), largest)
+            return Solved(np.asarray(points), termination, path)
         try:
             step = objective.newton_step(found)
         except np.linalg.LinAlgError:

@@ -16,8 +16,8 @@ import numpy as np
 from jax.stages import Compiled, Lowered
 from numpy.typing import DTypeLike
 
-from jaxnn._plumbing.promotion import standard_promotion
-from jaxnn.core.engine import shelf
+from jaxnn._utils.arrays import standard_promotion
+from jaxnn.core.engine import compilation_cache
 from jaxnn.errors import SettingError
 
 Inputs = TypeVar("Inputs")
@@ -32,6 +32,8 @@ HASTY_OPTIONS: Options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_paralle
 # A GPU would otherwise add up a level's gradients in any order, and pick its kernels by the clock, so the same seed
 # would give other models. Without those trials it also compiles two to four times as fast.
 GPU_OPTIONS: Options = {"xla_gpu_deterministic_ops": True}
+_lock = threading.Lock()
+_process_that_started_jax: int | None = None
 
 
 class Program(ABC, Generic[Inputs, Outputs]):
@@ -75,11 +77,13 @@ class Program(ABC, Generic[Inputs, Outputs]):
 
     def _provide(self, kept: "_Kept", inputs: Inputs, layout: str) -> None:
         """Loads or compiles the executable. A user's own function is known only by what it computes."""
-        lowered = None if shelf.is_spelled_out(self) else self._lower(inputs)
+        lowered = None if compilation_cache.is_spelled_out(self) else self._lower(inputs)
         device = _device()
-        name = shelf.name_of(layout + (repr(self) if lowered is None else _text(lowered)), device)
+        name = compilation_cache.name_of(layout + (repr(self) if lowered is None else _text(lowered)), device)
         if name != kept.name:
-            kept.executable = shelf.fetch(name, device) or self._compile(lowered or self._lower(inputs), name)
+            kept.executable = compilation_cache.fetch(name, device) or self._compile(
+                lowered or self._lower(inputs), name
+            )
         kept.name = name
         kept.has_users_code = lowered is not None
         kept.is_in_doubt = False
@@ -92,7 +96,7 @@ class Program(ABC, Generic[Inputs, Outputs]):
     def _compile(self, lowered: Lowered, name: str) -> Compiled:
         executable = _with_known_options(lowered, self._options())
         if "custom_call" not in lowered.as_text():  # which would lead to code that only this process has
-            shelf.store(name, executable)
+            compilation_cache.store(name, executable)
         return executable
 
     def _lower(self, inputs: Inputs) -> Lowered:
@@ -144,8 +148,6 @@ class _Kept:
 
 
 _kept: OrderedDict[Hashable, _Kept] = OrderedDict()
-_lock = threading.Lock()
-_process_that_started_jax: int | None = None
 
 
 def _keep(key: Hashable) -> _Kept:
@@ -158,7 +160,7 @@ def _keep(key: Hashable) -> _Kept:
         return kept
 
 
-def doubt_users_code() -> None:
+def retrace_user_code() -> None:
     """Has each user's function traced again before its next use, since a variable that it reads may have changed."""
     with _lock:
         for kept in _kept.values():

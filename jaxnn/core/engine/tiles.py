@@ -2,10 +2,12 @@
 
 The compiled program takes a *burst* of steps and returns. Lanes that have finished then give their slots to lanes
 that are waiting, so a slow lane holds up nobody.
+
+What looks at a tile's lanes between bursts. Each is a `Watcher`, and its arrays are (folds, lanes, ...).
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -14,15 +16,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn._plumbing.cancelling import check_cancelled
-from jaxnn.core.ending import Ending, Status
-from jaxnn.core.engine.batches import pad
-from jaxnn.core.engine.padding import Grain, widen
+from jaxnn._utils.system import check_cancelled
 from jaxnn.core.engine.program import Program, as_numbers, computing, is_key
-from jaxnn.core.engine.solvers import Dials, Solver
-from jaxnn.core.engine.tiling import Tile, spread_dials
-from jaxnn.core.engine.train import Lane, Problem, begin, loop, step
+from jaxnn.core.engine.tiling import Grain, Tile, broadcast_hyperparameters, widen
+from jaxnn.core.engine.train import BLOCK, Lane, Problem, init_lane, loop, pad, step
 from jaxnn.core.network import Network
+from jaxnn.core.optim.solver import Dials, Solver
+from jaxnn.core.predict import losses
+from jaxnn.core.types import Rows, Status, Termination, subsample
 
 Tree = TypeVar("Tree")
 
@@ -31,7 +32,10 @@ COPIED_BYTES = 2**16  # rows that take less are handed to each burst sooner than
 
 # Called after each burst with a fold, those of its lanes that are in slots, their points and where they stand.
 # Says which are to stop.
-Watcher: TypeAlias = Callable[[int, np.ndarray, np.ndarray, Ending[np.ndarray]], np.ndarray]
+Callback: TypeAlias = Callable[[int, np.ndarray, np.ndarray, Termination[np.ndarray]], np.ndarray]
+
+CURVE_POINTS = 100  # at a lane's losses, in `max_steps` steps
+PATIENCE = 20  # looks without a lower validation loss, after which a lane stops
 
 
 def take(arrays: Tree, index: object) -> Tree:
@@ -44,7 +48,7 @@ class Slots(NamedTuple):
 
     lanes: Lane
     problem: Problem
-    dials: Dials
+    hyperparameters: Dials
     is_fresh: np.ndarray  # whether the slot's lane is to begin, from its start
     starts: np.ndarray
     limits: np.ndarray  # the most steps, and the running lanes at which to return sooner
@@ -60,8 +64,8 @@ class Burst(Program[Slots, Lane]):
     is_brief: bool = False
 
     def compute(self, inputs: Slots) -> Lane:
-        def seat(is_fresh: Array, dials: Dials, start: Array, lane: Lane) -> Lane:
-            fresh = begin(self.solver, dials, start)
+        def seat(is_fresh: Array, hyperparameters: Dials, start: Array, lane: Lane) -> Lane:
+            fresh = init_lane(self.solver, hyperparameters, start)
             return jax.tree.map(functools.partial(jnp.where, is_fresh), fresh, jax.tree.map(_keys_like, fresh, lane))
 
         # XLA runs a vmap over one fold or one slot slowly, so such an axis is taken out and put back.
@@ -69,12 +73,16 @@ class Burst(Program[Slots, Lane]):
         without = tuple(slice(None) if size > 1 else 0 for size in (folds, slots))
         back = tuple(slice(None) if size > 1 else None for size in (folds, slots))
         problem = take(inputs.problem, without[0])
-        is_fresh, dials, starts, lanes = take((inputs.is_fresh, inputs.dials, inputs.starts, inputs.lanes), without)
+        is_fresh, hyperparameters, starts, lanes = take(
+            (inputs.is_fresh, inputs.hyperparameters, inputs.starts, inputs.lanes), without
+        )
 
         seat_all = _over(folds, _over(slots, seat))
         step_all = _over(folds, _over(slots, functools.partial(step, self.net, self.solver), in_axes=(None, 0, 0)))
-        lanes = seat_all(is_fresh, dials, starts, lanes)
-        lanes = loop(functools.partial(step_all, problem, dials), lanes, inputs.limits[0], stragglers=inputs.limits[1])
+        lanes = seat_all(is_fresh, hyperparameters, starts, lanes)
+        lanes = loop(
+            functools.partial(step_all, problem, hyperparameters), lanes, inputs.limits[0], stragglers=inputs.limits[1]
+        )
         return take(jax.tree.map(as_numbers, lanes), back)
 
 
@@ -89,10 +97,10 @@ def _over(size: int, function: Callable[..., Lane], in_axes: int | tuple[int | N
 
 @functools.lru_cache(256)
 def _lane_layout(solver: Solver, size: int, dtype: np.dtype) -> Lane:
-    def first(dials: Dials, start: Array) -> Lane:
-        return jax.tree.map(as_numbers, begin(solver, dials, start))
+    def first(hyperparameters: Dials, start: Array) -> Lane:
+        return jax.tree.map(as_numbers, init_lane(solver, hyperparameters, start))
 
-    return jax.eval_shape(first, spread_dials(Dials(), (), dtype), np.zeros(size, dtype))
+    return jax.eval_shape(first, broadcast_hyperparameters(Dials(), (), dtype), np.zeros(size, dtype))
 
 
 class _Seating:
@@ -136,7 +144,7 @@ class _Seating:
         return kept
 
 
-def run_tile(tile: Tile, watcher: Watcher | None = None) -> tuple[np.ndarray, Ending[np.ndarray]]:
+def run_tile(tile: Tile, callback: Callback | None = None) -> tuple[np.ndarray, Termination[np.ndarray]]:
     """Trains every lane to its end, and gives their points and endings as (folds, lanes, ...) arrays.
 
     With a watcher, every burst is `tile.tiling.burst` steps long.
@@ -144,14 +152,16 @@ def run_tile(tile: Tile, watcher: Watcher | None = None) -> tuple[np.ndarray, En
     problem = _with_more_rows(tile)
     wide = widen(tile.net, tile.solver, tile.tiling.grain)
     if wide is None:
-        return _in_bursts(tile._replace(problem=problem), watcher)
+        return _in_bursts(tile._replace(problem=problem), callback)
 
-    def watch(fold: int, lanes: np.ndarray, points: np.ndarray, now: Ending[np.ndarray]) -> np.ndarray:
-        assert watcher is not None
-        return watcher(fold, lanes, points[:, wide.weights], now)
+    def watch(fold: int, lanes: np.ndarray, points: np.ndarray, now: Termination[np.ndarray]) -> np.ndarray:
+        assert callback is not None
+        return callback(fold, lanes, points[:, wide.weights], now)
 
-    padded = Tile(wide.net, wide.solver, tile.tiling, wide.problem(problem), wide.points(tile.starts), tile.dials)
-    points, ended = _in_bursts(padded, watch if watcher else None)
+    padded = Tile(
+        wide.net, wide.solver, tile.tiling, wide.problem(problem), wide.points(tile.starts), tile.hyperparameters
+    )
+    points, ended = _in_bursts(padded, watch if callback else None)
     return points.take(wide.weights, axis=-1), ended
 
 
@@ -163,7 +173,7 @@ def _with_more_rows(tile: Tile) -> Problem:
     return tile.problem._replace(rows=pad(rows, tile.tiling.grain.rows(blocks * size) // blocks))
 
 
-def _in_bursts(tile: Tile, watcher: Watcher | None) -> tuple[np.ndarray, Ending[np.ndarray]]:
+def _in_bursts(tile: Tile, callback: Callback | None) -> tuple[np.ndarray, Termination[np.ndarray]]:
     folds, count, size = tile.starts.shape
     seating = _Seating(folds, tile.tiling.slots, count)
     burst = Burst(tile.net, tile.solver, is_brief=tile.tiling.grain is not Grain.FINE)
@@ -174,7 +184,7 @@ def _in_bursts(tile: Tile, watcher: Watcher | None) -> tuple[np.ndarray, Ending[
         layout = _lane_layout(tile.solver, size, tile.starts.dtype)
         lanes = jax.tree.map(lambda leaf: np.zeros((*seating.seated.shape, *leaf.shape), leaf.dtype), layout)
         points = np.zeros_like(tile.starts)
-        ended = Ending(*(np.zeros((folds, count), figures.dtype) for figures in layout.progress.ending))
+        ended = Termination(*(np.zeros((folds, count), figures.dtype) for figures in layout.progress.termination))
         tail = 0
         executable = None
         while seating.is_busy.any():
@@ -187,19 +197,19 @@ def _in_bursts(tile: Tile, watcher: Watcher | None) -> tuple[np.ndarray, Ending[
                 tail = 0
                 executable = None
 
-            dials = take(tile.dials, seating.index)
-            dials = dials._replace(max_steps=dials.max_steps * seating.is_busy)
+            hyperparameters = take(tile.hyperparameters, seating.index)
+            hyperparameters = hyperparameters._replace(max_steps=hyperparameters.max_steps * seating.is_busy)
             # While lanes are waiting, come back as soon as a quarter of the slots are free.
-            stragglers = 3 * seating.seated.size // 4 if watcher is None and seating.has_waiting else 0
+            stragglers = 3 * seating.seated.size // 4 if callback is None and seating.has_waiting else 0
             limits = np.array([tile.tiling.burst, stragglers], np.int32)
-            slots = Slots(lanes, problem, dials, seating.is_fresh, tile.starts[seating.index], limits)
+            slots = Slots(lanes, problem, hyperparameters, seating.is_fresh, tile.starts[seating.index], limits)
             executable = executable or burst.executable(slots)
             lanes = executable(*slots)
 
-            now = Ending(*map(np.array, lanes.progress.ending))
+            now = Termination(*map(np.array, lanes.progress.termination))
             reached = np.array(lanes.point)
-            if watcher:
-                _watch(watcher, seating, reached, now)
+            if callback:
+                _watch(callback, seating, reached, now)
             finished = seating.is_busy & (now.status != Status.RUNNING)
             place = finished.nonzero()[0], seating.seated[finished]
             for whole, part in zip((points, *ended), (reached, *now), strict=True):
@@ -208,10 +218,84 @@ def _in_bursts(tile: Tile, watcher: Watcher | None) -> tuple[np.ndarray, Ending[
     return points, ended
 
 
-def _watch(watcher: Watcher, seating: _Seating, points: np.ndarray, now: Ending[np.ndarray]) -> None:
+def _watch(callback: Callback, seating: _Seating, points: np.ndarray, now: Termination[np.ndarray]) -> None:
     """Marks in `now` the lanes that the watcher stops."""
     for fold in np.flatnonzero(seating.is_busy.any(1)).tolist():
         (slots,) = np.nonzero(seating.is_busy[fold])
-        stops = watcher(fold, seating.seated[fold, slots], points[fold, slots], now.take((fold, slots)))
+        stops = callback(fold, seating.seated[fold, slots], points[fold, slots], now.take((fold, slots)))
         is_running = now.status[fold, slots] == Status.RUNNING
         now.status[fold, slots[stops & is_running]] = Status.STOPPED_EARLY
+
+
+class CurveRecorder:
+    """Keeps each lane's curve: at each look its step, its training loss and its validation loss."""
+
+    def __init__(self, tile: Tile) -> None:
+        self.stride = -(-tile.hyperparameters.max_steps // CURVE_POINTS)
+        self.looks = np.zeros(self.stride.shape, int)
+        self.curves = np.full((*self.stride.shape, CURVE_POINTS + 1, 3), np.nan)
+
+    def _due(self, fold: int, lanes: np.ndarray, now: Termination[np.ndarray]) -> np.ndarray:
+        next_look = (self.looks[fold, lanes] + 1) * self.stride[fold, lanes]
+        return (now.steps >= next_look) | (now.status != Status.RUNNING)
+
+
+class EarlyStopping(CurveRecorder):
+    """Keeps each lane's point of lowest validation loss, and stops the lane once that has stood for a while."""
+
+    def __init__(self, tile: Tile, tables: Sequence[tuple[Rows[np.ndarray], Rows[np.ndarray]]]) -> None:
+        """`tables` has each fold's training rows and validation rows."""
+        super().__init__(tile)
+        self.net = tile.net
+        self.points = tile.starts.copy()
+        self.tables = [(subsample(train, BLOCK), validation) for train, validation in tables]
+
+    def __call__(self, fold: int, lanes: np.ndarray, points: np.ndarray, now: Termination[np.ndarray]) -> np.ndarray:
+        due = self._due(fold, lanes, now)
+        if not due.any():
+            return due
+        lanes = lanes[due]
+        points = points[due]
+        looks = self.looks[fold, lanes]
+        both = [losses(self.net, points, rows) for rows in self.tables[fold]]
+        self.curves[fold, lanes, looks] = np.column_stack([now.steps[due], *both])
+        self.looks[fold, lanes] += 1
+        best = np.nan_to_num(self.curves[fold, lanes, :, 2], nan=np.inf).argmin(1)
+        self.points[fold, lanes[best == looks]] = points[best == looks]
+        due[due] = looks - best >= PATIENCE
+        return due
+
+
+class ObjectiveRecorder(CurveRecorder):
+    """Notes each lane's objective as it trains, which the loop has computed anyway. It stops none."""
+
+    def __call__(self, fold: int, lanes: np.ndarray, points: np.ndarray, now: Termination[np.ndarray]) -> np.ndarray:
+        due = self._due(fold, lanes, now)
+        lanes = lanes[due]
+        self.curves[fold, lanes, self.looks[fold, lanes], :2] = np.column_stack([now.steps, now.objective])[due]
+        self.looks[fold, lanes] += 1
+        return np.zeros_like(due)
+
+    def copy(self, path: np.ndarray) -> None:
+        """Takes the objective at every step from a solver that noted it itself."""
+        steps = path.shape[-1]
+        self.curves[..., :steps, 0] = np.where(np.isnan(path), np.nan, np.arange(1, steps + 1))
+        self.curves[..., :steps, 1] = path
+
+
+class Snapshots:
+    """Keeps each lane's point at evenly spaced steps, of which the last is its end."""
+
+    def __init__(self, tile: Tile, count: int) -> None:
+        self.stride = tile.hyperparameters.max_steps // count
+        self.points = np.repeat(tile.starts[:, :, None], count, axis=2)
+        self.steps = np.zeros(self.points.shape[:3], int)
+        self.taken = np.zeros(self.stride.shape, int)
+
+    def __call__(self, fold: int, lanes: np.ndarray, points: np.ndarray, now: Termination[np.ndarray]) -> np.ndarray:
+        due = now.steps >= (self.taken[fold, lanes] + 1) * self.stride[fold, lanes]
+        at = fold, lanes[due], self.taken[fold, lanes[due]]
+        self.points[at] = points[due]
+        self.steps[at] = now.steps[due]
+        self.taken[fold, lanes[due]] += 1
+        return np.zeros_like(due)

@@ -1,4 +1,7 @@
-"""The one training loop. A *lane* is one network in training; it stops by itself and says why."""
+"""How training rows are laid out, and which of them a step sees.
+
+The one training loop. A *lane* is one network in training; it stops by itself and says why.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,21 +15,74 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from jaxnn._plumbing import arrays
-from jaxnn._plumbing.arguments import passes_on_to
-from jaxnn._plumbing.promotion import standard_promotion
+from jaxnn._utils import arrays
+from jaxnn._utils.arrays import standard_promotion
+from jaxnn._utils.validation import passes_on_to
 from jaxnn.core.backprop import as_rows, loss_and_gradient, objective, penalize, total_penalty
-from jaxnn.core.ending import Ending, Status
-from jaxnn.core.engine.batches import in_blocks, mini_batch, row_by_row
+from jaxnn.core.constraints import WeightMap
 from jaxnn.core.engine.program import is_key
-from jaxnn.core.engine.solvers import Dials, Solver, SolverLike, as_solver
-from jaxnn.core.engine.stopping import Evaluation, Progress, judge
 from jaxnn.core.kernels import scramble
 from jaxnn.core.layers import Dropout
 from jaxnn.core.network import Network, Params, flatten, unflatten
-from jaxnn.core.rows import Rows
-from jaxnn.core.weight_map import WeightMap
+from jaxnn.core.optim.solver import Dials, Evaluation, Progress, Solver, SolverLike, as_solver, judge
+from jaxnn.core.types import Rows, Status, Termination
 from jaxnn.errors import SettingError
+
+# More rows are taken a block at a time, so that a step's memory does not grow with the table. With a power of two,
+# the columns of a block would compete for the same lines of the cache.
+BLOCK = 4080
+FEWEST_STORED = 512  # rows from which mini-batches are drawn
+
+
+def round_up(count: int, sizes: int) -> int:
+    """The next of `sizes` evenly spaced sizes from one power of two to the next."""
+    step = max(1, 2 ** (count - 1).bit_length() // (2 * sizes))
+    return -(-count // step) * step
+
+
+def pad(rows: Rows, length: int) -> Rows:
+    """Adds rows that weigh nothing. Their targets repeat the last row's, since a user's loss may be infinite at 0."""
+
+    def padded(array: arrays.Array, mode: str = "constant") -> arrays.Array:
+        missing = length - array.shape[-1]
+        widths = [(0, 0)] * (array.ndim - 1) + [(0, missing)]
+        return arrays.namespace(array).pad(array, widths, mode) if missing else array
+
+    return rows.map(padded)._replace(y=padded(rows.y, "edge"))
+
+
+def block_shape(length: int) -> tuple[int, int]:
+    """The number of blocks and the rows in each: equal blocks that fill whole vector registers."""
+    blocks = -(-length // BLOCK)
+    size = -(-length // (8 * blocks)) * 8
+    return blocks, min(round_up(size, 32), BLOCK)
+
+
+def in_blocks(rows: Rows, length: int) -> Rows:
+    """Pads to at least `length`, and lays each array out as (blocks, columns, rows)."""
+    blocks, size = block_shape(length)
+    return pad(rows, blocks * size).map(lambda array: array.reshape(-1, blocks, size).swapaxes(0, 1))
+
+
+def row_by_row(rows: Rows, length: int) -> Rows:
+    """Pads to at least `length`, and lays each array out as (rows, columns), from which mini-batches are gathered."""
+    # Mini-batches never see the padding, so more of it lets tables of about one length share a program.
+    padded = min(round_up(max(length, FEWEST_STORED), 2), length - length % -BLOCK)
+    return pad(rows, padded).map(lambda array: array.T)
+
+
+def mini_batch(stored: Rows[Array], count: Array, size: int, seed: Array, step: Array) -> Rows[Array]:
+    """The mini-batch of a step, from the first `count` rows, weighted to estimate the loss on all of them.
+
+    The rows are dealt into `size` piles. In each epoch every pile is read round from a new random place, and a
+    batch takes the next row of each. So an epoch sees every row, with no permutation to compute or carry.
+    """
+    depth = -(-count // size)
+    epoch = scramble(seed, step // depth)
+    pile = jnp.arange(size, dtype=jnp.int32)
+    chosen = (epoch % count + pile + size * ((scramble(epoch, pile) % depth + step) % depth)) % count
+    batch = stored.map(lambda array: array.at[chosen].get(mode="promise_in_bounds").T)
+    return batch._replace(weights=batch.weights * (count.astype(batch.weights.dtype) / size))
 
 
 class Problem(NamedTuple):
@@ -44,7 +100,7 @@ class Lane(NamedTuple):
     progress: Progress
 
 
-def pose(solver: Solver, rows: Rows, length: int, weight_map: WeightMap | None = None) -> Problem:
+def make_problem(solver: Solver, rows: Rows, length: int, weight_map: WeightMap | None = None) -> Problem:
     """Pads the rows to `length`, and lays them out for the solver."""
     lay_out = row_by_row if solver.batch_size else in_blocks
     return Problem(lay_out(rows, length), np.int32(rows.x.shape[1]), weight_map)  # type: ignore[arg-type]
@@ -60,28 +116,28 @@ def expand(net: Network, weight_map: WeightMap | None, free: Array) -> tuple[Par
 
 
 def evaluate(
-    net: Network, solver: Solver, problem: Problem, dials: Dials, step: Array, point: Array
+    net: Network, solver: Solver, problem: Problem, hyperparameters: Dials, step: Array, point: Array
 ) -> tuple[Array, Array]:
     """The objective, and its gradient as a vector like `point`."""
     params, penalized = expand(net, problem.weight_map, point)
     if solver.batch_size:
-        batch = mini_batch(problem.rows, problem.row_count, solver.batch_size, dials.seed, step)
-        loss, gradients = loss_and_gradient(net, params, batch, _dropout(dials, step))
+        batch = mini_batch(problem.rows, problem.row_count, solver.batch_size, hyperparameters.seed, step)
+        loss, gradients = loss_and_gradient(net, params, batch, _dropout(hyperparameters, step))
     else:
         loss, gradients = _over_blocks(net, params, problem.rows)
-    value, gradients = penalize(net, penalized, dials.decay, loss, gradients)
+    value, gradients = penalize(net, penalized, hyperparameters.decay, loss, gradients)
     gradient = flatten(gradients)
     if problem.weight_map is not None:
         gradient = problem.weight_map.collect(gradient)
     return jnp.asarray(value), jnp.asarray(gradient)
 
 
-def _dropout(dials: Dials, step: Array) -> Dropout | None:
-    if dials.restraints is None:
+def _dropout(hyperparameters: Dials, step: Array) -> Dropout | None:
+    if hyperparameters.regularization is None:
         return None
-    hidden = jnp.asarray(dials.restraints.dropout)
-    inputs = jnp.asarray(dials.restraints.input_dropout)
-    return Dropout(scramble(step, dials.seed), hidden, inputs)
+    hidden = jnp.asarray(hyperparameters.regularization.dropout)
+    inputs = jnp.asarray(hyperparameters.regularization.input_dropout)
+    return Dropout(scramble(step, hyperparameters.seed), hidden, inputs)
 
 
 def _over_blocks(net: Network, params: Params, blocks: Rows) -> tuple[arrays.Array, Params]:
@@ -96,15 +152,15 @@ def _over_blocks(net: Network, params: Params, blocks: Rows) -> tuple[arrays.Arr
     return total
 
 
-def begin(solver: Solver, dials: Dials, start: Array) -> Lane:
+def init_lane(solver: Solver, hyperparameters: Dials, start: Array) -> Lane:
     """A lane before its first step."""
     unknown = jnp.full((), jnp.inf, start.dtype)
     zero = jnp.int32(0)
-    status = jnp.where(dials.max_steps > 0, Status.RUNNING, Status.OUT_OF_STEPS).astype(jnp.int32)
-    ending = Ending(objective=unknown, steps=zero, status=status, largest_gradient=unknown)
-    progress = Progress(ending, first=unknown, record=unknown, idle=zero)
+    status = jnp.where(hyperparameters.max_steps > 0, Status.RUNNING, Status.OUT_OF_STEPS).astype(jnp.int32)
+    termination = Termination(objective=unknown, steps=zero, status=status, largest_gradient=unknown)
+    progress = Progress(termination, first=unknown, record=unknown, idle=zero)
     with _blaming(solver):
-        return Lane(start, start, solver.transformation(dials).init(start), progress)
+        return Lane(start, start, solver.transformation(hyperparameters).init(start), progress)
 
 
 @contextmanager
@@ -128,22 +184,22 @@ def _as_before(before: Array, after: Array) -> Array:
     return after if is_key(before) else jnp.asarray(after, before.dtype)
 
 
-def step(net: Network, solver: Solver, problem: Problem, dials: Dials, lane: Lane) -> Lane:
+def step(net: Network, solver: Solver, problem: Problem, hyperparameters: Dials, lane: Lane) -> Lane:
     """One evaluation of the objective and its gradient, and one move. A finished lane's answer stays as it is."""
-    steps = lane.progress.ending.steps
+    steps = lane.progress.termination.steps
 
     def at(point: Array) -> tuple[Array, Array]:
-        return evaluate(net, solver, problem, dials, steps, point)
+        return evaluate(net, solver, problem, hyperparameters, steps, point)
 
     value, gradient = at(lane.trial)
     with _blaming(solver):
-        update = solver.transformation(dials).update(
+        update = solver.transformation(hyperparameters).update(
             gradient, lane.solver_state, lane.trial, value=value, grad=gradient, value_fn=lambda point: at(point)[0]
         )
         move, solver_state = jax.tree.map(_as_before, (lane.trial, lane.solver_state), tuple(update))
     epoch = problem.row_count // solver.batch_size if solver.batch_size else 1
-    found = Evaluation(value, gradient, dials.tolerance, epoch)
-    progress, accepts = judge(solver.stopping_rule, lane.progress, found, dials.max_steps)
+    found = Evaluation(value, gradient, hyperparameters.tolerance, epoch)
+    progress, accepts = judge(solver.stopping_rule, lane.progress, found, hyperparameters.max_steps)
     return Lane(
         point=jnp.where(accepts, solver.answer(lane.point, lane.trial, steps + 1), lane.point),
         trial=lane.trial + move,
@@ -157,7 +213,7 @@ def loop(take_step: Callable[[Lane], Lane], lanes: Lane, steps: Array | int, str
 
     def goes_on(carry: tuple[Array, Lane]) -> Array:
         taken, lanes = carry
-        running = lanes.progress.ending.status == Status.RUNNING
+        running = lanes.progress.termination.status == Status.RUNNING
         return (taken < steps) & (running.sum() > stragglers)
 
     def advance(carry: tuple[Array, Lane]) -> tuple[Array, Lane]:
@@ -174,12 +230,12 @@ class Trained:
     """Trained parameters, and how their training ended. It unpacks as (params, objective, steps, status)."""
 
     params: Params
-    ending: Ending
+    termination: Termination
 
-    objective = property(attrgetter("ending.objective"))
-    steps = property(attrgetter("ending.steps"))
-    status = property(attrgetter("ending.status"))
-    largest_gradient = property(attrgetter("ending.largest_gradient"))
+    objective = property(attrgetter("termination.objective"))
+    steps = property(attrgetter("termination.steps"))
+    status = property(attrgetter("termination.status"))
+    largest_gradient = property(attrgetter("termination.largest_gradient"))
 
     def __iter__(self) -> Iterator[Params | arrays.Array]:
         return iter((self.params, self.objective, self.steps, self.status))
@@ -224,17 +280,23 @@ def train(
     """
     solver = as_solver(solver)
     rows = as_rows(net, params, x, y, weights)
-    problem = pose(solver, rows, rows.x.shape[1], weight_map)
+    problem = make_problem(solver, rows, rows.x.shape[1], weight_map)
     start = jnp.asarray(flatten(params))
     if weight_map is not None:
         start = start[weight_map.first]
-    dials: Dials = Dials(**settings)  # type: ignore[arg-type]
-    dials = dials._replace(seed=jnp.asarray(dials.seed), decay=jnp.asarray(dials.decay, start.dtype))
+    hyperparameters: Dials = Dials(**settings)  # type: ignore[arg-type]
+    hyperparameters = hyperparameters._replace(
+        seed=jnp.asarray(hyperparameters.seed), decay=jnp.asarray(hyperparameters.decay, start.dtype)
+    )
 
-    lane = loop(lambda lane: step(net, solver, problem, dials, lane), begin(solver, dials, start), dials.max_steps)
+    lane = loop(
+        lambda lane: step(net, solver, problem, hyperparameters, lane),
+        init_lane(solver, hyperparameters, start),
+        hyperparameters.max_steps,
+    )
     params, penalized = expand(net, weight_map, lane.point)
-    ending = lane.progress.ending
+    termination = lane.progress.termination
     if solver.batch_size:  # the loop's own objective is of a few rows
-        value = objective(net, params, x, y, 0.0, weights) + dials.decay * total_penalty(net, penalized)
-        ending = ending._replace(objective=jnp.asarray(value))
-    return Trained(params, ending)
+        value = objective(net, params, x, y, 0.0, weights) + hyperparameters.decay * total_penalty(net, penalized)
+        termination = termination._replace(objective=jnp.asarray(value))
+    return Trained(params, termination)

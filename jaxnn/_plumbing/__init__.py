@@ -1,1 +1,0 @@
-"""What any program needs, and no user calls."""

@@ -1,0 +1,1 @@
+"""What any program needs: argument checks, messages, files, the machine, arrays."""

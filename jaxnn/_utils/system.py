@@ -1,0 +1,122 @@
+"""Lets a long task in a worker's thread notice that nobody is waiting for it.
+
+Keeps NumPy's BLAS to one thread. Our products are small, and on a busy machine its threads mostly wait.
+
+The cores and the memory that this process may use: the machine's, or less in a container.
+
+Refuses a job that cannot fit in memory, before anything large is allocated.
+"""
+
+import functools
+import math
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePosixPath
+
+import psutil
+from threadpoolctl import ThreadpoolController
+
+from jaxnn.errors import LimitError
+
+MEMBERSHIP = Path("/proc/self/cgroup")
+GROUPS = Path("/sys/fs/cgroup")
+
+_worker = threading.local()
+
+
+def core_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for group in _groups("cpu"):
+        match _numbers(group / "cpu.max", group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"):
+            case [quota, period]:
+                cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+def memory_bytes() -> int:
+    limits = [psutil.virtual_memory().total]
+    for group in _groups("memory"):
+        limits += _numbers(group / "memory.max", group / "memory.limit_in_bytes")
+    return min(limits)
+
+
+def _groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's control group and of those above it, in version 1 or 2 of Linux's cgroups."""
+    for line in _text(MEMBERSHIP).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = PurePosixPath(path.lstrip("/"))
+            root = GROUPS / controller if controllers else GROUPS
+            yield from (root / group for group in (own, *own.parents))
+
+
+def _numbers(*files: Path) -> list[int]:
+    """Those that the files hold. "max" and −1 stand for no limit, and are left out."""
+    return [int(word) for file in files for word in _text(file).split() if word.isdigit()]
+
+
+def _text(file: Path) -> str:
+    try:
+        return file.read_text()
+    except OSError:
+        return ""
+
+
+def check_memory(bytes_needed: float, what: str, advice: str) -> None:
+    """Raises a `LimitError` if `what` needs more than half of the memory of this machine or container."""
+    total = memory_bytes()
+    if bytes_needed > total / 2:
+        raise LimitError(
+            f"{what} would need about {bytes_needed / 2**30:,.1f} GiB of memory, and the limit is half of this "
+            f"machine's {total / 2**30:,.1f} GiB. {advice}"
+        )
+
+
+class _OneBlasThread:
+    """While any worker works. Each has a core of its own, on which NumPy's spare threads would only spin."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+        self.limit = ExitStack()
+
+    @functools.cached_property
+    def libraries(self) -> ThreadpoolController:
+        return ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if self.users == 0:
+                self.limit.enter_context(self.libraries.limit(limits=1, user_api="blas"))
+            self.users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if self.users == 0:
+                self.limit.close()
+
+
+one_blas_thread = _OneBlasThread()
+
+
+class CancelledError(Exception):
+    """Ends a task whose result nobody is waiting for."""
+
+
+@contextmanager
+def cancelled_by(event: threading.Event) -> Iterator[None]:
+    _worker.cancelled = event
+    try:
+        yield
+    finally:
+        _worker.cancelled = None
+
+
+def check_cancelled() -> None:
+    """Long tasks call this often, so that an interrupt in the main thread ends them soon."""
+    event = getattr(_worker, "cancelled", None)
+    if event is not None and event.is_set():
+        raise CancelledError

@@ -1,0 +1,257 @@
+"""Learned vectors for levels. They are looked up and not multiplied, so their cost follows the rows.
+
+The automatic model's network: numbers pass through learned curves, and hidden units drop out at random.
+"""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from jaxnn._utils.arrays import Array, namespace
+from jaxnn._utils.stored import stored
+from jaxnn.core.kernels import dot, fast_logistic, scramble
+from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, LayerParams, Memo, Parameter, Role
+from jaxnn.core.network import Network, flatten, unflatten
+
+SPREAD = 0.03  # of the vectors at the start
+MASK = 17  # added to a step's seed, apart from what the other layers add
+
+RAMPS = 24
+
+
+@dataclass(frozen=True)
+class CategoryEmbedding:
+    """Gives the vectors of the cells that the last `categorical` inputs number, then what `beside` makes of the others.
+
+    Cell g is grouping g's "unknown". In training it stands in for a row's own cell with that cell's chance `dropout`.
+    Where that chance is high for cells of few rows, the network does not lean on them, and "unknown" learns what a
+    rare cell is like.
+    """
+
+    beside: Layer[Array, Array]
+    categorical: int
+    vocabulary: int
+    width: int
+
+    @property
+    def parameters(self) -> dict[str, Parameter]:
+        return {
+            **self.beside.parameters,
+            "dropout": Parameter((self.vocabulary,), Role.CONSTANT),
+            "table": Parameter((self.vocabulary, self.width), Role.VECTOR),
+        }
+
+    def start(self, noise: LayerParams) -> LayerParams:
+        return {**self.beside.start(noise), "dropout": 0 * noise["dropout"] + 0.1, "table": SPREAD * noise["table"]}
+
+    def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Array, Memo]:
+        xp = namespace(below)
+        others, memo = self.beside.forward(params, below[..., : -self.categorical, :], dropout)
+        ids = below[..., -self.categorical :, :].clip(0, self.vocabulary - 1).astype(np.int32)
+        if dropout is not None:
+            counters = xp.arange(ids.size, dtype=np.int32).reshape(ids.shape)
+            chance = scramble(dropout.seed + MASK, counters).astype(below.dtype) / 2.0**31
+            unknown = xp.arange(self.categorical, dtype=np.int32)[:, None]
+            ids = xp.where(chance < params["dropout"][ids], unknown, ids)
+        vectors = _look_up(params["table"], ids).swapaxes(-1, -2)
+        vectors = vectors.reshape(*below.shape[:-2], self.categorical * self.width, below.shape[-1])
+        return xp.concatenate([vectors, others], axis=-2), (ids, *memo)
+
+    def backward(self, params: LayerParams, memo: Memo, error: Array) -> tuple[LayerParams, Array]:
+        xp = namespace(error)
+        of_vectors, of_others = xp.split(error, [self.categorical * self.width])
+        of_vectors = of_vectors.reshape(self.categorical, self.width, -1).swapaxes(1, 2)
+        gradient, below = self.beside.backward(params, memo[1:], of_others)
+        gradient["table"] = xp.zeros_like(params["table"]).at[memo[0]].add(of_vectors, mode="promise_in_bounds")
+        return gradient, xp.pad(below, ((0, self.categorical), (0, 0)))
+
+
+def _look_up(table: Array, ids: Array) -> Array:
+    """(..., groupings, rows, width). With a leading axis of members, each reads its own table."""
+    if table.ndim == 2:
+        return table[ids]
+    return table[np.arange(len(table))[:, None, None], ids]
+
+
+def survivors(seed: Array, rate: Array, like: Array) -> Array:
+    """A mask like `like`: 0 with chance `rate`, and otherwise 1 / (1 − rate), so that its mean is 1."""
+    xp = namespace(like)
+    counters = xp.arange(like.size, dtype=np.int32).reshape(like.shape)
+    chance = scramble(seed, counters).astype(like.dtype) / 2.0**31
+    return xp.where(chance >= rate, 1 / (1 - rate), 0).astype(like.dtype)
+
+
+def ramps_between(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The slopes and shifts of ramps that rise from −1 to 1 between neighbouring edges. Between equal edges, 0."""
+    widths = np.diff(edges)
+    widths = np.where(widths > 1e-6, widths, np.inf)
+    return 2 / widths, -(edges[..., 1:] + edges[..., :-1]) / widths
+
+
+@dataclass(frozen=True)
+class PiecewiseLinearEmbedding:
+    """Gives each input a learned gain, and adds `width` learned piecewise-linear curves of each embedded input.
+
+    A curve is a mix of fixed ramps (Gorishniy et al. 2022). It can follow a sharp step, which a smooth network learns
+    only slowly. An input and its curves share one gain, so the network can switch a column off as a whole.
+    """
+
+    inputs: int
+    embedded: tuple[int, ...]
+    width: int
+    ramps: int = RAMPS
+
+    @property
+    def parameters(self) -> dict[str, Parameter]:
+        count = len(self.embedded)
+        return {
+            "gain": Parameter((self.inputs,), Role.GAIN),
+            "level": Parameter((count, self.width), Role.BIAS),
+            "mix": Parameter((count, self.width, self.ramps), Role.CURVE),
+            "shift": Parameter((count, self.ramps), Role.CONSTANT),
+            "slope": Parameter((count, self.ramps), Role.CONSTANT),
+        }
+
+    def start(self, noise: LayerParams) -> LayerParams:
+        """With ramps evenly over [−3, 3]. Where the inputs are known, put them between their quantiles."""
+        slope, shift = ramps_between(np.linspace(-3, 3, self.ramps + 1)[None])
+        return {
+            "gain": 0 * noise["gain"] + 1,
+            "level": 0 * noise["level"],
+            "mix": noise["mix"] / self.ramps**0.5,
+            "shift": 0 * noise["shift"] + shift,
+            "slope": 0 * noise["slope"] + slope,
+        }
+
+    def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Array, Memo]:
+        xp = namespace(below)
+        at = np.array(self.embedded, int)
+        ramps = (params["slope"][..., None] * below[..., at, None, :] + params["shift"][..., None]).clip(-1, 1)
+        curves = dot(params["mix"], ramps) + params["level"][..., None]
+        mask = xp.ones_like(below) if dropout is None else survivors(dropout.seed, dropout.inputs, below)
+        gain = params["gain"][..., None] * mask
+        scaled = gain[..., at, None, :] * curves
+        scaled = scaled.reshape(*below.shape[:-2], len(at) * self.width, below.shape[-1])
+        return xp.concatenate([gain * below, scaled], axis=-2), (below, ramps, curves, mask, gain)
+
+    def backward(self, params: LayerParams, memo: Memo, error: Array) -> tuple[LayerParams, Array]:
+        below, ramps, curves, mask, gain = memo
+        at = np.array(self.embedded, int)
+        direct = error[: self.inputs]
+        through_curves = error[self.inputs :].reshape(curves.shape)
+        delta = through_curves * gain[at, None]
+        gain_by_curves = (through_curves * curves * mask[at, None]).sum((1, 2))
+        gradient = {
+            "gain": _added_at((direct * below * mask).sum(1), at, gain_by_curves),
+            "level": delta.sum(2),
+            # δ · rampsᵀ, which XLA runs faster curve by curve
+            "mix": namespace(delta).concatenate([dot(ramps, one[..., None]).mT for one in delta.swapaxes(0, 1)], 1),
+        }
+        through_ramps = dot(params["mix"].mT, delta) * params["slope"][..., None] * (namespace(ramps).abs(ramps) < 1)
+        return gradient, _added_at(direct * gain, at, through_ramps.sum(1))
+
+
+def _added_at(whole: Array, positions: np.ndarray, part: Array) -> Array:
+    assert not isinstance(whole, np.ndarray), "only JAX trains these layers"
+    return whole.at[positions].add(part)
+
+
+@dataclass(frozen=True)
+class Gate:
+    """h = z · logistic(β z), then dropout. β is fixed but traced, so SiLU (1) and ReLU (large) share one program."""
+
+    position: int  # among the network's gates, which each need a mask of their own
+
+    @property
+    def parameters(self) -> dict[str, Parameter]:
+        return {"sharpness": Parameter((1,), Role.CONSTANT)}
+
+    def start(self, noise: LayerParams) -> LayerParams:
+        return {"sharpness": 0 * noise["sharpness"] + 1}
+
+    def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Array, Memo]:
+        sharpened = params["sharpness"][..., None] * below
+        opening = fast_logistic(sharpened)
+        kept = opening
+        if dropout is not None:
+            kept = opening * survivors(dropout.seed + self.position, dropout.hidden, below)
+        return below * kept, (sharpened, opening, kept)
+
+    def backward(self, params: LayerParams, memo: Memo, error: Array) -> tuple[LayerParams, Array]:
+        sharpened, opening, kept = memo
+        return {}, error * kept * (1 + sharpened * (1 - opening))
+
+
+@dataclass(frozen=True)
+class EmbeddedNetwork(Network):
+    """Piecewise-linear embeddings of the inputs at `embedded`, then layers of `Gate` units beside a linear path.
+
+    The last `categorical` inputs are ids, which pick rows from a `CategoryEmbedding` with `vocabulary` of them.
+    """
+
+    kind = "embedded"
+    embedded: tuple[int, ...] = field(default=(), metadata=stored("embedded"))
+    width: int = field(default=4, metadata=stored("width"))
+    ramps: int = field(default=RAMPS, metadata=stored("ramps"))
+    categorical: int = field(default=0, metadata=stored("groupings"))
+    vocabulary: int = field(default=0, metadata=stored("cells"))
+    embedding_width: int = field(default=0, metadata=stored("vector_width"))
+    is_rectified: bool = field(
+        default=False, metadata=stored("is_rectified")
+    )  # a gate dips below 0, so a monotone network needs a ReLU ahead of it
+
+    @cached_property
+    def body(self) -> tuple[Layer, ...]:
+        inputs, *hidden, outputs = self.sizes
+        first: Layer = PiecewiseLinearEmbedding(inputs - self.categorical, self.embedded, self.width, self.ramps)
+        if self.categorical:
+            first = CategoryEmbedding(first, self.categorical, self.vocabulary, self.embedding_width)
+        direct = self.looked_up + inputs - self.categorical
+        widths = [direct + len(self.embedded) * self.width, *hidden]
+        activation = "relu" if self.is_rectified else "identity"
+        layers = [first, Fork(direct, outputs)]
+        for position, (below, units) in enumerate(itertools.pairwise(widths), 1):
+            layers += [Beside(Dense(below, units, activation)), Beside(Gate(position))]
+        return (*layers, Join(Dense(widths[-1], outputs)))
+
+    @property
+    def looked_up(self) -> int:
+        """The numbers that the vectors give. They come ahead of the inputs."""
+        return self.categorical * self.embedding_width
+
+    @property
+    def widest(self) -> int:
+        return max(super().widest, len(self.embedded) * self.ramps)
+
+    def widened(self, size: Callable[[int], int]) -> tuple["EmbeddedNetwork", np.ndarray, np.ndarray]:
+        """A network with room to spare, which tables of about one shape share. It reads its embedded inputs first.
+
+        Returns:
+            That network, the place of each input among its inputs, and of each weight in its point.
+        """
+        count = len(self.embedded)
+        others = np.setdiff1d(np.arange(self.sizes[0] - self.categorical), self.embedded)
+        curved = size(count) if count else 0
+        room = curved + (size(len(others)) if len(others) else 0)
+        wide = replace(
+            self,
+            sizes=(room + self.categorical, *self.sizes[1:]),
+            embedded=tuple(range(curved)),
+            vocabulary=size(self.vocabulary) if self.vocabulary else 0,
+        )
+        places = np.empty(count + len(others), int)
+        places[list(self.embedded)] = np.arange(count)
+        places[others] = curved + np.arange(len(others))
+        direct = np.append(np.arange(self.looked_up), self.looked_up + places)
+        curves = self.looked_up + room + np.arange(count * self.width)
+
+        positions = unflatten(wide, np.arange(wide.weight_count))
+        embedding, fork, dense, *_ = positions
+        for name, (shape, role) in self.layers[0].parameters.items():
+            embedding[name] = embedding[name][places if role is Role.GAIN else slice(shape[0])]
+        fork["w"] = fork["w"][:, direct]
+        dense["w"] = dense["w"][:, np.append(direct, curves)]
+        return wide, np.append(places, room + np.arange(self.categorical)), np.asarray(flatten(positions))

@@ -1,0 +1,1 @@
+"""Optimizers and their stopping rules."""

@@ -1,0 +1,234 @@
+"""The solvers. Each is an optax transformation, built from a lane's own traced settings.
+
+When a lane stops. There is a rule for each kind of solver, and `judge` adds what holds for all of them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeAlias, TypeVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxnn._utils.validation import methods_suggest_keywords
+from jaxnn.core.layers import Role
+from jaxnn.core.optim.adamw import Regularization, adamw
+from jaxnn.core.optim.base import Transformation, from_optax, is_from_optax
+from jaxnn.core.optim.fista import fista
+from jaxnn.core.optim.lbfgs import lbfgs_steps, rounding
+from jaxnn.core.optim.rprop import rprop_steps
+from jaxnn.core.types import Status, Termination
+from jaxnn.errors import SettingError
+
+if TYPE_CHECKING:
+    import optax
+
+
+SEARCH_PATIENCE = 20  # steps without progress after which a line search has reached the limit of its precision
+EPOCH_PATIENCE = 10  # the same for mini-batches, in epochs
+SHORTEST_EPOCH = 25  # steps: fewer would leave the running mean of the objective too noisy
+BLOW_UP = 100  # a lane that ends this many times above its start has diverged, even if it is still finite
+
+Dial = TypeVar("Dial")
+AVERAGED_STEPS = 33
+SOLVERS: dict[str, Callable[..., Transformation]] = {
+    "lbfgs": lambda learning_rate, **options: lbfgs_steps(**options),
+    "rprop": rprop_steps,
+    "adam": partial(from_optax, "adam"),
+    "gd": partial(from_optax, "sgd"),
+}
+
+
+class Progress(NamedTuple):
+    """What the rules remember of a lane."""
+
+    termination: Termination[Array]
+    first: Array  # the objective at the start
+    record: Array  # the lowest objective so far
+    idle: Array  # steps since then
+
+
+class Evaluation(NamedTuple):
+    """What a step found at its trial point."""
+
+    value: Array
+    gradient: Array
+    tolerance: Array
+    epoch: Array | int  # the steps in which all rows are seen
+
+
+class Verdict(NamedTuple):
+    accepts: Array  # the trial point, as the lane's answer
+    converged: Array
+    objective: Array
+    largest_gradient: Array
+    record: Array
+    idle: Array
+
+
+Rule: TypeAlias = Callable[[Progress, Evaluation], Verdict]
+
+
+def small_gradient(progress: Progress, found: Evaluation) -> Verdict:
+    """For full batches: no derivative is larger than the tolerance."""
+    largest = jnp.abs(found.gradient).max()
+    return Verdict(jnp.bool(True), largest <= found.tolerance, found.value, largest, progress.record, progress.idle)
+
+
+def lowest_point(progress: Progress, found: Evaluation) -> Verdict:
+    """For a line search: the same at its lowest point, or else it finds none lower but for rounding."""
+    margin = rounding(found.value)
+    accepts = jnp.isfinite(found.value) & (found.value <= progress.record + margin)
+    largest = jnp.abs(found.gradient).max()
+    record, idle = _against_record(progress, found.value, margin)
+    converged = (accepts & (largest <= found.tolerance)) | (idle >= SEARCH_PATIENCE)
+    return Verdict(accepts, converged, found.value, largest, record, idle)
+
+
+def level_mean(progress: Progress, found: Evaluation) -> Verdict:
+    """For mini-batches, whose gradient is too noisy to stop on: the objective's mean over an epoch stops falling."""
+    termination = progress.termination
+    epoch = jnp.maximum(found.epoch, SHORTEST_EPOCH)
+    span = jnp.minimum(termination.steps + 1, epoch).astype(found.value.dtype)
+    mean = jnp.where(
+        termination.steps == 0, found.value, termination.objective + (found.value - termination.objective) / span
+    )
+    record, idle = _against_record(progress, mean, found.tolerance)
+    converged = (found.tolerance > 0) & (idle >= EPOCH_PATIENCE * epoch)
+    return Verdict(jnp.bool(True), converged, mean, termination.largest_gradient, record, idle)
+
+
+def _against_record(progress: Progress, value: Array, margin: Array) -> tuple[Array, Array]:
+    improves = value < progress.record - margin
+    return jnp.where(improves, value, progress.record), jnp.where(improves, 0, progress.idle + 1)
+
+
+def judge(rule: Rule, progress: Progress, found: Evaluation, max_steps: Array) -> tuple[Progress, Array]:
+    """The lane's progress after one more step, and whether it accepts the trial point. A finished lane stays put."""
+    termination = progress.termination
+    verdict = rule(progress, found)
+    running = termination.status == Status.RUNNING
+    accepts = running & verdict.accepts
+    steps = termination.steps + 1
+    first = jnp.where(steps == 1, found.value, progress.first)
+    objective = jnp.where(accepts, verdict.objective, termination.objective)
+
+    ends = verdict.converged | (steps >= max_steps)
+    blew_up = objective - first > BLOW_UP * (jnp.abs(first) + 1)
+    status = jnp.where(verdict.converged, Status.CONVERGED, Status.OUT_OF_STEPS)
+    status = jnp.where(ends, status, Status.RUNNING)
+    status = jnp.where(~jnp.isfinite(objective) | (ends & blew_up), Status.DIVERGED, status)
+    termination = Termination(
+        objective=objective,
+        steps=jnp.where(running, steps, termination.steps),
+        status=jnp.where(running, status, termination.status).astype(jnp.int32),
+        largest_gradient=jnp.where(accepts, verdict.largest_gradient, termination.largest_gradient),
+    )
+    return Progress(termination, first, verdict.record, verdict.idle), accepts
+
+
+class Dials(NamedTuple, Generic[Dial]):
+    """The settings in which networks that train together may differ. They are traced, so they compile nothing.
+
+    `train` and `train_batch` take them as keywords.
+
+    Args:
+        decay: The weight of the penalty.
+        learning_rate: For "adam" and "gd"; for "rprop", the first step size.
+        tolerance: The largest absolute gradient at which a network has converged.
+        max_steps: Evaluations of the objective and its gradient.
+        seed: Of the order of mini-batches, and of dropout.
+        restraints: For the automatic model's own solver. Leave it out.
+
+    Examples:
+        >>> core.Dials(decay=0.01).max_steps
+        500
+    """
+
+    decay: Dial = 0.0  # type: ignore[assignment]
+    learning_rate: Dial = 0.1  # type: ignore[assignment]
+    tolerance: Dial = 1e-4  # type: ignore[assignment]
+    max_steps: Dial = 500  # type: ignore[assignment]
+    seed: Dial = 0  # type: ignore[assignment]
+    regularization: Regularization | None = None  # for `AdamW`
+
+
+@methods_suggest_keywords
+@dataclass(frozen=True)
+class Solver:
+    """How to minimise. Static and hashable.
+
+    Args:
+        method: "lbfgs", "rprop", "adam", "gd", or an optax transformation. It sees the weights as one vector.
+        batch_size: The rows in a mini-batch. With None, every step uses all rows.
+        options: (keyword, value) pairs for a named method's function, such as `("variant", "sag")` for Rprop.
+
+    Examples:
+        >>> solver = core.Solver("gd", batch_size=32, options=(("momentum", 0.9),))
+    """
+
+    method: "str | optax.GradientTransformation" = "lbfgs"
+    batch_size: int | None = None
+    options: tuple[tuple[str, object], ...] = ()
+
+    def __post_init__(self) -> None:
+        named = isinstance(self.method, str) and self.method in SOLVERS
+        if not named and not is_from_optax(self.method):
+            raise SettingError(f"Unknown solver {self.method!r}. Use {', '.join(SOLVERS)} or an optax transformation.")
+        if self.batch_size is not None and self.method in ("lbfgs", "rprop"):
+            raise SettingError(
+                f'batch_size cannot apply to solver="{self.method}", which needs all rows at each step. '
+                'Use solver="adam", or leave batch_size out.'
+            )
+
+    @property
+    def stopping_rule(self) -> Rule:
+        if self.batch_size:
+            return level_mean
+        if self.method == "lbfgs":
+            return lowest_point
+        return small_gradient
+
+    def answer(self, so_far: Array, trial: Array, steps: Array) -> Array:
+        """The lane's answer once `trial` has been accepted."""
+        return trial
+
+    def transformation(self, hyperparameters: Dials[Array]) -> Transformation:
+        if isinstance(self.method, str):
+            return SOLVERS[self.method](hyperparameters.learning_rate, **dict(self.options))
+        return from_optax(self.method)
+
+
+SolverLike: TypeAlias = "str | optax.GradientTransformation | Solver"
+
+
+def as_solver(solver: SolverLike) -> Solver:
+    return solver if isinstance(solver, Solver) else Solver(solver)
+
+
+@dataclass(frozen=True)
+class AdamW(Solver):
+    """The automatic model's solver, for a network with these `roles`. Its answer is a moving average of its points."""
+
+    method: str = "adam"
+    roles: tuple[tuple[Role, int], ...] = ()
+
+    def answer(self, so_far: Array, trial: Array, steps: Array) -> Array:
+        return so_far + (trial - so_far) / jnp.minimum(steps, AVERAGED_STEPS).astype(trial.dtype)
+
+    def transformation(self, hyperparameters: Dials[Array]) -> Transformation:
+        regularization = hyperparameters.regularization or Regularization()
+        return adamw(hyperparameters.learning_rate, hyperparameters.max_steps, regularization, self.roles)
+
+
+@dataclass(frozen=True)
+class Lasso(Solver):
+    """For a linear network with these `roles`, on all rows. The restraint `sparsity` is its penalty on Σ|w|."""
+
+    method: str = "gd"
+    roles: tuple[tuple[Role, int], ...] = ()
+
+    def transformation(self, hyperparameters: Dials[Array]) -> Transformation:
+        regularization = hyperparameters.regularization or Regularization()
+        return fista(jnp.asarray(regularization.sparsity), self.roles)

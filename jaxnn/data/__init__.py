@@ -1,0 +1,1 @@
+"""Tables before encoding: frames, formulas, parsed columns, the response and the folds."""

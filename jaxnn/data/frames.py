@@ -1,0 +1,169 @@
+"""Whatever users hand over as a table becomes a DataFrame, whose columns are then found by name."""
+
+import difflib
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from jaxnn._utils.messages import listing
+from jaxnn.data.formula import quote
+from jaxnn.errors import DataError, JaxnnError
+from jaxnn.io.conventions import fold_case
+
+if TYPE_CHECKING:
+    import polars
+
+
+# A pandas, polars or Arrow table, a path, a mapping of columns, a list of records, or an array. They share no type.
+Table: TypeAlias = Any
+
+
+def as_frame(data: Table) -> pd.DataFrame:
+    """Give a DataFrame whose column names are text, without copying or changing `data`.
+
+    `data` is a pandas, polars or Arrow table, a path, a mapping of columns, a list of records, or a 2-D array, whose
+    columns are named x1, x2, …
+    """
+    if isinstance(data, str | os.PathLike):
+        from jaxnn.io.read import read_table  # the readers of files are slow to import
+
+        data = read_table(data)
+    try:
+        frame = _convert(data)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"Cannot use this {type(data).__name__} as a table: {error}") from error
+    if all(isinstance(name, str) for name in frame.columns):
+        return frame
+    frame = frame.copy(deep=False)
+    frame.columns = [str(name) for name in frame.columns]
+    return frame
+
+
+def is_bare(data: Table) -> bool:
+    """Whether `data` is an array or a list of rows, whose columns have positions but no names."""
+    if isinstance(data, list | tuple):
+        return not (data and isinstance(data[0], Mapping))
+    if isinstance(data, np.ndarray):
+        return data.dtype.names is None
+    return hasattr(data, "__array__") and not isinstance(data, pd.Series | pd.DataFrame) and not _is_foreign(data)
+
+
+def join(x: Table, y: Table) -> tuple[str, pd.DataFrame]:
+    """Turn `fit(X, y)` into a formula and one table. Rows are matched by position, and keep the index of `x`."""
+    predictors = as_frame(x)
+    responses = _responses(y)
+    if len(predictors) != len(responses):
+        raise DataError(f"X has {len(predictors):,} rows but y has {len(responses):,}. Give one response for each row.")
+    taken = set(predictors.columns)
+    names = []
+    for position, name in enumerate(responses.columns):
+        if name in predictors.columns and not is_bare(y):
+            _refuse_response_among_predictors(predictors[name], responses.iloc[:, position])
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        names.append(name)
+    table = predictors.copy(deep=False)
+    for position, name in enumerate(names):
+        table = pd.concat([table, responses.iloc[:, position].set_axis(table.index).rename(name)], axis=1)
+    table.attrs = predictors.attrs
+    return " + ".join(map(quote, names)) + " ~ .", table
+
+
+class Names:
+    """Finds a table's columns by name, forgiving letter case and outer spaces where that leaves only one."""
+
+    def __init__(self, columns: Iterable[str], error: type[JaxnnError] = DataError) -> None:
+        self.error = error
+        self.alike: dict[str, list[str]] = defaultdict(list)
+        for column in columns:
+            self.alike[fold_case(column)].append(column)
+
+    def __contains__(self, name: str) -> bool:
+        return fold_case(name) in self.alike
+
+    def find(self, name: str) -> str:
+        """The table's own spelling of `name`."""
+        alike = self.alike.get(fold_case(name), [])
+        matches = [column for column in alike if column == name] or alike
+        if len(matches) == 1:
+            return matches[0]
+        if len(set(matches)) == 1:
+            raise DataError(f"The table has {len(matches)} columns named {matches[0]!r}. Rename or drop all but one.")
+        nearest = matches or [self.alike[key][0] for key in difflib.get_close_matches(fold_case(name), self.alike)]
+        columns = [column for group in self.alike.values() for column in group]
+        advice = f"Did you mean {listing(nearest, 'or')}?" if nearest else f"Its columns are {listing(columns)}."
+        raise self.error(f"The table has no column {name!r}. {advice}")
+
+
+def _library(data: Table) -> str:
+    return type(data).__module__.partition(".")[0]
+
+
+def _is_foreign(data: Table) -> bool:
+    return _library(data) == "polars" or hasattr(data, "column_names")
+
+
+def _convert(data: Table) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, pd.Series):
+        return data.to_frame("x1" if data.name is None else data.name)
+    if _library(data) == "polars":
+        table = data.to_frame() if hasattr(data, "to_frame") else data.lazy().collect()
+        return pd.DataFrame({column.name: _from_polars(column) for column in table.get_columns()})
+    if _is_foreign(data):
+        return data.to_pandas()
+    if isinstance(data, Mapping):
+        is_one_row = all(pd.api.types.is_scalar(value) for value in data.values())
+        return pd.DataFrame([dict(data)] if is_one_row else dict(data))
+    if is_bare(data):
+        array = np.array(data, dtype=object) if isinstance(data, list | tuple) else np.asanyarray(data)
+        if array.ndim != 2:
+            raise ValueError(f"it has shape {array.shape}. Give it two dimensions, rows by columns.")
+        return pd.DataFrame(array, columns=[f"x{j + 1}" for j in range(array.shape[1])], copy=False).infer_objects()
+    if isinstance(data, list | tuple | np.ndarray):
+        return pd.DataFrame(data)
+    if hasattr(data, "toarray"):
+        raise TypeError("sparse matrices are not supported. Call its toarray() first.")
+    raise TypeError("give a DataFrame, a path, a dict of columns or a 2-D array.")
+
+
+def _from_polars(column: "polars.Series") -> ArrayLike:
+    """Polars' own `to_pandas` needs pyarrow, which is optional."""
+    import polars
+
+    if isinstance(column.dtype, polars.Enum):
+        return pd.Categorical(column.to_list(), column.dtype.categories.to_list())
+    if isinstance(column.dtype, polars.Categorical):
+        return pd.Categorical(column.to_list())
+    if isinstance(column.dtype, polars.Datetime) and column.dtype.time_zone:
+        return pd.DatetimeIndex(column.to_numpy(), tz="UTC").tz_convert(column.dtype.time_zone).array
+    if column.dtype.is_nested():
+        return pd.Series(column.to_list(), dtype=object)
+    if column.dtype.is_integer() and str(column.dtype).endswith("128"):  # which NumPy lacks
+        return pd.Series(column.to_list(), dtype=object)
+    if column.dtype.is_integer() and column.null_count():
+        return pd.array(column.to_list())
+    return column.to_numpy()
+
+
+def _responses(y: Table) -> pd.DataFrame:
+    if isinstance(y, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        y = pd.Series(y)
+        return as_frame(y.to_frame("y" if y.name is None else y.name))
+    if not is_bare(y):
+        return as_frame(y).rename(columns={"": "y"})
+    array = np.array(y, dtype=object) if isinstance(y, list | tuple) else np.asanyarray(y)
+    frame = as_frame(array[:, None] if array.ndim == 1 else array)
+    return frame.set_axis(["y"] if frame.shape[1] == 1 else [f"y{j + 1}" for j in range(frame.shape[1])], axis=1)
+
+
+def _refuse_response_among_predictors(predictor: pd.Series, response: pd.Series) -> None:
+    if predictor.reset_index(drop=True).equals(response.reset_index(drop=True)):
+        raise DataError(f"X holds the response {response.name!r} itself. Drop that column from X.")

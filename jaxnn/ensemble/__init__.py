@@ -1,0 +1,1 @@
+"""Trained networks, their weighted average, and their out-of-fold predictions."""

@@ -1,0 +1,428 @@
+"""The forward pass in ONNX: a fold over the layers, with an exporter for each kind. Tensors are (rows, units).
+
+A small builder of ONNX graphs, in which a tensor is its name.
+
+`Encoder.read` in ONNX: each column is an input, and becomes numbers with NaN for gaps, or codes of levels.
+
+Each operation in ONNX. Tensors are (rows, units).
+"""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from numpy.typing import DTypeLike
+from onnx import helper, numpy_helper
+
+from jaxnn import ops
+from jaxnn._utils.messages import name_of
+from jaxnn.core.embeddings import CategoryEmbedding, Gate, PiecewiseLinearEmbedding
+from jaxnn.core.layers import ActivationLike, Beside, Dense, Fork, Join, LayerParams, Shared, Shortcut
+from jaxnn.core.network import Network, unflatten
+from jaxnn.data.levels import GAP, UNSEEN, Label, spelling
+from jaxnn.errors import DataError, SettingError
+from jaxnn.features.base import Encoder
+from jaxnn.io.conventions import MISSING, fold_case
+from jaxnn.ops import Operation, calendar
+
+OPSETS = {"": 20, "ai.onnx.ml": 4}
+ROWS = "rows"
+
+# What ONNX Runtime's Python binding makes of a missing object in an array of text.
+_GAPS_AS_TEXT = ("None", "nan", "<NA>")
+# These keep each regular expression within the memory that RE2 allows it.
+_BITS = 8
+_LONGEST_LEVEL = 100
+
+
+def tensor_type(dtype: DTypeLike) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+class Graph:
+    """Call it to add a node: `graph("Add", x, 1.0)`. Equal nodes and equal constants are added only once."""
+
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self.proto = onnx.GraphProto(name="jaxnn")
+        self._reserved = set(reserved)
+        self._known: dict[Hashable, str] = {}
+
+    def __call__(
+        self,
+        operator: str,
+        *arguments: object,
+        domain: str = "",
+        **attributes: int | str | list[int] | onnx.TensorProto,
+    ) -> str:
+        """An argument that is not the name of a tensor becomes a constant."""
+        inputs = [one if isinstance(one, str) else self.constant(one) for one in arguments]
+        node = helper.make_node(operator, inputs, [], domain=domain)
+        node.attribute.extend(helper.make_attribute(name, value) for name, value in attributes.items())
+        if (key := node.SerializeToString()) not in self._known:
+            self._known[key] = self._free(f"{operator}_{len(self._known)}")
+            node.output.append(self._known[key])
+            self.proto.node.append(node)
+        return self._known[key]
+
+    def constant(self, value: object) -> str:
+        """Real numbers become doubles, and whole numbers int64."""
+        array = np.asarray(value)
+        tensor = numpy_helper.from_array(array.astype({"f": float, "i": np.int64}.get(array.dtype.kind, array.dtype)))
+        if (key := ("constant", tensor.SerializeToString())) not in self._known:
+            tensor.name = self._known[key] = self._free(f"constant_{len(self._known)}")
+            self.proto.initializer.append(tensor)
+        return self._known[key]
+
+    def cast(self, tensor: str, dtype: DTypeLike) -> str:
+        return self("Cast", tensor, to=tensor_type(dtype))
+
+    def input(self, name: str, dtype: DTypeLike, meaning: str) -> None:
+        self.proto.input.append(helper.make_tensor_value_info(name, tensor_type(dtype), [ROWS], meaning))
+
+    def output(self, name: str, tensor: str, dtype: DTypeLike, *width: int) -> None:
+        name = self._free(name)
+        self.proto.node.append(helper.make_node("Identity", [tensor], [name]))
+        self.proto.output.append(helper.make_tensor_value_info(name, tensor_type(dtype), [ROWS, *width]))
+
+    def _free(self, name: str) -> str:
+        while name in self._reserved:
+            name += "_"
+        return name
+
+
+def read_column(graph: Graph, encoder: Encoder) -> str:
+    """Declares the column's input, and returns its parsed values, (rows, 1)."""
+    if not encoder.name:
+        raise DataError("An ONNX input needs a name, but one of the model's columns has none. Name it, and fit again.")
+    if not encoder.has_levels:
+        graph.input(encoder.name, float, f"{encoder.unit}; NaN for a gap.")
+        values = encoder.name
+        for gap in encoder.numbers_for_gaps:
+            values = graph("Where", graph("Equal", values, gap), np.nan, values)
+    elif all(map(_is_double, encoder.levels)):
+        graph.input(encoder.name, float, "A level, with 0 for False and 1 for True; NaN for a gap.")
+        codes = dict.fromkeys(encoder.numbers_for_gaps, GAP)
+        codes |= {float(level): code for code, level in enumerate(encoder.levels)}
+        values = graph("Where", graph("IsNaN", encoder.name), GAP, _look_up(graph, encoder.name, codes, float))
+    else:
+        graph.input(encoder.name, object, "A level; empty for a gap.")
+        values = _read_text(graph, encoder)
+    return graph("Unsqueeze", values, [1])
+
+
+def _is_double(level: Label) -> bool:
+    return not isinstance(level, str) and abs(level) <= 2**53
+
+
+def _look_up(graph: Graph, cells: str, codes: dict[str, int] | dict[float, int], dtype: type) -> str:
+    return graph(
+        "LabelEncoder",
+        cells,
+        domain="ai.onnx.ml",
+        keys_tensor=numpy_helper.from_array(np.array(list(codes) or [np.nan], dtype)),
+        values_tensor=numpy_helper.from_array(np.array(list(codes.values()) or [GAP], np.int64)),
+        default_tensor=numpy_helper.from_array(np.array([UNSEEN], np.int64)),
+    )
+
+
+def _read_text(graph: Graph, encoder: Encoder) -> str:
+    """A cell is the level that it spells; or else a gap; or else the one level that it resembles."""
+    spellings = list(map(spelling, encoder.levels))
+    codes = dict.fromkeys(_GAPS_AS_TEXT, GAP) | {text: code for code, text in enumerate(spellings)}
+    exact = _look_up(graph, encoder.name, codes, object)
+    is_other = graph("Equal", exact, UNSEEN)
+    others = graph("Where", is_other, encoder.name, np.array("", object))  # so that most cells cost no matching
+    is_gap = _matches(graph, others, [*MISSING, *encoder.notation.missing])
+    return graph("Where", is_other, graph("Where", is_gap, GAP, _resembled(graph, others, spellings)), exact)
+
+
+def _resembled(graph: Graph, cells: str, spellings: list[str]) -> str:
+    """The code of the level that a cell equals but for case and outer spaces, or `UNSEEN`.
+
+    ONNX cannot trim text, and lowers its case only with a locale that many machines lack. So levels are numbered in
+    runs, and one regular expression for each bit of that number matches the levels that have the bit.
+    """
+    alike = defaultdict(list)
+    for code, text in enumerate(spellings):
+        alike[fold_case(text)].append(code)
+    codes = [found[0] for key, found in alike.items() if len(found) == 1 and len(key) <= _LONGEST_LEVEL]
+    result = graph.constant(UNSEEN)
+    for start in range(0, len(codes), 2**_BITS - 1):
+        run = codes[start : start + 2**_BITS - 1]
+        number = graph.constant(0)
+        for bit in (2**power for power in range(len(run).bit_length())):
+            texts = [spellings[code] for position, code in enumerate(run, 1) if position & bit]
+            forms = [form for text in texts for form in dict.fromkeys((text.strip().lower(), fold_case(text)))]
+            number = graph("Add", number, graph("Where", _matches(graph, cells, forms, "(?i)"), bit, 0))
+        result = graph("Where", graph("Equal", number, 0), result, graph("Gather", [UNSEEN, *run], number))
+    return result
+
+
+def _matches(graph: Graph, cells: str, texts: list[str], flags: str = "") -> str:
+    spaces = r"[\s\p{Z}]*"
+    return graph("RegexFullMatch", cells, pattern=f"{flags}{spaces}(?:{'|'.join(map(re.escape, texts))}){spaces}")
+
+
+FUNCTIONS: dict[str, Callable[[Graph, str], str]] = {
+    "log": lambda graph, values: graph("Log", values),
+    "sqrt": lambda graph, values: graph("Sqrt", values),
+    "exp": lambda graph, values: graph("Exp", values),
+    "sin": lambda graph, values: graph("Sin", values),
+    "logistic": lambda graph, values: graph("Sigmoid", values),
+    "softmax": lambda graph, values: graph("Softmax", values, axis=1),
+    "is_gap": lambda graph, values: graph.cast(graph("IsNaN", values), float),
+}
+
+
+def export_operations(steps: Iterable[Operation], graph: Graph, values: str) -> str:
+    for operation in steps:
+        values = export_operation(operation, graph, values)
+    return values
+
+
+@functools.singledispatch
+def export_operation(operation: Operation, graph: Graph, values: str) -> str:
+    raise NotImplementedError(f"The operation {operation.name} has no translation into ONNX.")
+
+
+@export_operation.register
+def _apply(operation: ops.Apply, graph: Graph, values: str) -> str:
+    return FUNCTIONS[operation.function](graph, values)
+
+
+@export_operation.register
+def _partly(operation: ops.Partly, graph: Graph, values: str) -> str:
+    kept = graph("Slice", values, [0], [operation.start], [1])
+    changed = graph("Slice", values, [operation.start], [np.iinfo(np.int32).max], [1])
+    return graph("Concat", kept, FUNCTIONS[operation.function](graph, changed), axis=1)
+
+
+@export_operation.register
+def _scale(operation: ops.Scale, graph: Graph, values: str) -> str:
+    return graph("Add", graph("Mul", values, operation.factor), operation.shift)
+
+
+@export_operation.register
+def _mix(operation: ops.Mix, graph: Graph, values: str) -> str:
+    # ONNX Runtime 1.30 would merge a MatMul with a factor that follows it, and round that factor to float32.
+    return graph("Gemm", values, operation.matrix.astype(float), transB=1)
+
+
+@export_operation.register
+def _indicators(operation: ops.OneHot, graph: Graph, values: str) -> str:
+    indicators = graph.cast(graph("Equal", values, operation.codes), float)
+    return graph("Where", graph("Gather", operation.known, values), indicators, np.nan)
+
+
+@export_operation.register
+def _lookup(operation: ops.Lookup, graph: Graph, values: str) -> str:
+    return graph("Gather", operation.table.astype(float), graph("Squeeze", values, [1]))
+
+
+def _edges_at_or_below(graph: Graph, edges: np.ndarray, values: str) -> str:
+    """Their count for each value, by binary search."""
+    bits = max(len(edges), 1).bit_length()
+    padded = np.concatenate([[-np.inf], edges, np.full(2**bits - 1 - len(edges), np.inf)])
+    count = graph.constant(0)
+    for power in reversed(range(bits)):
+        further = graph("Add", count, 2**power)
+        count = graph("Where", graph("LessOrEqual", graph("Gather", padded, further), values), further, count)
+    return count
+
+
+@export_operation.register
+def _steps(operation: ops.Steps, graph: Graph, values: str) -> str:
+    rows = graph("Where", graph("IsNaN", values), -1, _edges_at_or_below(graph, operation.edges, values))
+    return _lookup(ops.Lookup(operation.table), graph, rows)
+
+
+@export_operation.register
+def _shift(operation: ops.Shift, graph: Graph, values: str) -> str:
+    return graph("Add", values, _steps(operation.steps, graph, values))
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    """Arithmetic on it adds nodes to the graph."""
+
+    graph: Graph
+    name: str
+
+    def _with(self, operator: str, other: "_Tensor | float") -> "_Tensor":
+        argument = other.name if isinstance(other, _Tensor) else float(other)
+        return _Tensor(self.graph, self.graph(operator, self.name, argument))
+
+    def __add__(self, other: "_Tensor | float") -> "_Tensor":
+        return self._with("Add", other)
+
+    def __sub__(self, other: "_Tensor | float") -> "_Tensor":
+        return self._with("Sub", other)
+
+    def __mul__(self, other: "_Tensor | float") -> "_Tensor":
+        return self._with("Mul", other)
+
+    def __floordiv__(self, other: float) -> "_Tensor":
+        """Of a whole number. Half of one more keeps the quotient from rounding to just below a whole one."""
+        return _Tensor(self.graph, self.graph("Floor", (self + 0.5)._with("Div", other).name))
+
+    def __mod__(self, other: float) -> "_Tensor":
+        return self - self // other * other
+
+
+@export_operation.register
+def _calendar(operation: ops.Calendar, graph: Graph, values: str) -> str:
+    days = graph("Floor", values)
+    if operation.field == "hour":
+        return graph("Mul", graph("Sub", values, days), 24.0)
+    return calendar(_Tensor(graph, days))[operation.field].name
+
+
+@export_operation.register
+def _numbered(operation: ops.Numbered, graph: Graph, values: str) -> str:
+    units = operation.units
+    given = graph("Slice", values, [-units], [np.iinfo(np.int64).max], [1])
+    count = _edges_at_or_below(graph, operation.keys, given)
+    is_known = graph("Equal", graph("Gather", np.append(np.nan, operation.keys), count), given)
+    rows = graph("Where", is_known, graph("Add", count, units - 1), np.arange(units))
+    return graph("Concat", graph("Slice", values, [0], [-units], [1]), graph.cast(rows, float), axis=1)
+
+
+@export_operation.register
+def _fill(operation: ops.Fill, graph: Graph, values: str) -> str:
+    return graph("Where", graph("Or", graph("IsNaN", values), operation.is_constant), operation.value, values)
+
+
+@export_operation.register
+def _products(operation: ops.Products, graph: Graph, values: str) -> str:
+    with_one = graph("Pad", values, [0, 0, 0, 1], 1.0)  # which the position −1 picks
+    factors = (graph("Gather", with_one, positions, axis=1) for positions in operation.factors.T)
+    return functools.reduce(functools.partial(graph, "Mul"), factors)
+
+
+@export_operation.register
+def _standardise(operation: ops.Standardise, graph: Graph, values: str) -> str:
+    return graph("Div", graph("Sub", values, operation.center), operation.scale)
+
+
+@export_operation.register
+def _soften(operation: ops.SoftClip, graph: Graph, values: str) -> str:
+    values = graph("Min", graph("Max", values, -ops.SQUARABLE), ops.SQUARABLE)
+    ratio = graph("Div", values, operation.limit)
+    return graph("Div", values, graph("Sqrt", graph("Add", graph("Mul", ratio, ratio), 1.0)))
+
+
+@export_operation.register
+def _clip(operation: ops.Clip, graph: Graph, values: str) -> str:
+    clipped = graph("Min", graph("Max", values, operation.low), operation.high)
+    return graph("Where", graph("IsNaN", values), np.nan, clipped)  # runtimes differ on the maximum of a NaN
+
+
+def _softplus(graph: Graph, z: str) -> str:
+    tail = graph("Exp", graph("Neg", graph("Abs", z)))
+    return graph("Add", graph("Relu", z), graph("Log", graph("Add", tail, 1.0)))
+
+
+# ONNX Runtime has no double kernel for Softplus, nor for the one operator that it would make of z · Sigmoid(z).
+_ACTIVATIONS: dict[str, Callable[[Graph, str], str]] = {
+    "identity": lambda graph, z: z,
+    "logistic": lambda graph, z: graph("Sigmoid", z),
+    "tanh": lambda graph, z: graph("Tanh", z),
+    "relu": lambda graph, z: graph("Relu", z),
+    "silu": lambda graph, z: graph("Div", z, graph("Add", graph("Exp", graph("Neg", z)), 1.0)),
+    "softplus": _softplus,
+}
+
+
+class _Forked(NamedTuple):
+    main: str
+    path: str
+
+
+def activate(graph: Graph, activation: ActivationLike, z: str) -> str:
+    if not isinstance(activation, str):
+        raise SettingError(
+            f"ONNX cannot express your own activation {name_of(activation)}. "
+            f"Fit with one of {', '.join(_ACTIVATIONS)}, or hand the model over with save."
+        )
+    return _ACTIVATIONS[activation](graph, z)
+
+
+@singledispatch
+def export_layer(layer: object, graph: Graph, params: LayerParams, below: str | _Forked) -> str | _Forked:
+    """The layer's `forward`."""
+    raise SettingError(f"ONNX cannot express a {type(layer).__name__} layer. Hand the model over with save.")
+
+
+@export_layer.register
+def _dense(layer: Dense, graph: Graph, params: LayerParams, below: str) -> str:
+    return activate(graph, layer.activation, graph("Gemm", below, params["w"], params["b"], transB=1))
+
+
+@export_layer.register
+def _shortcut(layer: Shortcut, graph: Graph, params: LayerParams, below: str) -> str:
+    return graph("Concat", below, export_layer(layer.layer, graph, params, below), axis=1)
+
+
+@export_layer.register
+def _shared(layer: Shared, graph: Graph, params: LayerParams, below: str) -> str:
+    rows = graph("Shape", below, end=1)
+    shared = graph("Expand", params["shared"][None], graph("Concat", rows, [layer.count], axis=0))
+    return graph("Concat", below, shared, axis=1)
+
+
+@export_layer.register
+def _fork(layer: Fork, graph: Graph, params: LayerParams, below: str) -> _Forked:
+    return _Forked(below, graph("MatMul", graph("Slice", below, [0], [layer.inputs], [1]), params["w"].T))
+
+
+@export_layer.register
+def _beside(layer: Beside, graph: Graph, params: LayerParams, below: _Forked) -> _Forked:
+    return _Forked(str(export_layer(layer.layer, graph, params, below.main)), below.path)
+
+
+@export_layer.register
+def _join(layer: Join, graph: Graph, params: LayerParams, below: _Forked) -> str:
+    return graph("Add", export_layer(layer.layer, graph, params, below.main), below.path)
+
+
+@export_layer.register
+def _vectors(layer: CategoryEmbedding, graph: Graph, params: LayerParams, below: str) -> str:
+    others = export_layer(layer.beside, graph, params, graph("Slice", below, [0], [-layer.categorical], [1]))
+    cells = graph("Slice", below, [-layer.categorical], [np.iinfo(np.int64).max], [1])
+    cells = graph.cast(graph("Min", graph("Max", cells, 0.0), layer.vocabulary - 1.0), np.int64)
+    vectors = graph("Flatten", graph("Gather", params["table"], cells))
+    return graph("Concat", vectors, others, axis=1)
+
+
+@export_layer.register
+def _embedding(layer: PiecewiseLinearEmbedding, graph: Graph, params: LayerParams, below: str) -> str:
+    at = list(layer.embedded)
+    gain = np.asarray(params["gain"], float)
+    scaled = graph("Mul", below, gain)
+    if not at:
+        return scaled
+    # Here tensors are (embedded inputs, rows, ...), so that one MatMul mixes each input's own ramps.
+    values = graph("Unsqueeze", graph("Transpose", graph("Gather", below, at, axis=1)), [2])
+    ramps = graph("Add", graph("Mul", values, params["slope"][:, None]), params["shift"][:, None])
+    curves = graph("MatMul", graph("Min", graph("Max", ramps, -1.0), 1.0), params["mix"].swapaxes(1, 2))
+    curves = graph("Mul", graph("Add", curves, params["level"][:, None]), gain[at, None, None])
+    return graph("Concat", scaled, graph("Flatten", graph("Transpose", curves, perm=[1, 0, 2])), axis=1)
+
+
+@export_layer.register
+def _gate(layer: Gate, graph: Graph, params: LayerParams, below: str) -> str:
+    return graph("Div", below, graph("Add", graph("Exp", graph("Mul", below, -params["sharpness"])), 1.0))
+
+
+def export_network(graph: Graph, net: Network, point: np.ndarray, x: str) -> str:
+    """One member's z."""
+    h: str | _Forked = x
+    for layer, params in zip(net.layers, unflatten(net, point), strict=True):
+        h = export_layer(layer, graph, params, h)
+    return str(h)

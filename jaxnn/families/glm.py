@@ -1,0 +1,301 @@
+"""The mean of a count that scatters more than a Poisson count does: its variance is μ + μ²/θ.
+
+The chance of success, from counts of successes and failures. `y` holds the share of successes, and the trials.
+
+The mean of an amount that is often zero, such as the yearly cost of a policy.
+
+The mean of a count.
+
+The mean of a positive amount whose scatter grows with it, such as the cost of a claim.
+
+What the families share whose mean is exp(z).
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from jaxnn._utils.arrays import Array, namespace, unit_sum
+from jaxnn._utils.stored import stored
+from jaxnn.errors import SettingError
+from jaxnn.families.base import Family
+from jaxnn.families.classification import BinaryCrossEntropy
+from jaxnn.families.scores import NUMBER_SCORES, SMALLEST_PROBABILITY, Score, log_ratio
+from jaxnn.ops import Apply, Operation
+
+SMALLEST_MEAN = 1e-12
+
+REWEIGHTINGS = 8
+SHIFT = 8  # from which on the series below give log Γ to eleven digits
+
+ONE_TRIAL = BinaryCrossEntropy(1)
+
+
+class LogLink(Family):
+    """Effects multiply the mean, and so does an exposure that is given as `offset(log(exposure))`."""
+
+    is_standardised = False
+    multiplies = True
+    bounds = (0, math.inf)
+
+    @property
+    def link(self) -> tuple[Operation, ...]:
+        return (Apply("exp"),)
+
+    @property
+    def variance_power(self) -> float:
+        """The variance grows as this power of the mean."""
+        return 1
+
+    def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        observed = (y * np.exp((1 - self.variance_power) * offset)) @ weights
+        expected = np.exp((2 - self.variance_power) * offset) @ weights
+        return np.log(np.where(observed > 0, observed, SMALLEST_MEAN) / expected)
+
+    def is_valid(self, y: np.ndarray) -> np.ndarray:
+        return y >= 0
+
+    def noise_scale(self, predictions: np.ndarray) -> np.ndarray:
+        return np.maximum(predictions, SMALLEST_MEAN) ** (self.variance_power / 2)
+
+
+def poisson_deviance(mean: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return weights @ (2 * (log_ratio(y, mean) - y + mean))
+
+
+class Poisson(LogLink):
+    """exp(z) − y z: the negative log likelihood of a count whose mean is exp(z)."""
+
+    name = "poisson"
+    needs = "counts"
+    scores = (*NUMBER_SCORES, Score("deviance", "mean Poisson deviance", poisson_deviance, is_per_response=True))
+    metric = "deviance"
+
+    def loss(self, z: Array, y: Array) -> Array:
+        return unit_sum(namespace(z).exp(z) - y * z)[0]
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        return namespace(z).exp(z) - y
+
+
+def gamma_deviance(mean: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return weights @ (2 * (y / mean - 1 - np.log(y / mean)))
+
+
+class Gamma(LogLink):
+    """y/μ − 1 − log(y/μ), half the gamma deviance, where μ = exp(z)."""
+
+    name = "gamma"
+    needs = "amounts above zero"
+    scores = (*NUMBER_SCORES, Score("deviance", "mean gamma deviance", gamma_deviance, is_per_response=True))
+    metric = "deviance"
+
+    @property
+    def variance_power(self) -> float:
+        return 2
+
+    def loss(self, z: Array, y: Array) -> Array:
+        xp = namespace(z)
+        excess = xp.log(y) - z
+        return unit_sum(xp.exp(excess) - 1 - excess)[0]
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        xp = namespace(z)
+        return 1 - xp.exp(xp.log(y) - z)
+
+    def is_valid(self, y: np.ndarray) -> np.ndarray:
+        return y > 0
+
+
+@dataclass(frozen=True)
+class Tweedie(LogLink):
+    """Half the deviance of a response whose variance is proportional to μ^power, where μ = exp(z).
+
+    The response is taken in units of its `typical` size, so that a decay means the same in any currency.
+    """
+
+    name = "tweedie"
+    settings = ("power",)
+    needs = "amounts of zero or more, and above zero for a power above 2"
+    metric = "deviance"
+    power: float = field(default=1.5, metadata=stored("power"))
+    typical: float = field(default=1.0, metadata=stored("typical"))
+
+    def __post_init__(self) -> None:
+        if self.power <= 1 or self.power == 2:
+            raise SettingError(
+                f"power={self.power:g} cannot be: give a number between 1 and 2, or above 2. "
+                'For 1 use loss="poisson", and for 2 loss="gamma".'
+            )
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} (power {self.power:g})"
+
+    @property
+    def variance_power(self) -> float:
+        return self.power
+
+    def adapted(self, y: np.ndarray, weights: np.ndarray) -> Self:
+        return replace(self, typical=float(np.average(y.mean(0), weights=weights)))
+
+    def loss(self, z: Array, y: Array) -> Array:
+        return unit_sum(self._half_deviance(z - float(np.log(self.typical)), y / self.typical))[0]
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        xp = namespace(z)
+        z = z - float(np.log(self.typical))
+        return xp.exp((2 - self.power) * z) - y / self.typical * xp.exp((1 - self.power) * z)
+
+    def is_valid(self, y: np.ndarray) -> np.ndarray:
+        return y >= 0 if self.power < 2 else y > 0
+
+    def deviance(self, mean: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return weights @ (2 * self._half_deviance(np.log(mean), y))
+
+    def _half_deviance(self, z: Array, y: Array) -> Array:
+        xp = namespace(z)
+        one = 1 - self.power
+        two = 2 - self.power
+        return y**two / (one * two) - y * xp.exp(one * z) / one + xp.exp(two * z) / two
+
+    scores = (
+        *NUMBER_SCORES,
+        Score("deviance", "mean Tweedie deviance", deviance, is_per_response=True, is_method=True),
+    )
+
+
+class NegativeBinomial(LogLink):
+    """The negative log likelihood, less a term in y alone. z holds log μ, and then log θ, which all rows share."""
+
+    name = "negative_binomial"
+    needs = "counts"
+    extras = "theta"
+    metric = "log_likelihood"
+
+    @property
+    def shared(self) -> int:
+        return self.width
+
+    @property
+    def predicted(self) -> int:
+        return 2 * self.width
+
+    def loss(self, z: Array, y: Array) -> Array:
+        log_mean, log_theta = namespace(z).split(z, 2)
+        return unit_sum(_cost(log_mean, log_theta, y))[0]
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        xp = namespace(z)
+        mean, theta = xp.split(xp.exp(z), 2)
+        in_mean = theta * (mean - y) / (mean + theta)
+        start = theta + SHIFT
+        # ψ(y + θ) − ψ(θ)
+        digammas = xp.log1p(y / start) + _digamma_rest(start + y) - _digamma_rest(start)
+        digammas += sum(y / (theta + i) / (theta + i + y) for i in range(SHIFT))
+        return xp.concatenate([in_mean, theta * (xp.log1p(mean / theta) - digammas) - in_mean])
+
+    def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        """For θ = 1, where training starts: Poisson's, with each row weighted by 1 / (1 + μ)."""
+        found = super().intercept(y, weights, offset)
+        for _ in range(REWEIGHTINGS):
+            damping = 1 / (1 + np.exp(found[:, None] + offset))
+            found = super().intercept(y * damping, weights, offset + np.log(damping))
+        return found
+
+    def describe(self, shared: np.ndarray) -> Mapping[str, float]:
+        names = ["theta"] if self.width == 1 else [f"theta {position + 1}" for position in range(self.width)]
+        return dict(zip(names, np.exp(shared).tolist(), strict=True))
+
+    def deviance(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        mean, theta = np.split(predictions, 2, axis=-1)
+        return weights @ (2 * (log_ratio(y, mean) - (y + theta) * np.log1p((y - mean) / (mean + theta))))
+
+    def log_likelihood(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        from scipy.special import gammaln  # which is slow to import
+
+        left_out = y * np.log1p(y) - y - gammaln(y + 1)
+        log_mean, log_theta = np.split(np.log(predictions), 2, axis=-1)
+        return weights @ (left_out - _cost(log_mean, log_theta, y))
+
+    scores = (
+        *NUMBER_SCORES,
+        Score("deviance", "mean deviance, at the learned dispersion", deviance, is_per_response=True, is_method=True),
+        Score(
+            "log_likelihood",
+            "mean log of the probability given to the observed count",
+            log_likelihood,
+            is_higher_better=True,
+            is_per_response=True,
+            is_method=True,
+        ),
+    )
+
+
+def _cost(log_mean: Array, log_theta: Array, y: Array) -> Array:
+    """log Γ(θ) − log Γ(y + θ) + θ log(1 + μ/θ) − y log(μ / (μ + θ)) + y log(1 + y) − y.
+
+    The gamma functions are written out by Stirling's series, in terms that stay small. Taken one by one, their
+    difference would lose every digit of float32 as θ grows.
+    """
+    xp = namespace(log_mean)
+    mean = xp.exp(log_mean)
+    theta = xp.exp(log_theta)
+    start = theta + SHIFT
+    gammas = (start - 0.5) * xp.log1p(y / start) + _log_gamma_rest(start + y) - _log_gamma_rest(start)
+    gammas -= sum(xp.log1p(y / (theta + i)) for i in range(SHIFT))
+    counted = y * (log_mean + xp.log((start + y) / (theta + mean) / (1 + y)))
+    return theta * xp.log1p(mean / theta) - gammas - counted
+
+
+def _log_gamma_rest(x: Array) -> Array:
+    """log Γ(x) − (x − ½) log x + x − ½ log 2π."""
+    s = 1 / x**2
+    return (1 / 12 - s * (1 / 360 - s * (1 / 1260 - s / 1680))) / x
+
+
+def _digamma_rest(x: Array) -> Array:
+    """ψ(x) − log x."""
+    s = 1 / x**2
+    return -0.5 / x - s * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s / 240)))
+
+
+class Binomial(Family):
+    """The cross-entropy of all of a row's trials."""
+
+    name = "binomial"
+    form = "cbind"
+    is_standardised = False
+    bounds = (0, 1)
+    metric = "deviance"
+    lacks_intervals = "the scatter of a share depends on its number of trials. Use a binomial quantile of predict"
+
+    @property
+    def target_width(self) -> int:
+        return 2
+
+    @property
+    def link(self) -> tuple[Operation, ...]:
+        return (Apply("logistic"),)
+
+    def loss(self, z: Array, y: Array) -> Array:
+        return y[1] * ONE_TRIAL.loss(z, y[:1])
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        return y[1:] * ONE_TRIAL.gradient(z, y[:1])
+
+    def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        return ONE_TRIAL.intercept(y[:1], weights * y[1] / (weights @ y[1]), offset)
+
+    def targets(self, y: np.ndarray, center: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        return y
+
+    def deviance(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        share, trials = y.T
+        chance = predictions[..., 0].clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
+        return 2 * (log_ratio(share, chance) + log_ratio(1 - share, 1 - chance)) @ (weights * trials)
+
+    scores = (*NUMBER_SCORES, Score("deviance", "mean binomial deviance", deviance, is_method=True))

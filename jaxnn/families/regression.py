@@ -1,0 +1,104 @@
+"""A robust mean of a number.
+
+The mean of a number.
+
+The median of a number, or another of its quantiles.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jaxnn._utils.arrays import Array, namespace, unit_sum
+from jaxnn._utils.stored import stored
+from jaxnn.families.base import Family
+from jaxnn.stats.moments import weighted_quantile
+
+THRESHOLD = 1.0
+ITERATIONS = 50
+
+REACH = 10.0
+
+
+class Squared(Family):
+    """(z − y)² / 2."""
+
+    name = "squared"
+    suits_classes = True
+    suits_logarithm = True
+    metric = "rmse"
+
+    def loss(self, z: Array, y: Array) -> Array:
+        return unit_sum((z - y) ** 2 / 2)[0]
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        return z - y
+
+    def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        return (y - offset) @ weights
+
+
+class Huber(Family):
+    """Squared within `THRESHOLD` of the target, and linear beyond (Huber 1964)."""
+
+    name = "huber"
+    reach = 2.5
+    suits_logarithm = True
+
+    def loss(self, z: Array, y: Array) -> Array:
+        clipped = self.gradient(z, y)
+        return unit_sum(clipped * (z - y - clipped / 2))[0]
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        return namespace(z).clip(z - y, -THRESHOLD, THRESHOLD)
+
+    def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        center = weighted_quantile(y - offset, 0.5, weights)
+        for _ in range(ITERATIONS):
+            center = center - self.gradient(center[:, None] + offset, y) @ weights
+        return np.asarray(center)
+
+
+class Absolute(Family):
+    """|z − y|, which the median minimises."""
+
+    name = "absolute"
+    reach = REACH
+    suits_logarithm = True
+    metric = "mae"
+
+    def loss(self, z: Array, y: Array) -> Array:
+        return unit_sum(namespace(z).abs(z - y))[0]
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        return namespace(z).sign(z - y)
+
+    def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        return weighted_quantile(y - offset, 0.5, weights)
+
+
+@dataclass(frozen=True)
+class Quantile(Family):
+    """The pinball loss, which the `level` quantile minimises."""
+
+    name = "quantile"
+    is_offered = False  # users give the level
+    reach = REACH
+    level: float = field(metadata=stored("level"))
+
+    @property
+    def label(self) -> str:
+        return f"quantile {self.level}"
+
+    def loss(self, z: Array, y: Array) -> Array:
+        return unit_sum((z - y) * self.gradient(z, y))[0]
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        return (z > y).astype(z.dtype) - self.level
+
+    def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        return weighted_quantile(y - offset, self.level, weights)
+
+    def correction(self, residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        # A quantile learned from the training rows' own residuals lies too near the middle for new rows.
+        return weighted_quantile(residuals, self.level, weights)

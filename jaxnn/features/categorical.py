@@ -1,0 +1,98 @@
+"""Ordered categories, as a step for each level after the first. `monotone` gives all steps one sign.
+
+Text, Booleans and factors: an indicator for each common level, and for very many levels their mean response.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from jaxnn.data.columns import Notation, Quantities
+from jaxnn.data.levels import GAP, LevelReader, find_levels, spelling
+from jaxnn.features.base import Adapted, Axis, Encoder, Evidence, Feature, Form, Room, by_level
+from jaxnn.features.target_encoding import target_encode
+from jaxnn.ops import Lookup, OneHot
+
+
+class Category(Encoder):
+    kind = "category"
+    has_levels = True
+    may_identify = True
+
+    @classmethod
+    def recognise(cls, cells: pd.Series, rows: np.ndarray, parsed: Quantities) -> Self:
+        return cls.learn(cells, rows, parsed.notation.missing)
+
+    @classmethod
+    def learn(cls, cells: pd.Series, rows: np.ndarray, missing: tuple[str, ...]) -> Self:
+        codes, levels = find_levels(cells, missing)
+        counts = np.bincount(codes[rows & (codes != GAP)], minlength=len(levels))
+        occurring = tuple(level for level, count in zip(levels, counts, strict=True) if count)
+        return cls(str(cells.name), Notation(missing), occurring)
+
+    def read(self, cells: pd.Series) -> np.ndarray:
+        return self._reader.read(cells)
+
+    def features(self, function: str | None, values: np.ndarray, room: Room) -> list[Feature]:
+        counts = np.bincount(values[values >= 0], minlength=len(self.levels))
+        common = np.sort(np.argsort(-counts, kind="stable")[: room.indicators])
+        names = tuple(f"{self.name}[{spelling(self.levels[code])}]" for code in common)
+        features = [self._indicators(names, common)]
+        if len(self.levels) > room.indicators:
+            names = tuple(f"mean({output} | {self.name})" for output in room.outputs)
+            features.append(Feature(self.name, names, Form.SCORE, (Lookup(np.zeros((self._codes, len(names)))),)))
+        return features
+
+    def axes(self, values: np.ndarray) -> list[Axis]:
+        return [by_level(self.name, self._codes)]
+
+    def gap_feature(self) -> Feature:
+        return self._indicators((f"missing({self.name})",), np.array([GAP]))
+
+    def adapt(self, feature: Feature, evidence: Evidence) -> Adapted:
+        """A level that the fold lacks is unknown, and so counts as the average level."""
+        codes = evidence.values % self._codes
+        seen = np.bincount(codes, minlength=self._codes) > 0
+        (operation,) = feature.operations
+        if isinstance(operation, OneHot):
+            return Adapted(replace(feature, operations=(replace(operation, known=seen),)))
+        means, cross_fitted = target_encode(codes, self._codes, evidence)
+        lookup = Lookup(np.where(seen[:, None], means, np.nan))
+        return Adapted(replace(feature, operations=(lookup,)), cross_fitted)
+
+    def in_own_units(self, values: np.ndarray) -> pd.Index:
+        return pd.Index(self.levels)[values]
+
+    @property
+    def _codes(self) -> int:
+        """Tables by level end in two more entries, for `UNSEEN` and `GAP`."""
+        return len(self.levels) + 2
+
+    @cached_property
+    def _reader(self) -> LevelReader:
+        return LevelReader(self.levels, self.notation.missing)
+
+    def _indicators(self, names: tuple[str, ...], codes: np.ndarray) -> Feature:
+        return Feature(self.name, names, Form.INDICATOR, (OneHot(codes, np.ones(self._codes, bool)),))
+
+
+class Grade(Category):
+    kind = "grade"
+
+    @classmethod
+    def recognise(cls, cells: pd.Series, rows: np.ndarray, parsed: Quantities) -> Self | None:  # type: ignore[override]
+        """Only `monotone` asks for one. Left to themselves, levels are free to have any effect."""
+        return None
+
+    def features(self, function: str | None, values: np.ndarray, room: Room) -> list[Feature]:
+        names = tuple(f"{self.name}[>={spelling(level)}]" for level in self.levels[1:])
+        steps = np.tri(self._codes, len(names), -1)
+        steps[len(self.levels) :] = np.nan
+        return [Feature(self.name, names, Form.INDICATOR, (Lookup(steps),))]
+
+    def adapt(self, feature: Feature, evidence: Evidence) -> Adapted:
+        """A level that the fold lacks still lies between its neighbours."""
+        return Encoder.adapt(self, feature, evidence)

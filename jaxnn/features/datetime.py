@@ -1,0 +1,313 @@
+"""Times of day, such as 18:45 or 6:45 pm, as hours since midnight.
+
+What comes round again, as features: waves, and the days of the year that stand out.
+
+Dates and times, as days since 1970 in UTC. They give their trend, and the cycles of their local clock.
+"""
+
+import datetime
+import re
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from jaxnn._utils.stored import stored
+from jaxnn.data.columns import Quantities, distinct, locate, read_in_zone, utc_offsets, zone_of
+from jaxnn.errors import DataError
+from jaxnn.features.base import Adapted, Axis, Encoder, Evidence, Feature, Form, Room, by_edges, by_number
+from jaxnn.io.conventions import NO_VALUE
+from jaxnn.io.timezones import UTC, as_tzinfo, in_zone
+from jaxnn.ops import Apply, Calendar, Operation, Scale, Shift, Steps, run
+from jaxnn.stats.moments import moments
+
+# The fields by which a special day comes back, and the values that each can take.
+SPECIAL_DAYS = {
+    "month_and_day": range(12 * 31),
+    "nth_weekday": range(12 * 7 * 5),
+    "last_weekday": range(12 * 7 * 5),
+    "from_easter": range(-120, 290),
+}
+ORDINARY = 7.0  # a day's squared departure, in units of its variance, up to which it is put down to chance
+NEIGHBOURS = 15  # days, whose median is the level that a day departs from
+
+MILLISECONDS_IN_A_DAY = 86_400_000
+YEAR = 365.2425  # days
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+FEWEST_TIMES = 12  # different ones, from which cycles are looked for
+MOST_OUTPUTS_FOR_SPECIAL_DAYS = 4
+STRETCHES = {"each_hour": 1 / 24, "each_6_hours": 0.25, "each_day": 1, "each_week": 7, "each_4_weeks": 28}
+MONDAY = 4  # the first of 1970
+LARGEST_NUDGE = 10 / 1440  # days
+
+PATTERN = r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*(?:([ap])\.?m\.?)?"
+HARMONICS = 2
+
+
+def waves(column: str, cycle: str, period: float, harmonics: int, before: tuple[Operation, ...] = ()) -> Feature:
+    """A sine and a cosine for each harmonic. They join the end of the cycle to its start."""
+    multiples = np.repeat(np.arange(1, harmonics + 1), 2)
+    names = tuple(f"{cycle}_{wave}{k}({column})" for k in range(1, harmonics + 1) for wave in ("sin", "cos"))
+    phases = Scale(2 * np.pi * multiples / period, np.tile([0, np.pi / 2], harmonics))
+    return Feature(column, names, Form.WAVE, (*before, phases, Apply("sin")))
+
+
+def by_value(values: range, table: np.ndarray, gap: float = np.nan) -> Steps:
+    """Gives each of some whole numbers its row of `table`."""
+    return Steps(np.array(values[1:]) - 0.5, np.vstack([table, np.full(table.shape[1], gap)]))
+
+
+def special_days(column: str, field: str, outputs: tuple[str, ...], to_local: Operation) -> Feature:
+    """How far the response usually departs from that of the days around. `adapt_special_days` learns it."""
+    names = tuple(f"special({output} | {field}({column}))" for output in outputs)
+    nothing = np.zeros((len(SPECIAL_DAYS[field]), len(outputs)))
+    return Feature(column, names, Form.SCORE, (to_local, Calendar(field), by_value(SPECIAL_DAYS[field], nothing)))
+
+
+def adapt_special_days(feature: Feature, evidence: Evidence) -> Adapted:
+    """A training row sees only what the same day did in other years."""
+    to_local, field, _ = feature.operations
+    assert isinstance(field, Calendar)
+    values = SPECIAL_DAYS[field.field]
+    is_known = ~np.isnan(evidence.values)
+    if not is_known.any():
+        return Adapted(feature)
+    local = np.floor(run([to_local], evidence.values[None, is_known])[0])
+    days, day_of_row = np.unique(local, return_inverse=True)
+    departures = _departures(days, day_of_row, evidence.y[is_known], evidence.weights[is_known])
+    variance = departures.var(0)
+
+    keys = np.asarray(field(days[None])[0], int) - values.start
+    counts = np.bincount(keys, minlength=len(values))[:, None]
+    sums = np.column_stack([np.bincount(keys, one, len(values)) for one in departures.T])
+    # A day that was seen once gets 0, or the model file could hold one row's response.
+    table = _beyond_chance(sums, counts, variance) * (counts > 1)
+    in_training = np.full((len(feature.names), len(is_known)), np.nan)
+    in_training[:, is_known] = _beyond_chance(sums[keys] - departures, counts[keys] - 1, variance)[day_of_row].T
+    return Adapted(replace(feature, operations=(to_local, field, by_value(values, table))), in_training)
+
+
+def _departures(days: np.ndarray, day_of_row: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each day's mean response, less what its weekday and its neighbours explain, in the response's deviations."""
+    response = moments([(y.T, weights)])
+    y = (y - response.mean) / np.where(response.spread > 0, response.spread, 1.0)
+    totals = np.column_stack([np.bincount(day_of_row, weights * one) for one in y.T])
+    means = pd.DataFrame(totals / np.bincount(day_of_row, weights)[:, None])
+    means -= means.groupby(days % 7).transform("mean")
+    return (means - means.rolling(NEIGHBOURS, min_periods=1, center=True).median()).to_numpy()
+
+
+def _beyond_chance(sums: np.ndarray, counts: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """Means by the non-negative garrote: 0 where chance explains them, and nearly whole where it cannot."""
+    chance = ORDINARY * variance * counts
+    is_beyond = (sums**2 > chance) & (counts > 0)
+    return np.where(is_beyond, sums - chance / np.where(is_beyond, sums, 1), 0) / np.maximum(counts, 1)
+
+
+class Cycles(NamedTuple):
+    """Those that a column covers, and is fine enough to show."""
+
+    hour: bool
+    week: bool
+    month: bool
+    season: bool
+    special_days: bool
+
+
+@dataclass(frozen=True)
+class Date(Encoder):
+    zone: str | None = field(default=UTC, metadata=stored("zone"))  # None if the training times had none
+
+    kind = "date"
+    is_time = True
+    unit = "Days since 1970-01-01 in UTC"
+
+    @classmethod
+    def recognise(cls, cells: pd.Series, rows: np.ndarray, parsed: Quantities) -> Self | None:
+        if parsed.kind != "date":
+            return None
+        return cls(str(cells.name), parsed.notation, zone=zone_of(cells, parsed.values))
+
+    def read(self, cells: pd.Series) -> np.ndarray:
+        return read_in_zone(cells, self.notation, self.zone)
+
+    def features(self, function: str | None, values: np.ndarray, room: Room) -> list[Feature]:
+        features = super().features(function, values, room)
+        if not room.has_cycles:
+            return features
+        name = self.name
+        to_local = self.to_local(values)
+        cycles = self.cycles(values)
+
+        def field(field: str) -> Feature:
+            return Feature(name, (f"{field}({name})",), Form.NUMBER, (to_local, Calendar(field)))
+
+        if cycles.hour:
+            features += [field("hour"), waves(name, "hour", 1, 2, (to_local,))]
+        if cycles.week:
+            names = tuple(f"{name}[{weekday}]" for weekday in WEEKDAYS)
+            operations = (to_local, Calendar("weekday"), by_value(range(7), np.eye(7)))
+            features.append(Feature(name, names, Form.INDICATOR, operations))
+        if cycles.month:
+            features.append(field("day"))
+        if cycles.season:
+            features.append(waves(name, "season", YEAR, 2, (to_local,)))
+        if cycles.special_days:
+            features.append(field("day_of_year"))
+        if cycles.special_days and len(room.outputs) <= MOST_OUTPUTS_FOR_SPECIAL_DAYS:
+            features += [special_days(name, field, room.outputs, to_local) for field in SPECIAL_DAYS]
+        return features
+
+    def axes(self, values: np.ndarray) -> list[Axis]:
+        """The fields of its cycles, and stretches of time from an hour to four weeks."""
+        to_local = self.to_local(values)
+        cycles = self.cycles(values)
+        local = np.asarray(to_local(values[None]))
+
+        def field(field: str, values: range, can_cross: bool) -> Axis:
+            edges = np.array(values[1:]) - 0.5
+            return by_edges(self.name, f"{field}({self.name})", edges, (to_local, Calendar(field)), can_cross)
+
+        axes = []
+        if cycles.hour:
+            axes.append(by_edges(self.name, f"hour({self.name})", np.arange(1, 24), (to_local, Calendar("hour"))))
+        if cycles.week:
+            axes.append(field("weekday", range(7), can_cross=True))
+        if cycles.month:
+            axes.append(field("day", range(1, 32), can_cross=False))
+        if cycles.special_days:
+            axes.append(field("month", range(1, 13), can_cross=True))
+            axes += [field(name, values, can_cross=False) for name, values in SPECIAL_DAYS.items()]
+        for name, days in STRETCHES.items():
+            if days >= 1 or cycles.hour:
+                filled, counts = np.unique(np.floor((local[~np.isnan(local)] - MONDAY) / days), return_counts=True)
+                edges = MONDAY + days * np.union1d(filled[counts > 1], filled[counts > 1] + 1)
+                axes.append(by_edges(self.name, f"{name}({self.name})", edges, (to_local,), can_cross=days >= 1))
+        return axes
+
+    def adapt(self, feature: Feature, evidence: Evidence) -> Adapted:
+        if feature.form is Form.SCORE:
+            return adapt_special_days(feature, evidence)
+        return Adapted(feature)
+
+    def to_local(self, values: np.ndarray) -> Shift:
+        """To the local clock and a little beyond, so that neither rounding nor a derivative's step crosses midnight."""
+        times = _distinct(values)
+        nudge = np.diff(times).min(initial=2 * LARGEST_NUDGE) / 2
+        edges, offsets = utc_offsets(self.zone, times)
+        return Shift(edges, offsets + nudge)
+
+    def cycles(self, values: np.ndarray) -> Cycles:
+        times = _distinct(values)
+        if len(times) < FEWEST_TIMES:
+            return Cycles(False, False, False, False, False)
+        span = times[-1] - times[0]
+        local = self.to_local(times)(times[None])
+
+        def takes(field: str) -> int:
+            return len(np.unique(np.floor(Calendar(field)(local))))
+
+        # Months that are named by their last day fall on four days of the month, and on every weekday.
+        has_days = takes("day") > 4
+        return Cycles(
+            hour=span >= 1.5 and takes("hour") > 2,
+            week=span >= 13 and has_days and takes("weekday") > 1,
+            month=span >= 88 and has_days,
+            season=span >= 0.95 * YEAR and takes("month") > 2,
+            special_days=span >= 1.9 * YEAR and has_days and len(np.unique(np.floor(local))) >= YEAR,
+        )
+
+    def in_own_units(self, values: np.ndarray) -> np.ndarray | pd.Index:
+        times = np.round(values * MILLISECONDS_IN_A_DAY).astype("datetime64[ms]")
+        return in_zone(times, self.zone) if self.zone else times
+
+    def period(self, span: float) -> float:
+        """52 weeks, a week or a day: the longest that the rows hold twice."""
+        return next((days for days in (364, 7, 1) if span >= 2 * days), 0)
+
+    @property
+    def numbers_for_gaps(self) -> list[float]:
+        return []
+
+    @property
+    def source(self) -> str:
+        zone = "datetime.timezone.utc" if self.zone is None else f"time.tzinfo or {as_tzinfo(self.zone)!r}"
+        return f"""
+            import datetime, zoneinfo
+
+            time = datetime.datetime.fromisoformat(str(cell))
+            return time.replace(tzinfo={zone}).timestamp() / 86400
+        """
+
+
+def _distinct(values: np.ndarray) -> np.ndarray:
+    return np.unique(values[~np.isnan(values)])
+
+
+class Clock(Encoder):
+    kind = "clock"
+    unit = "Hours since midnight"
+
+    @classmethod
+    def recognise(cls, cells: pd.Series, rows: np.ndarray, parsed: Quantities) -> Self | None:
+        if parsed.kind != "text" or isinstance(cells.dtype, pd.CategoricalDtype):
+            return None
+        encoder = cls(str(cells.name), parsed.notation)
+        _, spellings = distinct(cells)
+        if any(encoder._hours(cell) is None for cell in spellings):
+            return None
+        return encoder if encoder.is_known(encoder.read(cells)).any() else None
+
+    def read(self, cells: pd.Series) -> np.ndarray:
+        codes, spellings = distinct(cells)
+        hours = [self._hours(cell) for cell in spellings]
+        if None in hours:
+            where = locate(cells, np.argmax(codes == hours.index(None)))
+            raise DataError(f"{where}, which is not a time of day, such as 18:45. Correct the cell, or leave it empty.")
+        return np.array([*hours, np.nan])[codes]
+
+    def features(self, function: str | None, values: np.ndarray, room: Room) -> list[Feature]:
+        features = super().features(function, values, room)
+        if len(np.unique(values[~np.isnan(values)])) > 2:
+            features.append(waves(self.name, "hour", 24, HARMONICS))
+        return features
+
+    def axes(self, values: np.ndarray) -> list[Axis]:
+        return by_number(self.name, self.name, values)
+
+    def in_own_units(self, values: np.ndarray) -> pd.Index:
+        times = pd.to_datetime(np.round(values * 3600), unit="s")
+        return pd.Index(times.strftime("%H:%M:%S" if (times.second > 0).any() else "%H:%M"))
+
+    @property
+    def numbers_for_gaps(self) -> list[float]:
+        return []
+
+    @property
+    def source(self) -> str:
+        return f"""
+            import re
+
+            hours, minutes, seconds, half = re.fullmatch({PATTERN!r}, str(cell).strip().lower()).groups()
+            hours = int(hours) % 12 + 12 * (half == "p") if half else int(hours) % 24
+            return hours + int(minutes) / 60 + float(seconds or 0) / 3600
+        """
+
+    def _hours(self, cell: object) -> float | None:
+        """NaN for a gap, and None for a cell that is no time of day."""
+        if isinstance(cell, datetime.time):
+            cell = cell.replace(tzinfo=None)
+        text = str(cell).strip()
+        if text in NO_VALUE or text in self.notation.missing:
+            return np.nan
+        match = re.fullmatch(PATTERN, text.lower())
+        if match is None:
+            return None
+        hours, minutes, seconds, half = match.groups()
+        within_hour = int(minutes) / 60 + float(seconds or 0) / 3600
+        if int(hours) + within_hour > 24 or (half and int(hours) > 12):
+            return None
+        if half:
+            return int(hours) % 12 + 12 * (half == "p") + within_hour
+        return int(hours) % 24 + within_hour

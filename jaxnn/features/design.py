@@ -1,0 +1,443 @@
+"""Reads the file that a model is to learn from, with what its formula says about the columns.
+
+What a model knows of its table, and how it reads any other table in the same way.
+
+Columns that only tell the rows apart. In a sorted table they would give the response away, so `.` skips them.
+
+Learns a `Design` from a formula and the training table.
+"""
+
+import itertools
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from jaxnn._utils.messages import listing, warn
+from jaxnn.data.columns import Notation, has_zones, may_have_changed, require_domain, transform
+from jaxnn.data.formula import Formula, Term, Variable, parse, quote
+from jaxnn.data.frames import Names, Table, as_frame, is_bare
+from jaxnn.data.levels import UNSEEN, labels_of
+from jaxnn.data.target import Response, learn_response, require_variation
+from jaxnn.errors import DataError, FormulaError
+from jaxnn.features import recognise
+from jaxnn.features.base import Encoder
+from jaxnn.features.categorical import Category
+from jaxnn.features.datetime import Date
+from jaxnn.features.numeric import Extent, Number
+from jaxnn.io.conventions import MISSING, OPEN, conventions_of, fold_case, other_gaps
+from jaxnn.io.timezones import as_tzinfo
+
+if TYPE_CHECKING:
+    from jaxnn.io.read import Reading
+
+
+_UNNAMED = re.compile(r"|unnamed: \d+(\.\d+)?|\.\.\.\d+|_duplicated_\d+|__index_level_\d+__|level_0|row.?names?")
+_THINGS = (
+    "row|obs|observation|case|record|sample|serial|entry|line|seq|sequence|order|item|"
+    "subject|patient|participant|respondent|person|student|employee|customer|client|user|member|account|passenger"
+)
+# These name an identifier, whatever gaps its numbers have.
+_IDENTIFIER = re.compile(
+    rf"(.* )?(id|uid|uuid|guid)( \d+)?|id .*|p ?id|row|index|idx|({_THINGS}) ?(id|no|nr|num|number|index|idx|key|code)"
+)
+# These may also name a measurement, so the numbers must look like a count.
+_COUNTER = re.compile(rf"no|nr|num|number|key|(s|sl|sr) ?no|{_THINGS}")
+_SPARSEST_COUNT = 20
+# Names with a few namesakes, and sparse notes, are free text too. As levels they would be copied into the model file.
+_NEARLY_ALL = 0.95
+_MANY_TEXTS = 20
+
+
+@dataclass(frozen=True)
+class Design:
+    """What every fold of a model shares: the response, an encoder for each column that is used, and the terms."""
+
+    formula: str
+    response: Response
+    encoders: tuple[Encoder, ...]
+    terms: tuple[Term, ...]
+    offsets: tuple[Variable, ...]
+    left_out: tuple[tuple[str, str], ...]  # the columns that `.` skipped, each with its reason
+    offered: tuple[str, ...]  # all of the training table's columns but the responses
+    missing: tuple[str, ...]  # the user's own spellings of a gap
+    extents: tuple[Extent, ...] = ()  # of each column, if they are known
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The names of those that are used."""
+        return tuple(encoder.name for encoder in self.encoders)
+
+    @cached_property
+    def learned_columns(self) -> tuple[str, ...]:
+        """Those in a term. A column that is only an offset has an effect that is known."""
+        in_terms = {variable.name for term in self.terms for variable in term}
+        return tuple(name for name in self.columns if name in in_terms)
+
+    @property
+    def is_monotone(self) -> bool:
+        """In any column."""
+        return any(encoder.direction for encoder in self.encoders)
+
+    @cached_property
+    def transformed(self) -> tuple[Variable, ...]:
+        """The columns inside `log` or `sqrt`."""
+        variables = dict.fromkeys([*(variable for term in self.terms for variable in term), *self.offsets])
+        return tuple(variable for variable in variables if variable.function in ("log", "sqrt"))
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.columns)}
+
+    def position(self, name: str) -> int:
+        """Where in `columns` the one called `name` is."""
+        if isinstance(name, str) and name in self._positions:
+            return self._positions[name]
+        names = Names(self.columns)
+        if str(name) not in names:
+            raise DataError(f"The model does not use a column {name!r}. It uses {listing(self.columns)}.")
+        return self._positions[names.find(str(name))]
+
+    def encoder(self, name: str) -> Encoder:
+        return self.encoders[self.position(name)]
+
+    def predictors(self, data: Table, warns: bool = True) -> "Predictors":
+        """Parses the columns that the model uses. Frames are matched by name, and bare arrays by position."""
+        table = self._table(data)
+        names = Names(table.columns.tolist())
+        absent = [name for name in self.columns if name not in names]
+        if len(absent) > 1:
+            raise DataError(f"The table lacks the columns {listing(absent)}, which the model needs.")
+        cells = [table[names.find(name)] for name in self.columns]
+        values = tuple(encoder.read(column) for encoder, column in zip(self.encoders, cells, strict=True))
+        for variable in self.transformed:
+            position = self.position(variable.name)
+            require_domain(cells[position], values[position], variable.function)
+        if warns:
+            self._warn_of_novelties(cells, values)
+        return Predictors(self, values, table.index)
+
+    def targets(self, data: Table) -> tuple[np.ndarray, np.ndarray]:
+        """The responses as float64 (rows, width), with indicators for classes, and which rows have a response."""
+        return self.response.read(self.frame(data), self.missing)
+
+    def frame(self, data: Table) -> pd.DataFrame:
+        """A table that may hold the response too, with its columns under their own names."""
+        if isinstance(data, str | os.PathLike):
+            return self.read_file(data, with_response=True).table
+        return as_frame(data)
+
+    def read_file(self, path: str | os.PathLike[str], with_response: bool = False, **options: Any) -> "Reading":
+        """What was text in training stays text, so level 1.10 is not 1.1. `options` are those of `read_table`."""
+        from jaxnn.io.read import read_file  # the readers of files are slow to import
+        from jaxnn.io.source import ReadOptions
+
+        levels = {encoder.name: encoder.levels for encoder in self.encoders}
+        if with_response:
+            levels |= {variable.name: self.response.classes for variable in self.response.variables}
+        texts = [name for name, labels in levels.items() if any(isinstance(label, str) for label in labels)]
+        # The reader does not know the training clock, on which a time without an offset is.
+        texts += [encoder.name for encoder in self.encoders if isinstance(encoder, Date) and encoder.zone]
+        options["missing"] = [*self.missing, *options.get("missing", ())]
+        conventions = {encoder.name: encoder.notation.conventions for encoder in self.encoders}
+        conventions |= {v.name: one for v, one in zip(self.response.variables, self.response.conventions, strict=False)}
+        reading = read_file(
+            path, ReadOptions(**options), columns=levels, values=levels, categories=texts, conventions=conventions
+        )
+        names = Names(reading.table.columns)
+        # The reader took the level NA for a gap.
+        with_na = [names.find(name) for name in levels if name in names and not set(MISSING).isdisjoint(levels[name])]
+        if with_na:
+            cells = reading.cells()
+            for name in with_na:
+                reading.table[name] = cells[name].to_numpy()
+        return reading
+
+    def _warn_of_novelties(self, cells: list[pd.Series], values: tuple[np.ndarray, ...]) -> None:
+        """One warning for all that training had nothing like."""
+        unseen = []
+        zoned = []
+        shifted = []
+        for encoder, column, codes in zip(self.encoders, cells, values, strict=True):
+            if encoder.has_levels and (is_unseen := codes == UNSEEN).any():
+                _, labels = labels_of(column[is_unseen])
+                unseen.append(f"{listing(labels)} in {encoder.name!r}")
+            if not isinstance(encoder, Date):
+                continue
+            if encoder.zone is None and has_zones(column):
+                zoned.append(encoder.name)
+            if encoder.zone is not None and may_have_changed(column, encoder.notation, encoder.zone):
+                shifted.append(f"{encoder.name!r} ({as_tzinfo(encoder.zone)})")
+        far = []
+        gappy = []
+        offsets = {offset.name for offset in self.offsets}  # whose effect is known, and not learned
+        for name, extent, parsed in zip(self.columns, self.extents, values, strict=False):
+            if name not in offsets and extent.is_far(parsed).any():
+                far.append(name)
+            if name not in offsets and extent.is_new_gap(parsed).any():
+                gappy.append(name)
+        sentences = {
+            f"Levels not seen in training count as the average level: {'; '.join(unseen)}.": unseen,
+            f"Some values of {listing(far)} lie far outside the training range.": far,
+            f"Gaps in {listing(gappy)}, which had none in training, count as the average.": gappy,
+            f"Times in {listing(zoned)}, which had no zone in training, count as written, whatever their zone.": zoned,
+            f"Times with another offset are moved to the only one that training had in {', '.join(shifted)}, so their "
+            "hour is wrong if the clocks have changed. Then leave their offsets out, or fit on a column that has its "
+            'zone, as from .dt.tz_convert("America/Chicago").': shifted,
+        }
+        if found := [sentence for sentence, applies in sentences.items() if applies]:
+            warn(f"{' '.join(found)} Those rows' predictions are less sure.")
+
+    def _table(self, data: Table) -> pd.DataFrame:
+        if isinstance(data, str | os.PathLike):
+            return self.read_file(data).table
+        if self._is_one_record(data):
+            return as_frame(data.to_frame().T.infer_objects())
+        if is_bare(data):
+            return self._by_position(as_frame(self._two_dimensional(data)))
+        is_numbered = isinstance(data, pd.DataFrame) and isinstance(data.columns, pd.RangeIndex)
+        if is_numbered and not any(name.isdigit() for name in self.columns):
+            return self._by_position(as_frame(data))
+        return as_frame(data)
+
+    def _is_one_record(self, data: Table) -> bool:
+        if not isinstance(data, pd.Series) or data.index.inferred_type != "string":
+            return False
+        return self.columns[0] in Names(data.index)
+
+    def _two_dimensional(self, data: Table) -> Table:
+        """A flat array is the one column of a model that has one, and otherwise one row."""
+        array = np.asarray(data, object if isinstance(data, list | tuple) else None)
+        if array.ndim != 1:
+            return data
+        return array[:, None] if len(self.columns) == 1 else array[None, :]
+
+    def _by_position(self, table: pd.DataFrame) -> pd.DataFrame:
+        for names in (self.columns, self.offered):
+            if len(names) == table.shape[1]:
+                return table.set_axis(list(names), axis=1)
+        raise DataError(
+            f"The array has {table.shape[1]} columns, but the model needs {len(self.columns)}: "
+            f"{listing(self.columns)}. Give those in that order, or a DataFrame with their names."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Predictors:
+    """A table's parsed columns, in the order of `design.columns`, as `Encoder.read` gives them."""
+
+    design: Design
+    values: tuple[np.ndarray, ...]
+    index: pd.Index
+
+    def __len__(self) -> int:
+        return len(self.values[0])
+
+    def take(self, rows: np.ndarray | slice) -> "Predictors":
+        """The rows at the given positions, in a slice, or under a Boolean mask."""
+        return Predictors(self.design, tuple(values[rows] for values in self.values), self.index[rows])
+
+    def column(self, name: str) -> np.ndarray:
+        """One column's parsed values."""
+        return self.values[self.design.position(name)]
+
+    def replace(self, name: str, values: ArrayLike) -> "Predictors":
+        """The same rows with other parsed values, or one for all, in a column. The other columns are not copied."""
+        columns = list(self.values)
+        position = self.design.position(name)
+        columns[position] = np.broadcast_to(np.asarray(values, columns[position].dtype), len(self))
+        return replace(self, values=tuple(columns))
+
+    @cached_property
+    def offset(self) -> np.ndarray | None:
+        """The sum of the formula's offsets in each row, or None if it has none."""
+        if not self.design.offsets:
+            return None
+        total = np.zeros(len(self))
+        for variable in self.design.offsets:
+            total += transform(self.column(variable.name), variable.function)
+            if np.isnan(total).any():
+                raise DataError(
+                    f"The offset {variable.name!r} is missing in the row with index "
+                    f"{self.index[np.isnan(total).argmax()]}. An offset cannot be guessed: fill it in, or drop the row."
+                )
+        return total
+
+
+def reason_to_skip(cells: pd.Series, rows: np.ndarray, rivals: Collection[str], missing: tuple[str, ...]) -> str | None:
+    """Say why `.` leaves a column out, or give None. `rivals` names all that `.` might stand for.
+
+    The training `rows` may have been shuffled, subset or in part repeated, so a row number need not be in order, nor
+    in an unbroken run.
+    """
+    name = str(cells.name)
+    is_unnamed = bool(_UNNAMED.fullmatch(name.strip().lower()))
+    is_identifier = is_unnamed or bool(_IDENTIFIER.fullmatch(_words(name)))
+    may_count = is_identifier or _may_be_counter(name, rivals)
+    if cells.dtype.kind in "iufM" and not may_count and not missing:  # the usual case, which needs no parsing
+        return None if cells.notna().to_numpy(bool)[rows].any() else "is empty"
+    try:
+        encoder = recognise(cells, rows, missing)
+        values = encoder.read(cells)[rows]
+    except DataError:  # raised again if the formula keeps the column
+        return "names the rows" if is_identifier and 2 * cells.dropna().astype(str).nunique() > len(cells) else None
+    gaps = ~encoder.is_known(values)
+    if gaps.all():
+        return "is empty"
+    if not encoder.may_identify or encoder.is_boolean or not (may_count or encoder.levels):
+        return None
+    values = values[~gaps]
+    different = len(pd.unique(values))
+    if different <= max(len(values) / 2, 2):
+        return None
+    if is_unnamed and (encoder.levels or np.all(values % 1 == 0)):
+        return "holds the row names"
+    if encoder.levels:
+        if different == len(values) > len(gaps) / 2:
+            return "is different in every row"
+        if different >= max(_NEARLY_ALL * len(values), _MANY_TEXTS):
+            return "is different in nearly every row that has it"
+        return "names the rows" if is_identifier else None
+    is_count = different == len(values) and values.min() >= 0 and np.ptp(values) <= _SPARSEST_COUNT * len(values)
+    return "numbers the rows" if np.all(values % 1 == 0) and (is_identifier or is_count) else None
+
+
+def _words(name: str) -> str:
+    """In lower case, with one space between them: customerID and customer_id both give "customer id"."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return " ".join(re.findall(r"[^\W_]+", spaced.lower()))
+
+
+def _may_be_counter(name: str, rivals: Collection[str]) -> bool:
+    if name in ("X", "X.1"):  # R's read.csv calls the unnamed column X. Alone, or beside a Y, an X is a measurement.
+        return len(rivals) > 1 and "Y" not in rivals
+    return name.strip() == "#" or bool(_COUNTER.fullmatch(_words(name)))
+
+
+def learn_design(
+    formula: str | Formula,
+    data: Table,
+    *,
+    task: str | None = None,
+    reserved: Mapping[str, str] | None = None,
+    missing: str | Iterable[object] | None = None,
+) -> Design:
+    """Learns from the rows of `data` that have a response.
+
+    `reserved` has further columns for `.` to leave out, each with its reason. `missing` names further spellings of a
+    gap in text.
+    """
+    if not isinstance(formula, Formula):
+        formula = parse(formula)
+    table = as_frame(data)
+    gaps = other_gaps(missing)
+    if not len(table):
+        raise DataError("The table has no rows.")
+    names = Names(table.columns, FormulaError)
+
+    def find(name: str) -> str:
+        if name in ("0", "1") and name not in names:
+            raise FormulaError(f"A network always has its biases, so the formula takes no {name}. Name only columns.")
+        return names.find(name)
+
+    def as_in_table(variables: Iterable[Variable]) -> tuple[Variable, ...]:
+        return tuple(replace(variable, name=find(variable.name)) for variable in variables)
+
+    response = learn_response(as_in_table(formula.responses), table, task, gaps, formula.form, formula.grades)
+    settled = conventions_of(table)
+    response = replace(response, conventions=tuple(settled.get(v.name, OPEN) for v in response.variables))
+    y, known = response.read(table, gaps)
+    require_variation(response, y[known])
+    offsets = as_in_table(formula.offsets)
+    is_unordered = len(response.classes) > 2 and response.form is None
+    if offsets and (is_unordered or any(offset.function == "factor" for offset in offsets)):
+        raise FormulaError(
+            "An offset is a number that is added to a numeric response, or to the log odds of two or ordered classes."
+        )
+
+    responses = {variable.name for variable in response.variables}
+    offered = tuple(name for name in table.columns if name not in responses)
+    in_offsets = {offset.name for offset in offsets}
+    dot = [find(name) for name in offered if formula.has_dot and name not in in_offsets]
+    skipped = _skipped(table, dot, known, {find(name): what for name, what in (reserved or {}).items()}, gaps)
+    terms = _merge_factors(formula.terms([name for name in dot if name not in skipped], find))
+    variables = [*dict.fromkeys(variable for term in terms for variable in term), *offsets]
+    used = dict.fromkeys(variable.name for variable in variables)
+    if formula.has_dot:  # so that a bare array has the table's own order
+        used = {name: None for name in table.columns if name in used}
+    left_out = tuple((name, reason) for name, reason in skipped.items() if name not in used)
+    _require_predictors(terms, responses, left_out)
+
+    factors = {variable.name for variable in variables if variable.function == "factor"}
+    numbers = {variable.name for variable in variables if variable.function in ("log", "sqrt")} | in_offsets
+    if both := factors & numbers:
+        raise FormulaError(f"{min(both)!r} is used both as a factor and as a number. Copy the column to use it twice.")
+
+    def encoder(name: str) -> Encoder:
+        if name in factors:
+            return Category.learn(table[name], known, gaps)
+        found = recognise(table[name], known, gaps)
+        if name in numbers and not isinstance(found, Number):
+            found = Number(name, Notation(gaps))  # which reads codes such as 007, and names a cell that is no number
+        conventions = found.notation.conventions.otherwise(settled.get(name, OPEN))
+        return replace(found, notation=replace(found.notation, conventions=conventions))
+
+    return Design(formula.text, response, tuple(map(encoder, used)), terms, offsets, left_out, offered, gaps)
+
+
+def _skipped(
+    table: pd.DataFrame, dot: Sequence[str], known: np.ndarray, reserved: dict[str, str], missing: tuple[str, ...]
+) -> dict[str, str]:
+    """The columns that `.` leaves out, each with its reason."""
+    rivals = set(dot) - set(reserved)
+    reasons = {name: reserved.get(name) or reason_to_skip(table[name], known, rivals, missing) for name in dot}
+    return {name: reason for name, reason in reasons.items() if reason}
+
+
+def _merge_factors(terms: tuple[Term, ...]) -> tuple[Term, ...]:
+    """A column that is a factor anywhere is one everywhere, so that `. + factor(code)` does not count it twice."""
+    factors = {Variable(v.name): v for term in terms for v in term if v.function == "factor"}
+    merged = [tuple(dict.fromkeys(factors.get(variable, variable) for variable in term)) for term in terms]
+    return tuple({frozenset(term): term for term in merged}.values())
+
+
+def _require_predictors(terms: tuple[Term, ...], responses: set[str], left_out: tuple[tuple[str, str], ...]) -> None:
+    if both := responses & {variable.name for term in terms for variable in term}:
+        raise FormulaError(f"{min(both)!r} is both a response and a predictor. Take it off the right side.")
+    if not terms:
+        hints = "".join(f" {name!r} {reason}: write + {quote(name)} to keep it." for name, reason in left_out[:5])
+        raise FormulaError(f"The formula leaves no column to predict from.{hints}")
+
+
+def read_training_file(
+    source: str | os.PathLike[str], formula: str, others: Collection[object] = (), **options: Any
+) -> pd.DataFrame:
+    """`others` may name further columns that are used. One that is not is no error, however ambiguous its cells."""
+    from jaxnn.io.read import read_file  # the readers of files are slow to import
+    from jaxnn.io.source import ReadOptions
+
+    parsed = parse(formula)
+    variables = list(itertools.chain(parsed.responses, parsed.offsets, *parsed.terms([], str)))
+    used = [variable.name for variable in variables] + [name for name in others if isinstance(name, str)]
+    reading = read_file(source, ReadOptions(**options), columns=None if parsed.has_dot else used)
+    table = reading.table
+    factors = {fold_case(variable.name) for variable in variables if variable.function == "factor"}
+    numbered = [name for name in table if fold_case(name) in factors and table[name].dtype.kind == "f"]
+    # Dates, and numbers among words, were respelled. New files give a factor's cells as they are typed.
+    respelled = [
+        name for name in conventions_of(table) if fold_case(name) in factors and table[name].dtype.kind in "MO"
+    ]
+    cells = reading.cells() if numbered or respelled else table
+    for name in respelled:
+        table[name] = cells[name].astype(str).str.strip().where(table[name].notna())
+    for name in numbered:
+        typed = cells[name].astype(str).str.strip().str.replace(r"\.0+$", "", regex=True).where(table[name].notna())
+        if typed.nunique() > table[name].nunique():  # as numbers, the codes 1.1 and 1.10 would be one
+            table[name] = typed
+    return table

@@ -1,0 +1,150 @@
+"""Numbers, also stored as text, and durations in days.
+
+How far a column's training rows reach, so that a new row beyond them can be noticed.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from jaxnn.data.columns import Quantities, read_quantities
+from jaxnn.data.levels import is_gap
+from jaxnn.features.base import Axis, Encoder, Feature, Form, Room, by_number
+from jaxnn.ops import Apply, Clip, Fill, Operation, Standardise, run
+from jaxnn.stats.outliers import (
+    OUTLIER_GAP,
+    is_rounding_noise,
+    quantiles_of_sorted,
+    resolved_range,
+    sorted_known,
+    usual_range_of_sorted,
+)
+
+TYPICAL_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+MOST_TYPICAL_LEVELS = 12
+FEW_VALUES = 10
+LARGEST = float(np.finfo(float).max)
+
+
+class Number(Encoder):
+    kind = "number"
+    may_identify = True
+
+    @classmethod
+    def recognise(cls, cells: pd.Series, rows: np.ndarray, parsed: Quantities) -> Self | None:
+        return cls(str(cells.name), parsed.notation) if parsed.kind in ("number", "empty") else None
+
+    def read(self, cells: pd.Series) -> np.ndarray:
+        return read_quantities(cells, "number", self.notation)
+
+    def axes(self, values: np.ndarray) -> list[Axis]:
+        return by_number(self.name, self.name, values)
+
+    def features(self, function: str | None, values: np.ndarray, room: Room) -> list[Feature]:
+        """Wild values would flatten all the others. They are cut off, and flagged so that they can still tell."""
+        name = self.name if function is None else f"{function}({self.name})"
+        steps: tuple[Operation, ...] = () if function is None else (Apply(function),)
+        (values,) = np.asarray(run(steps, values[None]))
+        if is_rounding_noise(values):
+            constant = Fill(np.array([np.nanmean(values)]), is_constant=np.array([True]))
+            return [Feature(self.name, (name,), Form.NUMBER, (*steps, constant))]
+        usual = resolved_range(values)
+        if room.is_exact or not usual.has_outliers:
+            return [Feature(self.name, (name,), Form.NUMBER, steps)]
+
+        span = usual.high - usual.low
+        low = usual.low - span / 2 if usual.has_outliers_below else -np.inf
+        high = usual.high + span / 2 if usual.has_outliers_above else np.inf
+        features = [Feature(self.name, (name,), Form.NUMBER, (*steps, Clip(np.array([low]), np.array([high]))))]
+        for side, start, slope in (("below", low, -1), ("above", high, 1)):
+            if np.isfinite(start):  # the flag rises from 0 at the cut to 1 at the wild values
+                ramp = Standardise(np.array([start]), np.array([slope * (OUTLIER_GAP - 1) * span]))
+                flag = (*steps, ramp, Clip(np.zeros(1), np.ones(1)))
+                features.append(Feature(self.name, (f"far_{side}({name})",), Form.INDICATOR, flag))
+            if len(np.unique(values[slope * values > slope * start])) > 1:  # so that their own differences count too
+                lowest, highest = sorted([start, slope * np.inf])
+                beyond = (*steps, Clip(np.array([lowest]), np.array([highest])))
+                features.append(Feature(self.name, (f"size_{side}({name})",), Form.NUMBER, beyond))
+        return features
+
+
+@dataclass(frozen=True)
+class Extent:
+    """In parsed values. They are rounded, so that none is a row's own."""
+
+    has_gaps: bool
+    typical: tuple[float, ...]  # some quantiles, or the codes of the commonest levels
+    ends: tuple[float, float] | None = None  # of the usual values; None for levels, and for a column with no value
+    fences: tuple[float, float] | None = None  # ordinary new rows lie between them
+    is_logged: bool = False  # then `ends` and `fences` are logarithms, as the network sees them
+
+    def measured(self, values: np.ndarray) -> np.ndarray:
+        """On the scale of `ends`."""
+        return np.log(values) if self.is_logged else values
+
+    def parsed(self, measures: np.ndarray) -> np.ndarray:
+        return np.exp(measures) if self.is_logged else measures
+
+    def is_far(self, values: np.ndarray) -> np.ndarray:
+        if self.fences is None:
+            return np.zeros(len(values), bool)
+        low, high = self.fences
+        measures = self.measured(values)
+        return (measures < low) | (measures > high)
+
+    def is_new_gap(self, values: np.ndarray) -> np.ndarray:
+        return is_gap(values) & (not self.has_gaps)
+
+
+def learn_extent(encoder: Encoder, values: np.ndarray, is_logged: bool = False) -> Extent:
+    if is_logged:
+        extent = learn_extent(encoder, np.log(values))
+        return replace(extent, typical=tuple(np.exp(extent.typical).tolist()), is_logged=True)
+    if encoder.has_levels:
+        known = values[encoder.is_known(values)]
+        commonest = np.argsort(-np.bincount(known), kind="stable")[:MOST_TYPICAL_LEVELS]
+        return Extent(len(known) < len(values), tuple(map(float, commonest)))
+
+    ordered = sorted_known(values)
+    has_gaps = len(ordered) < len(values)
+    if not len(ordered):
+        return Extent(has_gaps, ())
+    ordered = usual_range_of_sorted(ordered).of_sorted(ordered)
+    is_new = np.append(True, ordered[1:] > ordered[:-1])
+    distinct = ordered if is_new.all() else ordered[is_new]
+    low = float(distinct[0])
+    high = float(distinct[-1])
+    span = min(high - low, LARGEST)
+    fences = (-_fence(-distinct[::-1], span), _fence(distinct, span))
+    typical = quantiles_of_sorted(ordered, TYPICAL_QUANTILES)
+    return Extent(
+        has_gaps,
+        typical=tuple(_rounded(value, span) for value in typical),
+        ends=(_rounded(low, span), _rounded(high, span)),
+        fences=(_rounded(fences[0], span), _rounded(fences[1], span)),
+    )
+
+
+def _fence(distinct: np.ndarray, span: float) -> float:
+    """Half the range beyond the largest value: less on a short side, and more on a long one or with few values."""
+    positions = np.ceil(np.multiply([0.25, 0.5, 0.75, 0.9, 1], len(distinct) - 1)).astype(int)
+    lower, middle, upper, ninth, last = distinct[positions].tolist()
+    margin = 2 * span
+    if len(distinct) > FEW_VALUES:
+        # Evenly spread values end where they are seen to end. Few rows may not have shown the length of a tail.
+        tailedness = min(max(span / (upper - lower) - 2, 0), 1)
+        side = last - middle
+        margin = span * (0.5 + tailedness * min(30 / len(distinct), 1.5))
+        margin = max(margin, side * ((last - ninth) / (ninth - middle)))
+        margin = min(margin, side * (3.5 + 100 / len(distinct)))
+    return min(last + max(margin, 1e-5 * abs(last) * (span == 0)), LARGEST)
+
+
+def _rounded(value: float, span: float) -> float:
+    """To about a hundredth of the range, but never to zero, where a logarithm would fail."""
+    if span <= 0 or abs(value) >= LARGEST / 2:
+        return value
+    return round(value, 2 - math.floor(math.log10(span))) or float(f"{value:.2g}")

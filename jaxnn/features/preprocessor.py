@@ -1,0 +1,205 @@
+"""The statistics that turn parsed columns into a network's inputs, learned from one fold's training rows."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from jaxnn.errors import DataError
+from jaxnn.families import Family
+from jaxnn.features.base import Adapted, Evidence, Form
+from jaxnn.features.crosses import number_cells
+from jaxnn.features.dataset import Dataset
+from jaxnn.features.design import Predictors
+from jaxnn.features.layout import Layout
+from jaxnn.features.trend import adapt_trend
+from jaxnn.ops import Apply, Clip, Fill, Operation, Scale, SoftClip, Standardise, run
+from jaxnn.stats.moments import Moments, moments
+
+Limit: TypeAlias = Literal["soft", "range"]
+Replaced: TypeAlias = Mapping[int, np.ndarray]  # by position among the features: what stands in for its values
+
+CELLS_AT_ONCE = 2**18
+FEWEST_ROWS_AT_ONCE = 256
+LARGEST_PRODUCT = 1e300
+SOFT_LIMIT = 4.0  # standard deviations
+
+
+@dataclass(frozen=True, eq=False)
+class ResponseScale:
+    """A network learns (y − center) / scale, or the same of log(y)."""
+
+    center: np.ndarray
+    scale: np.ndarray
+    is_logged: bool = False
+    lowest: np.ndarray | None = None  # of a prediction
+
+    @cached_property
+    def operations(self) -> tuple[Operation, ...]:
+        """Back to the response's units."""
+        is_unscaled = not self.center.any() and (self.scale == 1).all()
+        operations: list[Operation] = [] if is_unscaled else [Scale(self.scale, self.center)]
+        if self.is_logged:
+            operations.append(Apply("exp"))
+        if self.lowest is not None:
+            operations.append(Clip(self.lowest, np.full(len(self.lowest), np.inf)))
+        return tuple(operations)
+
+    @np.errstate(all="ignore")  # a row that weighs nothing may have no logarithm
+    def targets(self, family: Family, y: np.ndarray) -> np.ndarray:
+        """From the response, with its rows first, to what the family's loss takes."""
+        return family.targets(np.log(y.T) if self.is_logged else y.T, self.center, self.scale)
+
+    def offset_operation(self, family: Family) -> Scale:
+        """From the formula's offset to what is added to each unit of z."""
+        factors = 1 / self.scale[: family.simplest().outputs]
+        return Scale(np.pad(factors, (0, family.sums - len(factors))), np.zeros(family.sums))
+
+    def offset(self, predictors: Predictors, family: Family) -> np.ndarray | None:
+        if predictors.offset is None:
+            return None
+        return np.asarray(self.offset_operation(family)(predictors.offset[None]))
+
+
+@dataclass(frozen=True, eq=False)
+class Preprocessor:
+    """The features' parts are filled in, multiplied, standardised, and perhaps tamed."""
+
+    layout: Layout
+    fill: Fill
+    standardise: Standardise
+    clipping: tuple[Operation, ...]
+    response: ResponseScale
+
+    @property
+    def to_raw_inputs(self) -> tuple[Operation, ...]:
+        """From the parts to the inputs in the table's own units."""
+        return self.fill, self.layout.products
+
+    @property
+    def from_raw_inputs(self) -> tuple[Operation, ...]:
+        return self.standardise, *self.clipping
+
+    @np.errstate(over="ignore")
+    def inputs(self, predictors: Predictors, dtype: DTypeLike = float, replaced: Replaced | None = None) -> np.ndarray:
+        """The network's inputs, (inputs, rows)."""
+        inputs = np.empty((len(self.layout), len(predictors)), dtype)
+        largest = np.finfo(inputs.dtype).max
+        for rows, raw in _raw_inputs(self.layout, self.fill, predictors, replaced or {}):
+            values = run(self.from_raw_inputs, raw)
+            np.minimum(np.maximum(values, -largest), largest, out=inputs[:, rows])
+        return inputs
+
+
+def _parts(layout: Layout, predictors: Predictors, replaced: Replaced) -> Iterator[tuple[slice, np.ndarray]]:
+    """The parts of runs of rows that are short enough to stay in the cache."""
+    length = max(FEWEST_ROWS_AT_ONCE, CELLS_AT_ONCE // max(len(layout), len(layout.part_names)))
+    for start in range(0, len(predictors), length):
+        rows = slice(start, start + length)
+        blocks = [
+            replaced[position][:, rows] if position in replaced else feature(predictors.column(feature.column)[rows])
+            for position, feature in enumerate(layout.features)
+        ]
+        yield rows, np.concatenate(blocks)
+
+
+def _raw_inputs(
+    layout: Layout, fill: Fill, predictors: Predictors, replaced: Replaced
+) -> Iterator[tuple[slice, np.ndarray]]:
+    is_product = (layout.products.factors[:, 1:] >= 0).any(1, keepdims=True)
+    for rows, parts in _parts(layout, predictors, replaced):
+        with np.errstate(over="ignore", invalid="ignore"):
+            raw = np.asarray(layout.products(fill(parts)))
+        if is_product.any() and (outside := is_product & ~(np.abs(raw) < LARGEST_PRODUCT)).any():
+            product, row = np.argwhere(outside)[0]
+            raise DataError(
+                f"The product {layout.input_names[product]} is too large to compute with, in the row with index "
+                f"{predictors.index[rows][row]}. Correct the cells, or give the columns in larger units."
+            )
+        yield rows, raw
+
+
+def fit_preprocessor(
+    layout: Layout, dataset: Dataset, response: ResponseScale, *, scale: bool = True, limit: Limit | None = None
+) -> tuple[Preprocessor, Replaced]:
+    """Learns from training rows alone. A weight of 2 counts as the row twice, and a weight of 0 as no row.
+
+    Numbers are standardised, and indicators centred, unless `scale` is False. `limit` tames far-out inputs: "soft"
+    bends them towards ±4, and "range" cuts them off well beyond the training rows.
+
+    Returns:
+        The preprocessor, and the cross-fitted values that `Preprocessor.inputs` must use for these same rows.
+    """
+    is_counted = dataset.weights > 0
+    counted = dataset.counted()
+    layout, replaced = _adapt(layout, counted)
+    parts = moments((values, counted.weights[rows]) for rows, values in _parts(layout, counted.predictors, replaced))
+    fill = Fill(parts.mean, is_constant=(parts.spread == 0) & ~layout.parts_of_form(Form.TREND))
+    inputs = _input_moments(layout, fill, parts, counted, replaced)
+
+    center = inputs.mean if scale else np.zeros(len(layout))
+    unit = np.where(scale & layout.inputs_of_form(Form.NUMBER), inputs.spread, 1.0)
+    is_as_given = layout.inputs_of_form(Form.TREND, Form.KEY)
+    standardise = Standardise(
+        np.where(is_as_given, 0, center), np.where(is_as_given | (inputs.spread > 0), unit, np.inf)
+    )
+    clipping: tuple[Operation, ...] = ()
+    if limit == "soft":
+        clipping = (SoftClip(np.where(layout.inputs_of_form(Form.NUMBER, Form.SCORE), SOFT_LIMIT, np.inf)),)
+    elif limit == "range":
+        low, high = standardise(np.column_stack([inputs.low, inputs.high])).T
+        margin = np.where(is_as_given, np.inf, (high - low) / 2)
+        clipping = (Clip(low - margin, high + margin),)
+    if layout.inputs_of_form(Form.KEY).any():
+        clipping += (number_cells(layout, counted.predictors),)
+    # A row that weighs nothing taught nothing, so any other row's values serve it.
+    nearest = np.maximum(is_counted.cumsum() - 1, 0)
+    for_all_rows = {position: values[:, nearest] for position, values in replaced.items()}
+    return Preprocessor(layout, fill, standardise, clipping, response), for_all_rows
+
+
+def _adapt(layout: Layout, dataset: Dataset) -> tuple[Layout, Replaced]:
+    features = []
+    replaced = {}
+    width = dataset.design.response.width
+    for position, feature in enumerate(layout.features):
+        evidence = Evidence(
+            dataset.predictors.column(feature.column), dataset.y[:, :width], dataset.weights, dataset.groups
+        )
+        if feature.form is Form.KEY:
+            adapted = Adapted(feature)
+        elif feature.form is Form.TREND:
+            adapted = Adapted(adapt_trend(feature, evidence.values))
+        else:
+            adapted = dataset.design.encoder(feature.column).adapt(feature, evidence)
+        features.append(adapted.feature)
+        if adapted.in_training is not None:
+            replaced[position] = adapted.in_training
+    return replace(layout, features=tuple(features)), replaced
+
+
+def _input_moments(layout: Layout, fill: Fill, parts: Moments, dataset: Dataset, replaced: Replaced) -> Moments:
+    """A single part's are those of its known values, and a product's those of its filled factors."""
+    first, *others = layout.products.factors.T
+    single = Moments(*(field[first] for field in parts))
+    if not others:
+        return single
+    runs = _raw_inputs(layout, fill, dataset.predictors, replaced)
+    multiplied = moments((values, dataset.weights[rows]) for rows, values in runs)
+    return Moments(*(np.where(others[0] >= 0, *pair) for pair in zip(multiplied, single, strict=True)))
+
+
+def unscaled_response(width: int) -> ResponseScale:
+    return ResponseScale(np.zeros(width), np.ones(width))
+
+
+def learn_response_scale(family: Family, dataset: Dataset, is_logged: bool = False) -> ResponseScale:
+    """Standardises what the offset leaves of the response."""
+    dataset = dataset.counted()
+    y = np.log(dataset.y.T) if is_logged else dataset.y.T
+    if dataset.predictors.offset is not None and family.is_standardised:
+        y = y - dataset.predictors.offset
+    return ResponseScale(*family.scaling(y, dataset.weights), is_logged)

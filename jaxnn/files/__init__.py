@@ -1,1 +1,0 @@
-"""Bytes to typed tables, and back."""

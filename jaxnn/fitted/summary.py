@@ -1,0 +1,309 @@
+"""How a model was trained, in words.
+
+Where a class is rare, accuracy says little. This says how well that class is found instead.
+
+The model in words.
+"""
+
+import textwrap
+
+import numpy as np
+import pandas as pd
+
+from jaxnn._utils.messages import as_source, count, some
+from jaxnn.core.types import Status
+from jaxnn.data.target import Response
+from jaxnn.fitted.predictions import meaning
+from jaxnn.fitted.record import Fitted
+from jaxnn.metrics.diagnostics import Diagnostics
+
+PLAIN_RECIPES = {
+    "small": "a small tanh network",
+    "log-linear": "a log-linear model",
+    "linear": "a linear model",
+    "lasso": "the lasso",
+}
+
+RARE = 0.4  # of an equal share: under 20% of the rows for two classes
+SHORTLIST = 0.1  # of the rows
+FINDING_FIRST = ("average_precision", "recall", "precision", "auc")
+MISLEADING = ("error", "accuracy")
+
+LABEL_WIDTH = 12
+WIDTH = 100
+SLIGHT = 0.01  # of a score
+BASELINES = {"linear": "a linear model", "constant": "a constant, which uses no predictors"}
+
+
+def training_facts(fitted: Fitted) -> dict[str, str]:
+    """The networks, the search and how the starts ended, under short labels."""
+    return _plain_facts(fitted) if fitted.is_plain else _automatic_facts(fitted)
+
+
+def given_settings(fitted: Fitted, *names: str) -> list[str]:
+    """Those of the settings that the caller gave, as they were typed."""
+    return [f"{name}={fitted.training.given[name]}" for name in names if name in fitted.training.given]
+
+
+def _plain_facts(fitted: Fitted) -> dict[str, str]:
+    training = fitted.training
+    net = fitted.ensemble[0].network
+    chosen = {name: source.replace("'", "") for name, source in training.chosen.items()}
+    kind = "linear" if net.is_linear else f"{chosen['activation']} units"
+    if net.shortcuts:
+        kind += " with shortcuts"
+    shape = f"{'-'.join(map(str, net.sizes))}, {kind}, {count(net.weight_count, 'weight')}"
+    method = [f"{net.family.label} loss", f"{net.penalty} penalty", f"solver {chosen['solver']}"]
+    method += [f"{name} {chosen[name]}" for name in ("learning_rate", "batch_size", "validation") if name in chosen]
+    combined = "averaged" if chosen["combine"] == "average" else "the best kept"
+    return {
+        "Network": f"{shape}; hidden={chosen['hidden']}, decay={chosen['decay']}",
+        "Training": ", ".join(method),
+        "Search": _search(fitted),
+        "Restarts": f"{len(training.termination.status):,}, {combined}: {_terminations(fitted)}",
+    }
+
+
+def _automatic_facts(fitted: Fitted) -> dict[str, str]:
+    training = fitted.training
+    tried = pd.DataFrame(training.candidates).groupby("recipe", sort=False)["share"]
+    counts = tried.size()
+    deep = counts.drop(list(PLAIN_RECIPES), errors="ignore")
+    kinds = [f"{text} at {count(counts[name], 'decay')}" for name, text in PLAIN_RECIPES.items() if name in counts]
+    if len(deep):
+        recipes = f"{count(len(deep), 'recipe')} ({some(deep.index)})"
+        kinds.insert(0, f"deep networks by {recipes}, at {count(deep.sum(), 'stopping point')} in all")
+    shares = tried.sum().sort_values(ascending=False, kind="stable")
+    blend = ", ".join(f"{name} {share:.0%}" for name, share in shares[shares > 0].items())
+    kept = len(training.termination.status)
+    source = "refitted on all rows" if fitted.fold_networks else "from all folds"
+    converged = int((training.termination.status == Status.CONVERGED).sum())
+    terminations = {"converged": converged, "took a planned number of steps": kept - converged}
+    return {
+        "Model": ", ".join(["automatic", *given_settings(fitted, "loss", "effort", "restarts", "metric")]),
+        "Tried": f"{'; '.join(kinds)}; {training.fits:,} fits in all",
+        "Kept": f"a blend of {kept:,} networks {source}: {blend}",
+        "Restarts": "of the networks kept, "
+        + " and ".join(f"{n:,} {termination}" for termination, n in terminations.items() if n),
+    }
+
+
+def _search(fitted: Fitted) -> str:
+    if fitted.assessment is None:
+        return ""
+    columns = fitted.training.candidates
+    metric = fitted.assessment.metric
+    tried = len(columns.get(metric, ()))
+    if tried < 2:
+        return ""
+    varied = [name for name in columns if name.removesuffix("_se") not in fitted.scorer.names]
+    grid = " × ".join(f"{name} ({some(dict.fromkeys(columns[name]))})" for name in varied)
+    return f"the best {metric} of {tried:,} candidates: {grid}; {fitted.training.fits:,} fits in all"
+
+
+def _terminations(fitted: Fitted) -> str:
+    termination = fitted.training.termination
+    statuses, counts = np.unique(termination.status, return_counts=True)
+    terminations = ", ".join(f"{n:,} {Status(status).text}" for status, n in zip(statuses, counts, strict=True))
+    alive = termination.take(termination.status != Status.DIVERGED)
+    return f"{terminations}; {_span(alive.steps, ',d')} steps; objective {_span(alive.objective, '.4g')}"
+
+
+def _span(values: np.ndarray, form: str) -> str:
+    return " to ".join(dict.fromkeys(f"{value:{form}}" for value in (values.min(), values.max())))
+
+
+def rare_class(diagnostics: Diagnostics) -> int | None:
+    """The position of the rarest class that occurs, if it is rare."""
+    if not diagnostics.confusion.size:
+        return None
+    totals = diagnostics.confusion.sum(1)
+    shares = np.where(totals > 0, totals / totals.sum(), 1)
+    return int(shares.argmin()) if shares.min() < RARE / len(shares) else None
+
+
+def score_order(names: list[str], diagnostics: Diagnostics) -> list[str]:
+    """With a rare class, the scores that show whether it is found come first, and accuracy last."""
+    rare = rare_class(diagnostics)
+    if rare is None:
+        return names
+    leading = FINDING_FIRST if rare == 1 else ("auc",)
+    first = [name for name in leading if name in names]
+    others = [name for name in names if name not in first]
+    return first + sorted(others, key=lambda name: name in MISLEADING)
+
+
+def how_well_found(response: Response, diagnostics: Diagnostics, rows: str = "held-out rows") -> list[str]:
+    """Sentences about the rare class, or none."""
+    rare = rare_class(diagnostics)
+    if rare is None:
+        return []
+    label = response.classes[rare]
+    totals = diagnostics.confusion.sum(1)
+    share = totals[rare] / totals.sum()
+    caught = diagnostics.confusion[rare, rare] / totals[rare]
+    sentences = [
+        f"The class “{label}” is rare, at {percent(share)} of the rows.",
+        f"The {SHORTLIST:.0%} of {rows} with its highest probability hold "
+        f"{percent(_found_on_shortlist(diagnostics, rare, share))} of its cases.",
+    ]
+    by_likeliest = f"Predicting the likeliest class finds {percent(caught)}"
+    if len(totals) == 2 and rare == 0:
+        advice = f"To make it the event of thresholds, precision and recall, fit with positive={as_source(label)}."
+        return [*sentences, f"{by_likeliest}.", advice]
+    if diagnostics.tally is None:
+        return [*sentences, f"{by_likeliest}."]
+    best = diagnostics.tally.best()
+    by_threshold = (
+        f"A threshold of {best['threshold']:g} flags {percent(best['flagged'])} of the rows and finds "
+        f"{percent(best['recall'])}, with {percent(best['precision'])} of the flags right."
+    )
+    return [*sentences, by_threshold, f"{by_likeliest}."]
+
+
+def percent(share: float) -> str:
+    """Whole, but with two digits of what is small or nearly all."""
+    if 0 < share < 0.0995:
+        return f"{100 * share:.2g}%"
+    if 0.99 < share < 1:
+        return f"{100 - float(f'{100 - 100 * share:.2g}'):g}%"
+    return f"{share:.0%}"
+
+
+def _found_on_shortlist(diagnostics: Diagnostics, rare: int, share: float) -> float:
+    """The recall among the rows of highest probability, read from the ROC curve."""
+    if len(diagnostics.roc) > 1:
+        false, true = diagnostics.roc[rare]
+    elif rare == 1:
+        false, true = diagnostics.roc[0]
+    else:  # the curve is the second class's, and the first's is its mirror image
+        true, false = 1 - diagnostics.roc[0, :, ::-1]
+    return float(np.interp(SHORTLIST, share * true + (1 - share) * false, true))
+
+
+class Text(str):
+    """Text that shows without quotes at the prompt."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def facts(fitted: Fitted) -> dict[str, str]:
+    """What was fitted, and how, under short labels."""
+    design = fitted.design
+    inputs = max(members.network.sizes[0] for members in fitted.ensemble)
+    lines = {
+        "Formula": design.formula,
+        "Task": _task(fitted),
+        "Event": _event(fitted),
+        "Predicts": meaning(fitted),
+        "Rows": _rows(fitted),
+        "Columns": f"{len(design.columns):,}, as {count(inputs, 'input')}: {some(design.columns)}",
+        "Left out": "; ".join(f"{name or '(no name)'} {reason}" for name, reason in design.left_out),
+        "Weighting": ", ".join(given_settings(fitted, "weights", "class_weight")),
+        "Folds": ", ".join(given_settings(fitted, "groups", "time")),
+    }
+    lines |= fitted.training.notes
+    lines |= training_facts(fitted)
+    return {label: text for label, text in lines.items() if text}
+
+
+def score_table(fitted: Fitted) -> pd.DataFrame:
+    """The cross-validated scores of the network and its baselines, each with its standard error."""
+    assessment = fitted.assessed("cv_table")
+    columns = {}
+    for model, scores in assessment.scores.items():
+        columns[model] = scores
+        columns[f"{model}_se"] = assessment.standard_errors[model]
+    return pd.DataFrame(columns)
+
+
+def readable_scores(fitted: Fitted) -> pd.DataFrame:
+    """`score_table` as text: "0.040 ± 0.012"."""
+    table = score_table(fitted)
+    models = [model for model in table if not model.endswith("_se")]
+    texts = {model: list(map(with_error, table[model], table[f"{model}_se"])) for model in models}
+    order = score_order(list(table.index), fitted.assessed("cv_table").diagnostics)
+    return pd.DataFrame(texts, table.index).loc[order]
+
+
+def rare_finding(fitted: Fitted) -> str:
+    """How well the held-out predictions find a rare class. Empty if there is none."""
+    if fitted.assessment is None:
+        return ""
+    return " ".join(how_well_found(fitted.design.response, fitted.assessment.diagnostics))
+
+
+def verdict(fitted: Fitted) -> str:
+    """Whether the network earns its keep."""
+    assessment = fitted.assessed("The verdict")
+    if assessment.no_better_than:
+        rival = BASELINES[assessment.no_better_than[-1]]
+        if fitted.design.offsets and assessment.no_better_than[-1] == "constant":
+            rival = "a constant beside the offset"
+        return f"The network does no better than {rival}: it is not ahead by a standard error in {assessment.metric}."
+    beaten = [BASELINES[model].partition(",")[0] for model in assessment.scores if model in BASELINES]
+    text = f"By {assessment.metric}, the network beats {' and '.join(beaten)}."
+    if "linear" in assessment.scores:
+        ours, linear = (assessment.scores[model][assessment.metric] for model in ("network", "linear"))
+        if abs(ours - linear) < SLIGHT * abs(linear):
+            text += f" Its lead over the linear model is under {SLIGHT:.0%}."
+    return text
+
+
+def summarise(fitted: Fitted) -> Text:
+    lines = [_labelled(label, text) for label, text in facts(fitted).items()]
+    if fitted.assessment is None:
+        return Text("\n".join([*lines, "", "Not cross-validated, because folds=None."]))
+    if finding := rare_finding(fitted):
+        lines += ["", textwrap.fill(finding, WIDTH)]
+    title = f"Cross-validated scores ({count(fitted.assessment.folds, 'fold')}, ± one standard error)"
+    table = readable_scores(fitted).to_string(col_space=18)
+    return Text("\n".join([*lines, "", title, table, "", textwrap.fill(verdict(fitted), WIDTH)]))
+
+
+def with_error(value: float, error: float) -> str:
+    """Both to the place of the error's second digit, but with at most four digits of the value."""
+    if not np.isfinite(value):
+        return "undefined"
+    finest = np.fmax(np.nan_to_num(error, posinf=0), abs(value) / 100) or 0.01
+    places = 1 - int(np.floor(np.log10(finest)))
+    form = f",.{max(places, 0)}f" if -9 < places < 9 else ".3g"
+    if not np.isfinite(error):
+        return f"{value:{form}}"
+    return f"{value:{form}} ± {error:{form}}"
+
+
+def _labelled(label: str, text: str) -> str:
+    return textwrap.fill(
+        text,
+        WIDTH,
+        initial_indent=label.ljust(LABEL_WIDTH),
+        subsequent_indent=" " * LABEL_WIDTH,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _task(fitted: Fitted) -> str:
+    response = fitted.design.response
+    if response.is_censored:
+        return f"survival, with the times in {response.names[0]}"
+    task = f"{response.task} of {', '.join(response.names)}"
+    if not response.classes:
+        return task
+    return f"{task}, {count(len(response.classes), 'class')}: {some(response.classes)}"
+
+
+def _event(fitted: Fitted) -> str:
+    classes = fitted.design.response.classes
+    if len(classes) != 2:
+        return ""
+    return f"{classes[1]}: thresholds, precision, recall and effects are of this class"
+
+
+def _rows(fitted: Fitted) -> str:
+    training = fitted.training
+    if not training.rows_without_response:
+        return f"{training.rows:,}"
+    return f"{training.rows:,} used; {training.rows_without_response:,} without a response left out"

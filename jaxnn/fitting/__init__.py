@@ -1,1 +1,0 @@
-"""Checks the settings, plans the lanes, runs them, chooses among them, and assesses the result."""

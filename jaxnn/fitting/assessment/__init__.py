@@ -1,1 +1,0 @@
-"""What the held-out predictions say of a model: scores, baselines, and the noise behind its intervals."""

@@ -1,0 +1,383 @@
+"""Running counts over long arrays of Booleans. NumPy's own go flag by flag; these take 64 at a time.
+
+Reading a regular table of delimited text with pandas' parser, which is many times faster than going row by row.
+
+Checking that delimited bytes are a plain rectangle, which pandas' parser then reads as the csv module would.
+
+That parser pads short rows, forgives stray quotes and drops leading zeros without a word, so those are looked for here.
+"""
+
+import io
+import re
+import warnings
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+from jaxnn.io.conventions import MISSING, NO_VALUE, AmbiguousCell, Array, Conventions, Parsed, fold_case
+from jaxnn.io.dates import are_year_ranges, is_date, read_date_bytes
+from jaxnn.io.infer import Grid, Parser
+from jaxnn.io.layout import COMMENT_MARKS, Layout, final_names, is_word, split_lines, split_rows
+from jaxnn.io.numbers import exact_floats, readings
+from jaxnn.io.source import ReadOptions, Text
+
+_BLOCK_BYTES = 2**19  # small enough for the processor's cache
+_NEWLINE = ord("\n")
+_RETURN = ord("\r")
+_QUOTE = ord('"')
+_ZERO = np.uint8(ord("0"))
+
+_DECIMAL = re.compile(r"\s*-?\d+([.,])\d+(?:e[-+]?\d+)?\s*", re.IGNORECASE)
+
+
+def count_before(flags: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """How many flags are set before each of the positions."""
+    words = _pack(flags)
+    word = positions >> 6
+    through_word = np.cumsum(np.bitwise_count(words), dtype=np.int64)[word]
+    from_position = np.bitwise_count(words[word] >> (positions & 63).astype(np.uint64))
+    return through_word - from_position
+
+
+def is_odd_so_far(flags: np.ndarray) -> np.ndarray:
+    """Whether an odd number of flags is set up to and including each position."""
+    words = _pack(flags)
+    for shift in (1, 2, 4, 8, 16, 32):
+        words ^= words << shift
+    is_odd_before = np.logical_xor.accumulate(words[:-1] >> 63 == 1)
+    words[1:] ^= is_odd_before * np.uint64(2**64 - 1)
+    return np.unpackbits(words.view(np.uint8), count=len(flags), bitorder="little").view(bool)
+
+
+def _pack(flags: np.ndarray) -> np.ndarray:
+    packed = np.packbits(flags, bitorder="little")
+    words = np.zeros(len(packed) // 8 + 1, "<u8")
+    words.view(np.uint8)[: len(packed)] = packed
+    return words
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a regular table's bytes show. Columns are given by their positions."""
+
+    lines: np.ndarray
+    """How many lines stand before each row."""
+
+    zero_padded: set[int]
+    """The columns where digits may follow a leading zero."""
+
+    untidy: set[int]
+    """The columns whose text may need trimming, or accents joined to their letters."""
+
+    last_row: str
+
+
+def survey(data: bytes, start: int, end: int, delimiter: str, width: int) -> Survey | None:
+    """None unless each row from `start` to `end` has `width` cells and sound quotes, and is not empty or marked."""
+    lines = []
+    lines_before = 0
+    is_zero_padded = np.zeros(width, bool)
+    is_untidy = np.zeros(width, bool)
+    for block in _blocks(data, start, end):
+        codes = np.frombuffer(block, np.uint8)
+        is_newline = codes == _NEWLINE
+        is_separator = is_newline | (codes == ord(delimiter))
+        is_end = _outside_quotes(codes, is_separator) if b'"' in block else is_separator
+        if is_end is None or (b"\r" in block and ((codes[:-1] == _RETURN) & ~is_newline[1:]).any()):
+            return None
+
+        row_ends = np.flatnonzero(is_newline & is_end)  # the first is the newline before the block's first row
+        if (np.diff(count_before(is_end, row_ends)) != width).any():
+            return None
+        if _has_odd_row(codes, row_ends[:-1] + 1, is_separator):
+            return None
+        if delimiter == " " and (is_end[:-1] & (is_end[1:] | (codes[1:] == _RETURN))).any():  # a run is one delimiter
+            return None
+
+        is_zero_padded[_columns(_leading_zeros(block, is_separator), is_end, width)] = True
+        is_untidy[_columns(_untidy_bytes(block, is_end), is_end, width)] = True
+        newlines = int(np.count_nonzero(is_newline))
+        if newlines == len(row_ends):
+            lines.append(np.arange(lines_before, lines_before + newlines - 1))
+        else:
+            lines.append(lines_before + np.searchsorted(np.flatnonzero(is_newline), row_ends[:-1]))
+        lines_before += newlines - 1
+    last_row = block[row_ends[-2] + 1 :].decode()
+    zero_padded = set(np.flatnonzero(is_zero_padded).tolist())
+    untidy = set(np.flatnonzero(is_untidy).tolist())
+    return Survey(np.concatenate(lines), zero_padded, untidy, last_row)
+
+
+def _blocks(data: bytes, start: int, end: int) -> Iterator[bytes]:
+    """Whole rows, with a newline before the first and after the last."""
+    while start < end:
+        stop = _line_end(data, start + _BLOCK_BYTES, end)
+        if data.find(b'"', start, stop) >= 0:
+            quotes = np.count_nonzero(np.frombuffer(data, np.uint8, stop - start, start) == _QUOTE)
+            while quotes % 2 and stop < end:  # that newline is inside a cell
+                further = _line_end(data, stop + 1, end)
+                quotes += data.count(b'"', stop, further)
+                stop = further
+        yield b"".join([b"\n", memoryview(data)[start:stop], b"\n"])
+        start = stop + 1
+
+
+def _line_end(data: bytes, start: int, end: int) -> int:
+    position = data.find(b"\n", start, end)
+    return end if position < 0 else position
+
+
+def _outside_quotes(codes: np.ndarray, is_separator: np.ndarray) -> np.ndarray | None:
+    """The separators that end a cell. None if a quote neither starts a cell, nor ends it, nor is doubled."""
+    is_quote = codes == _QUOTE
+    is_inside = is_odd_so_far(is_quote)
+    is_text = ~(is_separator | is_quote | (codes == _RETURN))
+    # Outside quotes, no text may touch one.
+    is_bare_text = is_text & ~is_inside
+    if is_inside[-1] or (is_quote[1:] & is_bare_text[:-1]).any() or (is_quote[:-1] & is_bare_text[1:]).any():
+        return None
+    return is_separator & ~is_inside
+
+
+def _has_odd_row(codes: np.ndarray, row_starts: np.ndarray, is_separator: np.ndarray) -> bool:
+    """Whether a row may be a comment, or may hold nothing."""
+    first = codes[row_starts]
+    if any((first == ord(mark)).any() for mark in COMMENT_MARKS):
+        return True
+    letters = row_starts + (first == _QUOTE)
+    if ((codes[letters] > _QUOTE) & ~is_separator[letters]).all():
+        return False
+    return not np.logical_or.reduceat((codes > _QUOTE) & ~is_separator, row_starts).all()
+
+
+def _columns(is_found: np.ndarray, is_end: np.ndarray, width: int) -> np.ndarray:
+    """The column of each byte that was found. `is_found` leaves out the newlines around the block."""
+    if not is_found.any():
+        return np.zeros(0, int)
+    return (count_before(is_end, np.flatnonzero(is_found) + 1) - 1) % width
+
+
+def _leading_zeros(block: bytes, is_separator: np.ndarray) -> np.ndarray:
+    """Each 0 that stands before a digit, and after a separator, a blank or a quote."""
+    codes = np.frombuffer(block, np.uint8)
+    may_precede = is_separator[:-2] | (codes[:-2] <= _QUOTE)
+    return may_precede & (codes[1:-1] == _ZERO) & (codes[2:] - _ZERO < 10)
+
+
+def _untidy_bytes(block: bytes, is_end: np.ndarray) -> np.ndarray:
+    """Each blank or control character at the edge of a cell, and each character beyond the Latin letters."""
+    codes = np.frombuffer(block, np.uint8)
+    is_blank = (codes <= ord(" ")) & ~is_end
+    if b"\r" in block:
+        is_blank[:-1] &= ~((codes[:-1] == _RETURN) & is_end[1:])
+    is_found = is_blank[1:-1]
+    if is_found.any():
+        is_edge = is_end | (codes == _QUOTE) | (codes == _RETURN)
+        is_found = is_found & (is_edge[:-2] | is_edge[2:])
+    if not block.isascii():  # in UTF-8, the letters with accents start with C3 to CB
+        is_found = is_found | (codes[1:-1] == 0xC2) | (codes[1:-1] >= 0xCC)
+    return is_found
+
+
+def plan_bulk(decoded: Text, delimiter: str, layout: Layout, options: ReadOptions) -> Grid | None:
+    """The table, or None if anything below its header needs a closer look."""
+    width = len(layout.names)
+    if not layout.body or not delimiter.isascii() or delimiter == options.decimal or not _has_plain_start(layout):
+        return None
+    first_line = layout.body[0].line
+    start = len("".join(islice(split_lines(decoded.text), first_line - 1)).encode(errors="replace"))
+    data = decoded.utf8 or decoded.text.encode(errors="replace")
+    end = len(data) - len(data[-100:]) + len(data[-100:].rstrip(b"\r\n"))
+    found = survey(data, start, end, delimiter, width)
+    if found is None or not _ends_in_record(found.last_row, delimiter, layout):
+        return None
+    return BulkGrid(data, start, delimiter, layout, found)
+
+
+class BulkGrid(Grid):
+    """Columns that pandas read as `Parser` would, and the text of the others."""
+
+    delimiter: str
+
+    def __init__(self, data: bytes, start: int, delimiter: str, layout: Layout, found: Survey) -> None:
+        self.data = data
+        self.start = start
+        self.delimiter = delimiter
+        self.layout = layout
+        self.found = found
+        self.names = final_names(layout.names)
+        self.lines = layout.body[0].line + found.lines
+        self.finished: dict[str, Parsed] = {}
+        self.date_bytes: dict[str, np.ndarray] = {}
+        self.strings: dict[str, Array] = {}
+
+    def load(self, options: ReadOptions, categories: Collection[str]) -> None:
+        """Read all columns in one pass, and once more as text those that came out in doubt."""
+        layout = self.layout
+        found = self.found
+        mark = options.decimal or _likely_mark(layout, self.delimiter)
+        further_gaps = {*options.missing_spellings, *_gaps_among_values(layout)}.difference(MISSING)
+        date_types = {} if options.missing_spellings else _date_types(layout)
+        as_text = found.zero_padded.intersection(layout.remarks.values).difference(date_types)
+        if categories:
+            as_text |= {position for position, name in enumerate(self.names) if fold_case(name) in categories}
+        frame = self._parse(
+            dtype=date_types | dict.fromkeys(as_text, str) or None,
+            decimal=mark,
+            keep_default_na=False,
+            na_values=[*MISSING, *further_gaps],
+            **exact_floats(),
+        )
+
+        floats = {}
+        in_doubt = []
+        for position, column in frame.items():
+            name = self.names[position]
+            kind = column.dtype.kind
+            if position in date_types and position not in as_text:
+                self.date_bytes[name] = column.to_numpy(date_types[position])
+            elif kind == "O" and _is_text(column) and not (further_gaps and column.hasnans):
+                self.strings[name] = column.array
+                if position not in found.untidy and _starts_with_words(layout, position):
+                    self.finished[name] = Parsed(self.strings[name])
+            elif kind in "ib" and position not in found.zero_padded:
+                self.finished[name] = Parsed(_taken_from(column))
+            elif kind == "f" and position not in found.zero_padded and _are_safe(column.values):
+                floats[position] = _taken_from(column)
+            else:
+                in_doubt.append(name)
+        self._keep_floats(floats, mark, is_asked=options.decimal is not None)
+        self.strings |= self._read_strings(in_doubt)
+
+    def _keep_floats(self, floats: dict[int, np.ndarray], mark: str, is_asked: bool) -> None:
+        """One column that proves the mark is enough, unless the file turns out to have both marks."""
+        is_used = self.data.find(mark.encode(), self.start) >= 0
+        settled = Conventions(decimal=mark if is_used else None)
+        proof = next((position for position in floats if _proves(mark, self.layout, position)), None)
+        for position, values in floats.items():
+            assumed = is_used and not is_asked and position != proof
+            self.finished[self.names[position]] = Parsed(values, settled, assumed)
+
+    def typed(self, name: str, parser: Parser) -> Parsed | None:
+        if name in self.date_bytes:
+            return _dates(self.date_bytes[name], parser)
+        return self.finished.get(name)
+
+    def texts(self, name: str) -> tuple[Array, Collection[str]]:
+        if name not in self.strings:  # all at once, since each reading passes over the whole file
+            self.strings |= self._read_strings(set(self.names).difference(self.strings))
+        return self.strings[name], ()
+
+    def cells(self, names: Collection[str]) -> dict[str, Array]:
+        return self._read_strings(names)
+
+    def _read_strings(self, names: Collection[str]) -> dict[str, Array]:
+        if not names:
+            return {}
+        wanted = set(names)
+        positions = [position for position, name in enumerate(self.names) if name in wanted]
+        frame = self._parse(usecols=positions, dtype=str, na_filter=False)
+        return {self.names[position]: column.array for position, column in frame.items()}
+
+    def _parse(self, **settings: object) -> pd.DataFrame:
+        file = io.BytesIO(self.data)
+        file.seek(self.start)
+        # A column of mixed types is read again, as text.
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            return pd.read_csv(
+                file, sep=self.delimiter, header=None, nrows=len(self.lines), skip_blank_lines=False, **settings
+            )
+
+
+def _has_plain_start(layout: Layout) -> bool:
+    """Whether the first rows are as wide as the header, and have something under each empty name."""
+    if any(len(row.cells) != len(layout.names) for row in layout.body):
+        return False
+    unnamed = [position for position, name in enumerate(layout.names) if not name]
+    return all(any(row.cells[position].strip() for row in layout.body) for position in unnamed)
+
+
+def _ends_in_record(last_row: str, delimiter: str, layout: Layout) -> bool:
+    last = next(split_rows(last_row, delimiter))
+    is_single_text = len(layout.names) == 1 and not layout.remarks.starts_with_value  # whose notes follow an empty line
+    return is_single_text or layout.remarks.is_record(last.cells)
+
+
+def _likely_mark(layout: Layout, delimiter: str) -> str:
+    if delimiter == ",":
+        return "."
+    cells = (row.cells[position] for row in layout.body for position in layout.remarks.values)
+    marks = [match[1] for match in map(_DECIMAL.fullmatch, cells) if match]
+    return "," if 2 * marks.count(",") > len(marks) else "."
+
+
+def _gaps_among_values(layout: Layout) -> set[str]:
+    return {row.cells[position] for row in layout.body for position in layout.remarks.values} & NO_VALUE
+
+
+def _first_cells(layout: Layout, position: int) -> set[str]:
+    return {row.cells[position] for row in layout.body}.difference(MISSING)
+
+
+def _starts_with_words(layout: Layout, position: int) -> bool:
+    cells = _first_cells(layout, position)
+    return bool(cells) and all(is_word(cell) and cell.lower() not in ("true", "false") for cell in cells)
+
+
+def _date_types(layout: Layout) -> dict[int, str]:
+    """For each column that starts with dates, a type of byte strings with room to spare."""
+    types = {}
+    for position in layout.remarks.values:
+        cells = _first_cells(layout, position)
+        if cells and all(is_date(cell) and cell.isascii() and cell == cell.strip() for cell in cells):
+            lengths = set(map(len, cells))
+            types[position] = f"S{max(lengths) + (1 if len(lengths) == 1 else 8)}"
+    return types
+
+
+def _dates(cells: np.ndarray, parser: Parser) -> Parsed | None:
+    """None if the column must be read as text after all."""
+    size = cells.dtype.itemsize
+    cells = np.ascontiguousarray(cells)
+    is_filled = cells.view(np.uint8)[2::size] != 0  # a quick look, since a gap has two letters at most
+    is_filled[~is_filled] = ~np.isin(cells[~is_filled], [gap.encode() for gap in MISSING])
+    filled = cells if is_filled.all() else cells[is_filled]
+    if filled.view(np.uint8)[size - 1 :: size].any():  # a longer cell was cut off
+        return None
+    if are_year_ranges(cell.decode("latin-1") for cell in filled):
+        return None
+    try:
+        dates = read_date_bytes(filled, parser.order, parser.fallback)
+    except AmbiguousCell:
+        return None
+    if dates is None:
+        return None
+    values = np.full(len(cells), "NaT", dates.values.dtype)
+    values[is_filled] = dates.values
+    return replace(dates, values=values)
+
+
+def _proves(mark: str, layout: Layout, position: int) -> bool:
+    cells = (row.cells[position].strip() for row in layout.body)
+    return any(mark in cell and readings(cell).keys() == {mark} for cell in cells)
+
+
+def _are_safe(floats: np.ndarray) -> bool:
+    """Whether there are numbers, and none so large that it may be an identifier that has lost digits."""
+    return bool(np.fmax.reduce(np.abs(floats)) < 2**53)
+
+
+def _taken_from(column: pd.Series) -> np.ndarray:
+    """The column's own memory, which pandas lends only for reading. Its frame is dropped, and a copy would be slow."""
+    values = column.values
+    values.flags.writeable = True
+    return values
+
+
+def _is_text(column: pd.Series) -> bool:
+    if column.dtype == object:
+        return pd.api.types.infer_dtype(column) == "string"
+    return isinstance(column.dtype, pd.StringDtype)

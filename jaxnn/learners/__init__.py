@@ -1,0 +1,1 @@
+"""The kinds of model, one in each file."""

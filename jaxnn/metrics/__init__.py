@@ -1,0 +1,1 @@
+"""Scores of predictions, their cross-validated estimates, and diagnostic curves."""

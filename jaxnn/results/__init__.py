@@ -1,1 +1,0 @@
-"""The fitted model as an immutable value that predicts, with its scores, intervals and diagnostics."""

@@ -1,0 +1,1 @@
+"""Model selection: checks the settings, trains learners on the folds, and chooses or blends them."""

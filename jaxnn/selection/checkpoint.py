@@ -1,0 +1,133 @@
+"""A folder of finished tiles, from which a job that was killed carries on."""
+
+import hashlib
+import io
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxnn import __version__
+from jaxnn._utils.files import replacing
+from jaxnn.core.engine.program import Program, computing
+from jaxnn.core.engine.train import Trained, train
+from jaxnn.core.network import Network, unflatten
+from jaxnn.core.optim.solver import Solver
+from jaxnn.core.types import Termination
+from jaxnn.errors import FileError, SettingError
+from jaxnn.features.dataset import Dataset
+from jaxnn.selection.plan import Plan, Result
+
+SEAL_BYTES = hashlib.sha256().digest_size
+
+
+class Checkpoint:
+    """The tiles of one stage. Each file ends in a hash of itself, its name and the work that it belongs to."""
+
+    def __init__(self, folder: str | os.PathLike[str], stage: int, plan: Plan) -> None:
+        self.folder = Path(folder).expanduser() / f"stage-{stage}"
+        self.fingerprint = _fingerprint(plan)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise FileError(f"Cannot use {folder} as a checkpoint folder: {error.strerror}.") from error
+        found = self._read("fingerprint", b"")
+        if found is None:
+            self._write("fingerprint", b"", self.fingerprint)
+        elif found != self.fingerprint:
+            raise SettingError(
+                f"The checkpoint {folder} holds work on other data or settings, or from another version of jaxnn "
+                "or JAX. Give a new folder, or delete that one."
+            )
+
+    def read(self, tile: int) -> list[Result] | None:
+        """None if the tile is not there, or is damaged: it is then trained again."""
+        content = self._read(f"tile-{tile}", self.fingerprint)
+        if content is None:
+            return None
+        with np.load(io.BytesIO(content)) as archive:
+            arrays = list(archive.values())
+        one = Result(
+            np.zeros(0), Termination(*np.zeros((len(Termination._fields), 0))), np.zeros(0), np.zeros(0), np.zeros(0)
+        )
+        folds = len(arrays) // len(jax.tree.leaves(one))
+        return jax.tree.unflatten(jax.tree.structure([one] * folds), arrays)
+
+    def write(self, tile: int, results: list[Result]) -> None:
+        content = io.BytesIO()
+        np.savez(content, *jax.tree.leaves(results))
+        self._write(f"tile-{tile}", self.fingerprint, content.getvalue())
+
+    def _read(self, name: str, work: bytes) -> bytes | None:
+        try:
+            sealed = (self.folder / name).read_bytes()
+        except OSError:
+            return None
+        content = sealed[:-SEAL_BYTES]
+        return content if sealed[-SEAL_BYTES:] == _seal(name, work, content) else None
+
+    def _write(self, name: str, work: bytes, content: bytes) -> None:
+        with replacing(self.folder / name) as file:
+            file.write(content)
+            file.write(_seal(name, work, content))
+
+
+def _seal(name: str, work: bytes, content: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + work + content).digest()
+
+
+def _fingerprint(plan: Plan) -> bytes:
+    digest = hashlib.sha256()
+    for fact in _facts(plan):
+        if isinstance(fact, np.ndarray) and fact.dtype.kind in "biuf":
+            digest.update(np.ascontiguousarray(fact).data)
+        else:
+            digest.update(repr(fact).encode(errors="backslashreplace"))
+    return digest.hexdigest().encode()
+
+
+def _facts(plan: Plan) -> Iterator[object]:
+    """Everything that the tiles' results depend on."""
+    sample = plan.sample
+    yield from (__version__, jax.__version__, sample.design, sample.seed, sample.class_weight)
+    yield from _arrays(sample.dataset)
+    yield None if sample.groups is None else sample.groups.tolist()
+    for fold in plan.stage.folds:
+        yield from (fold.train, fold.test)
+    for job in plan.jobs:
+        first = plan.stage.candidates[job.candidates[0]]
+        wanted = first.preparation
+        yield from (job.tiling, job.candidates, first.snapshots, _source(first.network, first.solver))
+        yield from (wanted.layout.input_names, wanted.dtype, wanted.is_scaled, wanted.limit, wanted.logs_response)
+        yield from _arrays(wanted.watched) if isinstance(wanted.watched, Dataset) else [wanted.watched]
+    yield [(candidate.hyperparameters, candidate.init) for candidate in plan.stage.candidates]
+
+
+def _arrays(dataset: Dataset) -> list[np.ndarray]:
+    return [*dataset.predictors.values, dataset.y, dataset.weights]
+
+
+class Example(NamedTuple):
+    point: np.ndarray
+    x: np.ndarray
+    y: np.ndarray
+
+
+@dataclass(frozen=True)
+class OneFit(Program[Example, Trained]):
+    net: Network
+    solver: Solver
+
+    def compute(self, inputs: Example) -> Trained:
+        return train(self.net, unflatten(self.net, inputs.point), inputs.x, inputs.y, solver=self.solver)
+
+
+def _source(net: Network, solver: Solver) -> str:
+    """What training computes, which tells users' own functions apart whatever they are called."""
+    shapes = [(net.weight_count,), (1, net.sizes[0]), (1, net.family.target_width)]
+    with computing(np.float32):
+        return OneFit(net, solver).source(Example(*(np.ones(shape, np.float32) for shape in shapes)))

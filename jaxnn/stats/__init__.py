@@ -1,0 +1,1 @@
+"""General statistics in NumPy: moments, outliers, binning, sampling and significance."""

@@ -1,0 +1,45 @@
+"""Sorts values into bins: numbers by quantile, and categories by level."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+MIN_BIN_ROWS = 10
+
+
+def bin_starts(ordered: np.ndarray, wanted: np.ndarray, fewest: int) -> list[int]:
+    """Where bins of sorted values start: near the positions `wanted`, but no tie is parted and no bin is too small."""
+    starts = [0] if len(ordered) >= fewest else []
+    at = ordered[wanted[wanted < len(ordered)]]
+    left = np.searchsorted(ordered, at)
+    right = np.searchsorted(ordered, at, "right")
+    fills_a_bin = (right - left) * (len(wanted) + 1) >= len(ordered)
+    for start in np.union1d(left, right[fills_a_bin]).tolist():
+        if starts and start - starts[-1] >= fewest and len(ordered) - start >= fewest:
+            starts.append(start)
+    return starts
+
+
+class Bins(NamedTuple):
+    knots: np.ndarray  # the mean of each of a number's bins, or the codes of a category's common levels
+    bins: np.ndarray  # each row's, or −1
+
+
+def quantile_bins(values: np.ndarray, most: int) -> Bins:
+    """Into bins that hold about as many rows each."""
+    ordered = np.sort(values[~np.isnan(values)])
+    starts = np.array(bin_starts(ordered, np.arange(1, most) * len(ordered) // most, MIN_BIN_ROWS), int)
+    means = np.add.reduceat(ordered, starts) / np.diff(starts, append=len(ordered))
+    return Bins(means, np.where(np.isnan(values), -1, np.searchsorted(ordered[starts], values, "right") - 1))
+
+
+def commonest(codes: np.ndarray, most: int, fewest_rows: int = 1) -> np.ndarray:
+    """Those levels, in rising order."""
+    levels, counts = np.unique(codes, return_counts=True)
+    leading = np.argsort(-counts, kind="stable")[:most]
+    return np.sort(levels[leading[counts[leading] >= fewest_rows]])
+
+
+def level_bins(codes: np.ndarray, levels: np.ndarray) -> Bins:
+    """A bin for each of these levels."""
+    return Bins(levels, np.where(np.isin(codes, levels), np.searchsorted(levels, codes), -1))

@@ -1,0 +1,75 @@
+"""Weighted means and deviations that lose no digits near 1e9, and do not overflow near 1e200."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+# Values this close, relative to their size, differ only by rounding, as 0.1 + 0.2 and 0.3 do.
+ROUNDING = 4 * np.finfo(float).eps
+NORMAL_MAD = 0.6745  # the median absolute deviation of a standard normal number
+
+
+class Moments(NamedTuple):
+    """Of the values that are not NaN, with an entry for each unit."""
+
+    weight: np.ndarray
+    mean: np.ndarray
+    spread: np.ndarray  # the standard deviation
+    low: np.ndarray
+    high: np.ndarray
+
+
+@np.errstate(invalid="ignore", over="ignore")  # a unit may have no known value
+def moments(runs: Iterable[tuple[np.ndarray, np.ndarray]]) -> Moments:
+    """Of runs of rows, each as values (units, rows) and positive weights. A constant's deviation is exactly 0."""
+    each = Moments(*(np.stack(field, -1) for field in zip(*(_of_run(*run) for run in runs), strict=True)))
+    between = _of_run(each.mean, each.weight)
+    shares = each.weight / between.weight[:, None]
+    within = np.hypot.reduce(np.sqrt(shares) * np.nan_to_num(each.spread), -1)
+    low = np.nan_to_num(np.fmin.reduce(each.low, -1))
+    high = np.nan_to_num(np.fmax.reduce(each.high, -1))
+    is_constant = high - low <= ROUNDING * np.maximum(-low, high)
+    mean = np.where(is_constant, low, between.mean)
+    spread = np.where(is_constant, 0, np.hypot(within, between.spread))
+    return Moments(between.weight, mean, spread, low, high)
+
+
+def _of_run(values: np.ndarray, weights: np.ndarray) -> Moments:
+    low = np.fmin.reduce(values, -1)
+    high = np.fmax.reduce(values, -1)
+    # Values are counted from the smallest, in a unit near their range. It is a power of two, which divides exactly.
+    unit = np.ldexp(0.5, np.frexp(high - low)[1])
+    values = (values - low[:, None]) / unit[:, None]
+    weights = np.broadcast_to(weights, values.shape)
+    if (unknown := np.isnan(values)).any():
+        values[unknown] = 0
+        weights = np.where(unknown, 0, weights)
+    total = weights.sum(-1)
+    mean = np.einsum("ij,ij->i", weights, values) / total
+    values -= mean[:, None]
+    variance = np.einsum("ij,ij,ij->i", weights, values, values) / total
+    return Moments(total, low + unit * mean, unit * np.sqrt(variance), low, high)
+
+
+def weighted_quantile(values: np.ndarray, level: float, weights: np.ndarray) -> np.ndarray:
+    """Over the rows of `values`, (units, rows)."""
+    return np.quantile(values.T, level, axis=0, weights=weights, method="inverted_cdf")
+
+
+def winsorised(values: np.ndarray, weights: np.ndarray, reach: float) -> np.ndarray:
+    """`values`, (units, rows), cut off at `reach` robust deviations from their median."""
+    if np.isinf(reach):
+        return values
+    limited = values.copy()
+    for unit, median in zip(limited, weighted_quantile(values, 0.5, weights), strict=True):
+        differs = unit != median  # more than half of the rows may be equal, as costs of zero are
+        if differs.any():
+            deviation = weighted_quantile(np.abs(unit[differs] - median), 0.5, weights[differs]) / NORMAL_MAD
+            np.clip(unit, median - reach * deviation, median + reach * deviation, out=unit)
+    return limited
+
+
+def effective_rows(weights: np.ndarray) -> float:
+    """How many rows of equal weight would give as sure a mean (Kish)."""
+    return float(1 / np.sum((weights / weights.sum()) ** 2))

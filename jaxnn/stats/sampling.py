@@ -1,0 +1,23 @@
+"""Random subsets of rows. Every draw is seeded, and none takes every k-th row, which would alias a periodic table."""
+
+import numpy as np
+
+Seed = int | np.random.Generator
+
+
+def sample_rows(rows: int, most: int, seed: Seed = 0) -> np.ndarray:
+    """The positions of `most` of the rows, drawn without replacement, or of all if there are no more. Sorted."""
+    if rows <= most:
+        return np.arange(rows)
+    return np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
+
+
+def stratified_sample(strata: np.ndarray, most: int, seed: Seed = 0) -> np.ndarray:
+    """The positions of about `most` rows, as many from each stratum, or of all if there are no more."""
+    if len(strata) <= most:
+        return np.arange(len(strata))
+    shuffled = np.random.default_rng(seed).permutation(len(strata))
+    by_stratum = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    _, starts, counts = np.unique(strata[by_stratum], return_index=True, return_counts=True)
+    rank = np.arange(len(strata)) - starts.repeat(counts)
+    return np.sort(by_stratum[rank < -(-most // len(counts))])

@@ -1,1 +1,0 @@
-"""Frames, formulas and folds, and cells as numbers or levels."""

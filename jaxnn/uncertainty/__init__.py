@@ -1,0 +1,1 @@
+"""Conformal prediction intervals, and what confidence bands are made of."""

@@ -1,0 +1,202 @@
+"""What held-out residuals say of a response's noise: how large it is at each row, and how it is distributed.
+
+Cuts each feature into bins, whose effects on the noise have a Gaussian prior.
+
+The prior is a random walk along a number, and independent draws for a category. That follows trends, steps and U shapes
+alike.
+
+How large the noise is at each row.
+
+The logarithm of a residual's typical size is an additive model, fitted as a gamma regression. Features enter one at a
+time, while the evidence outweighs their number.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxnn.features.design import Predictors
+from jaxnn.stats.binning import MIN_BIN_ROWS, Bins, commonest, level_bins, quantile_bins
+
+MOST_BINS = 30
+
+MOST_TERMS = 6
+SWEEPS = 6
+OUTLIER = 4.0  # times the scale: a larger residual counts as this large, so that no single row bends the scale
+PRIOR_VARIANCES = np.array([0.1, 0.3, 1.0, 3.0, 10.0])  # of the change in log scale from end to end of a feature
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseTerm:
+    """How one of the `noise_features` moves the logarithm of the noise's scale."""
+
+    feature: int
+    knots: np.ndarray  # rising: the means of a number's bins, or the codes of a category's common levels
+    logs: np.ndarray  # at each knot, and last for a gap or any other level
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        if not len(self.knots):
+            return np.full(len(values), self.logs[-1])
+        at_knots = np.interp(values, self.knots, self.logs[:-1])
+        is_known = ~np.isnan(values) if values.dtype.kind == "f" else np.isin(values, self.knots)
+        return np.where(is_known, at_knots, self.logs[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseScale:
+    """The typical size of a residual: exp(level + Σ terms). Without terms it is the same everywhere."""
+
+    level: float
+    terms: tuple[NoiseTerm, ...]
+
+    def __call__(self, features: Sequence[np.ndarray]) -> np.ndarray:
+        logs = np.full(len(features[0]), self.level)
+        return np.exp(sum((term(features[term.feature]) for term in self.terms), logs))
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """One response's scale, and quantiles of its held-out residuals in units of that scale.
+
+    A new row's residual falls below `quantiles[k]` with the chance whose logit is `logits[k]`.
+    """
+
+    scale: NoiseScale
+    rows: int  # the effective number behind the quantiles
+    logits: np.ndarray
+    quantiles: np.ndarray
+    is_never_negative: bool = False  # of the response itself
+
+
+def noise_features(predictors: Predictors, predictions: np.ndarray) -> list[np.ndarray]:
+    """What the scale may depend on: each of the table's columns, then each prediction."""
+    return [*predictors.values, *predictions.T]
+
+
+class Bases(NamedTuple):
+    """For each feature, functions of its bins that are orthonormal over the rows and independent under the prior."""
+
+    knots: list[np.ndarray]
+    bins: np.ndarray  # (features, rows); the last bin is for gaps and rare levels
+    functions: np.ndarray  # (features, bins, functions)
+    variances: np.ndarray  # (features, functions)
+
+
+def make_bases(features: Sequence[np.ndarray]) -> Bases:
+    rows = len(features[0])
+    most = min(rows // MIN_BIN_ROWS, MOST_BINS)
+    binned = [_cut_any(values, most) for values in features]
+    width = max(len(one.knots) for one in binned) + 1
+    bins = np.array([one.bins for one in binned]) % width
+    shares = np.array([np.bincount(one, minlength=width) for one in bins]) / rows
+    covariance = -_apart(shares, np.array(list(map(_is_number, features)))) / 2
+    roots = np.sqrt(shares)[:, :, None]
+    centring = roots * (np.eye(width) - shares[:, None, :])
+    variances, vectors = np.linalg.eigh(centring @ covariance @ centring.swapaxes(1, 2))
+    functions = vectors / np.where(roots > 0, roots, np.inf)
+    return Bases([one.knots for one in binned], bins, functions, np.maximum(variances, 0))
+
+
+def _cut_any(values: np.ndarray, most: int) -> Bins:
+    return quantile_bins(values, most) if _is_number(values) else level_bins(values, commonest(values, 2 * most))
+
+
+def _is_number(values: np.ndarray) -> bool:
+    return values.dtype.kind == "f"
+
+
+def _apart(shares: np.ndarray, is_number: np.ndarray) -> np.ndarray:
+    """The prior variance of the difference between two bins: for a number, the share of the rows between them."""
+    width = shares.shape[1]
+    place = shares.cumsum(1) - shares / 2
+    between = np.abs(place[:, :, None] - place[:, None, :])
+    is_ordered = is_number[:, None] & (np.arange(width) < width - 1)
+    return np.where(is_ordered[:, :, None] & is_ordered[:, None, :], between, (1 - np.eye(width)) / 3)
+
+
+class LearnedScale(NamedTuple):
+    scale: NoiseScale
+    cross_fitted: np.ndarray  # at each row, the value of one that was learned without that row
+
+
+def choose_scale(
+    bases: Bases | None, features: Sequence[np.ndarray], sizes: np.ndarray, parts: np.ndarray
+) -> LearnedScale:
+    """A constant, unless a varying scale predicts the residuals' `sizes` better in each of `parts` from the others."""
+    typical = float(np.median(sizes) or sizes.mean() or 1)
+    sizes = np.maximum(sizes, typical / 100)
+    constant = LearnedScale(NoiseScale(float(np.log(typical)), ()), np.full(len(sizes), typical))
+    if bases is None:
+        return constant
+    scale = _fit_scale(bases, sizes, np.ones(len(sizes), bool))
+    if not scale.terms:
+        return constant
+    cross_fitted = np.empty(len(sizes))
+    for part in np.unique(parts):
+        cross_fitted[parts == part] = _fit_scale(bases, sizes, parts != part)(features)[parts == part]
+    helps = _cost(sizes, cross_fitted) < _cost(sizes, np.exp(_level(sizes)))
+    return LearnedScale(scale, cross_fitted) if helps else constant
+
+
+def _cost(sizes: np.ndarray, scale: np.ndarray | float) -> float:
+    """The gamma regression's loss, which past `OUTLIER` grows only as a logarithm."""
+    ratios = sizes / scale
+    beyond = OUTLIER * np.log(np.maximum(ratios / OUTLIER, 1))
+    return float(np.mean(np.log(scale) + np.minimum(ratios, OUTLIER) + beyond))
+
+
+def _level(sizes: np.ndarray) -> float:
+    """The logarithm of the best constant scale."""
+    level = np.log(np.median(sizes))
+    for _ in range(SWEEPS):
+        level += np.log(np.minimum(sizes / np.exp(level), OUTLIER).mean())
+    return float(level)
+
+
+def _fit_scale(bases: Bases, sizes: np.ndarray, among: np.ndarray) -> NoiseScale:
+    """Forward selection on the rows `among`, with Fisher scoring of one term at a time."""
+    bins = bases.bins[:, among]
+    sizes = sizes[among]
+    count, width = bases.variances.shape
+    level = _level(sizes)
+    coefficients: dict[int, np.ndarray] = {}
+    logs = np.full(len(sizes), level)
+
+    def pull(features: np.ndarray) -> tuple[np.ndarray, float]:
+        """How far each function's coefficient should move, and the variance of that estimate."""
+        errors = np.minimum(sizes / np.exp(logs), OUTLIER) - 1
+        sums = np.array([np.bincount(bins[feature], errors, width) for feature in features])
+        steps = np.einsum("fb,fbk->fk", sums, bases.functions[features]) / len(sizes)
+        return steps, max(float(errors @ errors) / len(sizes), 1e-3) / len(sizes)
+
+    while len(coefficients) < MOST_TERMS:
+        evidence = _evidence(*pull(np.arange(count)), bases.variances).max(-1)
+        evidence[list(coefficients)] = -np.inf
+        if evidence.max() < np.log(count):
+            break
+        coefficients[int(evidence.argmax())] = np.zeros(width)
+        for feature in SWEEPS * list(reversed(coefficients)):
+            (step,), variance = pull(np.array([feature]))
+            old = coefficients[feature]
+            variances = bases.variances[feature]
+            prior = PRIOR_VARIANCES[_evidence(old + step, variance, variances).argmax()] * variances
+            coefficients[feature] = (old + step) * prior / (prior + variance)
+            logs += (bases.functions[feature] @ (coefficients[feature] - old))[bins[feature]]
+            shift = np.log(np.minimum(sizes / np.exp(logs), OUTLIER).mean())
+            level += shift
+            logs += shift
+    return NoiseScale(float(level), tuple(_term(bases, feature, own) for feature, own in coefficients.items()))
+
+
+def _term(bases: Bases, feature: int, coefficients: np.ndarray) -> NoiseTerm:
+    knots = bases.knots[feature]
+    logs = bases.functions[feature] @ coefficients
+    return NoiseTerm(feature, knots, np.append(logs[: len(knots)], logs[-1]))
+
+
+def _evidence(estimates: np.ndarray, variance: float, variances: np.ndarray) -> np.ndarray:
+    """The log Bayes factor against no effect, for each of `PRIOR_VARIANCES` on the last axis."""
+    ratio = PRIOR_VARIANCES[:, None] * variances[..., None, :] / variance
+    return (estimates[..., None, :] ** 2 / variance * ratio / (1 + ratio) - np.log1p(ratio)).sum(-1) / 2

@@ -1,0 +1,66 @@
+"""Held-out scores never leak."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.model_selection import StratifiedKFold
+
+import jaxnn
+from jaxnn.data.splits import find_copies
+from tests.tools import quietly
+
+NOISE = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 8))).add_prefix("v")
+NOISE["y"] = np.where(np.arange(200) < 20, "rare", "common")
+OVERSAMPLED = pd.concat([NOISE] + [NOISE[:20]] * 8, ignore_index=True)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"folds": StratifiedKFold(5, shuffle=True)}, {"groups": np.arange(360) // 2}, {"time": np.arange(360) % 37}],
+    ids=["dealt", "given", "across groups", "in time"],
+)
+def test_no_fold_is_scored_on_a_copy_of_a_row_that_it_learned(settings):
+    model = jaxnn.fit("y ~ .", OVERSAMPLED, hidden=10, decay=0.001, restarts=1, **settings)
+    assert model.cv_scores["auc"] < 0.75
+    assert "160 rows with the same cells" in model.summary()
+
+
+def test_equal_rows_that_come_about_naturally_are_no_copies():
+    rng = np.random.default_rng(0)
+    few = list(rng.integers(0, 4, (3, 2000)))
+    assert find_copies(few, (sum(few) % 2)[:, None].astype(float)) is None
+
+    shop = rng.integers(0, 300, 900)
+    attributes = list(rng.normal(size=(5, 300))[:, shop])
+    for rate in (0.05, 0.5):
+        assert find_copies(attributes, (rng.random((900, 1)) < rate).astype(float)) is None
+    assert find_copies(attributes, rng.normal(size=(900, 1))) is None
+
+
+@pytest.mark.parametrize("levels", [(5, 5, 5, 5, 5), (24, 3, 2, 2, 2, 3)])
+def test_oversampling_shows_among_whole_numbers_too(levels):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, levels, (200, len(levels))).T
+    y = (np.arange(200) < 22).astype(float)[:, None]
+    drawn = np.r_[np.arange(200), np.tile(np.arange(22), 8)]
+    codes = find_copies(list(x[:, drawn]), y[drawn])
+    assert (codes[200:222] == codes[:22]).all()
+
+
+def test_a_bootstrap_sample_is_made_of_copies():
+    rng = np.random.default_rng(0)
+    drawn = rng.integers(0, 500, 500)
+    x, y = rng.normal(size=(2, 500))[:, drawn]
+    assert (find_copies([x], y[:, None]) == pd.factorize(drawn)[0]).all()
+
+
+def test_a_level_does_not_hand_a_row_its_own_groups_responses():
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame({"person": range(2000), "x": rng.normal(size=2000), "luck": rng.normal(0, 2, 2000)})
+    people["street"] = "s" + people.person.astype(str)
+    visits = people.loc[people.index.repeat(3)].reset_index(drop=True)
+    visits["y"] = 2 * visits.x + visits.luck + rng.normal(0, 0.1, len(visits))
+    model = jaxnn.fit("y ~ x + street", visits, groups="person", hidden=[], decay=1e-5, folds=2)
+    with quietly():
+        at_zero, at_one = model.predict({"x": [0.0, 1.0], "street": ["new", "new"]})
+    assert at_one - at_zero == pytest.approx(2, abs=0.2)

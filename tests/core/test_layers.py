@@ -1,0 +1,109 @@
+"""What every layer must keep. A new one needs a network in `NETWORKS` that has it."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnxruntime
+import pytest
+from numpy.testing import assert_allclose
+from onnx import helper
+
+from jaxnn import core
+from jaxnn.core.embeddings import EmbeddedNetwork
+from jaxnn.core.layers import ACTIVATIONS, Dropout, Role
+from jaxnn.core.network import propagate, start_from
+from jaxnn.export.onnx_ops import OPSETS, Graph, export_layer, export_network
+
+pytestmark = pytest.mark.usefixtures("float64")
+NETWORKS = {
+    "plain": core.Network((5, *[3] * len(ACTIVATIONS), 2), list(ACTIVATIONS)),
+    "shortcuts": core.Network((5, 8, 3, 2), "tanh", shortcuts=True),
+    "rectified": EmbeddedNetwork((5, 4, 1), embedded=(1,), is_rectified=True),
+    "shared": core.Network((5, 3, 1), "tanh", "negative_binomial"),
+    "embedded": EmbeddedNetwork((5, 9, 7, 3), embedded=(0, 3, 4), width=2),
+    "vectors": EmbeddedNetwork((5, 4, 2), embedded=(1,), ramps=5, categorical=2, vocabulary=4, embedding_width=3),
+    "nothing embedded": EmbeddedNetwork((5, 4, 1)),
+}
+
+
+@pytest.fixture(params=NETWORKS)
+def net(request):
+    return NETWORKS[request.param]
+
+
+def example(net, members=3):
+    """Points a little away from a start, and inputs."""
+    rng = np.random.default_rng(0)
+    points = start_from(net, rng.normal(size=(members, net.weight_count)), "fan_in")
+    return points + rng.normal(0, 0.2, points.shape), rng.normal(size=(net.sizes[0], 11))
+
+
+def assert_close(ours, expected):
+    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-9, atol=1e-11), ours, expected)
+
+
+def test_each_is_here():
+    layers = [layer for net in NETWORKS.values() for layer in net.layers]
+    kinds = {type(one) for layer in layers for one in (layer, getattr(layer, "layer", layer))}
+    assert kinds == set(export_layer.registry) - {object}
+
+
+@pytest.mark.parametrize("drops", [False, True])
+def test_backward_equals_jax_for_all_but_the_constants(net, drops):
+    (point, *_), x = example(net)
+    dropout = Dropout(jnp.int32(7), jnp.asarray(0.3), jnp.asarray(0.2)) if drops else None
+
+    @jax.jit
+    def both_ways(point, h):
+        pairs = []
+        for layer, params in zip(net.layers, core.unflatten(net, point), strict=True):
+            h, pull_back, memo = jax.vjp(
+                lambda p, h, layer=layer: layer.forward(p, h, dropout), params, h, has_aux=True
+            )
+            error = jax.tree.map(jnp.cos, h)
+            gradient, below = pull_back(error)
+            moved = {name: gradient[name] for name, (_, role) in layer.parameters.items() if role is not Role.CONSTANT}
+            pairs.append((layer.backward(params, memo, error), (moved, below)))
+        return pairs
+
+    for by_hand, by_jax in both_ways(point, x):
+        assert_close(by_hand, by_jax)
+
+
+def test_forward_is_the_same_in_jax_in_numpy_for_many_members_and_in_onnx(net):
+    points, x = example(net)
+    in_jax = jax.jit(jax.vmap(lambda point, x: propagate(net, core.unflatten(net, point), x)[0], (0, None)))(points, x)
+    in_numpy, _ = propagate(net, core.unflatten(net, points), np.stack([x] * len(points)))
+    assert type(in_numpy) is np.ndarray
+    assert_close(in_numpy, in_jax)
+
+    graph = Graph(reserved=[])
+    graph.output("z", export_network(graph, net, points[0], graph.constant(x.T)), float, net.family.sums)
+    opsets = [helper.make_opsetid(*pair) for pair in OPSETS.items()]
+    model = helper.make_model(graph.proto, opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets))
+    assert_close(onnxruntime.InferenceSession(model.SerializeToString()).run(None, {})[0].T, in_numpy[0])
+
+
+def test_training_leaves_the_constants_as_they_are(net):
+    points, x = example(net, members=1)
+    y = np.ones((x.shape[1], net.family.target_width))
+    trained = core.train_batch(net, core.unflatten(net, points), x.T, y, solver="gd", decay=0.1, max_steps=3)
+    is_constant = np.repeat([role is Role.CONSTANT for role, _ in net.roles], [size for _, size in net.roles])
+    has_moved = core.flatten(trained.params, 1)[0] != points[0]
+    assert has_moved.any()
+    assert not has_moved[is_constant].any()
+
+
+@pytest.mark.parametrize("name", [name for name, net in NETWORKS.items() if isinstance(net, EmbeddedNetwork)])
+def test_a_widened_network_computes_the_same(name):
+    net = NETWORKS[name]
+    (point, *_), x = example(net)
+    x = x.clip(-3, 3)
+    wide, inputs, weights = net.widened(lambda count: 2 * count + 1)
+    wide_point = np.zeros(wide.weight_count)
+    wide_point[weights] = point
+    wide_x = np.zeros((wide.sizes[0], x.shape[1]))
+    wide_x[inputs] = x
+    assert_close(
+        propagate(wide, core.unflatten(wide, wide_point), wide_x)[0], propagate(net, core.unflatten(net, point), x)[0]
+    )

@@ -1,0 +1,139 @@
+"""What a column leaves open is settled by the user, its cells, its file or the training data."""
+
+import dataclasses
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxnn import read_table
+from jaxnn.errors import FileError
+from jaxnn.io.conventions import Conventions, conventions_of
+from jaxnn.io.infer import Parser
+from jaxnn.io.read import read_file
+from jaxnn.io.source import ReadOptions
+
+MARCH_5 = pd.Timestamp(2022, 3, 5)
+MAY_3 = pd.Timestamp(2022, 5, 3)
+
+
+def stream(text):
+    return io.BytesIO(text.encode())
+
+
+def column_of(cells, **settings):
+    return read_table(stream("x,y\n" + "".join(f"{cell},1\n" for cell in cells)), **settings)["x"]
+
+
+def read_after(training, new, **options):
+    conventions = conventions_of(read_file(stream(training)).table)
+    return read_file(stream(new), ReadOptions(**options), conventions=conventions).table["x"].iloc[0]
+
+
+@pytest.mark.parametrize(
+    ("training", "new", "expected"),
+    [
+        ("x,y\n25/03/2022,1\n", "x,z\n05/03/2022,a\n", MARCH_5),
+        ("X,y\n03/25/2022,1\n", "x,z\n05/03/2022,a\n", MAY_3),
+        ("x,y\n03.25.2022,1\n", "x,z\n05.03.2022,a\n", MAY_3),
+        ("x,y\n2.5,1\n", 'x,z\n"1,234",a\n', 1234),
+        ("x;y\n2,5;1\n", "x;z\n1,234;a\n", 1.234),
+        ("x;y\n2,5;1\n", "x;z\n1.234;a\n", 1234),
+        ("x;y\n2,5;1\n", "x\n1.234\n", 1234),
+        ("x;y\n1.002,5;1\n", "x,z\n1.234,a\n", 1234),
+        ("x;y\n2.5;1\n", "x;z\n1.234;a\n", 1.234),
+        ("x;y\n25;1,5\n", "x;z\n1.234;a\n", 1234),
+        ("x,y\n95-03-25,1\n", "x,z\n22-03-05,a\n", MARCH_5),
+        ("x,y\n15/06/1915,1\n15/06/1960,1\n", "x,z\n15/06/20,a\n", pd.Timestamp(1920, 6, 15)),
+        ("x,y\n2022-03-01 10:00-07:00,1\n", "x,z\n2022-03-04 17:00,a\n", MARCH_5.tz_localize("UTC")),
+        ("x,y\n25/03/2022,03/25/2022\n", "x,y\n05/03/2022,03/26/2022\n", MARCH_5),
+    ],
+)
+def test_new_data_is_read_as_the_training_data_was(training, new, expected):
+    assert read_after(training, new) == expected
+
+
+@pytest.mark.parametrize(
+    ("training", "new", "expected"),
+    [
+        ("x,y\n25/03/2022,1\n", "x,z\n05/03/2022,a\n05/23/2022,b\n", MAY_3),
+        ("x,y\n25/03/2022,26/03/2022\n", "x,y\n05/03/2022,05/23/2022\n", MAY_3),
+        ("x,y\n2.5,1.5\n", "x;y\n1,234;1,5\n", 1.234),
+        ("x;y\n2,5;1,5\n", "x;y\n1.234;1.5\n", 1.234),
+        ("x;y\n2,5;1\n", "x,z\n1.234,a\n", 1.234),
+        ("x,y\n2022-03-01 10:00-07:00,1\n", "x,z\n2022-03-05T00:00Z,a\n", MARCH_5.tz_localize("UTC")),
+    ],
+)
+def test_a_new_file_that_shows_another_convention_is_believed(training, new, expected):
+    assert read_after(training, new) == expected
+
+
+def test_a_new_file_that_hints_at_another_convention_is_ambiguous():
+    with pytest.raises(FileError, match="decimal="):
+        read_after("x,y\n2.5,1\n", "x;z\n1,234;a\n")
+
+
+def test_the_users_settings_outrank_training():
+    assert read_after("x,y\n25/03/2022,1\n", "x,z\n05/03/2022,a\n", dayfirst=False) == MAY_3
+    assert read_after("x;y\n2,5;1\n", "x;z\n1,234;a\n", decimal=".") == 1234
+
+
+def test_a_parser_reports_what_it_settled_in_a_form_that_json_keeps():
+    settled = Parser().parse(["25/03/15 10:00+01:00"]).settled
+    assert (settled.order, settled.utc_offset) == ("dmy", 60)
+    restored = Conventions(**json.loads(json.dumps(dataclasses.asdict(settled))))
+    assert Parser(fallback=restored).parse(["05/03/22 01:00"]).values[0] == MARCH_5
+
+
+def test_categories_stay_as_typed():
+    table = read_file(stream("Code,y\n1.1,1.10\n1.10,2\n"), categories=["code"]).table
+    assert table.to_dict("list") == {"Code": ["1.1", "1.10"], "y": [1.1, 2]}
+
+
+@pytest.mark.parametrize(
+    ("style", "days"),
+    [
+        ("%y-%m-%d", pd.date_range("2021-01-01", periods=59)),
+        ("%y/%m/%d", pd.date_range("2001-01-01", "2024-12-31", freq="17D")),
+        ("%y.%m.%d", pd.date_range("2009-11-01", periods=90)[::-1]),
+        ("%y-%m-%d", pd.date_range("1995-01-01", periods=40, freq="100D")),
+        ("%d-%m-%y", pd.date_range("2021-01-01", periods=59)),
+        ("%d/%m/%y", pd.date_range("2005-12-31", periods=20, freq="YE")),
+        ("%d.%m.%y", pd.date_range("2005-01-01", periods=200, freq="MS")),
+        ("%m/%d/%y", pd.date_range("2001-01-01", "2024-12-31", freq="17D")),
+    ],
+)
+def test_the_column_shows_at_which_end_a_short_year_stands(style, days):
+    assert column_of(days.strftime(style)).tolist() == days.tolist()
+
+
+def test_short_dates_that_fit_either_end_are_ambiguous():
+    days = pd.DatetimeIndex(np.random.default_rng(0).permutation(pd.date_range("2021-01-01", periods=59)))
+    with pytest.raises(FileError, match=r"line 2.*year first or last.*yearfirst=True"):
+        column_of(days.strftime("%y-%m-%d"))
+    assert column_of(days.strftime("%y-%m-%d"), yearfirst=True).tolist() == days.tolist()
+
+
+@pytest.mark.parametrize(
+    "years",
+    [
+        range(1950, 1996),
+        range(1925, 2006),
+        range(1932, 1961),
+        range(1970, 2025),
+        range(2025, 2056),
+        [1970, 2024],
+        [1955],
+        [2031],
+    ],
+    ids=str,
+)
+def test_a_run_of_two_digit_years_stays_together(years):
+    assert column_of(f"15-Jun-{year % 100:02}" for year in years).dt.year.tolist() == list(years)
+
+
+def test_two_digit_years_that_cover_a_century_are_ambiguous():
+    with pytest.raises(FileError, match="either century"):
+        column_of(f"15-Jun-{year:02}" for year in range(100))

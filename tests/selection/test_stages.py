@@ -1,0 +1,111 @@
+"""What the later stages of the automatic model add: vectors, width and steps, and the means for wide tables."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import Lasso, LassoCV
+from sklearn.metrics import root_mean_squared_error
+
+import jaxnn
+from jaxnn import core
+from jaxnn.core.optim import solver
+from jaxnn.core.optim.adamw import Regularization
+from jaxnn.errors import JaxnnWarning
+from jaxnn.features.base import by_level
+from jaxnn.selection.cross_search import Errors, discover
+from tests.tools import assert_every_form_agrees
+
+NOISE = 0.3
+
+
+def sales(rows, seed):
+    """Each shop has its own level, and so has each day, which month and day give only together."""
+    by_shop, by_day = np.random.default_rng(0).normal(size=(2, 360))
+    rng = np.random.default_rng(seed)
+    shop, month, day = (rng.integers(count, size=rows) for count in (150, 12, 30))
+    y = by_shop[shop] + by_day[30 * month + day] + rng.normal(0, NOISE, rows)
+    return pd.DataFrame({"shop": [f"shop {one}" for one in shop], "month": month, "day": day, "y": y})
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("checkpoint")
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return jaxnn.fit("y ~ .", sales(4000, 1), folds=3, checkpoint=folder)
+
+
+def test_levels_and_a_cross_of_numbers_get_vectors(model):
+    error = model.evaluate(sales(3000, 2))["rmse"]
+    assert error < 1.4 * NOISE
+    assert error < model.cv_scores["rmse"] < 1.4 * error
+    assert {"shop", "month × day"} <= set(model.fitted.training.notes["Vectors"].split(", "))
+
+
+def test_vectors_are_the_same_each_time(model):
+    """A GPU would by default add up a cell's gradients in any order."""
+    rows = sales(100, 2)
+    assert jaxnn.fit("y ~ .", sales(4000, 1), folds=3).predict(rows).equals(model.predict(rows))
+
+
+def test_an_unknown_level_is_about_the_average_one(model):
+    rows = sales(3000, 2)
+    with pytest.warns(JaxnnWarning, match="not seen"):
+        unknown = model.predict(rows.assign(shop="new"))
+    assert unknown.mean() == pytest.approx(rows.y.mean(), abs=0.2)
+    assert root_mean_squared_error(rows.y, unknown) < 1.2  # the shops' own spread is 1
+
+
+def test_vectors_are_saved_exported_and_explained(model, tmp_path):
+    rows = sales(200, 3)
+    assert_every_form_agrees(model, rows.assign(day=rows.day * 0.99), tmp_path)
+    assert sorted(model.importance(rows).index) == ["day", "month", "shop"]
+    assert np.isfinite(model.gradients(rows)).all().all()
+
+
+def test_every_stage_resumes_from_a_checkpoint(model, folder, monkeypatch):
+    monkeypatch.setattr("jaxnn.selection.runner.work", None)
+    rows = sales(4000, 1)
+    assert_array_equal(jaxnn.fit("y ~ .", rows, folds=3, checkpoint=folder).predict(rows), model.predict(rows))
+
+
+def test_errors_that_are_noise_yield_no_grouping():
+    axes = [by_level(f"x{position}", 12) for position in range(15)]
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        errors = Errors(rng.standard_t(3, size=(1, 1000)), np.arange(1000) % 5)
+        assert not discover(axes, list(rng.integers(12, size=(15, 1000))), errors, known=[])
+
+
+def test_the_lasso_solver_equals_scikit_learns():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 100)) + rng.normal(size=(60, 1))
+    y = x[:, :3] @ [[2.0], [-1], [0.5]] + rng.normal(1, 0.3, (60, 1))
+    net = core.Network((100, 1))
+    start = core.unflatten(net, np.zeros(101, np.float32))
+    settings = {"restraints": Regularization(sparsity=0.1), "tolerance": 0, "max_steps": 1000}
+    (layer,) = core.train(net, start, x, y, solver=solver.Lasso(roles=net.roles), **settings).params
+    assert_allclose(layer["w"][0], Lasso(0.1, tol=1e-8).fit(x, y).coef_, atol=2e-3)
+
+
+@pytest.mark.parametrize("truth", ["line", "bend"])
+def test_two_true_columns_among_many(truth, tmp_path):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(2200, 300))).add_prefix("x")
+    y = 2 * x.x7 + (x.x99 if truth == "line" else 3 * x.x99.abs()) + rng.normal(0, 0.5, 2200)
+    model = jaxnn.fit(x[:200], y[:200], folds=3)
+    error = root_mean_squared_error(y[200:], model.predict(x[200:]))
+    lasso = root_mean_squared_error(y[200:], LassoCV().fit(x[:200], y[:200]).predict(x[200:]))
+    assert error < (1.05 if truth == "line" else 0.4) * lasso
+    assert_every_form_agrees(model, x[:20], tmp_path)
+
+
+def test_a_positive_response_of_many_magnitudes():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(2300, 4)), columns=list("abcd"))
+    table["y"] = 10 ** (2 * table.a + 0.05 * rng.normal(size=2300))
+    ratio = jaxnn.fit("y ~ .", table[:300]).predict(table[300:]) / table.y[300:]
+    assert ratio.between(0.5, 2).mean() > 0.8

@@ -1,0 +1,75 @@
+"""Models that a release saved open whole, and say what they said then. The golden files are never written again."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxnn
+from jaxnn.export.onnx_ops import export_layer
+from jaxnn.families import FAMILIES
+from jaxnn.families.classification import OnProbabilities
+from jaxnn.features import ENCODERS
+from tests.golden.add_missing import OWN_FUNCTIONS, outputs, with_more_kinds
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxnn.JaxnnWarning")
+GOLDEN = Path(__file__).parents[1] / "golden"
+ANSWERS = json.loads((GOLDEN / "format-1" / "answers.json").read_text())
+QUESTIONS = {
+    "predict": outputs,
+    "predict_interval": lambda model, new: model.predict_interval(new),
+    "evaluate": lambda model, new: model.evaluate(new),
+    "cv_scores": lambda model, new: model.cv_scores,
+    "effects": lambda model, new: model.effects(new, "size")["effect"],
+    "gradients": lambda model, new: model.gradients(new),
+}
+
+
+def as_saved_and_saved_again(path, tmp_path):
+    own = OWN_FUNCTIONS.get(path.stem, {})
+    model = jaxnn.load(path, **own)
+    model.save(tmp_path / "again.jaxnn")
+    return model, jaxnn.load(tmp_path / "again.jaxnn", **own)
+
+
+@pytest.mark.parametrize("path", sorted(GOLDEN.glob("*.jaxnn")), ids=lambda path: path.stem)
+def test_it_predicts_the_same(path, tmp_path):
+    rows = with_more_kinds(jaxnn.read_table(GOLDEN / "rows.csv"))
+    for model in as_saved_and_saved_again(path, tmp_path):
+        assert_allclose(outputs(model, rows), json.loads(path.with_suffix(".json").read_text()), rtol=1e-9)
+        assert " ~ " in repr(model)
+
+
+def test_every_family_encoder_and_layer_has_a_file_in_format_2():
+    found = set()
+    for path in GOLDEN.glob("2-*.jaxnn"):
+        model = jaxnn.load(path, **OWN_FUNCTIONS.get(path.stem, {}))
+        if isinstance(model, jaxnn.Model):
+            found |= set(map(type, model.fitted.design.encoders))
+            networks = [members.network for members in model.fitted.ensemble]
+        else:
+            networks = [model.repetitions.network]
+        for net in networks:
+            found.add(type(net.family))
+            for layer in net.layers:
+                inner = getattr(layer, "layer", getattr(layer, "beside", layer))
+                found |= {type(layer), type(inner)}
+    layers = set(export_layer.registry) - {object}
+    assert not {*FAMILIES.values(), OnProbabilities, *ENCODERS.values(), *layers} - found
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_it_gives_every_answer_again(name, tmp_path):
+    new = jaxnn.read_table(GOLDEN / "format-1" / "new.csv")
+    for model in as_saved_and_saved_again(GOLDEN / "format-1" / f"{name}.jaxnn", tmp_path):
+        for question, expected in ANSWERS[name].items():
+            answer = QUESTIONS[question](model, new)
+            if isinstance(expected, dict):
+                assert list(answer.index[: len(expected)]) == list(expected)  # later releases add scores
+                answer = answer[list(expected)]
+                expected = list(expected.values())
+            tolerance = 1e-5 if question == "gradients" else 1e-9  # they are differences over a millionth of a spread
+            assert_allclose(np.asarray(answer), expected, rtol=tolerance, atol=tolerance, err_msg=question)
+        assert "Formula" in model.summary()
