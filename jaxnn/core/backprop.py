@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 from jaxnn._utils.arrays import Array, namespace, standard_promotion
 from jaxnn._utils.validation import suggests_keywords
 from jaxnn.core.layers import Dropout, Role
-from jaxnn.core.network import Network, Params, get_penalty, propagate, rows_last
+from jaxnn.core.network import Network, Params, get_penalty, in_one_namespace, propagate, rows_last
 from jaxnn.core.types import Rows
 from jaxnn.errors import DataError
 
@@ -38,6 +38,20 @@ def loss_and_gradient(net: Network, params: Params, rows: Rows, dropout: Dropout
         constants = {name: namespace(z).zeros_like(array) for name, array in arrays.items() if name not in gradient}
         gradients.append(gradient | constants)
     return total_loss(net, z, rows), tuple(reversed(gradients))
+
+
+def input_gradient(net: Network, params: Params, x: Array, error: Array) -> Array:
+    """The derivative of Σ error · z in the inputs (a vector-Jacobian product), by the backward pass, in NumPy or JAX.
+
+    It takes one network. x and the result are (inputs, rows); `error` has the shape of z, (sums, rows). The derivative
+    in an input that holds a category's id is 0.
+    """
+    params, x = in_one_namespace(params, x)
+    _, memos = propagate(net, params, x)
+    error = namespace(x).asarray(error)
+    for layer, arrays, memo in reversed(list(zip(net.layers, params, memos, strict=True))):
+        _, error = layer.backward(arrays, memo, error)
+    return error
 
 
 def _penalized(net: Network) -> Iterator[tuple[int, str]]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxnn._utils.arrays import Array, namespace
 from jaxnn._utils.stored import stored
-from jaxnn.core.kernels import dot, fast_logistic, scramble
+from jaxnn.core.kernels import add_at, dot, fast_logistic, scramble
 from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, LayerParams, Memo, Parameter, Role
 from jaxnn.core.network import Network, flatten, unflatten
 
@@ -65,7 +65,7 @@ class CategoryEmbedding:
         of_vectors, of_others = xp.split(error, [self.categorical * self.width])
         of_vectors = of_vectors.reshape(self.categorical, self.width, -1).swapaxes(1, 2)
         gradient, below = self.beside.backward(params, memo[1:], of_others)
-        gradient["table"] = xp.zeros_like(params["table"]).at[memo[0]].add(of_vectors, mode="promise_in_bounds")
+        gradient["table"] = add_at(xp.zeros_like(params["table"]), memo[0], of_vectors, "promise_in_bounds")
         return gradient, xp.pad(below, ((0, self.categorical), (0, 0)))
 
 
@@ -145,18 +145,13 @@ class PiecewiseLinearEmbedding:
         delta = through_curves * gain[at, None]
         gain_by_curves = (through_curves * curves * mask[at, None]).sum((1, 2))
         gradient = {
-            "gain": _added_at((direct * below * mask).sum(1), at, gain_by_curves),
+            "gain": add_at((direct * below * mask).sum(1), at, gain_by_curves),
             "level": delta.sum(2),
             # δ · rampsᵀ, which XLA runs faster curve by curve
             "mix": namespace(delta).concatenate([dot(ramps, one[..., None]).mT for one in delta.swapaxes(0, 1)], 1),
         }
         through_ramps = dot(params["mix"].mT, delta) * params["slope"][..., None] * (namespace(ramps).abs(ramps) < 1)
-        return gradient, _added_at(direct * gain, at, through_ramps.sum(1))
-
-
-def _added_at(whole: Array, positions: np.ndarray, part: Array) -> Array:
-    assert not isinstance(whole, np.ndarray), "only JAX trains these layers"
-    return whole.at[positions].add(part)
+        return gradient, add_at(direct * gain, at, through_ramps.sum(1))
 
 
 @dataclass(frozen=True)

@@ -24,13 +24,15 @@ def dot(a: Array, b: Array) -> Array:
 
 def product(a: Array, b: Array) -> Array:
     """a @ b. XLA fuses a short sum with its neighbours, but runs even a tiny matrix product as a call of its own."""
-    if isinstance(b, np.ndarray) or len(b) > FEW:
+    if isinstance(b, np.ndarray) or max(a.ndim, b.ndim) > 2 or len(b) > FEW:
         return dot(a, b)
     return functools.reduce(operator.add, (a[:, i, None] * b[i, None] for i in range(len(b))))
 
 
 def over_rows(a: Array, b: Array) -> tuple[Array, Array]:
     """a @ b.T and a.sum(1): the two sums over the table's rows that a layer's gradient needs."""
+    if isinstance(a, np.ndarray):
+        return dot(a, b.T), a.sum(1)
     xp = namespace(a)
     if len(b) > FEW:
         return dot(a, b.T), row_sum(a) if 1 < len(a) < MANY else a.sum(1)
@@ -45,6 +47,15 @@ def row_sum(a: Array, factors: Array | float = 1) -> Array:
     """The sum over the rows of `a`, (units, rows), each times its factor."""
     # XLA vectorises this only as a product in which each lane has its own vector. Adding 0 · a gives it one.
     return dot(a, factors + 0 * a[0])
+
+
+def add_at(whole: Array, positions: Array, part: Array, mode: str | None = None) -> Array:
+    """A copy of `whole` with `part` added at `positions`, which may repeat. `mode` is that of JAX's scatter."""
+    if isinstance(whole, np.ndarray):
+        total = whole.astype(np.result_type(whole, part))
+        np.add.at(total, positions, part)
+        return total
+    return whole.at[positions].add(part, mode=mode)
 
 
 def fast_logistic(z: Array) -> Array:

@@ -52,17 +52,19 @@ def get_activation(activation: object) -> Activation:
 
 
 def _own(function: Callable[[Array], Array]) -> Activation:
-    def value(z: Array) -> Array:
-        if isinstance(z, np.ndarray):
-            return through_jax(function, z.reshape(1, -1)).reshape(z.shape)
-        return function(z)
-
     def derivative(z: Array, h: Array) -> Array:
         import jax
 
-        return jax.grad(lambda z: function(z).sum())(z)
+        return _elementwise(jax.grad(lambda z: function(z).sum()), z)
 
-    return Activation(value, derivative)
+    return Activation(lambda z: _elementwise(function, z), derivative)
+
+
+def _elementwise(function: Callable[[Array], Array], z: Array) -> Array:
+    """Applies a JAX function. A NumPy array stays one, in float64."""
+    if isinstance(z, np.ndarray):
+        return through_jax(function, z.reshape(1, -1)).reshape(z.shape)
+    return function(z)
 
 
 class Role(Enum):

@@ -9,6 +9,7 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -184,9 +185,8 @@ def flatten(params: Sequence[Mapping[str, Array]] | Array, lane_axes: int = 0) -
         (13,)
     """
     arrays = [layer[name] for layer in params for name in sorted(layer)] if isinstance(params, Sequence) else [params]
-    xp = namespace(next((array for array in arrays if not isinstance(array, np.ndarray)), arrays[0]))
     flat = [array.reshape(*array.shape[:lane_axes], math.prod(array.shape[lane_axes:])) for array in arrays]
-    return xp.concatenate(flat, axis=-1)
+    return _common_namespace(arrays).concatenate(flat, axis=-1)
 
 
 def unflatten(net: Network, point: Array) -> tuple[LayerParams, ...]:
@@ -257,10 +257,26 @@ def rows_last(array: ArrayLike, columns: int, name: str) -> "jax.Array":
     return values.T
 
 
+def in_one_namespace(params: Params, x: Array) -> tuple[Params, Array]:
+    """Converts the parameters and x to JAX arrays, unless all of them are NumPy's."""
+    xp = _common_namespace([x, *(array for layer in params for array in layer.values())])
+    if xp is np:
+        return params, x
+    return [{name: xp.asarray(array) for name, array in layer.items()} for layer in params], xp.asarray(x)
+
+
+def _common_namespace(arrays: Sequence[Array]) -> ModuleType:
+    return next((namespace(array) for array in arrays if not isinstance(array, np.ndarray)), np)
+
+
 def propagate(
     net: Network, params: Params, h: Array, offset: Array | None = None, dropout: Dropout | None = None
 ) -> tuple[Array, list[Memo]]:
-    """The forward pass, a fold over the layers, with rows last: the last layer's z, and each layer's memo."""
+    """The forward pass, for inputs h with rows last. Returns the last layer's z, and each layer's memo.
+
+    It runs in NumPy if all arrays are NumPy's, and else in JAX. `params` and h may share a leading axis of members.
+    """
+    params, h = in_one_namespace(params, h)
     memos = []
     for layer, arrays in zip(net.layers, params, strict=True):
         h, memo = layer.forward(arrays, h, dropout)

@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose
 from onnx import helper
 
 from jaxnn import core
+from jaxnn.core.backprop import input_gradient
+from jaxnn.core.constraints import MonotoneNetwork
 from jaxnn.core.embeddings import EmbeddedNetwork
 from jaxnn.core.layers import ACTIVATIONS, Dropout, Role
 from jaxnn.core.network import propagate, start_from
@@ -24,6 +26,11 @@ NETWORKS = {
     "vectors": EmbeddedNetwork((5, 4, 2), embedded=(1,), ramps=5, categorical=2, vocabulary=4, embedding_width=3),
     "nothing embedded": EmbeddedNetwork((5, 4, 1)),
 }
+NOT_EXPORTED = {
+    "own activation": core.Network((5, 4, 2), jnp.sin),
+    "monotone": MonotoneNetwork.of(NETWORKS["rectified"], (1, -1, 0, 0, 1)),
+}
+every_network = pytest.mark.parametrize("net", (NETWORKS | NOT_EXPORTED).values(), ids=NETWORKS | NOT_EXPORTED)
 
 
 @pytest.fixture(params=NETWORKS)
@@ -68,6 +75,40 @@ def test_backward_equals_jax_for_all_but_the_constants(net, drops):
 
     for by_hand, by_jax in both_ways(point, x):
         assert_close(by_hand, by_jax)
+
+
+@every_network
+def test_backward_in_numpy_equals_jax_grad(net):
+    (flat, *_), x = example(net)
+    params = core.unflatten(net, flat)
+    error = np.random.default_rng(1).normal(size=(net.family.sums, x.shape[1]))
+    by_jax = jax.jit(jax.grad(lambda p, x: (error * propagate(net, p, x)[0]).sum(), (0, 1)))(params, x)
+
+    in_numpy = input_gradient(net, params, x, error)
+    assert type(in_numpy) is np.ndarray
+    assert_close(in_numpy, by_jax[1])
+    assert_close(jax.jit(lambda x: input_gradient(net, params, x, error))(x), by_jax[1])
+
+    memos = propagate(net, params, x)[1]
+    for layer, arrays, memo, expected in reversed(list(zip(net.layers, params, memos, by_jax[0], strict=True))):
+        gradient, error = layer.backward(arrays, memo, error)
+        assert_close(gradient, {name: expected[name] for name in gradient})
+
+
+@every_network
+def test_forward_takes_an_axis_of_members_under_jit_grad_and_vmap(net):
+    flat, x = example(net)
+    params, xs = core.unflatten(net, flat), np.stack([x, -x, 2 * x])
+    z, _ = propagate(net, params, xs)
+    members = [core.unflatten(net, one) for one in flat]
+    slopes = np.stack([input_gradient(net, *arrays) for arrays in zip(members, xs, np.ones_like(z), strict=True)])
+
+    @jax.jit
+    def transformed(traced_params, traced_xs):
+        by_row = jax.vmap(lambda row: propagate(net, params, row[..., None])[0][..., 0], -1, -1)(traced_xs)
+        return propagate(net, traced_params, xs)[0], by_row, jax.grad(lambda x: propagate(net, params, x)[0].sum())(xs)
+
+    assert_close(transformed(params, xs), (z, z, slopes))
 
 
 def test_forward_is_the_same_in_jax_in_numpy_for_many_members_and_in_onnx(net):
