@@ -1,4 +1,4 @@
-"""`jaxnn.fit` under scikit-learn's protocol, for pipelines, searches and meta-estimators."""
+"""Estimators that wrap `jaxnn.fit` for scikit-learn's pipelines, searches and meta-estimators."""
 
 import hashlib
 from collections.abc import Mapping
@@ -20,10 +20,6 @@ from jaxnn.errors import DataError, SettingError
 from jaxnn.families import get_family
 from jaxnn.selection.settings import ABOUT, Default, Settings
 
-# These are given to `fit`, settled by the class, or the classifier's alone.
-_ELSEWHERE = ("weights", "groups", "task", "class_weight", "positive")
-
-
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils import Tags, check_array, column_or_1d
@@ -32,22 +28,27 @@ try:
 except ImportError as error:
     raise ImportError("jaxnn.estimators needs scikit-learn 1.6 or later: pip install -U scikit-learn") from error
 
+# Weights and groups are arguments of `fit`, the class decides the task, and only the classifier has the last two.
+_NOT_SHARED = ("weights", "groups", "task", "class_weight", "positive")
 
-def _parameters() -> type:
-    """A parameter for each setting. Only `hidden` may be given by position."""
+
+def _make_parameters_class() -> type:
+    """Makes a dataclass with a field for each setting of both estimators. Only `hidden` may be given by position."""
     parameters = []
     for setting in fields(Settings):
-        if setting.name not in _ELSEWHERE:
+        if setting.name not in _NOT_SHARED:
             default = Default.AUTO.value if setting.name == "folds" else setting.default  # scikit-learn refuses an Enum
             parameters.append((setting.name, setting.type, field(default=default, kw_only=setting.name != "hidden")))
     return make_dataclass("_Parameters", parameters, eq=False, repr=False)
 
 
-_Parameters: Any = _parameters()
+_Parameters: Any = _make_parameters_class()
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _NeuralNet(_Parameters, BaseEstimator):
+class _BaseNeuralNet(_Parameters, BaseEstimator):
+    """What the classifier and the regressor share: the validation of X, and the call of `jaxnn.fit`."""
+
     random_state: int | np.random.RandomState | np.random.Generator | None = None
 
     def __sklearn_tags__(self) -> Tags:
@@ -56,8 +57,8 @@ class _NeuralNet(_Parameters, BaseEstimator):
         return tags
 
     @property
-    def _form(self) -> str | None:
-        """What a formula would have around the response for this loss, such as "Surv"."""
+    def _response_form(self) -> str | None:
+        """The function that wraps the response in a formula for this loss, such as "Surv", or None."""
         return get_family(self.loss, 1).form if isinstance(self.loss, str) else None
 
     def _fit(self, table: pd.DataFrame, y: Table, task: str, **per_row: ArrayLike | None) -> None:
@@ -65,17 +66,17 @@ class _NeuralNet(_Parameters, BaseEstimator):
         settings |= {name: np.asarray(values) for name, values in per_row.items() if values is not None}
         if isinstance(self.folds, str) and self.folds == Default.AUTO.value:
             del settings["folds"]
-        settings["seed"] = _seed(self.seed, settings.pop("random_state"))
+        settings["seed"] = _combined_seed(self.seed, settings.pop("random_state"))
         formula, joined = join(table, y)
-        if not hasattr(self, "feature_names_in_"):  # nameless columns are all meant as features, so `.` skips none
+        if not hasattr(self, "feature_names_in_"):  # name every column, since `.` may skip some
             formula = formula.removesuffix(".") + " + ".join(table.columns)
         if self.checkpoint is not None:  # a search fits clones on other rows and with other settings
-            shaping = {name: value for name, value in settings.items() if ABOUT[name].shapes_result}
-            settings["checkpoint"] = Path(self.checkpoint) / _digest(joined, shaping)
+            result_settings = {name: value for name, value in settings.items() if ABOUT[name].shapes_result}
+            settings["checkpoint"] = Path(self.checkpoint) / _checkpoint_key(joined, result_settings)
         self.model_ = api.fit(formula, joined, **settings)
 
-    def _table(self, X: Table, reset: bool) -> pd.DataFrame:
-        """X under the names that the model knows. `reset` is for training, and records them."""
+    def _validate_table(self, X: Table, reset: bool) -> pd.DataFrame:
+        """Checks X, and returns it as a frame with the model's column names. `reset` records the names, in `fit`."""
         is_frame = hasattr(X, "columns")
         is_named = is_frame and all(isinstance(name, str) for name in X.columns)
         if is_named and not reset and hasattr(self, "feature_names_in_"):
@@ -86,7 +87,7 @@ class _NeuralNet(_Parameters, BaseEstimator):
             X = check_array(
                 X,
                 dtype=object if _has_text(X) else "numeric",
-                ensure_all_finite=False,  # the model takes gaps, and names the row of an infinite value
+                ensure_all_finite=False,  # the model takes missing values, and names the row of an infinite value
                 ensure_min_samples=2 if reset else 1,
                 estimator=self,
             )
@@ -94,17 +95,17 @@ class _NeuralNet(_Parameters, BaseEstimator):
         names = getattr(self, "feature_names_in_", [f"x{j + 1}" for j in range(self.n_features_in_)])
         return as_frame(X).set_axis(list(names), axis=1)
 
-    def _new_rows(self, X: Table) -> pd.DataFrame:
+    def _validate_new_rows(self, X: Table) -> pd.DataFrame:
         check_is_fitted(self, "model_")
-        return self._table(X, reset=False)
+        return self._validate_table(X, reset=False)
 
 
 def _has_text(X: Table) -> bool:
     return isinstance(X, np.ndarray) and X.dtype.kind in "OU" and any(isinstance(cell, str) for cell in X.flat)
 
 
-def _labels(y: Table) -> np.ndarray:
-    """A class for each row. Labels that differ by outer spaces become one."""
+def _class_labels(y: Table) -> np.ndarray:
+    """Checks y, and returns its labels. Labels that differ only by leading or trailing spaces are merged."""
     if isinstance(y, pd.Series):
         y = y.to_numpy()  # scikit-learn would turn pandas' nullable whole numbers and Booleans into floats
     labels = column_or_1d(y, warn=True)
@@ -118,7 +119,8 @@ def _labels(y: Table) -> np.ndarray:
     return np.where(codes >= 0, np.array(levels, labels.dtype)[codes], labels)
 
 
-def _digest(table: pd.DataFrame, settings: Mapping[str, object]) -> str:
+def _checkpoint_key(table: pd.DataFrame, settings: Mapping[str, object]) -> str:
+    """A hash of the table and the settings, which names their folder within the checkpoint."""
     digest = hashlib.sha256(pd.util.hash_pandas_object(table, index=False).to_numpy().data)
     for name, value in settings.items():
         described = value.tolist() if isinstance(value, np.ndarray) else as_source(value)
@@ -126,8 +128,8 @@ def _digest(table: pd.DataFrame, settings: Mapping[str, object]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _seed(seed: int | None, random_state: object) -> int | None:
-    """Meta-estimators set `random_state` on their own, so it shifts a given `seed` and does not replace it."""
+def _combined_seed(seed: int | None, random_state: object) -> int | None:
+    """Adds `random_state` to `seed`. Meta-estimators set the former, which must not discard the user's seed."""
     if random_state is None:
         return seed
     if isinstance(random_state, np.random.RandomState | np.random.Generator):
@@ -138,7 +140,7 @@ def _seed(seed: int | None, random_state: object) -> int | None:
 
 
 def _time_and_event(y: Table) -> Table:
-    """From scikit-survival's records, which have the event first. Any other y stays as it is."""
+    """Converts scikit-survival's (event, time) records to the columns (time, event). Any other y is unchanged."""
     if isinstance(y, np.ndarray) and y.dtype.names and y.dtype[0].kind == "b":
         return pd.DataFrame(y).iloc[:, ::-1]
     return y
@@ -151,13 +153,13 @@ def _response_name(y: Table) -> str:
 
 @methods_suggest_keywords
 @dataclass(eq=False, repr=False, kw_only=True)
-class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
-    """Classifies with `jaxnn.fit`: by default, with the automatic model. Its `score` is the accuracy.
+class NeuralNetClassifier(ClassifierMixin, _BaseNeuralNet):
+    """A scikit-learn classifier that calls `jaxnn.fit`. Its `score` is the accuracy.
 
     Args:
         random_state: A whole number, or a NumPy generator, that is added to `seed`.
-        **settings: Those of `jaxnn.fit`, but for `task`, `weights` and `groups`.
-            None leaves one out, but for `folds`, where "auto" does. Only `hidden` may be given by position.
+        **settings: The settings of `jaxnn.fit`, except `task`, `weights` and `groups`.
+            None selects a setting's default; for `folds`, "auto" does. Only `hidden` may be given by position.
 
     Attributes:
         model_: The `jaxnn.Model`, with its summary, cross-validated scores and the rest.
@@ -178,8 +180,8 @@ class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
         """Trains `model_`, and returns the estimator.
 
         Args:
-            X: A table. It may hold text, categories, dates and gaps, and needs no scaling.
-            y: Each row's class, without gaps.
+            X: A table. It may hold text, categories, dates and missing values, and needs no scaling.
+            y: Each row's class, with no missing values.
             sample_weight: How much each row counts.
             groups: Rows with the same value stay together in the model's own folds.
 
@@ -190,13 +192,13 @@ class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
             >>> classifier.classes_.tolist()
             ['setosa', 'versicolor', 'virginica']
         """
-        table = self._table(X, reset=True)
-        labels = _labels(y)
+        table = self._validate_table(X, reset=True)
+        labels = _class_labels(y)
         self.classes_, codes = np.unique(labels, return_inverse=True)
-        if self._form != "ordered":
+        if self._response_form != "ordered":
             values = pd.Categorical.from_codes(codes, self.classes_.tolist())
         elif isinstance(getattr(y, "dtype", None), pd.CategoricalDtype):
-            values = y  # the order is y's own, and the alphabet must not stand in for it
+            values = y  # keep the order of its categories, which need not be alphabetical
         else:
             values = labels
         response = pd.Series(values, name=_response_name(y))
@@ -218,7 +220,7 @@ class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
             >>> classifier.predict_proba(X[50:51]).round(1).tolist()
             [[0.0, 0.8, 0.2]]
         """
-        rows = self._new_rows(X)
+        rows = self._validate_new_rows(X)
         order = [self.model_.classes.index(label) for label in self.classes_]
         return self.model_.predict_proba(rows).to_numpy()[:, order]
 
@@ -257,13 +259,13 @@ class NeuralNetClassifier(ClassifierMixin, _NeuralNet):
 
 @methods_suggest_keywords
 @dataclass(eq=False, repr=False)
-class NeuralNetRegressor(RegressorMixin, _NeuralNet):
-    """Regresses one or several responses with `jaxnn.fit`: by default, with the automatic model.
+class NeuralNetRegressor(RegressorMixin, _BaseNeuralNet):
+    """A scikit-learn regressor of one or several responses that calls `jaxnn.fit`.
 
     Args:
         random_state: A whole number, or a NumPy generator, that is added to `seed`.
-        **settings: Those of `jaxnn.fit`, but for `task`, `weights` and `groups`, and those that are for classes.
-            None leaves one out, but for `folds`, where "auto" does. Only `hidden` may be given by position.
+        **settings: The settings of `jaxnn.fit`, except `task`, `weights`, `groups`, `class_weight` and `positive`.
+            None selects a setting's default; for `folds`, "auto" does. Only `hidden` may be given by position.
 
     Attributes:
         model_: The `jaxnn.Model`, with its summary, cross-validated scores and the rest.
@@ -285,9 +287,9 @@ class NeuralNetRegressor(RegressorMixin, _NeuralNet):
         """Trains `model_`, and returns the estimator.
 
         Args:
-            X: A table. It may hold text, categories, dates and gaps, and needs no scaling.
-            y: A number for each row, or a column for each response, without gaps. With `loss="survival"` the columns
-                are the time and the event; with "binomial", successes and failures.
+            X: A table. It may hold text, categories, dates and missing values, and needs no scaling.
+            y: A number for each row, or a column for each response, with no missing values. With `loss="survival"`
+                the columns are the time and the event; with "binomial", successes and failures.
             sample_weight: How much each row counts.
             groups: Rows with the same value stay together in the model's own folds.
 
@@ -298,7 +300,7 @@ class NeuralNetRegressor(RegressorMixin, _NeuralNet):
             >>> regressor.feature_names_in_.tolist()
             ['Petal.Length']
         """
-        table = self._table(X, reset=True)
+        table = self._validate_table(X, reset=True)
         if y is None:
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         y = _time_and_event(y)
@@ -322,11 +324,11 @@ class NeuralNetRegressor(RegressorMixin, _NeuralNet):
             >>> regressor.predict(X[::50]).round(1).tolist()
             [0.2, 1.6, 2.1]
         """
-        rows = self._new_rows(X)
+        rows = self._validate_new_rows(X)
         return self.model_.predict(rows).to_numpy(copy=True)
 
     def score(self, X: Table, y: Table, sample_weight: ArrayLike | None = None) -> float:
-        """R², which for "binomial" is that of the shares. For "survival", the concordance.
+        """The R² of the predictions: for "binomial", of the proportions. For "survival" it is the concordance index.
 
         Args:
             X, y, sample_weight: As for `fit`.
@@ -338,11 +340,11 @@ class NeuralNetRegressor(RegressorMixin, _NeuralNet):
             >>> round(regressor.score(X, y), 2)
             0.93
         """
-        if self._form is None:
+        if self._response_form is None:
             return float(super().score(X, y, sample_weight))
-        rows = self._new_rows(X)
+        rows = self._validate_new_rows(X)
         names = [variable.name for variable in self.model_.fitted.design.response.variables]
         responses = dict(zip(names, np.asarray(_time_and_event(y), float).T, strict=True))
         weights = None if sample_weight is None else np.asarray(sample_weight)
         scores = self.model_.evaluate(rows.assign(**responses), weights)
-        return float(scores["concordance" if self._form == "Surv" else "r2"])
+        return float(scores["concordance" if self._response_form == "Surv" else "r2"])

@@ -1,7 +1,4 @@
-"""The call: R's arguments in, every repetition trained as a lane of one batch.
-
-Prints how the repetitions are doing while they train.
-"""
+"""The function `neuralnet`, which trains each repetition as a lane of the engine, and its progress lines."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, Future
@@ -21,46 +18,17 @@ from jaxnn.data.frames import Table
 from jaxnn.errors import DataError, TrainingError
 from jaxnn.fitted.record import Repetitions
 from jaxnn.r_interface import arguments
-from jaxnn.r_interface.arguments import exclusions, free_starts, from_core, to_core
-from jaxnn.r_interface.components import learn_columns
+from jaxnn.r_interface.arguments import from_core, to_core
+from jaxnn.r_interface.model_matrix import learn_columns
 from jaxnn.r_interface.result import NeuralNet
 
 Result = TypeVar("Result")
 
-ENDINGS: dict[int, str] = {
+STATUS_LABELS: dict[int, str] = {
     Status.CONVERGED: "converged",
     Status.OUT_OF_STEPS: "reached stepmax",
     Status.DIVERGED: "diverged",
 }
-
-
-class Lifesign(Executor):
-    """Runs the engine's tiles in turn and watches them: a line as a repetition ends, and one `every` so many steps."""
-
-    def __init__(self, repetitions: int, every: int | None) -> None:
-        self.repetitions = repetitions
-        self.every = every
-        self.finished = 0
-
-    def submit(self, run_tile: Callable[..., Result], /, *tiles: Any, **options: Any) -> Future[Result]:
-        (tile,) = tiles
-        if self.every:  # a burst must end on each step that is to be shown
-            burst = max(steps for steps in range(1, tile.tiling.burst + 1) if self.every % steps == 0)
-            tile = tile._replace(tiling=tile.tiling._replace(burst=burst))
-        future: Future[Result] = Future()
-        future.set_result(run_tile(tile, self._watch))
-        self.finished += tile.starts.shape[1]
-        return future
-
-    def _watch(self, fold: int, lanes: np.ndarray, points: np.ndarray, now: Termination[np.ndarray]) -> np.ndarray:
-        for lane, error, steps, status, gradient in zip(lanes, *now, strict=True):
-            if status != Status.RUNNING or (self.every and steps % self.every == 0):
-                line = (
-                    f"rep: {self.finished + lane + 1}/{self.repetitions}  steps: {steps:>7}  error: {error:<11.6g}  "
-                    f"reached threshold: {gradient:<11.6g}  {ENDINGS.get(status, '')}"
-                )
-                print(line.rstrip(), flush=True)
-        return np.zeros(len(lanes), bool)
 
 
 @suggests_keywords
@@ -112,7 +80,7 @@ def neuralnet(
             from 1, and from = 1 is the intercept.
         constant_weights: The values of the excluded weights, in the order of `exclude`. Any others are zero.
         likelihood: Adds AIC and BIC, which hold where the error is a negative log-likelihood.
-        seed: Of the random starts.
+        seed: The seed of the random start weights.
 
     Returns:
         A `NeuralNet`.
@@ -127,45 +95,80 @@ def neuralnet(
     from jaxnn.core.engine.tiling import broadcast_hyperparameters
     from jaxnn.core.optim.solver import Dials
 
-    layers = arguments.widths(hidden)
+    layers = arguments.hidden_widths(hidden)
     rep = whole_number("rep", rep)
-    stepmax = arguments.steps(stepmax)
+    stepmax = arguments.step_limit(stepmax)
     if not is_number(threshold) or threshold < 0:
         raise refuse("threshold", threshold, "a number of at least 0, such as 0.01")
     lifesign_step = whole_number("lifesign_step", lifesign_step)
-    executors = {"none": None, "minimal": Lifesign(rep, every=None), "full": Lifesign(rep, every=lifesign_step)}
-    lifesign = arguments.choice("lifesign", lifesign, list(executors))
+    executors = {"none": None, "minimal": _Lifesign(rep, interval=None), "full": _Lifesign(rep, interval=lifesign_step)}
+    lifesign = arguments.check_choice("lifesign", lifesign, list(executors))
     seed = whole_number("seed", seed, 0)
-    linear_output = arguments.flag("linear_output", linear_output)
-    likelihood = arguments.flag("likelihood", likelihood)
-    solver, rate = arguments.solver(algorithm, learningrate, learningrate_limit, learningrate_factor)
+    linear_output = arguments.check_flag("linear_output", linear_output)
+    likelihood = arguments.check_flag("likelihood", likelihood)
+    solver, learning_rate = arguments.make_solver(algorithm, learningrate, learningrate_limit, learningrate_factor)
 
     columns, x, y = learn_columns(formula, data)
-    net = arguments.network((x.shape[1], *layers, y.shape[1]), err_fct, act_fct, linear_output)
+    net = arguments.make_network((x.shape[1], *layers, y.shape[1]), err_fct, act_fct, linear_output)
     if err_fct == "ce" and not np.isin(y, (0, 1)).all():
         raise DataError('err_fct="ce" needs a factor, a comparison, or a response of 0 and 1. For numbers use "sse".')
     _check_size(net, rep, len(x))
-    free, constants = exclusions(net, exclude, constant_weights)
+    free, constants = arguments.excluded_weights(net, exclude, constant_weights)
     starts = np.tile(constants, (rep, 1))
-    starts[:, free] = free_starts(net, startweights, rep, free, seed)
+    starts[:, free] = arguments.start_weights(net, startweights, rep, free, seed)
 
-    labels = np.where(free, np.arange(len(free)), FIXED)
-    points, terminations = train_flat(
+    weight_ids = np.where(free, np.arange(len(free)), FIXED)
+    flat_params, terminations = train_flat(
         net,
         solver,
         [as_table(net, x, y, summed=True, dtype=starts.dtype)],
         to_core(net, starts)[None],
         broadcast_hyperparameters(
-            Dials(learning_rate=rate, tolerance=threshold, max_steps=stepmax), (1, rep), starts.dtype
+            Dials(learning_rate=learning_rate, tolerance=threshold, max_steps=stepmax), (1, rep), starts.dtype
         ),
-        weight_map=None if free.all() else weight_map(to_core(net, labels), to_core(net, constants)),
+        weight_map=None if free.all() else weight_map(to_core(net, weight_ids), to_core(net, constants)),
         executor=executors[lifesign],
     )
     termination = terminations.take(0)
     _report_failures(termination, stepmax, algorithm)
-    trained = from_core(net, points[0])
+    trained = from_core(net, flat_params[0])
     repetitions = Repetitions(columns, net, linear_output, likelihood, len(x), free, starts, trained, termination)
     return NeuralNet(repetitions, (x, y))
+
+
+class _Lifesign(Executor):
+    """An executor that prints R's `lifesign`: a line when a repetition ends, and one after each `interval` steps.
+
+    It runs the engine's tiles one at a time, in the calling thread.
+    """
+
+    def __init__(self, repetitions: int, interval: int | None) -> None:
+        self.repetitions = repetitions
+        self.interval = interval
+        self.finished = 0
+
+    def submit(self, run_tile: Callable[..., Result], /, *tiles: Any, **options: Any) -> Future[Result]:
+        (tile,) = tiles
+        if self.interval:  # a burst must end on each step that is to be shown
+            burst = max(steps for steps in range(1, tile.tiling.burst + 1) if self.interval % steps == 0)
+            tile = tile._replace(tiling=tile.tiling._replace(burst=burst))
+        future: Future[Result] = Future()
+        future.set_result(run_tile(tile, self._print_progress))
+        self.finished += tile.starts.shape[1]
+        return future
+
+    def _print_progress(
+        self, fold: int, lanes: np.ndarray, params: np.ndarray, state: Termination[np.ndarray]
+    ) -> np.ndarray:
+        """The callback after each burst of steps. It returns the lanes to stop, which are none."""
+        for lane, error, steps, status, gradient in zip(lanes, *state, strict=True):
+            if status != Status.RUNNING or (self.interval and steps % self.interval == 0):
+                line = (
+                    f"rep: {self.finished + lane + 1}/{self.repetitions}  steps: {steps:>7}  error: {error:<11.6g}  "
+                    f"reached threshold: {gradient:<11.6g}  {STATUS_LABELS.get(status, '')}"
+                )
+                print(line.rstrip(), flush=True)
+        return np.zeros(len(lanes), bool)
 
 
 def _check_size(net: Network, rep: int, rows: int) -> None:
@@ -180,15 +183,16 @@ def _check_size(net: Network, rep: int, rows: int) -> None:
 def _report_failures(termination: Termination[np.ndarray], stepmax: int, algorithm: str) -> None:
     status = termination.status
     diverged = status == Status.DIVERGED
-    late = status == Status.OUT_OF_STEPS
+    unconverged = status == Status.OUT_OF_STEPS
     remedy = "lower learningrate" if algorithm == "backprop" else "check that err_fct and act_fct stay finite"
     if diverged.all():
         raise TrainingError(f"Every repetition diverged: its error grew without bound. Scale the columns, or {remedy}.")
     notes = []
-    if late.any():
+    if unconverged.any():
+        gradient = termination.largest_gradient[unconverged].max()
         notes.append(
-            f"{late.sum()} of {len(status)} repetitions did not converge within stepmax={stepmax}. Scale the columns, "
-            f"raise stepmax, or raise threshold (they ended at up to {termination.largest_gradient[late].max():.3g})."
+            f"{unconverged.sum()} of {len(status)} repetitions did not converge within stepmax={stepmax}. "
+            f"Scale the columns, raise stepmax, or raise threshold (they ended at up to {gradient:.3g})."
         )
     if diverged.any():
         notes.append(f"{diverged.sum()} of {len(status)} repetitions diverged. Scale the columns, or {remedy}.")
