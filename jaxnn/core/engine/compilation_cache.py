@@ -1,22 +1,26 @@
-"""The folder of compiled programs: private to the user, bounded in size, and never a reason to fail.
+"""A disk cache of compiled programs, keyed by a hash of the code, shapes and device.
 
-Executables on disk, each under a name that covers all that decides it.
+Its folder is private to the user and bounded in size. A cache that cannot be used costs time, and raises no error.
 """
 
 import dataclasses
 import enum
 import functools
 import hashlib
+import importlib.metadata
 import os
 import pickle
 import platform
+import secrets
 import stat
-import tempfile
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import jax
 import jaxlib
+import jaxlib.utils
 import numpy as np
 import platformdirs
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
@@ -25,16 +29,14 @@ from jax.stages import Compiled
 from jaxnn import __version__
 from jaxnn._utils.messages import warn
 
-MOST_BYTES = 2**28
+MAX_BYTES = 2**28
 SUFFIX = ".jaxnn-program"  # other files in the folder are left alone
-SEAL_BYTES = hashlib.sha256().digest_size
+CHECKSUM_BYTES = hashlib.sha256().digest_size
+PROCESSOR_FIELDS = ("model", "flags", "Features", "CPU implementer", "CPU part")  # in /proc/cpuinfo
+XLA_LOG_LEVELS = {"DEBUG": 0, "INFO": 0, "WARNING": 1, "ERROR": 2, "CRITICAL": 3}  # by `jax_logging_level`
 
-_chosen: Path | None = None
-
-PROCESSOR_FACTS = ("model", "flags", "Features", "CPU implementer", "CPU part")  # in /proc/cpuinfo
-# With AVX-512, XLA lists these hints among the instructions that a program needs, and then warns at each load that
-# the processor lacks them. They only guided the compiler, so a kept program has them switched off.
-HINTS = (b"prefer-no-gather", b"prefer-no-scatter")
+_chosen_folder: Path | None = None
+_log_lock = threading.Lock()
 
 
 def enable_cache(folder: str | os.PathLike[str] | None = None) -> Path | None:
@@ -50,9 +52,9 @@ def enable_cache(folder: str | os.PathLike[str] | None = None) -> Path | None:
     Examples:
         >>> folder = jaxnn.enable_cache()
     """
-    global _chosen
+    global _chosen_folder
     if folder:
-        _chosen = Path(os.path.expanduser(folder)).absolute()
+        _chosen_folder = Path(os.path.expanduser(folder)).absolute()
     try:
         return _private_folder()
     except OSError as error:
@@ -60,43 +62,104 @@ def enable_cache(folder: str | os.PathLike[str] | None = None) -> Path | None:
         return None
 
 
-def read_entry(name: str) -> bytes | None:
-    """An entry, or None if it is missing or damaged."""
+def cache_key(description: str, device: jax.Device) -> str:
+    """A hash of a program's description, and of all else that decides how this process compiles it for `device`."""
+    settings = sorted((name, repr(value)) for name, value in jax.config.values.items() if "cache" not in name)
+    machine = (_processor(), device.id, device.device_kind, device.client.platform_version)
+    facts = (description, settings, os.environ.get("XLA_FLAGS"), _SOURCE_HASH, _versions(), machine)
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def is_identified_by_repr(value: object) -> bool:
+    """Whether a value's `repr` and jaxnn's source determine it fully. They do not for a user's function or class."""
+    kind = type(value)
+    is_ours = kind.__module__.startswith("jaxnn.")
+    if isinstance(value, tuple):
+        return (kind is tuple or is_ours) and all(map(is_identified_by_repr, value))
+    if is_ours and dataclasses.is_dataclass(value):
+        fields = dataclasses.fields(value)
+        return all(field.repr and is_identified_by_repr(getattr(value, field.name)) for field in fields)
+    if isinstance(value, enum.Enum):
+        return is_ours
+    return value is None or kind in (bool, int, float, str, range) or isinstance(value, np.number)
+
+
+def load(key: str, device: jax.Device) -> Compiled | None:
+    """The cached executable, or None if it has to be compiled."""
+    content = read_entry(key)
+    if content is None:
+        return None
+    try:
+        code, inputs, outputs = pickle.loads(content)
+        # With AVX-512, XLA takes two of its own tuning hints for instructions that the processor lacks, and logs a
+        # false alarm about SIGILL. The key covers the processor, so no true alarm is lost.
+        with _silence_xla():
+            return deserialize_and_load(code, inputs, outputs, device.client, execution_devices=[device])
+    except Exception:  # whatever the cause, compiling mends it or reports it
+        return None
+
+
+def store(key: str, executable: Compiled) -> None:
+    try:
+        content = pickle.dumps(serialize(executable))
+    except Exception:  # not every program can be serialized, on every device
+        return
+    write_entry(key, content)
+
+
+@contextmanager
+def _silence_xla() -> Iterator[None]:
+    """Turns XLA's log off. Its level cannot be read, so it is restored from the two settings that JAX sets it by."""
+    from_environment = os.environ.get("TF_CPP_MIN_LOG_LEVEL", "")
+    default = int(from_environment) if from_environment.isdecimal() else 0
+    level = XLA_LOG_LEVELS.get(jax.config.values["jax_logging_level"], default)
+    with _log_lock:  # the level is the whole process's
+        jaxlib.utils.absl_set_min_log_level(XLA_LOG_LEVELS["CRITICAL"])
+        try:
+            yield
+        finally:
+            jaxlib.utils.absl_set_min_log_level(level)
+
+
+def read_entry(key: str) -> bytes | None:
+    """An entry's content, or None if it is missing or damaged."""
     with suppress(OSError):
         if folder := _private_folder():
-            path = folder / (name + SUFFIX)
-            sealed = path.read_bytes()
+            path = folder / (key + SUFFIX)
+            entry = path.read_bytes()
             with suppress(OSError):
-                os.utime(path)  # those used longest ago are the first to go
-            if sealed[:SEAL_BYTES] == _seal(name, sealed[SEAL_BYTES:]):
-                return sealed[SEAL_BYTES:]
+                os.utime(path)  # marks it as recently used
+            checksum, content = entry[:CHECKSUM_BYTES], entry[CHECKSUM_BYTES:]
+            if checksum == _checksum(key, content):
+                return content
     return None
 
 
-def write_entry(name: str, content: bytes) -> None:
-    """Puts an entry in place at once, if the folder allows. What a killed process leaves ages out like any entry."""
+def write_entry(key: str, content: bytes) -> None:
+    """Writes an entry atomically, if the folder allows. What a killed process leaves is evicted like any entry."""
     with suppress(OSError):
         if folder := _private_folder():
-            descriptor, temporary = tempfile.mkstemp(SUFFIX, dir=folder)
+            # Not by `tempfile`, which on Windows retries almost without end in a folder that it may not write.
+            draft = folder / (secrets.token_hex(8) + SUFFIX)
             try:
-                with open(descriptor, "wb") as file:
-                    file.write(_seal(name, content) + content)
-                os.replace(temporary, folder / (name + SUFFIX))
+                draft.touch(mode=0o600, exist_ok=False)
+                draft.write_bytes(_checksum(key, content) + content)
+                draft.replace(folder / (key + SUFFIX))
             finally:
-                Path(temporary).unlink(missing_ok=True)
-            _make_room(folder)
+                draft.unlink(missing_ok=True)
+            _evict_least_recently_used(folder)
 
 
-def _seal(name: str, content: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + content).digest()
+def _checksum(key: str, content: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + content).digest()
 
 
-def _make_room(folder: Path) -> None:
+def _evict_least_recently_used(folder: Path) -> None:
     entries = {path: path.stat() for path in folder.glob("*" + SUFFIX)}
     total = 0
     for path in sorted(entries, key=lambda path: -entries[path].st_mtime_ns):
         total += entries[path].st_size
-        if total > MOST_BYTES:
+        if total > MAX_BYTES:
             path.unlink(missing_ok=True)
 
 
@@ -104,12 +167,11 @@ def _folder() -> Path | None:
     named = os.environ.get("JAXNN_CACHE", "")
     if named.lower() in ("off", "0", "false", "no"):
         return None
-    return _chosen or Path(os.path.expanduser(named or _folder_of_jax() or platformdirs.user_cache_dir("jaxnn")))
+    default = named or _local_jax_cache() or platformdirs.user_cache_dir("jaxnn")
+    return _chosen_folder or Path(os.path.expanduser(default))
 
 
-def _folder_of_jax() -> str:
-    import jax
-
+def _local_jax_cache() -> str:
     location = str(jax.config.values["jax_compilation_cache_dir"] or "")
     return "" if "://" in location else location
 
@@ -125,68 +187,26 @@ def _private_folder() -> Path | None:
     return folder
 
 
-def _digest_of_code() -> str:
+@functools.cache
+def _versions() -> tuple[str, ...]:
+    optax_version = importlib.metadata.version("optax")  # importing optax would slow the fits that do not use it
+    return jax.__version__, jaxlib.__version__, optax_version, np.__version__, platform.python_version()
+
+
+@functools.cache
+def _processor() -> list[str]:
+    """The processor's model and instruction sets, since unlike machines may share a home folder."""
+    if platform.system() != "Linux":
+        return [*platform.uname()]
+    with open("/proc/cpuinfo") as lines:
+        return [platform.machine(), *sorted({line for line in lines if line.startswith(PROCESSOR_FIELDS)})]
+
+
+def _hash_source() -> str:
     digest = hashlib.sha256(__version__.encode())
     for path in sorted(Path(__file__).parents[2].rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
 
-_CODE = _digest_of_code()  # now, since the files may change while this process runs
-
-
-def is_spelled_out(value: object) -> bool:
-    """Whether its `repr` and jaxnn's code say all about it. Those of a user's function or class do not."""
-    kind = type(value)
-    is_ours = kind.__module__.startswith("jaxnn.")
-    if isinstance(value, tuple):
-        return (kind is tuple or is_ours) and all(map(is_spelled_out, value))
-    if is_ours and dataclasses.is_dataclass(value):
-        return all(field.repr and is_spelled_out(getattr(value, field.name)) for field in dataclasses.fields(value))
-    if isinstance(value, enum.Enum):
-        return is_ours
-    return value is None or kind in (bool, int, float, str, range) or isinstance(value, np.number)
-
-
-def name_of(description: str, device: jax.Device) -> str:
-    """The name of the program that is so described, as this process would compile it for `device`."""
-    settings = sorted((name, repr(value)) for name, value in jax.config.values.items() if "cache" not in name)
-    versions = (_CODE, jax.__version__, jaxlib.__version__, np.__version__, platform.python_version())
-    machine = (_processor(), device.id, device.device_kind, device.client.platform_version)
-    facts = (description, settings, os.environ.get("XLA_FLAGS"), versions, machine)
-    return hashlib.sha256(repr(facts).encode()).hexdigest()
-
-
-@functools.cache
-def _processor() -> list[str]:
-    """What tells this processor from the others that share a home folder."""
-    if platform.system() != "Linux":
-        return [*platform.uname()]
-    with open("/proc/cpuinfo") as lines:
-        return [platform.machine(), *sorted({line for line in lines if line.startswith(PROCESSOR_FACTS)})]
-
-
-def fetch(name: str, device: jax.Device) -> Compiled | None:
-    content = read_entry(name)
-    if content is None:
-        return None
-    try:
-        code, inputs, outputs = pickle.loads(content)
-        return deserialize_and_load(code, inputs, outputs, device.client, execution_devices=[device])
-    except Exception:  # whatever the cause, compiling mends it or reports it
-        return None
-
-
-def store(name: str, executable: Compiled) -> None:
-    try:
-        code, *structures = serialize(executable)
-        content = pickle.dumps((without_hints(code), *structures))
-    except Exception:  # not every program can be serialized, on every device
-        return
-    write_entry(name, content)
-
-
-def without_hints(code: bytes) -> bytes:
-    for hint in HINTS:
-        code = code.replace(b"+" + hint, b"-" + hint)
-    return code
+_SOURCE_HASH = _hash_source()  # on import, since the files may change while this process runs

@@ -1,6 +1,7 @@
 """Compiled programs on disk."""
 
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -53,7 +54,7 @@ def times(factor):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch, compilations):
-    monkeypatch.setattr(compilation_cache, "_chosen", None)
+    monkeypatch.setattr(compilation_cache, "_chosen_folder", None)
     monkeypatch.setattr(program, "_kept", type(program._kept)())
     monkeypatch.setenv("JAXNN_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
@@ -103,7 +104,7 @@ def test_a_damaged_entry_is_repaired(folder, compilations, damage):
     assert len(compilations) == 2
 
 
-@pytest.mark.parametrize("change", [("_CODE", "other code"), ("_processor", lambda: ["another processor"])])
+@pytest.mark.parametrize("change", [("_SOURCE_HASH", "other code"), ("_processor", lambda: ["another processor"])])
 def test_other_code_or_another_processor_compiles_again(folder, compilations, monkeypatch, change):
     in_a_new_process(times(3))
     monkeypatch.setattr(compilation_cache, *change)
@@ -111,8 +112,29 @@ def test_other_code_or_another_processor_compiles_again(folder, compilations, mo
     assert len(compilations) == 2
 
 
+def test_another_release_of_optax_changes_the_key(monkeypatch):
+    monkeypatch.setattr(compilation_cache, "_versions", compilation_cache._versions.__wrapped__)
+    before = compilation_cache.cache_key("a program", jax.devices()[0])
+    monkeypatch.setattr(compilation_cache.importlib.metadata, "version", {"optax": "0.0.1"}.get)
+    assert compilation_cache.cache_key("a program", jax.devices()[0]) != before
+
+
+def test_a_folder_that_refuses_new_files_is_tried_once(folder, monkeypatch):
+    attempts = []
+
+    def refuse(path, *_, **__):
+        attempts.append(path)
+        raise PermissionError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", refuse)
+        compilation_cache.write_entry("a", b"content")
+    assert len(attempts) == 1
+    assert not list(folder.iterdir())
+
+
 def test_the_entries_used_longest_ago_make_room(folder, monkeypatch):
-    monkeypatch.setattr(compilation_cache, "MOST_BYTES", 2500)
+    monkeypatch.setattr(compilation_cache, "MAX_BYTES", 2500)
     for age, name in enumerate("ab"):
         compilation_cache.write_entry(name, bytes(1000))
         os.utime(folder / (name + compilation_cache.SUFFIX), (age, age))
@@ -160,21 +182,24 @@ def test_a_compiler_option_that_jaxlib_lacks_is_left_out(folder, monkeypatch):
     assert in_a_new_process(times(3)) == 6
 
 
-@pytest.mark.parametrize(("feature", "warns"), [(b"+prefer-no-scatter", False), (b"+avx9000-extension", True)])
-def test_loading_warns_of_missing_instructions_but_not_of_hints(
-    folder, compilations, monkeypatch, capfd, feature, warns
-):
-    """The program is made to name the feature, as XLA does with AVX-512."""
+def test_loading_logs_nothing_and_restores_the_log(folder, compilations, monkeypatch, capfd):
+    """The program is made to name a hint among its instruction sets, as XLA does with AVX-512."""
     serialize = compilation_cache.serialize
 
-    def naming_it(executable):
+    def with_a_hint(executable):
         code, *structures = serialize(executable)
-        code, count = re.subn(rb"-amx-bf16,-amx-complex", feature + b",-cf", code)  # of the same length
-        if not count:
+        code = re.sub(rb"-amx-bf16,-amx-complex", b"+prefer-no-scatter,-cf", code)  # of the same length
+        if b"+prefer-no-scatter" not in code:
             pytest.skip("this processor's features read otherwise")
         return code, *structures
 
-    monkeypatch.setattr(compilation_cache, "serialize", naming_it)
+    monkeypatch.setattr(compilation_cache, "serialize", with_a_hint)
     assert [in_a_new_process(times(3)) for _ in range(2)] == [6, 6]
     assert len(compilations) == 1
-    assert ("SIGILL" in capfd.readouterr().err) == warns
+    assert capfd.readouterr().err == ""
+
+    (entry,) = folder.iterdir()
+    serialized = pickle.loads(compilation_cache.read_entry(entry.stem))
+    compilation_cache.deserialize_and_load(*serialized, execution_devices=jax.devices()[:1])
+    if jax.__version_info__ < (0, 11):  # later releases have no such alarm
+        assert "SIGILL" in capfd.readouterr().err
