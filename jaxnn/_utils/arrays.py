@@ -1,6 +1,4 @@
-"""JAX's usual rules for mixing types and ranks, which jaxnn's arithmetic is written for.
-
-Arithmetic that NumPy and JAX both run, so that training and predicting share one forward pass.
+"""Array functions that run on both NumPy and JAX, so that training and prediction share one forward pass.
 
 Arrays are (..., units, rows). Nothing here imports JAX until it is handed a JAX array or a JAX function.
 """
@@ -14,25 +12,24 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-FEW = 6  # units, whose sum XLA runs fastest written out
-ROWS_THROUGH_JAX = 4096
-
-
-@contextmanager
-def standard_promotion() -> Iterator[None]:
-    """They hold in this thread alone, however strict the user's own are. It also serves as a decorator."""
-    import jax
-
-    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-        yield
-
-
 if TYPE_CHECKING:
     import jax
 
     Array: TypeAlias = np.ndarray | jax.Array
 else:
     Array = np.ndarray
+
+FEW = 6  # units, up to which XLA reduces over units fastest when the loop is written out
+ROWS_THROUGH_JAX = 4096  # in each block, so that a user's function is compiled for one shape
+
+
+@contextmanager
+def standard_promotion() -> Iterator[None]:
+    """Sets JAX's default rank and dtype promotion in this thread, however strict the user's. Also a decorator."""
+    import jax
+
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 def namespace(array: Array) -> ModuleType:
@@ -60,13 +57,13 @@ def unit_max(a: Array) -> Array:
 
 
 def softmax(z: Array) -> Array:
-    """exp(zᵢ) / Σₖ exp(zₖ), over the units."""
+    """The softmax, exp(zᵢ) / Σₖ exp(zₖ), over the units."""
     e = namespace(z).exp(z - unit_max(z))
     return e / unit_sum(e)
 
 
 def logistic(z: Array) -> Array:
-    """1 / (1 + exp(−z))."""
+    """The logistic sigmoid, 1 / (1 + exp(−z))."""
     if isinstance(z, np.ndarray):
         with np.errstate(over="ignore"):
             return 1 / (1 + np.exp(-z))

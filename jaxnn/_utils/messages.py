@@ -1,9 +1,4 @@
-"""The progress bar: work done, and time left.
-
-Warnings that point at the user's own line.
-
-Values as messages and summaries show them.
-"""
+"""What users are told: warnings, values formatted for messages, and the progress bar."""
 
 import inspect
 import sys
@@ -15,11 +10,12 @@ from tqdm import tqdm
 
 from jaxnn.errors import JaxnnWarning
 
-MOST_NAMES = 12
-MOST_VALUES_TYPED = 200
+MAX_NAMES = 12
+MAX_VALUES_IN_SOURCE = 200
 
 
 def warn(message: str) -> None:
+    """Issues a `JaxnnWarning` that points at the first caller outside jaxnn."""
     level = 1
     frame = inspect.currentframe()
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "jaxnn":
@@ -39,34 +35,34 @@ def listing(values: Sequence[object], last: str = "and", most: int = 10) -> str:
 
 
 def some(values: Iterable[object]) -> str:
-    """The first few, and how many more there are."""
+    """Names for a summary, without quotes: `a, b, c and 20 more`."""
     names = list(map(str, values))
-    shown = ", ".join(names[:MOST_NAMES])
-    if len(names) > MOST_NAMES:
-        return f"{shown} and {len(names) - MOST_NAMES:,} more"
+    shown = ", ".join(names[:MAX_NAMES])
+    if len(names) > MAX_NAMES:
+        return f"{shown} and {len(names) - MAX_NAMES:,} more"
     return shown
 
 
 def count(number: int, noun: str) -> str:
-    """`1 class`, or `1,200 rows`."""
+    """A number with its noun: `1 class`, or `1,200 rows`."""
     if number == 1:
         return f"1 {noun}"
     return f"{number:,} {noun}{'es' if noun.endswith('s') else 's'}"
 
 
 def name_of(function: object) -> str:
-    """What a user's function is called."""
+    """The name of a user's function, or of a callable's class."""
     return str(getattr(function, "__name__", type(function).__name__))
 
 
 def as_source(value: object) -> str:
-    """A setting's value as it would be typed. What holds rows, or has no such text, is a `<placeholder>`."""
+    """A setting's value as Python source. Data, and objects that have no source, become a `<placeholder>`."""
     if hasattr(value, "init") and hasattr(value, "update") and isinstance(value, tuple):
         return "<optax transformation>"
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{as_source(key)}: {as_source(one)}" for key, one in value.items()) + "}"
     if isinstance(value, list | tuple | range):
-        if len(value) > MOST_VALUES_TYPED:
+        if len(value) > MAX_VALUES_IN_SOURCE:
             return f"<{len(value):,} values>"
         return "[" + ", ".join(map(as_source, value)) + "]"
     if hasattr(value, "item") and getattr(value, "ndim", None) == 0:  # one of NumPy's scalars
@@ -83,7 +79,7 @@ class _Bar(tqdm):
 
 
 def progress_bar(total: int, title: str, show: bool | None = None, unit: str = "fits") -> tqdm:
-    """By default it appears on terminals and in notebooks, once the work has taken a second."""
+    """A progress bar. By default it appears on terminals and in notebooks, once the work has taken a second."""
     is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     return _Bar(
         total=total,

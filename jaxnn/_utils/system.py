@@ -1,11 +1,4 @@
-"""Lets a long task in a worker's thread notice that nobody is waiting for it.
-
-Keeps NumPy's BLAS to one thread. Our products are small, and on a busy machine its threads mostly wait.
-
-The cores and the memory that this process may use: the machine's, or less in a container.
-
-Refuses a job that cannot fit in memory, before anything large is allocated.
-"""
+"""The machine's resources: cores and memory (within cgroup limits), BLAS threads, and cancelling worker threads."""
 
 import functools
 import math
@@ -27,6 +20,7 @@ _worker = threading.local()
 
 
 def core_count() -> int:
+    """The cores that this process may use: the machine's, or fewer in a container."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for group in _groups("cpu"):
         match _numbers(group / "cpu.max", group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"):
@@ -36,6 +30,7 @@ def core_count() -> int:
 
 
 def memory_bytes() -> int:
+    """The memory that this process may use: the machine's, or less in a container."""
     limits = [psutil.virtual_memory().total]
     for group in _groups("memory"):
         limits += _numbers(group / "memory.max", group / "memory.limit_in_bytes")
@@ -53,7 +48,7 @@ def _groups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(*files: Path) -> list[int]:
-    """Those that the files hold. "max" and −1 stand for no limit, and are left out."""
+    """The integers in the files. "max" and −1 stand for no limit, and are left out."""
     return [int(word) for file in files for word in _text(file).split() if word.isdigit()]
 
 
@@ -75,7 +70,10 @@ def check_memory(bytes_needed: float, what: str, advice: str) -> None:
 
 
 class _OneBlasThread:
-    """While any worker works. Each has a core of its own, on which NumPy's spare threads would only spin."""
+    """A context that limits NumPy's BLAS to one thread, for as long as any thread is inside it.
+
+    The products are small and each worker has a core of its own, so further BLAS threads would only spin.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -108,6 +106,7 @@ class CancelledError(Exception):
 
 @contextmanager
 def cancelled_by(event: threading.Event) -> Iterator[None]:
+    """Makes `check_cancelled` raise in this thread once `event` is set."""
     _worker.cancelled = event
     try:
         yield
@@ -116,7 +115,7 @@ def cancelled_by(event: threading.Event) -> Iterator[None]:
 
 
 def check_cancelled() -> None:
-    """Long tasks call this often, so that an interrupt in the main thread ends them soon."""
+    """Raises if this thread's task was cancelled. Long tasks call it often, so that an interrupt ends them soon."""
     event = getattr(_worker, "cancelled", None)
     if event is not None and event.is_set():
         raise CancelledError

@@ -21,16 +21,17 @@ class UnknownKeyword(SettingError, TypeError):
 
 
 def refuse(name: str, value: object, wanted: str) -> SettingError:
+    """The error for an argument whose value is not the `wanted` kind."""
     return SettingError(f"{name}={as_source(value)} cannot be: give {wanted}.")
 
 
 def is_number(value: object) -> TypeGuard[float]:
-    """Whether it is a finite number, and no Boolean."""
+    """Whether the value is a finite number, and not a Boolean."""
     return isinstance(value, Real) and not isinstance(value, bool) and -math.inf < float(value) < math.inf
 
 
 def whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> int:
-    """`value` as an `int`. As in R, 1e5 is a whole number."""
+    """Checks an integer argument, and returns it as an `int`. As in R, 1e5 is a whole number."""
     if is_number(value) and value % 1 == 0 and value >= least and (most is None or value <= most):
         return int(value)
     limits = f"of at least {least}" if most is None else f"from {least} to {most:,}"
@@ -56,12 +57,12 @@ def suggests_keywords(function: Callable[Arguments, Result]) -> Callable[Argumen
 def passes_on_to(
     inner: Callable[..., object],
 ) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    """The same for a function whose `**options` go to `inner`."""
+    """`suggests_keywords` for a function whose `**options` go to `inner`."""
     return lambda function: _suggesting(function, _keywords(function) + _keywords(inner))
 
 
 def methods_suggest_keywords(cls: Class) -> Class:
-    """The same for a class's constructor and public methods."""
+    """`suggests_keywords` for a class's constructor and public methods."""
     for name, method in vars(cls).items():
         if inspect.isfunction(method) and (name == "__init__" or not name.startswith("_")):
             setattr(cls, name, suggests_keywords(method))

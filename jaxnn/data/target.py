@@ -1,6 +1,6 @@
-"""The left side of a formula: whether it is classified or regressed, and its values as numbers.
+"""The response, the left side of a formula: its task, its classes, and its values as numeric targets.
 
-Responses that take two columns: successes with failures, and a time with whether it ended in the event.
+Three forms are special: `ordered(grade)`, `cbind(successes, failures)` and `Surv(time, event)`.
 """
 
 import operator
@@ -18,15 +18,14 @@ from jaxnn.data.levels import GAP, UNSEEN, Label, LevelReader, find_levels, has_
 from jaxnn.errors import DataError, FormulaError, LimitError, SettingError
 from jaxnn.io.conventions import OPEN, Conventions
 
-YES = {"1", "true", "yes", "y"}
-NO = {"0", "false", "no", "n"}
-
 CLASSIFICATION = "classification"
 REGRESSION = "regression"
 MAX_CLASSES = 1_000
 MAX_GRADES = 200
 _MAX_INDICATORS = 250_000_000  # rows × classes
-_FEW_VALUES = 10
+_FEW_VALUES = 10  # up to which whole numbers may be class codes
+_YES = {"1", "true", "yes", "y"}
+_NO = {"0", "false", "no", "n"}
 _COMPARE = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -37,47 +36,9 @@ _COMPARE = {
 }
 
 
-def shares_and_trials(cells: list[pd.Series], counts: np.ndarray, second_is_total: bool) -> np.ndarray:
-    """From (rows, 2) counts. A row without trials has no response."""
-    for column, values in zip(cells, counts.T, strict=True):
-        if (is_wrong := (values < 0) | (values % 1 > 0)).any():
-            raise DataError(
-                f"{locate(column, is_wrong.argmax())}, but cbind() needs counts of successes and failures. "
-                "For a share, make those counts; for several numeric responses, write a + b ~ x."
-            )
-    successes, others = counts.T
-    trials = others if second_is_total else successes + others
-    if (is_wrong := successes > trials).any():
-        raise DataError(f"{locate(cells[0], is_wrong.argmax())}, which is more than {cells[1].name!r}.")
-    trials = np.where(trials > 0, trials, np.nan)
-    return np.column_stack([successes / trials, trials])
-
-
-def require_times(cells: pd.Series, times: np.ndarray) -> None:
-    if (is_wrong := times < 0).any():
-        raise DataError(
-            f"{locate(cells, is_wrong.argmax())}, but Surv() needs times of zero or more. Correct the "
-            'cell; a response that may be negative suits loss="squared", without Surv().'
-        )
-
-
-def read_events(cells: pd.Series, missing: tuple[str, ...]) -> np.ndarray:
-    """1 for an event, 0 for a censored time, and NaN for a gap."""
-    codes, levels = find_levels(cells, missing)
-    texts = [trimmed(level).lower() for level in levels]
-    if (is_wrong := np.array([text not in YES | NO for text in texts] + [False])[codes]).any():
-        level = levels[codes[is_wrong.argmax()]]
-        value = f'"{level}"' if isinstance(level, str) else spelling(level)
-        raise DataError(
-            f"{locate(cells, is_wrong.argmax())}, but the event of Surv() must be yes or no: 1 or 0, or "
-            f"True or False. Say which value is the event, as in Surv(time, {quote(str(cells.name))} == {value})."
-        )
-    return np.array([text in YES for text in texts] + [np.nan], float)[codes]
-
-
 @dataclass(frozen=True)
 class Response:
-    """What is predicted. `classes` is empty for a regression; of two classes, the one output stands for the second."""
+    """The response of a formula. `classes` is empty for a regression. Two classes have one output, for the second."""
 
     variables: tuple[Variable, ...]
     task: str
@@ -108,7 +69,7 @@ class Response:
 
     @property
     def width(self) -> int:
-        """The columns of a prediction."""
+        """The number of columns in a prediction."""
         return len(self.classes) if len(self.classes) > 2 else len(self.names)
 
     @property
@@ -127,19 +88,19 @@ class Response:
         return np.array(self.classes, dtype=None if is_plain else object)[np.asarray(codes)]
 
     def codes(self, y: np.ndarray) -> np.ndarray:
-        """The position in `classes` of each row of indicators."""
+        """The position in `classes` of each one-hot row."""
         return y.argmax(axis=1) if len(self.classes) > 2 else y[:, 0].astype(int)
 
-    def _numbers(self, cells: list[pd.Series], notations: list[Notation]) -> np.ndarray:
+    def _read_numbers(self, cells: list[pd.Series], notations: list[Notation]) -> np.ndarray:
         first, *others = self.variables
         if self.is_censored and others[0].comparison is None:
-            y = np.column_stack([_numbers(first, cells[0], notations[0]), read_events(cells[1], notations[1].missing)])
+            y = np.column_stack([_numbers(first, cells[0], notations[0]), _read_events(cells[1], notations[1].missing)])
         else:
             y = np.column_stack(list(map(_numbers, self.variables, cells, notations)))
         if self.is_censored:
-            require_times(cells[0], y[:, 0])
+            _require_times(cells[0], y[:, 0])
         if self.form == "cbind":
-            return shares_and_trials(cells, y, second_is_total=others[0].function == TOTAL)
+            return _shares_and_trials(cells, y, second_is_total=others[0].function == TOTAL)
         return y
 
     def read(self, table: pd.DataFrame, missing: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
@@ -148,7 +109,7 @@ class Response:
         cells = [table[names.find(variable.name)] for variable in self.variables]
         if self.task == REGRESSION or self.variables[0].comparison:
             notations = [Notation(missing, one) for one in self.conventions or [OPEN] * len(cells)]
-            y = self._numbers(cells, notations)
+            y = self._read_numbers(cells, notations)
             known = ~np.isnan(y).any(axis=1)
             if self.classes and not self.classes[1]:  # the event is that the comparison fails
                 y = 1 - y
@@ -172,7 +133,7 @@ def learn_response(
     form: str | None = None,
     grades: tuple[str, ...] = (),
 ) -> Response:
-    """Settle the task and the classes. `variables` bear the table's own spelling of their columns."""
+    """Infers the task and the classes. `variables` bear the table's own spelling of their columns."""
     if task not in (None, CLASSIFICATION, REGRESSION):
         raise SettingError(f'task={task!r} cannot be: give "classification" or "regression".')
     if len(set(variables)) < len(variables):
@@ -205,7 +166,7 @@ def learn_response(
     if not (has_factor or task) and cells.dtype.kind in "iuf" and cells.nunique() > _FEW_VALUES + len(missing):
         return Response(variables, REGRESSION)
     codes, levels = find_levels(cells, missing)
-    if not (has_factor or task or _is_classes(cells, levels, int(np.sum(codes != GAP)), missing)):
+    if not (has_factor or task or _holds_classes(cells, levels, int(np.sum(codes != GAP)), missing)):
         return Response(variables, REGRESSION)
     most = min(MAX_CLASSES, _MAX_INDICATORS // len(table))
     if len(levels) > max(most, 2):
@@ -216,7 +177,24 @@ def learn_response(
     return Response(variables, CLASSIFICATION, levels)
 
 
+def require_variation(response: Response, y: np.ndarray) -> None:
+    """Refuses training targets from which nothing can be learned."""
+    if not len(y):
+        raise DataError(f"No row has a value for {listing(response.names)}, so there is nothing to learn from.")
+    if response.is_censored and not y[:, 1].any():
+        raise DataError(f"No row has the event {response.variables[1].label}, so there is nothing to learn from.")
+    for name, values in zip(response.names, y.T, strict=False):
+        if values.min() == values.max():
+            value = response.classes[-int(values[0])] if response.classes else float(values[0])
+            where = "its one row (one sample)" if len(y) == 1 else "every row"
+            raise DataError(
+                f"The response {name!r} has a single value, {value!r}, in {where}. "
+                f"A model needs more than one {'class' if response.classes else 'value'} to learn from."
+            )
+
+
 def _ordered(variable: Variable, cells: pd.Series, missing: tuple[str, ...], grades: tuple[str, ...]) -> Response:
+    """The response of `ordered()`, in the order of the listed `grades`, or else in the column's own."""
     _, levels = find_levels(cells, missing)
     if grades:
         ranks = [LevelReader(grades, ()).code(level) for level in levels]
@@ -240,23 +218,8 @@ def _ordered(variable: Variable, cells: pd.Series, missing: tuple[str, ...], gra
     return Response((variable,), CLASSIFICATION, levels, form="ordered" if len(levels) > 2 else None)
 
 
-def require_variation(response: Response, y: np.ndarray) -> None:
-    """Refuse training targets from which nothing can be learned."""
-    if not len(y):
-        raise DataError(f"No row has a value for {listing(response.names)}, so there is nothing to learn from.")
-    if response.is_censored and not y[:, 1].any():
-        raise DataError(f"No row has the event {response.variables[1].label}, so there is nothing to learn from.")
-    for name, values in zip(response.names, y.T, strict=False):
-        if values.min() == values.max():
-            value = response.classes[-int(values[0])] if response.classes else float(values[0])
-            where = "its one row (one sample)" if len(y) == 1 else "every row"
-            raise DataError(
-                f"The response {name!r} has a single value, {value!r}, in {where}. "
-                f"A model needs more than one {'class' if response.classes else 'value'} to learn from."
-            )
-
-
-def _is_classes(cells: pd.Series, levels: tuple[Label, ...], rows: int, missing: tuple[str, ...]) -> bool:
+def _holds_classes(cells: pd.Series, levels: tuple[Label, ...], rows: int, missing: tuple[str, ...]) -> bool:
+    """Whether a response holds classes and not numbers. Where it could be either, the user is asked to say."""
     parsed = parse_column(cells, Notation(missing))
     if parsed.kind == "date":
         raise DataError(f"The response {cells.name!r} holds dates. Predict a number, such as the days from a start.")
@@ -276,7 +239,7 @@ def _is_classes(cells: pd.Series, levels: tuple[Label, ...], rows: int, missing:
 
 
 def _numbers(variable: Variable, cells: pd.Series, notation: Notation) -> np.ndarray:
-    """One response as numbers, with NaN for gaps. A comparison gives 0 and 1."""
+    """One response as numbers, with NaN where it is missing. A comparison gives 0 and 1."""
     if isinstance(variable.value, str):
         codes, levels = find_levels(cells, notation.missing)
         equal = np.array([trimmed(level) == variable.value.strip() for level in levels] + [False])[codes]
@@ -287,3 +250,41 @@ def _numbers(variable: Variable, cells: pd.Series, notation: Notation) -> np.nda
     if variable.comparison is None or variable.value is None:
         return values
     return np.where(np.isnan(values), np.nan, _COMPARE[variable.comparison](values, variable.value))
+
+
+def _shares_and_trials(cells: list[pd.Series], counts: np.ndarray, second_is_total: bool) -> np.ndarray:
+    """The share of successes and the trials, from the two counts of `cbind()`. Both are NaN without trials."""
+    for column, values in zip(cells, counts.T, strict=True):
+        if (is_wrong := (values < 0) | (values % 1 > 0)).any():
+            raise DataError(
+                f"{locate(column, is_wrong.argmax())}, but cbind() needs counts of successes and failures. "
+                "For a share, make those counts; for several numeric responses, write a + b ~ x."
+            )
+    successes, others = counts.T
+    trials = others if second_is_total else successes + others
+    if (is_wrong := successes > trials).any():
+        raise DataError(f"{locate(cells[0], is_wrong.argmax())}, which is more than {cells[1].name!r}.")
+    trials = np.where(trials > 0, trials, np.nan)
+    return np.column_stack([successes / trials, trials])
+
+
+def _require_times(cells: pd.Series, times: np.ndarray) -> None:
+    if (is_wrong := times < 0).any():
+        raise DataError(
+            f"{locate(cells, is_wrong.argmax())}, but Surv() needs times of zero or more. Correct the "
+            'cell; a response that may be negative suits loss="squared", without Surv().'
+        )
+
+
+def _read_events(cells: pd.Series, missing: tuple[str, ...]) -> np.ndarray:
+    """The event indicator of `Surv()`: 1 for an event, 0 for a censored time, and NaN where it is missing."""
+    codes, levels = find_levels(cells, missing)
+    texts = [trimmed(level).lower() for level in levels]
+    if (is_wrong := np.array([text not in _YES | _NO for text in texts] + [False])[codes]).any():
+        level = levels[codes[is_wrong.argmax()]]
+        value = f'"{level}"' if isinstance(level, str) else spelling(level)
+        raise DataError(
+            f"{locate(cells, is_wrong.argmax())}, but the event of Surv() must be yes or no: 1 or 0, or "
+            f"True or False. Say which value is the event, as in Surv(time, {quote(str(cells.name))} == {value})."
+        )
+    return np.array([text in _YES for text in texts] + [np.nan], float)[codes]

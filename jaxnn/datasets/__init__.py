@@ -1,4 +1,4 @@
-"""Small tables to try things on."""
+"""Small example tables: Anderson's irises, and two kinds of spirals."""
 
 from collections.abc import Callable
 from importlib.resources import files
@@ -29,10 +29,10 @@ def spirals(arms: int = 5, points: int = 100, noise: float = 0.35, seed: int = 0
     with standard deviation `noise`. The point is (r sin t, r cos t). `arm` is categorical, with categories "0", "1", …
 
     Args:
-        arms: Their number.
-        points: On each arm.
+        arms: The number of arms.
+        points: The number of points on each arm.
         noise: The standard deviation of the angle.
-        seed: Of the noise.
+        seed: The seed of the noise.
 
     Examples:
         >>> jaxnn.datasets.spirals(arms=3, points=50).shape

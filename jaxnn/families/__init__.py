@@ -1,4 +1,7 @@
-"""The kinds of response, one in each file. Nothing outside this folder asks which one a model has."""
+"""Families, the kinds of response: each joins a loss, an inverse link and scores, as the family of a GLM does.
+
+`base.Family` is the interface, and `FAMILIES` finds each by the name under which it is saved.
+"""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -35,7 +38,7 @@ LOSS_OF_EXPOSED_COUNTS = glm.Poisson.name
 
 
 def loss_names() -> list[str]:
-    """What users may give as `loss`."""
+    """The names that users may give as `loss`."""
     return [name for name, family in FAMILIES.items() if family.is_offered]
 
 
@@ -58,6 +61,7 @@ def get_family(loss: LossLike, width: int) -> Family:
 
 
 def default_loss(has_classes: bool, form: str | None = None) -> str:
+    """The loss that a formula's `form` implies; without one, cross-entropy for classes and squared error otherwise."""
     if form is not None:
         return next(name for name, family in FAMILIES.items() if family.form == form)
     return classification.CrossEntropy.name if has_classes else regression.Squared.name
@@ -69,6 +73,6 @@ def for_classes(family: Family) -> Family:
 
 
 def is_higher_better(score: str) -> bool:
-    """Of a score's name, which may end in that of a response."""
+    """Whether a score is maximised. Its name may end in a response's, as `r2_price` does."""
     rising = {one.name for family in FAMILIES.values() for one in family.scores if one.is_higher_better}
     return any(score == name or score.startswith(f"{name}_") for name in rising)

@@ -1,4 +1,4 @@
-"""What a kind of response must say about itself."""
+"""The interface that every family implements."""
 
 import math
 from abc import ABC, abstractmethod
@@ -17,80 +17,84 @@ from jaxnn.stats.moments import moments, winsorised
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """A kind of response: its loss, its link, and how its predictions are judged. Static and hashable.
+    """A kind of response: its loss, its inverse link and its scores. It is hashable, so `jit` takes it as static.
 
-    `z` is the network's result, (sums, rows), and `y` the targets, (target_width, rows). `loss`, `gradient` and the
-    link take NumPy or JAX arrays. A model file stores `name` and the fields.
+    `z` holds the last layer's pre-activations, (sums, rows), and `y` the targets, (target_width, rows). `loss`,
+    `gradient` and the link take NumPy or JAX arrays. A model file stores `name` and the fields.
+
+    For example, Poisson regression has the link exp(z), the loss exp(z) − y z, and the deviance as its metric.
     """
 
     width: int = field(metadata=stored("width"))  # the response's columns; for more than two classes, one for each
 
     name: ClassVar[str]
-    is_offered: ClassVar[bool] = True  # as `loss=name`
+    is_offered: ClassVar[bool] = True  # whether users may ask for it as `loss=name`
     form: ClassVar[str | None] = None  # the function around the response in a formula, if it needs one
-    settings: ClassVar[tuple[str, ...]] = ()  # those of `fit` that are fields of this family
+    settings: ClassVar[tuple[str, ...]] = ()  # the settings of `fit` that are fields of this family
     classifies: ClassVar[bool] = False
     suits_classes: ClassVar[bool] = False  # whether a loss for numbers also makes sense on probabilities
     is_standardised: ClassVar[bool] = True  # whether the network learns the response centred and scaled
-    reach: ClassVar[float] = math.inf  # robust deviations, beyond which a response adds no more to its own scale
+    reach: ClassVar[float] = math.inf  # robust deviations at which y is winsorised, before its scale is measured
     suits_logarithm: ClassVar[bool] = False  # whether a model of log(y), taken back by exp, may stand in a blend
     multiplies: ClassVar[bool] = False  # whether effects are ratios
-    direction: ClassVar[int] = 1  # in which the prediction moves as the first output rises
-    first_output: ClassVar[str | None] = None  # its name, where the response's own would mislead
-    extras: ClassVar[str | None] = None  # what the columns of a prediction are after its first `width`
-    lacks_intervals: ClassVar[str | None] = None  # why, and what to use instead
+    direction: ClassVar[int] = 1  # −1 if the prediction falls as the first output rises
+    first_output: ClassVar[str | None] = None  # the first output's name, where the response's would mislead
+    extras: ClassVar[str | None] = None  # the name of a prediction's columns after the first `width`
+    lacks_intervals: ClassVar[str | None] = None  # why it has no prediction intervals, and what to use instead
     bounds: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # of a prediction, and of its interval
-    needs: ClassVar[str] = "numbers"  # in the message about a response that `is_valid` refuses
+    needs: ClassVar[str] = "numbers"  # the values that `is_valid` accepts, in words for an error
     scores: ClassVar[tuple[Score, ...]] = NUMBER_SCORES
-    metric: ClassVar[str | None] = None  # the one of `scores` that ranks models as the loss does
+    metric: ClassVar[str | None] = None  # the name of the score that ranks models as the loss does
 
     @property
     def label(self) -> str:
-        """What a summary calls it."""
+        """The family's name in a summary."""
         return self.name
 
     @property
     def outputs(self) -> int:
-        """The units of the last layer. An offset is added to the first `width` of them."""
+        """The number of units in the last layer. An offset is added to the first `width` of them."""
         return self.width
 
     @property
     def shared(self) -> int:
-        """Parameters that are the same for all rows, such as a dispersion. They follow the outputs, and start at 0."""
+        """The number of parameters that all rows share, such as a dispersion. They start at 0."""
         return 0
 
     @property
     def sums(self) -> int:
+        """The length of one row's `z`: the outputs, and then the shared parameters."""
         return self.outputs + self.shared
 
     @property
     def target_width(self) -> int:
+        """The length of one row's targets."""
         return self.width
 
     @property
     def predicted(self) -> int:
-        """The columns that the link gives. Users get the first `width`, and scores may need the others."""
+        """The number of columns that the link gives. Users get the first `width`; scores may need the others."""
         return self.width
 
     @property
     def link(self) -> tuple[Operation, ...]:
-        """From `z` to the prediction."""
+        """The inverse link: the operations that turn `z` into the prediction."""
         return ()
 
     @abstractmethod
     def loss(self, z: Array, y: Array) -> Array:
-        """One number for each row."""
+        """Each row's loss, (rows,)."""
 
     @abstractmethod
     def gradient(self, z: Array, y: Array) -> Array:
-        """The derivative of each row's loss in its `z`."""
+        """The derivative of each row's loss with respect to its `z`, (sums, rows)."""
 
     @abstractmethod
     def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
-        """The outputs that serve all rows best when added to `offset`. The `weights` sum to 1."""
+        """The null model: the constant outputs that, added to `offset`, minimise the loss. The `weights` sum to 1."""
 
     def adapted(self, y: np.ndarray, weights: np.ndarray) -> Self:
-        """The family with the fields that it takes from the whole table's response."""
+        """The family with its fields set from the whole table's response. The `weights` are positive."""
         return self
 
     def simplest(self) -> Self:
@@ -98,11 +102,11 @@ class Family(ABC):
         return self
 
     def describe(self, shared: np.ndarray) -> Mapping[str, float]:
-        """The shared parameters as a statistician would name them."""
+        """The shared parameters by their usual names, on their usual scales."""
         return {f"shared {position}": value for position, value in enumerate(shared.tolist(), 1)}
 
     def calibration(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
-        """Predicted against observed, in aggregate, if residuals cannot show that."""
+        """Predicted and observed calibration curves, for a family that has no residuals."""
         return None
 
     def scaling(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -117,11 +121,11 @@ class Family(ABC):
         return (y - center[:, None]) / scale[:, None]
 
     def predict(self, z: Array) -> Array:
-        """(..., predicted, rows), on the scale of the response."""
+        """The inverse link of `z`, (..., predicted, rows)."""
         return run(self.link, z)
 
     def is_valid(self, y: np.ndarray) -> np.ndarray:
-        """Which targets it can take."""
+        """Which values of the response lie in the loss's domain."""
         return np.ones(y.shape, bool)
 
     def loss_of_predictions(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -131,9 +135,9 @@ class Family(ABC):
         return np.asarray(self.loss(predictions, y))
 
     def noise_scale(self, predictions: np.ndarray) -> np.ndarray:
-        """How the scatter of the response grows with its prediction, as far as the family knows."""
+        """The response's standard deviation at each prediction, up to a factor: the root of the variance function."""
         return np.ones_like(predictions)
 
     def correction(self, residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """What to add to a blend's predictions, (width,), given its held-out `residuals`, (width, rows)."""
+        """The bias correction of an ensemble, (width,), from its out-of-fold `residuals`, (width, rows)."""
         return np.zeros(self.width)

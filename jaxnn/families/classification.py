@@ -1,6 +1,6 @@
-"""The probabilities of classes. `y` holds an indicator for each, or of two classes only for the second.
+"""Classification: cross-entropy for unordered classes, and cumulative logits for ordered ones.
 
-The probabilities of ordered classes, by cumulative logits (McCullagh 1980): P(y ≤ k) = logistic(cutₖ − η).
+The targets `y` are one-hot. Two classes have a single target, which is 1 for the second.
 """
 
 from collections.abc import Mapping
@@ -16,12 +16,12 @@ from jaxnn.families.base import Family
 from jaxnn.families.scores import CLASS_SCORES, Score, log_losses
 from jaxnn.ops import Apply, Mix, Operation, Partly, Scale, run
 
-NEWTON_STEPS = 30
-
-ORDINAL_NEWTON_STEPS = 20
+NEWTON_STEPS = 30  # for an intercept that has no closed form
 
 
 class _Classes(Family):
+    """Unordered classes, whose probabilities are a softmax, or the logistic function of a single output."""
+
     classifies = True
     is_standardised = False
     bounds = (0, 1)
@@ -54,7 +54,7 @@ class _Classes(Family):
 
 
 class CrossEntropy(_Classes):
-    """−Σₖ yₖ log pₖ, where p = softmax(z)."""
+    """Categorical cross-entropy, −Σₖ yₖ log pₖ, where p = softmax(z)."""
 
     name = "cross_entropy"
     metric = "log_loss"
@@ -69,7 +69,7 @@ class CrossEntropy(_Classes):
 
 
 class BinaryCrossEntropy(_Classes):
-    """−y log p − (1 − y) log(1 − p), where p = logistic(z), for each output by itself."""
+    """Binary cross-entropy, −y log p − (1 − y) log(1 − p), where p = logistic(z), summed over the outputs."""
 
     name = "binary_cross_entropy"
     is_offered = False  # "cross_entropy" serves two classes too
@@ -93,7 +93,7 @@ class BinaryCrossEntropy(_Classes):
 
 
 class CrossEntropyOfOutputs(_Classes):
-    """R's "ce" after an activation of the user's own, which already gives probabilities."""
+    """Binary cross-entropy of outputs that are already probabilities: neuralnet's "ce" after a custom activation."""
 
     name = "cross_entropy_of_outputs"
     is_offered = False
@@ -123,7 +123,7 @@ class CrossEntropyOfOutputs(_Classes):
 
 @dataclass(frozen=True)
 class OnProbabilities(_Classes):
-    """A loss for numbers, `inner`, of the probabilities against the indicators."""
+    """A regression loss, `inner`, between the probabilities and the one-hot targets."""
 
     name = "on_probabilities"
     is_offered = False
@@ -146,14 +146,16 @@ class OnProbabilities(_Classes):
 
 
 def ranked_probability(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The ranked probability score: the mean squared error of the cumulative probabilities."""
     return ((predictions - y).cumsum(-1)[..., :-1] ** 2).mean(-1) @ weights
 
 
 @dataclass(frozen=True)
 class Ordinal(Family):
-    """z holds η, and then for each gap between cuts the log of its ratio to that of `cuts`, so they stay in order.
+    """The cumulative logit model of ordered classes (McCullagh 1980): P(y ≤ k) = logistic(cutₖ − η).
 
-    With hidden layers the gaps are outputs too, and the odds need not be proportional. Otherwise rows share them.
+    z holds η, and then the log of the factor that stretches each gap between `cuts`, so the cuts stay in order. With
+    `is_proportional` all rows share the gaps, which is the proportional odds model. Otherwise they are outputs too.
     """
 
     name = "ordinal"
@@ -163,9 +165,7 @@ class Ordinal(Family):
     bounds = (0, 1)
     scores = (*CLASS_SCORES, Score("rps", "mean squared error of the cumulative probabilities", ranked_probability))
     metric = "log_loss"
-    cuts: tuple[float, ...] = field(
-        default=(), metadata=stored("cuts")
-    )  # where training starts: those of a model without predictors
+    cuts: tuple[float, ...] = field(default=(), metadata=stored("cuts"))  # of the null model, where training starts
     is_proportional: bool = field(default=False, metadata=stored("is_proportional"))
 
     @property
@@ -185,12 +185,12 @@ class Ordinal(Family):
 
     @cached_property
     def _below(self) -> np.ndarray:
-        """(cuts, gaps): which gaps lie below each cut."""
+        """Which gaps lie below each cut, (cuts, gaps)."""
         return np.tri(self.width - 1, self.width - 2, -1)
 
     @cached_property
     def _to_logits(self) -> tuple[Operation, ...]:
-        """cutₖ − η."""
+        """The operations that turn z into the cumulative logits, cutₖ − η."""
         ones = np.ones(self.width - 1)
         return (
             Partly(1, "exp"),
@@ -228,7 +228,7 @@ class Ordinal(Family):
     def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
         meeting = (y[:-1] + y[1:]) * weights  # each row at the cuts on either side of its class
         eta = -offset[0] @ weights
-        for _ in range(ORDINAL_NEWTON_STEPS):
+        for _ in range(NEWTON_STEPS):
             below = logistic(np.array(self.cuts)[:, None] - eta - offset[0])
             slope = (y[:-1] @ weights).sum() - (meeting * below).sum()
             eta -= np.clip(slope / (meeting * below * (1 - below)).sum(), -1, 1)

@@ -1,4 +1,4 @@
-"""Whatever minimises a JAX function of the user's own."""
+"""A loss that the user writes as a JAX function, differentiated by `jax.grad`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -11,6 +11,7 @@ from jaxnn._utils.messages import as_source, warn
 from jaxnn._utils.stored import stored
 from jaxnn.families.base import Family
 from jaxnn.stats.moments import moments
+from jaxnn.stats.sampling import sample_rows
 
 
 class AbsentLoss:
@@ -25,7 +26,7 @@ class AbsentLoss:
 
 @dataclass(frozen=True)
 class Custom(Family):
-    """`function(output, target)` sees one row at a time, in the response's own units. Whatever it returns is summed.
+    """A user's loss. `function(output, target)` sees one row, in the response's units, and its values are summed.
 
     The network still works in units that suit it: the output is `center` + `scale` · z, and the loss is divided by
     `unit`, so that a decay means the same whatever the response is measured in.
@@ -50,38 +51,41 @@ class Custom(Family):
             return through_jax(self.loss, z, np.asarray(y))
         import jax
 
-        return jax.vmap(self._of_row, 1)(z, y)
+        return jax.vmap(self._row_loss, 1)(z, y)
 
     def gradient(self, z: Array, y: Array) -> Array:
         if isinstance(z, np.ndarray):
             return through_jax(self.gradient, z, np.asarray(y))
         import jax
 
-        return jax.vmap(jax.grad(self._of_row), 1, 1)(z, y)
+        return jax.vmap(jax.grad(self._row_loss), 1, 1)(z, y)
 
     def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
-        """The best of some constants, since nothing is known of the function."""
+        """The best constant on a grid, since nothing is known about the function."""
         constants = [np.full(self.width, value) for value in np.linspace(-3, 3, 13)]
-        return min(constants, key=lambda constant: self._mean(constant[:, None] + offset, y, weights))
+        return min(constants, key=lambda constant: self._mean_loss(constant[:, None] + offset, y, weights))
 
     def adapted(self, y: np.ndarray, weights: np.ndarray) -> Self:
-        every = -(-len(weights) // ROWS_THROUGH_JAX)
-        y = y[:, ::every]
-        weights = weights[::every]
+        """Standardises the output if the function is least where output = target. Otherwise only centres it."""
+        rows = sample_rows(len(weights), ROWS_THROUGH_JAX)
+        y = y[:, rows]
+        weights = weights[rows]
         found = moments([(y, weights)])
         spread = np.where(found.spread > 0, found.spread, 1.0)
-        at_best = self._mean(y, y, weights)
-        nearby = [self._mean(y + step * spread[:, None], y, weights) for step in (-0.1, 0.1)]
+        at_best = self._mean_loss(y, y, weights)
+        nearby = [self._mean_loss(y + step * spread[:, None], y, weights) for step in (-0.1, 0.1)]
         constants = np.linspace(-30, 30, 31)
-        best = min(constants, key=lambda constant: self._mean(np.full_like(y, constant), y, weights))
-        at_constant = self._mean(np.full_like(y, best), y, weights)
+        best = min(constants, key=lambda constant: self._mean_loss(np.full_like(y, constant), y, weights))
+        at_constant = self._mean_loss(np.full_like(y, best), y, weights)
         if not (np.isfinite(at_best) and at_best <= min(*nearby, at_constant)):
             return replace(self, center=(float(best),))  # it has a link of its own, so the output is no response
 
         def excess(factor: float) -> float:
-            """Of the mean's loss over that of a perfect fit, with the response in other units."""
+            """The loss of predicting the mean, less that of a perfect fit, with the response times `factor`."""
             mean = np.broadcast_to(found.mean[:, None], y.shape)
-            return self._mean(factor * mean, factor * y, weights) - self._mean(factor * y, factor * y, weights)
+            return self._mean_loss(factor * mean, factor * y, weights) - self._mean_loss(
+                factor * y, factor * y, weights
+            )
 
         with np.errstate(all="ignore"):
             unit = np.float64(excess(1)) / excess(1 / spread.mean())
@@ -101,13 +105,13 @@ class Custom(Family):
             return np.full(y.shape[1], np.nan)
         return np.asarray(Custom(self.width, self.function).loss(predictions, y))
 
-    def _of_row(self, z: Array, y: Array) -> Array:
+    def _row_loss(self, z: Array, y: Array) -> Array:
         import jax.numpy as jnp
 
         output = jnp.asarray(self.center, z.dtype) + jnp.asarray(self.scale, z.dtype) * z
         return jnp.sum(self.function(output, y)) / self.unit
 
-    def _mean(self, z: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+    def _mean_loss(self, z: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
         """The mean loss, and infinity where it is undefined."""
         with np.errstate(all="ignore"):
             mean = np.average(self.loss(z, y), weights=weights)

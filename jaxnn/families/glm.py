@@ -1,15 +1,4 @@
-"""The mean of a count that scatters more than a Poisson count does: its variance is μ + μ²/θ.
-
-The chance of success, from counts of successes and failures. `y` holds the share of successes, and the trials.
-
-The mean of an amount that is often zero, such as the yearly cost of a policy.
-
-The mean of a count.
-
-The mean of a positive amount whose scatter grows with it, such as the cost of a claim.
-
-What the families share whose mean is exp(z).
-"""
+"""The families of generalized linear models: Poisson, gamma, Tweedie, negative binomial and binomial."""
 
 import math
 from collections.abc import Mapping
@@ -23,19 +12,18 @@ from jaxnn._utils.stored import stored
 from jaxnn.errors import SettingError
 from jaxnn.families.base import Family
 from jaxnn.families.classification import BinaryCrossEntropy
-from jaxnn.families.scores import NUMBER_SCORES, SMALLEST_PROBABILITY, Score, log_ratio
+from jaxnn.families.scores import MIN_PROBABILITY, NUMBER_SCORES, Score, log_ratio
 from jaxnn.ops import Apply, Operation
 
-SMALLEST_MEAN = 1e-12
-
-REWEIGHTINGS = 8
-SHIFT = 8  # from which on the series below give log Γ to eleven digits
+MIN_MEAN = 1e-12
+REWEIGHTINGS = 8  # steps of iteratively reweighted least squares, for the negative binomial's intercept
+SHIFT = 8  # added to the argument of log Γ, so that Stirling's series gives eleven digits
 
 ONE_TRIAL = BinaryCrossEntropy(1)
 
 
 class LogLink(Family):
-    """Effects multiply the mean, and so does an exposure that is given as `offset(log(exposure))`."""
+    """A family with the log link, μ = exp(z). Effects multiply the mean, and so does `offset(log(exposure))`."""
 
     is_standardised = False
     multiplies = True
@@ -53,13 +41,13 @@ class LogLink(Family):
     def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
         observed = (y * np.exp((1 - self.variance_power) * offset)) @ weights
         expected = np.exp((2 - self.variance_power) * offset) @ weights
-        return np.log(np.where(observed > 0, observed, SMALLEST_MEAN) / expected)
+        return np.log(np.where(observed > 0, observed, MIN_MEAN) / expected)
 
     def is_valid(self, y: np.ndarray) -> np.ndarray:
         return y >= 0
 
     def noise_scale(self, predictions: np.ndarray) -> np.ndarray:
-        return np.maximum(predictions, SMALLEST_MEAN) ** (self.variance_power / 2)
+        return np.maximum(predictions, MIN_MEAN) ** (self.variance_power / 2)
 
 
 def poisson_deviance(mean: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -67,7 +55,7 @@ def poisson_deviance(mean: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np
 
 
 class Poisson(LogLink):
-    """exp(z) − y z: the negative log likelihood of a count whose mean is exp(z)."""
+    """Poisson regression, for counts. The loss is the negative log likelihood, exp(z) − y z, up to a term in y."""
 
     name = "poisson"
     needs = "counts"
@@ -86,7 +74,7 @@ def gamma_deviance(mean: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.n
 
 
 class Gamma(LogLink):
-    """y/μ − 1 − log(y/μ), half the gamma deviance, where μ = exp(z)."""
+    """Gamma regression, for positive amounts. The loss is half the deviance, y/μ − 1 − log(y/μ)."""
 
     name = "gamma"
     needs = "amounts above zero"
@@ -112,7 +100,9 @@ class Gamma(LogLink):
 
 @dataclass(frozen=True)
 class Tweedie(LogLink):
-    """Half the deviance of a response whose variance is proportional to μ^power, where μ = exp(z).
+    """Tweedie regression, for amounts that are often zero. The variance is proportional to μᵖ, where p is `power`.
+
+    The loss is half the deviance, y²⁻ᵖ / ((1 − p) (2 − p)) − y μ¹⁻ᵖ / (1 − p) + μ²⁻ᵖ / (2 − p).
 
     The response is taken in units of its `typical` size, so that a decay means the same in any currency.
     """
@@ -169,7 +159,10 @@ class Tweedie(LogLink):
 
 
 class NegativeBinomial(LogLink):
-    """The negative log likelihood, less a term in y alone. z holds log μ, and then log θ, which all rows share."""
+    """Negative binomial regression (NB2), for overdispersed counts, whose variance is μ + μ²/θ.
+
+    The loss is the negative log likelihood, up to a term in y. z holds log μ, and then log θ, which all rows share.
+    """
 
     name = "negative_binomial"
     needs = "counts"
@@ -186,7 +179,7 @@ class NegativeBinomial(LogLink):
 
     def loss(self, z: Array, y: Array) -> Array:
         log_mean, log_theta = namespace(z).split(z, 2)
-        return unit_sum(_cost(log_mean, log_theta, y))[0]
+        return unit_sum(_negative_binomial_loss(log_mean, log_theta, y))[0]
 
     def gradient(self, z: Array, y: Array) -> Array:
         xp = namespace(z)
@@ -199,7 +192,7 @@ class NegativeBinomial(LogLink):
         return xp.concatenate([in_mean, theta * (xp.log1p(mean / theta) - digammas) - in_mean])
 
     def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
-        """For θ = 1, where training starts: Poisson's, with each row weighted by 1 / (1 + μ)."""
+        """The intercept at θ = 1, where training starts. It is Poisson's, with each row weighted by 1 / (1 + μ)."""
         found = super().intercept(y, weights, offset)
         for _ in range(REWEIGHTINGS):
             damping = 1 / (1 + np.exp(found[:, None] + offset))
@@ -219,7 +212,7 @@ class NegativeBinomial(LogLink):
 
         left_out = y * np.log1p(y) - y - gammaln(y + 1)
         log_mean, log_theta = np.split(np.log(predictions), 2, axis=-1)
-        return weights @ (left_out - _cost(log_mean, log_theta, y))
+        return weights @ (left_out - _negative_binomial_loss(log_mean, log_theta, y))
 
     scores = (
         *NUMBER_SCORES,
@@ -235,8 +228,10 @@ class NegativeBinomial(LogLink):
     )
 
 
-def _cost(log_mean: Array, log_theta: Array, y: Array) -> Array:
-    """log Γ(θ) − log Γ(y + θ) + θ log(1 + μ/θ) − y log(μ / (μ + θ)) + y log(1 + y) − y.
+def _negative_binomial_loss(log_mean: Array, log_theta: Array, y: Array) -> Array:
+    """The negative binomial loss.
+
+    log Γ(θ) − log Γ(y + θ) + θ log(1 + μ/θ) − y log(μ / (μ + θ)) + y log(1 + y) − y.
 
     The gamma functions are written out by Stirling's series, in terms that stay small. Taken one by one, their
     difference would lose every digit of float32 as θ grows.
@@ -252,19 +247,22 @@ def _cost(log_mean: Array, log_theta: Array, y: Array) -> Array:
 
 
 def _log_gamma_rest(x: Array) -> Array:
-    """log Γ(x) − (x − ½) log x + x − ½ log 2π."""
+    """The remainder of Stirling's series: log Γ(x) − (x − ½) log x + x − ½ log 2π."""
     s = 1 / x**2
     return (1 / 12 - s * (1 / 360 - s * (1 / 1260 - s / 1680))) / x
 
 
 def _digamma_rest(x: Array) -> Array:
-    """ψ(x) − log x."""
+    """The remainder of the digamma function's asymptotic series: ψ(x) − log x."""
     s = 1 / x**2
     return -0.5 / x - s * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s / 240)))
 
 
 class Binomial(Family):
-    """The cross-entropy of all of a row's trials."""
+    """Binomial regression with the logit link. `y` holds the share of successes, and then the number of trials.
+
+    The loss is the trials times the binary cross-entropy of the share.
+    """
 
     name = "binomial"
     form = "cbind"
@@ -295,7 +293,7 @@ class Binomial(Family):
 
     def deviance(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         share, trials = y.T
-        chance = predictions[..., 0].clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
+        chance = predictions[..., 0].clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
         return 2 * (log_ratio(share, chance) + log_ratio(1 - share, 1 - chance)) @ (weights * trials)
 
     scores = (*NUMBER_SCORES, Score("deviance", "mean binomial deviance", deviance, is_method=True))

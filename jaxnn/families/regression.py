@@ -1,9 +1,4 @@
-"""A robust mean of a number.
-
-The mean of a number.
-
-The median of a number, or another of its quantiles.
-"""
+"""Regression with the identity link: the squared, Huber, absolute and pinball losses."""
 
 from dataclasses import dataclass, field
 
@@ -14,14 +9,13 @@ from jaxnn._utils.stored import stored
 from jaxnn.families.base import Family
 from jaxnn.stats.moments import weighted_quantile
 
-THRESHOLD = 1.0
-ITERATIONS = 50
-
-REACH = 10.0
+HUBER_DELTA = 1.0  # in units of the standardised response
+HUBER_ITERATIONS = 50
+QUANTILE_REACH = 10.0  # see `Family.reach`
 
 
 class Squared(Family):
-    """(z − y)² / 2."""
+    """Squared error, (z − y)² / 2, which the mean minimises."""
 
     name = "squared"
     suits_classes = True
@@ -39,7 +33,7 @@ class Squared(Family):
 
 
 class Huber(Family):
-    """Squared within `THRESHOLD` of the target, and linear beyond (Huber 1964)."""
+    """Huber's (1964) loss, for a robust mean: r² / 2 for a residual r within δ, and δ (|r| − δ / 2) beyond."""
 
     name = "huber"
     reach = 2.5
@@ -50,20 +44,20 @@ class Huber(Family):
         return unit_sum(clipped * (z - y - clipped / 2))[0]
 
     def gradient(self, z: Array, y: Array) -> Array:
-        return namespace(z).clip(z - y, -THRESHOLD, THRESHOLD)
+        return namespace(z).clip(z - y, -HUBER_DELTA, HUBER_DELTA)
 
     def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
         center = weighted_quantile(y - offset, 0.5, weights)
-        for _ in range(ITERATIONS):
+        for _ in range(HUBER_ITERATIONS):
             center = center - self.gradient(center[:, None] + offset, y) @ weights
         return np.asarray(center)
 
 
 class Absolute(Family):
-    """|z − y|, which the median minimises."""
+    """Absolute error, |z − y|, which the median minimises."""
 
     name = "absolute"
-    reach = REACH
+    reach = QUANTILE_REACH
     suits_logarithm = True
     metric = "mae"
 
@@ -79,11 +73,11 @@ class Absolute(Family):
 
 @dataclass(frozen=True)
 class Quantile(Family):
-    """The pinball loss, which the `level` quantile minimises."""
+    """The pinball loss, (z − y) (1{z > y} − level), which the `level` quantile minimises."""
 
     name = "quantile"
     is_offered = False  # users give the level
-    reach = REACH
+    reach = QUANTILE_REACH
     level: float = field(metadata=stored("level"))
 
     @property

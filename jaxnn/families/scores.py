@@ -1,4 +1,4 @@
-"""The scores that several families share.
+"""The evaluation metrics that several families share: RMSE, R², log loss, AUC and others.
 
 Predictions are (..., rows, width) in the response's units, so that many models are scored at once. The targets are
 (rows, width), and the weights of the rows sum to 1.
@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-SMALLEST_PROBABILITY = 1e-15
+MIN_PROBABILITY = 1e-15
 
 
 class Score(NamedTuple):
-    """`compute(predictions, y, weights)` gives (...), or (..., width) if it scores each response by itself."""
+    """An evaluation metric. `compute(predictions, y, weights)` gives (...), or (..., width) if `is_per_response`."""
 
     name: str
     meaning: str
@@ -26,7 +26,7 @@ class Score(NamedTuple):
 
 
 def log_ratio(y: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """y log(y / mean), which is 0 at 0: the heart of a deviance."""
+    """The term y log(y / mean) of a deviance, which is 0 where y is 0."""
     return y * np.log(np.where(y > 0, y / mean, 1))
 
 
@@ -45,7 +45,7 @@ def r2(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarra
 
 
 def class_probabilities(predictions: np.ndarray) -> np.ndarray:
-    """A column for every class: two classes have only one output."""
+    """The probabilities with a column for every class, also where two classes have a single output."""
     if predictions.shape[-1] > 1:
         return predictions
     return np.concatenate([1 - predictions, predictions], axis=-1)
@@ -64,9 +64,9 @@ def accuracy(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.
 
 
 def log_losses(predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """−log of the probability that each row's own class was given."""
+    """Each row's log loss: −log of the probability given to its class."""
     chance = np.einsum("...ik,ik->...i", class_probabilities(predictions), class_probabilities(y))
-    return -np.log(np.maximum(chance, SMALLEST_PROBABILITY))
+    return -np.log(np.maximum(chance, MIN_PROBABILITY))
 
 
 def log_loss(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -78,7 +78,7 @@ def brier(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.nda
 
 
 def auc_by_class(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """For each class against the rest, how often a member outranks a non-member. Ties count half."""
+    """The one-vs-rest area under the ROC curve: how often a member outranks a non-member. Ties count half."""
     chance = predictions.swapaxes(-2, -1)
     order = chance.argsort(-1)
 
@@ -96,6 +96,7 @@ def auc_by_class(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) ->
 
 
 def auc(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The macro average of the one-vs-rest AUC, over the classes that occur."""
     each = auc_by_class(predictions, y, weights)
     return np.nansum(each, -1) / (~np.isnan(each)).sum(-1)
 
@@ -106,7 +107,7 @@ def _is_flagged(predictions: np.ndarray) -> np.ndarray:
 
 
 def precision(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """It is 0 where no row is flagged."""
+    """The share of the flagged rows that are events, or 0 if no row is flagged."""
     is_flagged = _is_flagged(predictions)
     flagged = is_flagged @ weights
     return is_flagged @ (y[:, -1] * weights) / np.where(flagged > 0, flagged, 1)

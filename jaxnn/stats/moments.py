@@ -1,4 +1,4 @@
-"""Weighted means and deviations that lose no digits near 1e9, and do not overflow near 1e200."""
+"""Weighted means, standard deviations and quantiles. They lose no digits near 1e9, and do not overflow near 1e200."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,7 +11,7 @@ NORMAL_MAD = 0.6745  # the median absolute deviation of a standard normal number
 
 
 class Moments(NamedTuple):
-    """Of the values that are not NaN, with an entry for each unit."""
+    """Summary statistics of the values that are not NaN, with an entry for each unit."""
 
     weight: np.ndarray
     mean: np.ndarray
@@ -21,10 +21,13 @@ class Moments(NamedTuple):
 
 
 @np.errstate(invalid="ignore", over="ignore")  # a unit may have no known value
-def moments(runs: Iterable[tuple[np.ndarray, np.ndarray]]) -> Moments:
-    """Of runs of rows, each as values (units, rows) and positive weights. A constant's deviation is exactly 0."""
-    each = Moments(*(np.stack(field, -1) for field in zip(*(_of_run(*run) for run in runs), strict=True)))
-    between = _of_run(each.mean, each.weight)
+def moments(chunks: Iterable[tuple[np.ndarray, np.ndarray]]) -> Moments:
+    """The pooled moments of chunks of rows, each given as values (units, rows) and positive weights.
+
+    A constant's standard deviation is exactly 0.
+    """
+    each = Moments(*(np.stack(field, -1) for field in zip(*(_chunk_moments(*chunk) for chunk in chunks), strict=True)))
+    between = _chunk_moments(each.mean, each.weight)
     shares = each.weight / between.weight[:, None]
     within = np.hypot.reduce(np.sqrt(shares) * np.nan_to_num(each.spread), -1)
     low = np.nan_to_num(np.fmin.reduce(each.low, -1))
@@ -35,7 +38,7 @@ def moments(runs: Iterable[tuple[np.ndarray, np.ndarray]]) -> Moments:
     return Moments(between.weight, mean, spread, low, high)
 
 
-def _of_run(values: np.ndarray, weights: np.ndarray) -> Moments:
+def _chunk_moments(values: np.ndarray, weights: np.ndarray) -> Moments:
     low = np.fmin.reduce(values, -1)
     high = np.fmax.reduce(values, -1)
     # Values are counted from the smallest, in a unit near their range. It is a power of two, which divides exactly.
@@ -53,12 +56,12 @@ def _of_run(values: np.ndarray, weights: np.ndarray) -> Moments:
 
 
 def weighted_quantile(values: np.ndarray, level: float, weights: np.ndarray) -> np.ndarray:
-    """Over the rows of `values`, (units, rows)."""
+    """Each unit's quantile, by the inverse of the weighted distribution function. `values` is (units, rows)."""
     return np.quantile(values.T, level, axis=0, weights=weights, method="inverted_cdf")
 
 
 def winsorised(values: np.ndarray, weights: np.ndarray, reach: float) -> np.ndarray:
-    """`values`, (units, rows), cut off at `reach` robust deviations from their median."""
+    """Winsorises `values`, (units, rows), at `reach` robust deviations (scaled MADs) from their median."""
     if np.isinf(reach):
         return values
     limited = values.copy()
@@ -71,5 +74,5 @@ def winsorised(values: np.ndarray, weights: np.ndarray, reach: float) -> np.ndar
 
 
 def effective_rows(weights: np.ndarray) -> float:
-    """How many rows of equal weight would give as sure a mean (Kish)."""
+    """Kish's effective sample size, (Σ w)² / Σ w²."""
     return float(1 / np.sum((weights / weights.sum()) ** 2))

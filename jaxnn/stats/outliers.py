@@ -1,34 +1,34 @@
-"""What would wreck the scale of a column of numbers: a few wild cells, or no variation but rounding."""
+"""Finds what would distort the scale of a numeric column: gross outliers, or variation that is only rounding."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-FEWEST_ROWS = 12
+MIN_ROWS = 12  # below which nothing is called an outlier
 OUTLIER_GAP = 10  # times the range of the usual values
-MOST_STRAYS = 0.01  # the share of the rows that may be wild with values of their own
-MOST_CODED = 0.45  # the same for a few repeated codes, such as -9999, and for any values beyond a vast gap
-MOST_CODES = 3
-STRIDE = 256  # rows between those that are looked at first
-VAST_GAP = 100
+MAX_OUTLIER_SHARE = 0.01  # the share of the rows that may be outliers with distinct values
+MAX_CODED_SHARE = 0.45  # the same for a few repeated codes, such as -9999, and for any values beyond a vast gap
+MAX_CODES = 3
+BLOCK = 256  # sorted values that a first pass checks for a gap at once
+VAST_GAP = 100  # times the range of the usual values
 TAIL = 0.05  # the share of the rows at either end of the bulk
-FLATTENED = 3  # a standard deviation, in ranges of the bulk
+FLATTENED = 3  # the standard deviation, in ranges of the bulk, from which a tail flattens the bulk
 
 
-class Usual(NamedTuple):
-    """The range of a column's values, without the wild ones."""
+class UsualRange(NamedTuple):
+    """The range of a column's values, without its outliers."""
 
     low: float
     high: float
     has_outliers_below: bool = False
     has_outliers_above: bool = False
 
-    def is_wild(self, values: np.ndarray) -> np.ndarray:
+    def is_outlier(self, values: np.ndarray) -> np.ndarray:
         return (values < self.low) | (values > self.high)
 
     def of_sorted(self, ordered: np.ndarray) -> np.ndarray:
-        """Those of some rising values that lie within it."""
+        """The sorted values that lie within the range."""
         return ordered[np.searchsorted(ordered, self.low) : np.searchsorted(ordered, self.high, "right")]
 
     @property
@@ -36,78 +36,78 @@ class Usual(NamedTuple):
         return self.has_outliers_below or self.has_outliers_above
 
 
-def usual_range(values: np.ndarray) -> Usual:
-    """Wild values are few, and lie beyond a gap that is far wider than all the others' range."""
+def usual_range(values: np.ndarray) -> UsualRange:
+    """The range without outliers, which are few and lie beyond a gap far wider than the range of the other values."""
     return usual_range_of_sorted(sorted_known(values))
 
 
 def sorted_known(values: np.ndarray) -> np.ndarray:
-    """The values in rising order, without the gaps."""
+    """The values in ascending order, without NaN."""
     ordered = np.sort(values)
     return ordered[: np.searchsorted(ordered, np.nan)]
 
 
-def usual_range_of_sorted(ordered: np.ndarray) -> Usual:
-    """The same for rising values without gaps."""
+def usual_range_of_sorted(ordered: np.ndarray) -> UsualRange:
+    """`usual_range` for values that are sorted and hold no NaN."""
     if not len(ordered):
-        return Usual(np.nan, np.nan)
+        return UsualRange(np.nan, np.nan)
     first = 0
     last = len(ordered) - 1
-    if len(ordered) >= FEWEST_ROWS:
-        # Each end is judged without the other's wild values, which would make any gap look small.
-        first = int(MOST_CODED * len(ordered))
+    if len(ordered) >= MIN_ROWS:
+        # Each end is judged without the other's outliers, which would make any gap look small.
+        first = int(MAX_CODED_SHARE * len(ordered))
         falling = -ordered[::-1]
         for _ in range(2):
             last = first + _last_usual(ordered[first:], len(ordered))
             first = last - _last_usual(falling[len(ordered) - 1 - last :], len(ordered))
-    return Usual(float(ordered[first]), float(ordered[last]), first > 0, last < len(ordered) - 1)
+    return UsualRange(float(ordered[first]), float(ordered[last]), first > 0, last < len(ordered) - 1)
 
 
 @np.errstate(over="ignore")
 def _last_usual(ordered: np.ndarray, rows: int) -> int:
-    """The position of the last of the rising values that is not wild."""
-    start = max(len(ordered) - 1 - int(MOST_CODED * rows), 1)
-    marks = np.append(ordered[start::STRIDE], ordered[-1])
+    """The position of the last of the sorted values that is no outlier."""
+    start = max(len(ordered) - 1 - int(MAX_CODED_SHARE * rows), 1)
+    marks = np.append(ordered[start::BLOCK], ordered[-1])
     if (np.diff(marks) <= OUTLIER_GAP * (marks[:-1] - ordered[0])).all():
         return len(ordered) - 1  # no stretch between two marks has room for such a gap
     ranges = ordered[start:-1] - ordered[0]
     is_gap = (np.diff(ordered[start:]) > OUTLIER_GAP * ranges) & (ranges > 0)
     for last in (start + np.flatnonzero(is_gap)).tolist():
-        usual, wild = np.split(ordered, [last + 1])
-        codes = len(np.unique(wild))
-        are_few = len(wild) <= max(2, MOST_STRAYS * rows) or codes <= MOST_CODES
+        usual, outliers = np.split(ordered, [last + 1])
+        codes = len(np.unique(outliers))
+        are_few = len(outliers) <= max(2, MAX_OUTLIER_SHARE * rows) or codes <= MAX_CODES
         values = len(np.unique(usual))
-        is_vast = wild[0] - usual[-1] > VAST_GAP * (usual[-1] - usual[0]) and values >= FEWEST_ROWS
+        is_vast = outliers[0] - usual[-1] > VAST_GAP * (usual[-1] - usual[0]) and values >= MIN_ROWS
         if is_vast or (are_few and values >= 2 * codes):
             return last
     return len(ordered) - 1
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def resolved_range(values: np.ndarray) -> Usual:
-    """The usual range, or less of it where a tail without any gap is so long that it flattens the bulk all the same."""
+def resolved_range(values: np.ndarray) -> UsualRange:
+    """The usual range, narrowed where a long tail without a gap would squeeze the bulk of the values into a point."""
     ordered = sorted_known(values)
     usual = usual_range_of_sorted(ordered)
     within = usual.of_sorted(ordered)
-    if len(within) < FEWEST_ROWS:
+    if len(within) < MIN_ROWS:
         return usual
     low, high = quantiles_of_sorted(within, (TAIL, 1 - TAIL))
     reach = FLATTENED * (high - low)
     if not 0 < reach < within.std():
         return usual
-    bulk = Usual(low - reach, high + reach).of_sorted(within)
-    return Usual(float(bulk[0]), float(bulk[-1]), bool(bulk[0] > ordered[0]), bool(bulk[-1] < ordered[-1]))
+    bulk = UsualRange(low - reach, high + reach).of_sorted(within)
+    return UsualRange(float(bulk[0]), float(bulk[-1]), bool(bulk[0] > ordered[0]), bool(bulk[-1] < ordered[-1]))
 
 
 def quantiles_of_sorted(ordered: np.ndarray, levels: Sequence[float]) -> list[float]:
-    """The nearest of some rising values to each level."""
+    """The nearest-rank quantiles of sorted values."""
     return ordered[np.round(np.multiply(levels, len(ordered) - 1)).astype(int)].tolist()
 
 
 def suspicious_cells(values: np.ndarray) -> np.ndarray:
-    """The positions of the wild values that are not just the end of a long tail, as incomes have."""
+    """The positions of the outliers that are not just the end of a long tail, as incomes have."""
     usual = usual_range(values)
-    is_suspicious = usual.is_wild(values)
+    is_suspicious = usual.is_outlier(values)
     if usual.has_outliers_above and usual.low >= 0:
         typical = np.median(values[(values > 0) & (values <= usual.high)])
         # On a logarithmic scale, a long tail goes on in steps that are smaller than its length so far.
@@ -117,7 +117,7 @@ def suspicious_cells(values: np.ndarray) -> np.ndarray:
 
 @np.errstate(over="ignore")
 def is_rounding_noise(values: np.ndarray) -> bool:
-    """Whether the values differ, but only as the results of one sum do that is worked out in several ways."""
+    """Whether the values differ only by floating-point rounding, as one sum does when added up in several orders."""
     low = np.fmin.reduce(values, initial=np.inf)
     high = np.fmax.reduce(values, initial=-np.inf)
     size = max(-low, high)
