@@ -75,7 +75,8 @@ def solve(method: Method, max_steps: int, point: jax.Array) -> tuple[Lane, jax.A
         status = jnp.where(points_right(lane) == len(Y), core.Status.STOPPED_EARLY, termination.status)
         return lane._replace(progress=lane.progress._replace(termination=termination._replace(status=status)))
 
-    lane = loop(step_until_solved, init_lane(method.solver, hyperparameters, method.start_scale * point), max_steps)
+    lane = init_lane(problem.layout(method.net), method.solver, hyperparameters, method.start_scale * point)
+    lane = loop(step_until_solved, lane, max_steps)
     return lane, points_right(lane)
 
 

@@ -41,7 +41,7 @@ class CategoryEmbedding:
         return {
             **self.beside.parameters,
             "dropout": Parameter((self.vocabulary,), Role.CONSTANT),
-            "table": Parameter((self.vocabulary, self.width), Role.VECTOR),
+            "table": Parameter((self.vocabulary, self.width), Role.CATEGORY_EMBEDDING),
         }
 
     def start(self, noise: LayerParams) -> LayerParams:
@@ -110,7 +110,7 @@ class PiecewiseLinearEmbedding:
         return {
             "gain": Parameter((self.inputs,), Role.GAIN),
             "level": Parameter((count, self.width), Role.BIAS),
-            "mix": Parameter((count, self.width, self.ramps), Role.CURVE),
+            "mix": Parameter((count, self.width, self.ramps), Role.NUMERIC_EMBEDDING),
             "shift": Parameter((count, self.ramps), Role.CONSTANT),
             "slope": Parameter((count, self.ramps), Role.CONSTANT),
         }

@@ -73,8 +73,8 @@ class Role(Enum):
     WEIGHT = auto()  # the penalty and the weight decay apply
     BIAS = auto()  # free
     GAIN = auto()  # switches an input on or off
-    CURVE = auto()  # shapes an input
-    VECTOR = auto()  # stands for a level
+    NUMERIC_EMBEDDING = auto()  # shapes an input
+    CATEGORY_EMBEDDING = auto()  # stands for a level
     CONSTANT = auto()  # set at the start, and never moved
 
 

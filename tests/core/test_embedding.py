@@ -4,9 +4,10 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxnn.core.embeddings import RAMPS, PiecewiseLinearEmbedding, ramps_between, survivors
-from jaxnn.core.layers import Role
+from jaxnn import core
+from jaxnn.core.embeddings import RAMPS, EmbeddedNetwork, PiecewiseLinearEmbedding, ramps_between, survivors
 from jaxnn.core.optim.adamw import Regularization, adamw
+from jaxnn.core.optim.base import FlatLayout
 
 pytestmark = pytest.mark.usefixtures("float64")
 rng = np.random.default_rng(0)
@@ -27,15 +28,16 @@ def test_dropout_keeps_the_mean_and_draws_afresh_for_each_seed():
 
 
 def test_adamw_moves_weights_as_optax_does_and_takes_gains_to_zero():
-    ours = adamw(0.1, 50, Regularization(weight_decay=0.2, sparsity=5.0), ((Role.WEIGHT, 3), (Role.GAIN, 1)))
+    net = EmbeddedNetwork((3, 1))
+    ours = adamw(0.1, 50, Regularization(weight_decay=0.2, sparsity=5.0), FlatLayout(net))
     theirs = optax.adamw(lambda t: 0.1 * min(1, (t + 0.5) / 2) * (1 - (t + 0.5) / 50), b2=0.95, weight_decay=0.2)
-    gradients, ends = rng.normal(size=(6, 4)), []
+    gradients, ends = rng.normal(size=(6, net.weight_count)), []
     for solver in (ours, theirs):
-        point = jnp.ones(4)
-        state = solver.init(point)
+        flat = jnp.ones(net.weight_count)
+        state = solver.init(flat)
         for gradient in gradients:
-            move, state = solver.update(gradient, state, point)
-            point += move
-        ends.append(point)
-    assert_allclose(ends[0][:3], ends[1][:3], rtol=1e-6)
-    assert ends[0][3] == 0
+            update, state = solver.update(gradient, state, flat)
+            flat += update
+        ends.append(core.unflatten(net, flat))
+    assert_allclose(ends[0][-1]["w"], ends[1][-1]["w"], rtol=1e-6)
+    assert not ends[0][0]["gain"].any()

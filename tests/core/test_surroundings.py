@@ -87,10 +87,10 @@ def test_a_solver_may_keep_a_key():
         optax.contrib.dpsgd(0.1, 1.0, 0.1, 0),
         optax.contrib.sam(optax.sgd(0.1), optax.sgd(0.1), opaque_mode=True),
     ],
-    ids=["two sets of weights", "named weights", "a gradient for each row", "another argument"],
+    ids=["two sets of weights", "a mask of another shape", "a gradient for each row", "another argument"],
 )
 def test_a_transformation_that_cannot_work_says_why(solver):
-    with pytest.raises(SettingError, match=r"cannot be the solver.*one vector"):
+    with pytest.raises(SettingError, match=r"cannot be the solver.*a dict for each layer"):
         jaxnn.fit("y ~ x", LINE, solver=solver, **SMALL)
 
 

@@ -21,6 +21,7 @@ from jaxnn.core.engine.program import Program, as_numbers, computing, is_key
 from jaxnn.core.engine.tiling import Grain, Tile, broadcast_hyperparameters, widen
 from jaxnn.core.engine.train import BLOCK, Lane, Problem, init_lane, loop, pad, step
 from jaxnn.core.network import Network
+from jaxnn.core.optim.base import FlatLayout
 from jaxnn.core.optim.solver import Dials, Solver
 from jaxnn.core.predict import losses
 from jaxnn.core.types import Rows, Status, Termination, subsample
@@ -64,8 +65,8 @@ class Burst(Program[Slots, Lane]):
     is_brief: bool = False
 
     def compute(self, inputs: Slots) -> Lane:
-        def seat(is_fresh: Array, hyperparameters: Dials, start: Array, lane: Lane) -> Lane:
-            fresh = init_lane(self.solver, hyperparameters, start)
+        def seat(problem: Problem, is_fresh: Array, hyperparameters: Dials, start: Array, lane: Lane) -> Lane:
+            fresh = init_lane(problem.layout(self.net), self.solver, hyperparameters, start)
             return jax.tree.map(functools.partial(jnp.where, is_fresh), fresh, jax.tree.map(_keys_like, fresh, lane))
 
         # XLA runs a vmap over one fold or one slot slowly, so such an axis is taken out and put back.
@@ -77,9 +78,9 @@ class Burst(Program[Slots, Lane]):
             (inputs.is_fresh, inputs.hyperparameters, inputs.starts, inputs.lanes), without
         )
 
-        seat_all = _over(folds, _over(slots, seat))
+        seat_all = _over(folds, _over(slots, seat, in_axes=(None, 0, 0, 0, 0)))
         step_all = _over(folds, _over(slots, functools.partial(step, self.net, self.solver), in_axes=(None, 0, 0)))
-        lanes = seat_all(is_fresh, hyperparameters, starts, lanes)
+        lanes = seat_all(problem, is_fresh, hyperparameters, starts, lanes)
         lanes = loop(
             functools.partial(step_all, problem, hyperparameters), lanes, inputs.limits[0], stragglers=inputs.limits[1]
         )
@@ -96,9 +97,9 @@ def _over(size: int, function: Callable[..., Lane], in_axes: int | tuple[int | N
 
 
 @functools.lru_cache(256)
-def _lane_layout(solver: Solver, size: int, dtype: np.dtype) -> Lane:
+def _lane_layout(net: Network, solver: Solver, size: int, dtype: np.dtype) -> Lane:
     def first(hyperparameters: Dials, start: Array) -> Lane:
-        return jax.tree.map(as_numbers, init_lane(solver, hyperparameters, start))
+        return jax.tree.map(as_numbers, init_lane(FlatLayout(net, np.arange(size)), solver, hyperparameters, start))
 
     return jax.eval_shape(first, broadcast_hyperparameters(Dials(), (), dtype), np.zeros(size, dtype))
 
@@ -181,7 +182,7 @@ def _in_bursts(tile: Tile, callback: Callback | None) -> tuple[np.ndarray, Termi
         problem = tile.problem
         if problem.rows.x.nbytes > COPIED_BYTES:
             problem = jax.device_put(problem)
-        layout = _lane_layout(tile.solver, size, tile.starts.dtype)
+        layout = _lane_layout(tile.net, tile.solver, size, tile.starts.dtype)
         lanes = jax.tree.map(lambda leaf: np.zeros((*seating.seated.shape, *leaf.shape), leaf.dtype), layout)
         points = np.zeros_like(tile.starts)
         ended = Termination(*(np.zeros((folds, count), figures.dtype) for figures in layout.progress.termination))

@@ -104,8 +104,6 @@ def _widen(net: Network, solver: Solver, grain: Grain) -> Widened | None:
         wide, inputs, weights = _widened_plain(net, grain.inputs(net.sizes[0]))
     else:
         return None
-    if hasattr(solver, "roles"):
-        solver = dataclasses.replace(solver, roles=wide.roles)  # type: ignore[call-arg]
     return Widened(wide, solver, inputs, weights)
 
 

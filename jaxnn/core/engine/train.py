@@ -24,6 +24,7 @@ from jaxnn.core.engine.program import is_key
 from jaxnn.core.kernels import scramble
 from jaxnn.core.layers import Dropout
 from jaxnn.core.network import Network, Params, flatten, unflatten
+from jaxnn.core.optim.base import FlatLayout, check_same_shape
 from jaxnn.core.optim.solver import Dials, Evaluation, Progress, Solver, SolverLike, as_solver, judge
 from jaxnn.core.types import Rows, Status, Termination
 from jaxnn.errors import SettingError
@@ -92,6 +93,9 @@ class Problem(NamedTuple):
     row_count: Array  # without the padding
     weight_map: WeightMap | None = None
 
+    def layout(self, net: Network) -> FlatLayout:
+        return FlatLayout(net, None if self.weight_map is None else self.weight_map.first)
+
 
 class Lane(NamedTuple):
     point: Array  # the answer so far: the free weights as one vector, since each carried array costs time
@@ -152,7 +156,7 @@ def _over_blocks(net: Network, params: Params, blocks: Rows) -> tuple[arrays.Arr
     return total
 
 
-def init_lane(solver: Solver, hyperparameters: Dials, start: Array) -> Lane:
+def init_lane(layout: FlatLayout, solver: Solver, hyperparameters: Dials, start: Array) -> Lane:
     """A lane before its first step."""
     unknown = jnp.full((), jnp.inf, start.dtype)
     zero = jnp.int32(0)
@@ -160,7 +164,7 @@ def init_lane(solver: Solver, hyperparameters: Dials, start: Array) -> Lane:
     termination = Termination(objective=unknown, steps=zero, status=status, largest_gradient=unknown)
     progress = Progress(termination, first=unknown, record=unknown, idle=zero)
     with _blaming(solver):
-        return Lane(start, start, solver.transformation(hyperparameters).init(start), progress)
+        return Lane(start, start, solver.transformation(hyperparameters, layout).init(start), progress)
 
 
 @contextmanager
@@ -172,15 +176,15 @@ def _blaming(solver: Solver) -> Iterator[None]:
         if isinstance(solver.method, str):
             raise
         raise SettingError(
-            "This optax transformation cannot be the solver. It gets the weights as one vector and one gradient for "
-            f"all rows, with value, grad and value_fn, and fails with {type(error).__name__}: {error}"
+            "This optax transformation cannot be the solver. It gets the parameters as a tuple with a dict for each "
+            'layer, such as ({"b": ..., "w": ...},), one gradient for all rows, and value, grad and value_fn. '
+            f"It fails with {type(error).__name__}: {error}"
         ) from error
 
 
 def _as_before(before: Array, after: Array) -> Array:
     """What the loop carries must keep its shape and type."""
-    if jnp.shape(after) != jnp.shape(before):
-        raise ValueError(f"it gives an array of shape {jnp.shape(after)} for one of shape {jnp.shape(before)}")
+    check_same_shape(before, after)
     return after if is_key(before) else jnp.asarray(after, before.dtype)
 
 
@@ -193,7 +197,7 @@ def step(net: Network, solver: Solver, problem: Problem, hyperparameters: Dials,
 
     value, gradient = at(lane.trial)
     with _blaming(solver):
-        update = solver.transformation(hyperparameters).update(
+        update = solver.transformation(hyperparameters, problem.layout(net)).update(
             gradient, lane.solver_state, lane.trial, value=value, grad=gradient, value_fn=lambda point: at(point)[0]
         )
         move, solver_state = jax.tree.map(_as_before, (lane.trial, lane.solver_state), tuple(update))
@@ -291,7 +295,7 @@ def train(
 
     lane = loop(
         lambda lane: step(net, solver, problem, hyperparameters, lane),
-        init_lane(solver, hyperparameters, start),
+        init_lane(problem.layout(net), solver, hyperparameters, start),
         hyperparameters.max_steps,
     )
     params, penalized = expand(net, weight_map, lane.point)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn._utils.validation import suggests_keywords
-from jaxnn.core.optim.base import Transformation
+from jaxnn.core.optim.base import Transformation, to_optax
 
 if TYPE_CHECKING:
     import optax
@@ -69,7 +69,7 @@ def newton_step(history: History, gradient: Array) -> Array:
 
 @suggests_keywords
 def lbfgs(memory: int = MEMORY) -> "optax.GradientTransformationExtraArgs":
-    """Limited-memory BFGS (Liu and Nocedal 1989), for a vector of parameters. `update` needs `value=`.
+    """Limited-memory BFGS (Liu and Nocedal 1989), as an optax optimizer. `update` needs the parameters and `value=`.
 
     Each update judges the point just evaluated. If the objective fell enough, that point becomes the anchor.
     Otherwise the step from the old anchor is shortened. So the answer is the lowest point seen, not the last.
@@ -80,7 +80,7 @@ def lbfgs(memory: int = MEMORY) -> "optax.GradientTransformationExtraArgs":
     Examples:
         >>> solver = core.Solver(core.lbfgs(memory=8))
     """
-    return lbfgs_steps(memory).for_optax()
+    return to_optax(lbfgs_steps(memory))
 
 
 def lbfgs_steps(memory: int = MEMORY) -> Transformation[LbfgsState]:

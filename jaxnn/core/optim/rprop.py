@@ -7,7 +7,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxnn._utils.validation import suggests_keywords
-from jaxnn.core.optim.base import Transformation
+from jaxnn.core.optim.base import Transformation, to_optax
 from jaxnn.errors import SettingError
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def rprop(
     factors: tuple[float, float] = FACTORS,
     limits: tuple[float, float] = LIMITS,
 ) -> "optax.GradientTransformation":
-    """Rprop (Riedmiller and Braun 1993), for a vector of parameters.
+    """Rprop (Riedmiller and Braun 1993), as an optax optimizer.
 
     Each weight moves against the sign of its gradient by a step size of its own. The size shrinks where the sign
     flips and grows where it holds, by `factors` and within `limits`. That is "rprop-". On a flip, "rprop+" takes
@@ -47,7 +47,7 @@ def rprop(
     Examples:
         >>> solver = core.Solver(core.rprop(first_size=0.05))
     """
-    return rprop_steps(first_size, variant, factors, limits).for_optax()
+    return to_optax(rprop_steps(first_size, variant, factors, limits))
 
 
 def rprop_steps(

@@ -14,7 +14,7 @@ from jax import Array
 from jaxnn._utils.validation import methods_suggest_keywords
 from jaxnn.core.layers import Role
 from jaxnn.core.optim.adamw import Regularization, adamw
-from jaxnn.core.optim.base import Transformation, from_optax, is_from_optax
+from jaxnn.core.optim.base import FlatLayout, Transformation, from_optax, is_optax, named_optax
 from jaxnn.core.optim.fista import fista
 from jaxnn.core.optim.lbfgs import lbfgs_steps, rounding
 from jaxnn.core.optim.rprop import rprop_steps
@@ -35,8 +35,8 @@ AVERAGED_STEPS = 33
 SOLVERS: dict[str, Callable[..., Transformation]] = {
     "lbfgs": lambda learning_rate, **options: lbfgs_steps(**options),
     "rprop": rprop_steps,
-    "adam": partial(from_optax, "adam"),
-    "gd": partial(from_optax, "sgd"),
+    "adam": partial(named_optax, "adam"),
+    "gd": partial(named_optax, "sgd"),
 }
 
 
@@ -160,7 +160,7 @@ class Solver:
     """How to minimise. Static and hashable.
 
     Args:
-        method: "lbfgs", "rprop", "adam", "gd", or an optax transformation. It sees the weights as one vector.
+        method: "lbfgs", "rprop", "adam", "gd", or an optax transformation. The latter sees the parameter pytree.
         batch_size: The rows in a mini-batch. With None, every step uses all rows.
         options: (keyword, value) pairs for a named method's function, such as `("variant", "sag")` for Rprop.
 
@@ -174,7 +174,7 @@ class Solver:
 
     def __post_init__(self) -> None:
         named = isinstance(self.method, str) and self.method in SOLVERS
-        if not named and not is_from_optax(self.method):
+        if not named and not is_optax(self.method):
             raise SettingError(f"Unknown solver {self.method!r}. Use {', '.join(SOLVERS)} or an optax transformation.")
         if self.batch_size is not None and self.method in ("lbfgs", "rprop"):
             raise SettingError(
@@ -194,10 +194,10 @@ class Solver:
         """The lane's answer once `trial` has been accepted."""
         return trial
 
-    def transformation(self, hyperparameters: Dials[Array]) -> Transformation:
+    def transformation(self, hyperparameters: Dials[Array], layout: FlatLayout) -> Transformation:
         if isinstance(self.method, str):
             return SOLVERS[self.method](hyperparameters.learning_rate, **dict(self.options))
-        return from_optax(self.method)
+        return from_optax(self.method, layout)
 
 
 SolverLike: TypeAlias = "str | optax.GradientTransformation | Solver"
@@ -217,9 +217,9 @@ class AdamW(Solver):
     def answer(self, so_far: Array, trial: Array, steps: Array) -> Array:
         return so_far + (trial - so_far) / jnp.minimum(steps, AVERAGED_STEPS).astype(trial.dtype)
 
-    def transformation(self, hyperparameters: Dials[Array]) -> Transformation:
+    def transformation(self, hyperparameters: Dials[Array], layout: FlatLayout) -> Transformation:
         regularization = hyperparameters.regularization or Regularization()
-        return adamw(hyperparameters.learning_rate, hyperparameters.max_steps, regularization, self.roles)
+        return adamw(hyperparameters.learning_rate, hyperparameters.max_steps, regularization, layout)
 
 
 @dataclass(frozen=True)
@@ -229,6 +229,6 @@ class Lasso(Solver):
     method: str = "gd"
     roles: tuple[tuple[Role, int], ...] = ()
 
-    def transformation(self, hyperparameters: Dials[Array]) -> Transformation:
+    def transformation(self, hyperparameters: Dials[Array], layout: FlatLayout) -> Transformation:
         regularization = hyperparameters.regularization or Regularization()
-        return fista(jnp.asarray(regularization.sparsity), self.roles)
+        return fista(jnp.asarray(regularization.sparsity), layout.mask(Role.WEIGHT))

@@ -15,6 +15,7 @@ from jaxnn.core.engine.hessian import AtRows, Curvature, GeneralizedWeights
 from jaxnn.core.engine.tiles import Burst, Slots
 from jaxnn.core.engine.tiling import broadcast_hyperparameters, stack_problems
 from jaxnn.core.engine.train import init_lane
+from jaxnn.core.optim.base import FlatLayout
 from jaxnn.core.types import Rows
 from jaxnn.selection.checkpoint import Example, OneFit
 
@@ -32,7 +33,7 @@ def examples(net, seed=0, rows=8):
     hyperparameters = broadcast_hyperparameters(core.Dials(decay=seed / 10), (1, 1), float)
     lanes = jax.tree.map(
         lambda leaf: np.zeros((1, 1, *leaf.shape), leaf.dtype),
-        jax.eval_shape(lambda: init_lane(SOLVER, core.Dials(), point)),
+        jax.eval_shape(lambda: init_lane(FlatLayout(net), SOLVER, core.Dials(), point)),
     )
     problem = stack_problems(SOLVER, [Rows(x.T, y.T, np.full((1, rows), 1 / rows))], rows)
     slots = Slots(lanes, problem, hyperparameters, np.ones((1, 1), bool), point[None, None], np.array([3, 0], np.int32))
