@@ -336,7 +336,7 @@ class Repertoire:
         )
         return Candidate(
             constrained(net, preparation.layout, self.sample.dataset.predictors),
-            AdamW(batch_size=batch_size, roles=net.roles),
+            AdamW(batch_size=batch_size),
             hyperparameters,
             replace(preparation, logs_response=recipe.takes_logarithm and self.is_skewed),
             {"recipe": recipe.name, "units": units},
@@ -382,7 +382,7 @@ class Repertoire:
         return [
             replace(
                 ridge,
-                solver=Lasso(roles=ridge.network.roles),
+                solver=Lasso(),
                 hyperparameters=Dials[float](
                     tolerance=0.0, max_steps=160, regularization=Regularization(sparsity=penalty * by_chance)
                 ),

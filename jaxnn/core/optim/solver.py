@@ -212,7 +212,6 @@ class AdamW(Solver):
     """The automatic model's solver, for a network with these `roles`. Its answer is a moving average of its points."""
 
     method: str = "adam"
-    roles: tuple[tuple[Role, int], ...] = ()
 
     def answer(self, so_far: Array, trial: Array, steps: Array) -> Array:
         return so_far + (trial - so_far) / jnp.minimum(steps, AVERAGED_STEPS).astype(trial.dtype)
@@ -227,7 +226,6 @@ class Lasso(Solver):
     """For a linear network with these `roles`, on all rows. The restraint `sparsity` is its penalty on Σ|w|."""
 
     method: str = "gd"
-    roles: tuple[tuple[Role, int], ...] = ()
 
     def transformation(self, hyperparameters: Dials[Array], layout: FlatLayout) -> Transformation:
         regularization = hyperparameters.regularization or Regularization()
