@@ -13,20 +13,25 @@ from typing import TYPE_CHECKING
 
 from jaxnn.core.backprop import backprop, objective
 from jaxnn.core.constraints import FIXED, WeightMap, patch_map, patches, weight_map
+from jaxnn.core.embeddings import EmbeddedNetwork
 from jaxnn.core.network import Network, flatten, forward, init, neurons, unflatten
 from jaxnn.core.types import Status
 
 if TYPE_CHECKING:
     from jaxnn.core.engine.batch import train_batch
     from jaxnn.core.engine.train import train
+    from jaxnn.core.optim.adamw import Regularization
     from jaxnn.core.optim.lbfgs import lbfgs
     from jaxnn.core.optim.rprop import rprop
-    from jaxnn.core.optim.solver import Dials, Solver
+    from jaxnn.core.optim.solver import AdamW, Dials, Solver
 
 __all__ = [
     "FIXED",
+    "AdamW",
     "Dials",
+    "EmbeddedNetwork",
     "Network",
+    "Regularization",
     "Solver",
     "Status",
     "WeightMap",
@@ -48,7 +53,9 @@ __all__ = [
 
 # The engine imports JAX, which predicting does not need.
 _IN_ENGINE = {
+    "AdamW": "optim.solver",
     "Dials": "optim.solver",
+    "Regularization": "optim.adamw",
     "Solver": "optim.solver",
     "lbfgs": "optim.lbfgs",
     "rprop": "optim.rprop",

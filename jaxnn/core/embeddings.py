@@ -4,7 +4,7 @@ The automatic model's network: numbers pass through learned curves, and hidden u
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,9 +12,11 @@ import numpy as np
 
 from jaxnn._utils.arrays import Array, namespace
 from jaxnn._utils.stored import stored
+from jaxnn._utils.validation import methods_suggest_keywords, refuse, whole_number
 from jaxnn.core.kernels import add_at, dot, fast_logistic, scramble
 from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, LayerParams, Memo, Parameter, Role
 from jaxnn.core.network import Network, flatten, unflatten
+from jaxnn.errors import SettingError
 
 SPREAD = 0.03  # of the vectors at the start
 MASK = 17  # added to a step's seed, apart from what the other layers add
@@ -180,11 +182,34 @@ class Gate:
         return {}, error * kept * (1 + sharpened * (1 - opening))
 
 
+@methods_suggest_keywords
 @dataclass(frozen=True)
 class EmbeddedNetwork(Network):
-    """Piecewise-linear embeddings of the inputs at `embedded`, then layers of `Gate` units beside a linear path.
+    """The automatic model's network: embeddings of the inputs, then SiLU layers with dropout, beside a linear path.
 
-    The last `categorical` inputs are ids, which pick rows from a `CategoryEmbedding` with `vocabulary` of them.
+    Each numeric input has a learned gain. Those in `embedded` also get a piecewise-linear embedding (Gorishniy et al.
+    2022), whose bins `init` spreads evenly over [−3, 3], so standardise them. Dropout acts only in training by `AdamW`.
+
+    Args:
+        sizes: The number of inputs, the width of each hidden layer, and the number of outputs.
+        loss, penalty: As for `Network`.
+        activation, shortcuts, output_activation: These do not apply, and must keep their defaults.
+        embedded: The positions of the inputs that get a piecewise-linear embedding.
+        width: The dimension of each such embedding.
+        ramps: The number of its bins.
+        categorical: How many of the last inputs are ids of categories, which pick rows of one embedding table.
+        vocabulary: The rows of that table. Row j stands for an unknown category of the j-th categorical input, so
+            the ids of known ones start at `categorical`.
+        embedding_width: The columns of that table.
+        is_rectified: Whether a ReLU comes before each SiLU, which makes the activation monotone.
+
+    Examples:
+        >>> net = core.EmbeddedNetwork((3, 16, 1), embedded=[0, 1], categorical=1, vocabulary=6, embedding_width=2)
+        >>> params = core.init(net, jax.random.key(0))
+        >>> params[0]["mix"].shape, params[0]["table"].shape
+        ((2, 4, 24), (6, 2))
+        >>> core.forward(net, params, np.array([[0.3, -1.2, 5]])).shape
+        (1, 1)
     """
 
     kind = "embedded"
@@ -194,9 +219,23 @@ class EmbeddedNetwork(Network):
     categorical: int = field(default=0, metadata=stored("groupings"))
     vocabulary: int = field(default=0, metadata=stored("cells"))
     embedding_width: int = field(default=0, metadata=stored("vector_width"))
-    is_rectified: bool = field(
-        default=False, metadata=stored("is_rectified")
-    )  # a gate dips below 0, so a monotone network needs a ReLU ahead of it
+    is_rectified: bool = field(default=False, metadata=stored("is_rectified"))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("activation", "shortcuts", "output_activation"):
+            if getattr(self, name) != getattr(Network, name):
+                raise SettingError(f"{name} does not apply to an EmbeddedNetwork, whose layers are fixed.")
+        categorical = whole_number("categorical", self.categorical, 0, self.sizes[0])
+        minima = {"categorical": 0, "width": 1, "ramps": 1, "vocabulary": categorical}
+        minima["embedding_width"] = min(categorical, 1)
+        for name, least in minima.items():
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), least))
+        numeric = self.sizes[0] - categorical
+        embedded = tuple(self.embedded) if isinstance(self.embedded, Iterable) else None
+        if embedded is None or len(set(embedded) & set(range(numeric))) != len(embedded):
+            raise refuse("embedded", self.embedded, f"a list of distinct positions among the {numeric} numeric inputs")
+        object.__setattr__(self, "embedded", tuple(map(int, embedded)))
 
     @cached_property
     def body(self) -> tuple[Layer, ...]:

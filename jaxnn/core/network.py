@@ -21,6 +21,7 @@ from jaxnn.core.layers import (
     ActivationLike,
     Dense,
     Dropout,
+    Forked,
     Layer,
     LayerParams,
     Memo,
@@ -217,13 +218,17 @@ def start_from(net: Network, noise: Array, scheme: str) -> Array:
     """Turns standard normal noise, (..., weights), into random starts."""
     if scheme not in INITS:
         raise SettingError(f"Unknown init {scheme!r}. Use {' or '.join(INITS)}.")
-    if scheme == "normal":
-        return noise
-    starts = [layer.start(arrays) for layer, arrays in zip(net.layers, unflatten(net, noise), strict=True)]
+    starts = []
+    for layer, arrays in zip(net.layers, unflatten(net, noise), strict=True):
+        start = layer.start(arrays)
+        if scheme == "normal":
+            start |= {name: arrays[name] for name, (_, role) in layer.parameters.items() if role is not Role.CONSTANT}
+        starts.append(start)
     return flatten(starts, noise.ndim - 1).astype(noise.dtype)
 
 
 @suggests_keywords
+@standard_promotion()
 def init(net: Network, key: "jax.Array", scheme: str = "fan_in", dtype: "jax.typing.DTypeLike" = float) -> Params:
     """A random start: for each layer a dict of "w", (units, inputs), and "b", (units,).
 
@@ -320,5 +325,9 @@ def neurons(net: Network, params: Params, x: ArrayLike) -> list[Array]:
         >>> [h.shape for h in core.neurons(net, params, np.zeros((5, 2)))]
         [(5, 2), (5, 3)]
     """
-    _, memos = propagate(net, params, rows_last(x, net.sizes[0], "x"))
-    return [below.T for below, *_ in memos]
+    params, h = in_one_namespace(params, rows_last(x, net.sizes[0], "x"))
+    inputs = []
+    for layer, arrays in zip(net.layers, params, strict=True):
+        inputs.append((h.main if isinstance(h, Forked) else h).T)
+        h, _ = layer.forward(arrays, h, None)
+    return inputs

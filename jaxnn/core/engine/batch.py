@@ -22,6 +22,7 @@ from jaxnn.core.engine.tiles import run_tile, take
 from jaxnn.core.engine.tiling import Tile, broadcast_hyperparameters, exact_tiling, stack_problems
 from jaxnn.core.engine.train import Trained
 from jaxnn.core.network import Network, Params, flatten, unflatten
+from jaxnn.core.optim.adamw import Regularization
 from jaxnn.core.optim.solver import Dials, Solver, SolverLike, as_solver
 from jaxnn.core.predict import objectives
 from jaxnn.core.types import Rows, Termination
@@ -97,7 +98,7 @@ def train_batch(
     summed: bool = False,
     executor: Executor | None = None,
     progress: Callable[[int], object] = lambda lanes: None,
-    **settings: ArrayLike,
+    **settings: ArrayLike | Regularization,
 ) -> Trained:
     """What `vmap(train)` gives, but on every core, and no network waits for a slower one.
 
@@ -132,11 +133,10 @@ def train_batch(
         raise DataError(f"The starts need the leading axes {'(tables, lanes)' if is_several else '(lanes,)'}.")
 
     points = points.reshape(len(tables), -1, net.weight_count)
-    hyperparameters = broadcast_hyperparameters(Dials(**settings), leading, points.dtype)  # type: ignore[arg-type]
+    solver = as_solver(solver)
+    hyperparameters = broadcast_hyperparameters(solver.hyperparameters(settings), leading, points.dtype)
     hyperparameters = jax.tree.map(lambda dial: dial.reshape(points.shape[:2]), hyperparameters)
-    points, termination = train_flat(
-        net, as_solver(solver), tables, points, hyperparameters, weight_map, executor, progress
-    )
+    points, termination = train_flat(net, solver, tables, points, hyperparameters, weight_map, executor, progress)
     termination = Termination(*(figures.reshape(leading) for figures in termination))
     return Trained(unflatten(net, points.reshape(*leading, -1)), termination)
 

@@ -24,6 +24,7 @@ from jaxnn.core.engine.program import is_key
 from jaxnn.core.kernels import scramble
 from jaxnn.core.layers import Dropout
 from jaxnn.core.network import Network, Params, flatten, unflatten
+from jaxnn.core.optim.adamw import Regularization
 from jaxnn.core.optim.base import FlatLayout, check_same_shape
 from jaxnn.core.optim.solver import Dials, Evaluation, Progress, Solver, SolverLike, as_solver, judge
 from jaxnn.core.types import Rows, Status, Termination
@@ -256,7 +257,7 @@ def train(
     solver: SolverLike = "lbfgs",
     weights: ArrayLike | None = None,
     weight_map: WeightMap | None = None,
-    **settings: ArrayLike,
+    **settings: ArrayLike | Regularization,
 ) -> Trained:
     """Minimises `objective` from `params`. Pure, so it runs under your own `jit` and `vmap`.
 
@@ -288,7 +289,7 @@ def train(
     start = jnp.asarray(flatten(params))
     if weight_map is not None:
         start = start[weight_map.first]
-    hyperparameters: Dials = Dials(**settings)  # type: ignore[arg-type]
+    hyperparameters = solver.hyperparameters(settings)
     hyperparameters = hyperparameters._replace(
         seed=jnp.asarray(hyperparameters.seed), decay=jnp.asarray(hyperparameters.decay, start.dtype)
     )

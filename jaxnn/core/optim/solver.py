@@ -4,14 +4,14 @@ When a lane stops. There is a rule for each kind of solver, and `judge` adds wha
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxnn._utils.validation import methods_suggest_keywords
+from jaxnn._utils.validation import methods_suggest_keywords, refuse, whole_number
 from jaxnn.core.layers import Role
 from jaxnn.core.optim.adamw import Regularization, adamw
 from jaxnn.core.optim.base import FlatLayout, Transformation, from_optax, is_optax, named_optax
@@ -139,7 +139,7 @@ class Dials(NamedTuple, Generic[Dial]):
         tolerance: The largest absolute gradient at which a network has converged.
         max_steps: Evaluations of the objective and its gradient.
         seed: Of the order of mini-batches, and of dropout.
-        restraints: For the automatic model's own solver. Leave it out.
+        regularization: A `Regularization`, for the solver `AdamW`.
 
     Examples:
         >>> core.Dials(decay=0.01).max_steps
@@ -151,7 +151,7 @@ class Dials(NamedTuple, Generic[Dial]):
     tolerance: Dial = 1e-4  # type: ignore[assignment]
     max_steps: Dial = 500  # type: ignore[assignment]
     seed: Dial = 0  # type: ignore[assignment]
-    regularization: Regularization | None = None  # for `AdamW`
+    regularization: Regularization | None = None
 
 
 @methods_suggest_keywords
@@ -167,6 +167,8 @@ class Solver:
     Examples:
         >>> solver = core.Solver("gd", batch_size=32, options=(("momentum", 0.9),))
     """
+
+    takes_regularization: ClassVar[bool] = False
 
     method: "str | optax.GradientTransformation" = "lbfgs"
     batch_size: int | None = None
@@ -190,6 +192,17 @@ class Solver:
             return lowest_point
         return small_gradient
 
+    def hyperparameters(self, settings: dict[str, Any]) -> Dials:
+        """A user's settings, checked against this solver and with its defaults."""
+        regularization = settings.get("regularization")
+        if regularization is None:
+            regularization = Regularization() if self.takes_regularization else None
+        elif not isinstance(regularization, Regularization):
+            raise refuse("regularization", regularization, "a core.Regularization")
+        elif not self.takes_regularization:
+            raise SettingError("regularization applies only to solver=core.AdamW(). For other solvers, use decay.")
+        return Dials(**settings | {"regularization": regularization})
+
     def answer(self, so_far: Array, trial: Array, steps: Array) -> Array:
         """The lane's answer once `trial` has been accepted."""
         return trial
@@ -207,11 +220,33 @@ def as_solver(solver: SolverLike) -> Solver:
     return solver if isinstance(solver, Solver) else Solver(solver)
 
 
+@methods_suggest_keywords
 @dataclass(frozen=True)
 class AdamW(Solver):
-    """The automatic model's solver, for a network with these `roles`. Its answer is a moving average of its points."""
+    """The automatic model's solver: AdamW on mini-batches (Loshchilov and Hutter 2019), for any network.
 
-    method: str = "adam"
+    The learning rate rises to `learning_rate` in the first 4% of `max_steps`, and then falls linearly to zero. Decays
+    and dropout come from `regularization=`. The result is an exponential moving average of the parameters.
+
+    Args:
+        batch_size: The rows in a mini-batch.
+
+    Examples:
+        >>> net = core.EmbeddedNetwork((1, 16, 1), embedded=[0])
+        >>> x = np.linspace(-2, 2, 100)[:, None]
+        >>> params = core.init(net, jax.random.key(0))
+        >>> trained = core.train(net, params, x, np.sign(x), solver=core.AdamW(batch_size=32), learning_rate=0.02)
+        >>> bool(trained.objective < 0.02)
+        True
+    """
+
+    takes_regularization = True
+    method: str = field(default="adam", init=False)
+    batch_size: int = 64
+    options: tuple[tuple[str, object], ...] = field(default=(), init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "batch_size", whole_number("batch_size", self.batch_size))
 
     def answer(self, so_far: Array, trial: Array, steps: Array) -> Array:
         return so_far + (trial - so_far) / jnp.minimum(steps, AVERAGED_STEPS).astype(trial.dtype)
@@ -223,8 +258,9 @@ class AdamW(Solver):
 
 @dataclass(frozen=True)
 class Lasso(Solver):
-    """For a linear network with these `roles`, on all rows. The restraint `sparsity` is its penalty on Σ|w|."""
+    """FISTA on all rows, for a linear network. `Regularization.sparsity` is the weight of its penalty on Σ|w|."""
 
+    takes_regularization = True
     method: str = "gd"
 
     def transformation(self, hyperparameters: Dials[Array], layout: FlatLayout) -> Transformation:
