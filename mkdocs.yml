@@ -1,14 +1,13 @@
+# Zensical builds the manual from this file.
 site_name: jaxnn
 use_directory_urls: false
 exclude_docs: |
   *.py
   __pycache__/
 theme:
-  name: material
   font: false # it would be fetched from the web
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight, toc.follow]
 extra_css: [style.css]
-hooks: [docs/hooks.py]
 markdown_extensions:
   - pymdownx.highlight:
       pygments_lang_class: true
@@ -18,9 +17,6 @@ markdown_extensions:
 plugins:
   - search:
       separator: '[\s\-.,:()=`]+' # so that "effects" finds Model.effects
-validation:
-  anchors: warn
-  omitted_files: warn
 nav:
   - Start here: index.md
   - Guides:

@@ -55,27 +55,29 @@ iris = jaxnn.datasets.iris()
 
 
 def members(owner: type) -> dict[str, Any]:
-    """A class and what it offers, under qualified names."""
-    names = [name for name, one in vars(owner).items() if isinstance(one, MEMBER) and not name.startswith("_")]
+    """A class and its public methods and properties, by their qualified names."""
+    names = [name for name, obj in vars(owner).items() if isinstance(obj, MEMBER) and not name.startswith("_")]
     return {owner.__name__: owner} | {f"{owner.__name__}.{name}": getattr(owner, name) for name in names}
 
 
-def among(module: ModuleType, names: Iterable[str]) -> dict[str, Any]:
+def callables(module: ModuleType, names: Iterable[str]) -> dict[str, Any]:
     """The functions and classes among a module's names, qualified as the examples write them."""
     prefix = module.__name__.removeprefix("jaxnn.")
     found = {name: getattr(module, name) for name in names if not name.startswith("_")}
-    return {f"{prefix}.{name}": one for name, one in found.items() if callable(one)}
+    return {f"{prefix}.{name}": obj for name, obj in found.items() if callable(obj)}
 
 
 SECTIONS = {
-    "Fitting and loading": among(jaxnn, ["fit", "cross_validate", "neuralnet", "load", "read_table", "enable_cache"]),
+    "Fitting and loading": callables(
+        jaxnn, ["fit", "cross_validate", "neuralnet", "load", "read_table", "enable_cache"]
+    ),
     "Models and sweeps": members(jaxnn.Model) | members(jaxnn.Sweep),
-    "Plots": among(jaxnn.plots, jaxnn.plots.__all__),
+    "Plots": callables(jaxnn.plots, jaxnn.plots.__all__),
     "The result of neuralnet": members(NeuralNet),
     "Estimators": members(NeuralNetClassifier) | members(NeuralNetRegressor),
-    "Bundled tables": among(jaxnn.datasets, jaxnn.datasets.BUNDLED),
-    "Errors": among(errors, vars(errors)),
-    "The core": among(jaxnn.core, jaxnn.core.__all__),
+    "Bundled tables": callables(jaxnn.datasets, jaxnn.datasets.BUNDLED),
+    "Errors": callables(errors, vars(errors)),
+    "The core": callables(jaxnn.core, jaxnn.core.__all__),
 }
 # Users get these from a function, or never make them.
 NOT_CONSTRUCTED = (jaxnn.Model, jaxnn.Sweep, NeuralNet, jaxnn.core.Status, jaxnn.core.WeightMap, Exception)
@@ -83,27 +85,27 @@ NOT_CONSTRUCTED = (jaxnn.Model, jaxnn.Sweep, NeuralNet, jaxnn.core.Status, jaxnn
 SHARE_SETTINGS = (jaxnn.cross_validate, NeuralNetClassifier, NeuralNetRegressor)
 
 
-def parameters(one: Any) -> list[inspect.Parameter] | None:
-    """What it is called with, or None if users do not call it. The docstring gives the types, in words."""
-    if not callable(one) or (isinstance(one, type) and issubclass(one, NOT_CONSTRUCTED)):
+def parameters(obj: Any) -> list[inspect.Parameter] | None:
+    """The parameters to show, without annotations, or None for an object that users do not call."""
+    if not callable(obj) or (isinstance(obj, type) and issubclass(obj, NOT_CONSTRUCTED)):
         return None
-    found = inspect.signature(one).parameters.values()
+    found = inspect.signature(obj).parameters.values()
     shown = [parameter.replace(annotation=parameter.empty) for parameter in found if parameter.name != "self"]
-    if one in SHARE_SETTINGS:
+    if obj in SHARE_SETTINGS:
         shown = [parameter for parameter in shown if parameter.name not in ABOUT]
         shown.append(inspect.Parameter("settings", inspect.Parameter.VAR_KEYWORD))
     return shown
 
 
-def docstring(one: Any) -> str:
-    text = inspect.getdoc(one) or ""
-    if one in SHARE_SETTINGS:
+def docstring(obj: Any) -> str:
+    text = inspect.getdoc(obj) or ""
+    if obj in SHARE_SETTINGS:
         listed = "".join(f"\n    {name}: {about.help}" for name, about in ABOUT.items())
-        return text.replace(listed, "\n    **settings: Those of `fit`.")
+        return text.replace(listed, "\n    **settings: The settings of `fit`.")
     return text
 
 
-def call(name: str, given: list[inspect.Parameter]) -> str:
+def signature(name: str, given: list[inspect.Parameter]) -> str:
     arguments = str(inspect.Signature(given))
     arguments = re.sub(r"<class '(\w+)'>", r"\1", arguments)
     arguments = re.sub(r"<function .*? at \w+>", "...", arguments)
@@ -111,6 +113,8 @@ def call(name: str, given: list[inspect.Parameter]) -> str:
 
 
 def as_markdown(text: str) -> str:
+    """Converts the sections of a Google-style docstring."""
+
     def section(match: re.Match[str]) -> str:
         title = match[1]
         body = textwrap.dedent(match[2]).strip()
@@ -140,15 +144,16 @@ def api_page() -> str:
     parts = [API_HEAD.format(contents=contents())]
     for title, objects in SECTIONS.items():
         parts.append(f"## {title}\n")
-        for name, one in objects.items():
+        for name, obj in objects.items():
             parts.append(f"### {name}\n")
-            if (given := parameters(one)) is not None:
-                parts.append(call(name, given))
-            parts.append(as_markdown(docstring(one)))
+            if (given := parameters(obj)) is not None:
+                parts.append(signature(name, given))
+            parts.append(as_markdown(docstring(obj)))
     return "\n".join(parts)
 
 
 def with_outputs(page: Path) -> str:
+    """Runs a page's examples, saves their pictures, and returns the page with what they printed."""
     names: dict[str, Any] = {"__name__": "__main__"}
 
     def run(example: re.Match[str]) -> str:
