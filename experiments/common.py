@@ -1,4 +1,4 @@
-"""What every experiment shares: its command line, and how it writes its results."""
+"""The command line and the output folder that the experiments share."""
 
 import argparse
 from collections.abc import Callable, Sequence
@@ -15,14 +15,14 @@ def start(
     name: str,
     description: str | None,
     argv: Sequence[str] | None = None,
-    more: Callable[[argparse.ArgumentParser], object] | None = None,
+    add_options: Callable[[argparse.ArgumentParser], object] | None = None,
 ) -> argparse.Namespace:
-    """Parses `--quick`, `--out` and the options that `more` adds, and makes the folder."""
+    """Parses `--quick`, `--out` and the options that `add_options` adds, and makes the output folder."""
     parser = argparse.ArgumentParser(f"python -m experiments.{name}", description=description)
     parser.add_argument("--quick", action="store_true", help="a small version that runs in seconds")
     parser.add_argument("--out", type=Path, default=Path("results", name), metavar="DIR", help="default: %(default)s")
-    if more:
-        more(parser)
+    if add_options:
+        add_options(parser)
     options = parser.parse_args(argv)
     try:
         options.out.mkdir(parents=True, exist_ok=True)

@@ -21,7 +21,7 @@ from jaxnn.plots import style
 IMAGE = (1, 16, 16)
 BOOK_ROWS = 320
 BOOK_ACCURACY = {"Net-1": 0.800, "Net-2": 0.870, "Net-3": 0.885, "Net-4": 0.940, "Net-5": 0.984}
-ORIGINALS = 12  # of each digit. In four positions they make the book's 480 images.
+ORIGINALS_PER_DIGIT = 12  # in four positions, these make the book's 480 images
 POSITIONS = 4
 TWO_SHARED_MAPS = core.patches(IMAGE, size=3, stride=2, maps=2, shared=True)
 
@@ -29,6 +29,8 @@ Classifier: TypeAlias = Callable[[np.ndarray], np.ndarray | jax.Array]  # from p
 
 
 class Design(NamedTuple):
+    """A dense network, and the weight map that makes its layers local or shared."""
+
     net: core.Network
     layout: core.WeightMap
 
@@ -40,33 +42,33 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Settings:
-    """How a network is trained. `digits_checks` tries others on held-out training digits."""
+    """The hyperparameters of training. `digits_checks` varies them on held-out training digits."""
 
     steps: int
-    decay: float  # of the summed loss
+    decay: float  # applies to the summed loss, so it is divided by the rows
     learning_rate: float = 0.01
     batch_size: int = 32
     start_scale: float = 0.1  # times 1 / √(a unit's links)
-    paper: float = 0.0  # the value of a blank pixel. Full ink is 1.
-    slow_ties: bool = False  # whether a weight's rate is divided by √(its links)
+    background: float = 0.0  # the value of a blank pixel. Full ink is 1.
+    slows_tied_weights: bool = False  # whether a weight's rate is divided by √(its links)
 
 
-FOR_MANY = Settings(steps=16_000, decay=5.0)
-FOR_FEW = Settings(steps=2000, decay=1.0)
+FOR_MANY = Settings(steps=16_000, decay=5.0)  # for all 7,291 digits
+FOR_FEW = Settings(steps=2000, decay=1.0)  # for 320
 
 
-def build(hidden: Sequence[int], *layers: np.ndarray) -> Design:
+def make_design(hidden: Sequence[int], *layers: np.ndarray) -> Design:
     net = core.Network((256, *hidden, 10), activation="tanh", loss="cross_entropy")
     return Design(net, core.patch_map(net, *layers))
 
 
 def designs() -> dict[str, Design]:
     return {
-        "Net-1": build([]),
-        "Net-2": build([12]),
-        "Net-3": build([64, 16], core.patches(IMAGE, size=3, stride=2), core.patches((1, 8, 8), size=5)),
-        "Net-4": build([128, 16], TWO_SHARED_MAPS, core.patches((2, 8, 8), size=5)),
-        "Net-5": build([128, 64], TWO_SHARED_MAPS, core.patches((2, 8, 8), size=5, maps=4, shared=True)),
+        "Net-1": make_design([]),
+        "Net-2": make_design([12]),
+        "Net-3": make_design([64, 16], core.patches(IMAGE, size=3, stride=2), core.patches((1, 8, 8), size=5)),
+        "Net-4": make_design([128, 16], TWO_SHARED_MAPS, core.patches((2, 8, 8), size=5)),
+        "Net-5": make_design([128, 64], TWO_SHARED_MAPS, core.patches((2, 8, 8), size=5, maps=4, shared=True)),
     }
 
 
@@ -81,7 +83,9 @@ def shifted_copies(digits: Digits) -> Digits:
 
 def like_the_books(digits: Digits, rng: np.random.Generator) -> Split:
     """Shifted copies of a few digits, dealt at random into 320 for training and 160 for testing."""
-    originals = [rng.choice(np.flatnonzero(digits.digit == digit), ORIGINALS, replace=False) for digit in range(10)]
+    originals = [
+        rng.choice(np.flatnonzero(digits.digit == digit), ORIGINALS_PER_DIGIT, replace=False) for digit in range(10)
+    ]
     copies = shifted_copies(digits.take(np.concatenate(originals)))
     by_digit = np.arange(len(copies.digit)).reshape(10, -1)
     train, test = np.split(rng.permuted(by_digit, axis=1), [BOOK_ROWS // 10], axis=1)
@@ -90,24 +94,24 @@ def like_the_books(digits: Digits, rng: np.random.Generator) -> Split:
 
 def inputs(pixels: np.ndarray, settings: Settings) -> np.ndarray:
     ink = (pixels + 1) / 2
-    return (ink + settings.paper * (1 - ink)).astype(np.float32)
+    return (ink + settings.background * (1 - ink)).astype(np.float32)
 
 
 def random_starts(design: Design, scale: float, count: int) -> Params:
-    """A start for each of `count` tables, scaled by the links that a unit really has, and not by its layer's inputs."""
+    """Initial weights for `count` networks, scaled by a unit's fan-in under the weight map."""
     net, layout = design
-    spreads = []
+    scales = []
     for linked in core.unflatten(net, np.isin(np.arange(net.weight_count), layout.links)):
-        spread = scale / np.sqrt(linked["w"].sum(axis=1).max())
-        spreads.append({name: np.full(array.shape, spread) for name, array in linked.items()})
-    points = np.random.default_rng(0).normal(0, core.flatten(spreads), (count, 1, net.weight_count))
-    return core.unflatten(net, points.astype(np.float32))
+        std = scale / np.sqrt(linked["w"].sum(axis=1).max())
+        scales.append({name: np.full(array.shape, std) for name, array in linked.items()})
+    flat_params = np.random.default_rng(0).normal(0, core.flatten(scales), (count, 1, net.weight_count))
+    return core.unflatten(net, flat_params.astype(np.float32))
 
 
 def fit(design: Design, tables: Sequence[Digits], settings: Settings) -> list[Classifier]:
     """Trains one network on each table."""
     method = optax.adam(optax.cosine_decay_schedule(settings.learning_rate, settings.steps))
-    if settings.slow_ties:
+    if settings.slows_tied_weights:
         method = optax.chain(method, optax.scale(np.bincount(design.layout.source) ** -0.5))
     trained = core.train_batch(
         design.net,
@@ -123,17 +127,17 @@ def fit(design: Design, tables: Sequence[Digits], settings: Settings) -> list[Cl
     )
     forward = jax.jit(core.forward, static_argnums=0)
 
-    def classify(point: np.ndarray, pixels: np.ndarray) -> jax.Array:
-        return forward(design.net, core.unflatten(design.net, point), inputs(pixels, settings))
+    def classify(flat_params: np.ndarray, pixels: np.ndarray) -> jax.Array:
+        return forward(design.net, core.unflatten(design.net, flat_params), inputs(pixels, settings))
 
-    return [functools.partial(classify, point) for point in core.flatten(trained.params, lane_axes=2)[:, 0]]
+    return [functools.partial(classify, lane) for lane in core.flatten(trained.params, lane_axes=2)[:, 0]]
 
 
 def accuracy(classify: Classifier, digits: Digits) -> float:
     return float(np.mean(np.asarray(classify(digits.pixels)).argmax(axis=1) == digits.digit))
 
 
-def picture(results: pd.DataFrame) -> Figure:
+def plot_accuracy(results: pd.DataFrame) -> Figure:
     figure, ax = style.subplots(size=(8.5, 3.8))
     for index, (task, rows) in enumerate(results.groupby("task", sort=False)):
         margin = 2 * rows["standard_error"]
@@ -177,7 +181,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     accuracies = runs.groupby(["network", "links", "weights", "task"], sort=False)["accuracy"]
     results = accuracies.agg(accuracy="mean", standard_error="sem").reset_index()
     print(results.round(3).to_string(index=False, na_rep="-"))
-    write(options.out, results=results, runs=runs, accuracy=picture(results))
+    write(options.out, results=results, runs=runs, accuracy=plot_accuracy(results))
 
 
 if __name__ == "__main__":

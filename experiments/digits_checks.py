@@ -15,10 +15,10 @@ from jaxnn import core
 FOLDS = 5
 
 
-def spread_out() -> Design:
+def strided_net5() -> Design:
     """Net-5 with its second layer's patches two units apart, as the book has them. They reach over the edge."""
     padded = core.patches((2, 11, 11), size=5, stride=2, maps=4, shared=True).reshape(64, 2, 11, 11)
-    return digits.build([128, 64], digits.TWO_SHARED_MAPS, padded[:, :, 1:9, 1:9].reshape(64, -1))
+    return digits.make_design([128, 64], digits.TWO_SHARED_MAPS, padded[:, :, 1:9, 1:9].reshape(64, -1))
 
 
 def variations(settings: Settings) -> dict[str, tuple[Design, Settings]]:
@@ -26,15 +26,15 @@ def variations(settings: Settings) -> dict[str, tuple[Design, Settings]]:
     net5 = digits.designs()["Net-5"]
     return {
         "as in the study": (net5, settings),
-        "pixels in [-1, 1]": (net5, replace(settings, paper=-1.0)),
+        "pixels in [-1, 1]": (net5, replace(settings, background=-1.0)),
         "relu": (net5._replace(net=replace(net5.net, activation="relu")), settings),
-        "slower tied weights": (net5, replace(settings, slow_ties=True)),
+        "slower tied weights": (net5, replace(settings, slows_tied_weights=True)),
         "starts * 10": (net5, replace(settings, start_scale=settings.start_scale * 10)),
         "decay / 5": (net5, replace(settings, decay=settings.decay / 5)),
         "decay * 5": (net5, replace(settings, decay=settings.decay * 5)),
         "steps / 4": (net5, replace(settings, steps=settings.steps // 4)),
         "steps * 2": (net5, replace(settings, steps=settings.steps * 2)),
-        "patches two apart": (spread_out(), settings),
+        "patches two apart": (strided_net5(), settings),
     }
 
 

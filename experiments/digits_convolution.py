@@ -19,7 +19,7 @@ CORNERS = np.array([0, 2, 4, 6, 8, 10, 12, 13])
 
 class Layer(NamedTuple):
     w: Array
-    b: Array  # every unit has its own
+    b: Array  # biases are not shared between positions
 
 
 def logits(layers: Sequence[Layer], x: Array | np.ndarray) -> Array:
@@ -37,8 +37,8 @@ def objective(layers: Sequence[Layer], x: Array, digit: Array, decay: float) -> 
 
 def random_start(maps: tuple[int, int], scale: float, rng: np.random.Generator) -> list[Layer]:
     def layer(weights: tuple[int, ...], biases: tuple[int, ...]) -> Layer:
-        spread = scale / np.sqrt(np.prod(weights[1:]))
-        return Layer(jnp.asarray(rng.normal(0, spread, weights)), jnp.asarray(rng.normal(0, spread, biases)))
+        std = scale / np.sqrt(np.prod(weights[1:]))
+        return Layer(jnp.asarray(rng.normal(0, std, weights)), jnp.asarray(rng.normal(0, std, biases)))
 
     first, second = maps
     return [
@@ -49,15 +49,15 @@ def random_start(maps: tuple[int, int], scale: float, rng: np.random.Generator) 
 
 
 def fit(maps: tuple[int, int], tables: Sequence[Digits], settings: Settings) -> list[Classifier]:
-    """Trains one network on each table. `maps` counts those of the two hidden layers: Net-5 has (2, 4)."""
+    """Trains one network on each table. `maps` counts each hidden layer's feature maps: Net-5 has (2, 4)."""
     adam = optax.adam(optax.cosine_decay_schedule(settings.learning_rate, settings.steps))
 
     @jax.jit
     def step(
         layers: list[Layer], state: optax.OptState, x: Array, digit: Array, decay: float
     ) -> tuple[list[Layer], optax.OptState]:
-        moves, state = adam.update(jax.grad(objective)(layers, x, digit, decay), state)
-        return optax.apply_updates(layers, moves), state
+        updates, state = adam.update(jax.grad(objective)(layers, x, digit, decay), state)
+        return optax.apply_updates(layers, updates), state
 
     def classify(layers: list[Layer], pixels: np.ndarray) -> Array:
         return jax.jit(logits)(layers, inputs(pixels, settings))

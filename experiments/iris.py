@@ -2,7 +2,7 @@
 
 A 4-5-4-3 network is cross-validated in five folds of 120 flowers, and the best fold's network is tested on the other
 30. iris_lecture.json holds the split, the folds and the start weights that R draws for the lecture's seeds. Then all
-of it is repeated from 200 other starts, as one batch of 1,000 networks.
+of it is repeated from 200 other starts: 1,000 networks, in one call of `core.train_batch`.
 """
 
 import json
@@ -30,7 +30,7 @@ STEPMAX = 100_000
 class Split(NamedTuple):
     training: pd.DataFrame
     test: pd.DataFrame
-    folds: np.ndarray  # of the training rows
+    folds: np.ndarray  # the fold of each training row
 
 
 def split() -> Split:
@@ -41,7 +41,7 @@ def split() -> Split:
 
 
 def lecture(flowers: Split) -> tuple[list[NeuralNet], pd.DataFrame]:
-    """The lecture's five networks, and how each does."""
+    """Trains the lecture's five networks, and returns them with a table of their errors."""
 
     def error(nn: NeuralNet, table: pd.DataFrame) -> float:
         return (nn.predict_class(table) != table.Species).mean()
@@ -58,23 +58,23 @@ def lecture(flowers: Split) -> tuple[list[NeuralNet], pd.DataFrame]:
 
 
 def repeat(flowers: Split, starts: np.ndarray, stepmax: int = STEPMAX) -> pd.DataFrame:
-    """The whole procedure from each of `starts`, (folds, starts, weights). A row per start."""
+    """Repeats the whole procedure from each of `starts`, (folds, starts, weights), and returns a row per start."""
     training, test, folds = flowers
     net = core.Network((4, 5, 4, 3), output_activation="logistic")
 
     def arrays(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         return table.iloc[:, :4].to_numpy(), np.equal.outer(table.Species.to_numpy(), np.unique(training.Species))
 
-    def errors(points: np.ndarray, table: pd.DataFrame) -> np.ndarray:
+    def errors(flat_params: np.ndarray, table: pd.DataFrame) -> np.ndarray:
         x, y = arrays(table)
-        return np.not_equal(predict(net, points, x.T).argmax(1), y.argmax(1)).mean(1)
+        return np.not_equal(predict(net, flat_params, x.T).argmax(1), y.argmax(1)).mean(1)
 
     x, y = zip(*(arrays(training[folds != fold]) for fold in FOLDS), strict=True)
     lanes = core.train_batch(
         net, core.unflatten(net, starts), x, y, solver="rprop", summed=True, tolerance=0.01, max_steps=stepmax
     )
-    points = np.asarray(core.flatten(lanes.params, lane_axes=2))
-    held_out = np.array([errors(points[fold - 1], training[folds == fold]) for fold in FOLDS])
+    flat_params = np.asarray(core.flatten(lanes.params, lane_axes=2))
+    held_out = np.array([errors(flat_params[fold - 1], training[folds == fold]) for fold in FOLDS])
     best = held_out.argmin(0)
     start = np.arange(starts.shape[1])
     return pd.DataFrame(
@@ -82,7 +82,7 @@ def repeat(flowers: Split, starts: np.ndarray, stepmax: int = STEPMAX) -> pd.Dat
             "start": start + 1,
             "cv_error": held_out.mean(0),
             "best_fold": best + 1,
-            "test_error": errors(points[best, start], test),
+            "test_error": errors(flat_params[best, start], test),
             "steps": lanes.steps.sum(0),
             "converged": (lanes.status == core.Status.CONVERGED).all(0),
         }
@@ -106,7 +106,7 @@ def plot_species(test: pd.DataFrame, estimated: pd.Series) -> Any:
     return ax.figure
 
 
-def plot_luck(repeats: pd.DataFrame, cv_error: float, wrong: int, tested: int) -> Any:
+def plot_other_starts(repeats: pd.DataFrame, cv_error: float, wrong: int, tested: int) -> Any:
     """What other starts give, beside the lecture's own result."""
     figure, (left, right) = style.subplots(1, 2, (7, 2.7))
     left.hist(repeats.cv_error, bins=20, color=style.color(0))
@@ -149,7 +149,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         starts=repeats,
         network=plots.network(wiring, intercept=False, show_weights=False).figure,  # type: ignore[arg-type]
         species=plot_species(test, estimated),
-        luck=plot_luck(repeats, results.cv_error.mean(), wrong, len(test)),
+        luck=plot_other_starts(repeats, results.cv_error.mean(), wrong, len(test)),
     )
 
 

@@ -26,7 +26,7 @@ ELIMINATION_FACTOR = 30  # under weight elimination no weight costs more than ½
 def sweep(
     net: core.Network, data: esl.Mixture, decays: np.ndarray, starts: int, steps: int
 ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-    """A row for each decay and start; and for each row, its weights and its probabilities on the lattice."""
+    """Trains each decay from each start. Returns the scores, flat parameters and lattice probabilities of each."""
     lanes = pd.MultiIndex.from_product([decays, range(starts)], names=["decay", "start"]).to_frame(index=False)
     noise = np.random.default_rng(0).uniform(-0.7, 0.7, (starts, net.weight_count)).astype(np.float32)
     x = data.train[INPUTS].to_numpy()
@@ -43,7 +43,7 @@ def sweep(
 
 
 def remedies(data: esl.Mixture, decays: np.ndarray, starts: int, steps: int) -> pd.DataFrame:
-    """Other cures for overfitting, each one call of `jaxnn.fit`. None of them sees the lattice before it is scored."""
+    """Compares ways to regularize, each one call of `jaxnn.fit`. None sees the lattice before it is scored."""
     shared: dict[str, Any] = {"hidden": 10, "activation": "logistic", "scale": False, "restarts": starts}
     shared |= {"solver": "lbfgs", "max_steps": steps}
     methods: dict[str, dict[str, Any]] = {
@@ -81,11 +81,11 @@ def boundaries(data: esl.Mixture, shown: pd.DataFrame, probabilities: np.ndarray
     return figure
 
 
-def heat_maps(shown: pd.DataFrame, points: np.ndarray) -> Figure:
+def heat_maps(shown: pd.DataFrame, flat_params: np.ndarray) -> Figure:
     """A column for each hidden unit: its bias, its weights from the inputs, and its weight to the output."""
     figure, panels = style.subplots(1, len(shown), (9, 2.4), sharey=True)
     for ax, (lane, row) in zip(panels, shown.iterrows(), strict=True):
-        hidden, last = core.unflatten(NET, points[lane])
+        hidden, last = core.unflatten(NET, flat_params[lane])
         weights = np.vstack([hidden["b"], hidden["w"].T, last["w"]])
         limit = np.abs(weights).max()
         figure.colorbar(ax.imshow(weights, cmap=style.DIVERGING, vmin=-limit, vmax=limit, aspect="auto"))
@@ -101,7 +101,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     data = esl.mixture(options.data)
     starts, steps = (4, 200) if options.quick else (30, 1000)
     decays = 2 * np.array(BOOK_DECAYS) / len(data.train)
-    results, points, probabilities = sweep(NET, data, decays, starts, steps)
+    results, flat_params, probabilities = sweep(NET, data, decays, starts, steps)
     results.insert(0, "book_decay", np.repeat(BOOK_DECAYS, starts))
     summary = results.groupby(["book_decay", "decay"], as_index=False)["test_error"].agg(["min", "median", "max"])
     print(f"Test errors of {starts} starts. The Bayes error is {data.test_error(data.lattice['prob'].to_numpy()):.4f}.")
@@ -110,12 +110,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     elimination, _, _ = sweep(eliminating, data, ELIMINATION_FACTOR * decays[1:], starts, steps)
     print("\nWith weight elimination:")
     print(elimination.groupby("decay")["test_error"].agg(["min", "median", "max"]).round(5).to_string())
-    cures = remedies(data, decays, starts, steps)
-    print(f"\n{cures.round(5).to_string(index=False)}")
+    other_methods = remedies(data, decays, starts, steps)
+    print(f"\n{other_methods.round(5).to_string(index=False)}")
 
     shown = results.loc[results.groupby("book_decay")["objective"].idxmin()[list(BOOK_ERRORS)]]
-    figures = {"boundaries": boundaries(data, shown, probabilities), "weights": heat_maps(shown, points)}
-    write(options.out, results=results, elimination=elimination, remedies=cures, **figures)
+    figures = {"boundaries": boundaries(data, shown, probabilities), "weights": heat_maps(shown, flat_params)}
+    write(options.out, results=results, elimination=elimination, remedies=other_methods, **figures)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What `monotone=` costs the default model where the truth is monotone, on simulated tables."""
+"""Measures how `monotone=` changes the default model's error, on simulated tables whose truth is monotone."""
 
 import warnings
 from collections.abc import Callable, Sequence

@@ -15,10 +15,10 @@ from jaxnn.plots import style
 TRAIN_ROWS = 100
 TEST_ROWS = 10_000
 SIGNAL_TO_NOISE = 4
-MOST_UNITS = 10
+MAX_UNITS = 10
 # The book's decay d penalizes the summed squared error, so the decay here is d / rows.
 DECAYS_FOR_EACH_WIDTH = (0.0, 0.0005, 0.1)
-DECAYS_FOR_MOST_UNITS = (0.0, 0.02, 0.04, 0.06, 0.08, 0.1, 0.12, 0.14)
+DECAYS_FOR_MAX_UNITS = (0.0, 0.02, 0.04, 0.06, 0.08, 0.1, 0.12, 0.14)
 
 
 def sum_of_sigmoids(x: np.ndarray) -> np.ndarray:
@@ -35,15 +35,15 @@ FUNCTIONS = {"sum of sigmoids": (sum_of_sigmoids, 2), "radial": (radial, 10)}  #
 
 
 def centred_logistic(z: jax.Array) -> jax.Array:
-    """The logistic function less ½, which the next bias absorbs. It makes the same networks, at the same penalty.
+    """The logistic function minus ½, which the next bias absorbs. It makes the same networks, at the same penalty.
 
-    But now a unit whose weights start at zero has no gradient, and stays out. So every width is a lane of one sweep.
+    A unit whose weights start at zero now has no gradient, and stays off. So every width is a lane of one sweep.
     """
     return jnp.tanh(z / 2) / 2
 
 
 def study(function: Callable[[np.ndarray], np.ndarray], inputs: int, lanes: pd.DataFrame, steps: int) -> pd.DataFrame:
-    """`lanes` with the test error of each, relative to the Bayes error; and a row of no units for least squares."""
+    """Adds each lane's test error, also relative to the Bayes error, and a row with `hidden=0` for least squares."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(TRAIN_ROWS + TEST_ROWS, inputs))
     bayes_error = function(x).var() / SIGNAL_TO_NOISE
@@ -51,9 +51,9 @@ def study(function: Callable[[np.ndarray], np.ndarray], inputs: int, lanes: pd.D
     x, test_x = np.split(x, [TRAIN_ROWS])
     y, test_y = np.split(y, [TRAIN_ROWS])
 
-    net = core.Network((inputs, MOST_UNITS, 1), centred_logistic, "squared")
+    net = core.Network((inputs, MAX_UNITS, 1), centred_logistic, "squared")
     hidden, last = core.unflatten(net, rng.uniform(-0.7, 0.7, (len(lanes), net.weight_count)).astype(np.float32))
-    present = np.arange(MOST_UNITS) < lanes[["hidden"]].to_numpy()
+    present = np.arange(MAX_UNITS) < lanes[["hidden"]].to_numpy()
     starts = (
         {"w": hidden["w"] * present[..., None], "b": hidden["b"] * present},
         {**last, "w": last["w"] * present[:, None]},
@@ -94,8 +94,8 @@ def box_plots(results: pd.DataFrame, along: str, label: str, panels: dict[str, s
 def main(argv: Sequence[str] | None = None) -> None:
     options = start("sigmoids", __doc__, argv)
     starts, steps = (2, 200) if options.quick else (10, 1000)
-    designs = {(units, decay) for units in range(1, MOST_UNITS + 1) for decay in DECAYS_FOR_EACH_WIDTH}
-    designs |= {(MOST_UNITS, decay) for decay in DECAYS_FOR_MOST_UNITS}
+    designs = {(units, decay) for units in range(1, MAX_UNITS + 1) for decay in DECAYS_FOR_EACH_WIDTH}
+    designs |= {(MAX_UNITS, decay) for decay in DECAYS_FOR_MAX_UNITS}
     lanes = pd.DataFrame(
         [(units, decay, index, decay / TRAIN_ROWS) for units, decay in sorted(designs) for index in range(starts)],
         columns=["hidden", "book_decay", "start", "decay"],
@@ -107,7 +107,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     medians = results.pivot_table("relative_error", ["function", "book_decay"], "hidden", "median")
     print(medians.round(2).to_string(na_rep=""))
     widths = {f"decay {decay:g}": f"book_decay == {decay} or hidden == 0" for decay in DECAYS_FOR_EACH_WIDTH}
-    decays = {f"{MOST_UNITS} units": f"hidden == {MOST_UNITS}"}
+    decays = {f"{MAX_UNITS} units": f"hidden == {MAX_UNITS}"}
     write(
         options.out,
         results=results,

@@ -22,25 +22,25 @@ TEST_POINTS = 1000  # fresh points on each arm
 
 
 def spirals(seed: int, points: int = 100) -> tuple[np.ndarray, np.ndarray]:
-    """The points, and an indicator for each arm."""
+    """The points, and their arms as one-hot rows."""
     table = datasets.spirals(ARMS, points, seed=seed)
     return table[["x1", "x2"]].to_numpy(), pd.get_dummies(table["arm"]).to_numpy(float)
 
 
-def sweep(draws: int = 5, moves: int = 1500) -> Trained:
+def sweep(draws: int = 5, updates: int = 1500) -> Trained:
     """Trains (draws, decays) lanes. A draw has its own spirals, `spirals(draw)`, and one start for all decays."""
     x, y = zip(*map(spirals, range(draws)), strict=True)
     noise = np.random.default_rng(0).standard_normal((draws, 1, NET.weight_count), np.float32)
     starts = core.unflatten(NET, noise.repeat(len(DECAYS), axis=1))
-    # A step is an evaluation, and the point after the last move needs one more.
+    # A step is an evaluation, and the point after the last update needs one more.
     return core.train_batch(
-        NET, starts, x, y, solver="gd", decay=DECAYS, learning_rate=0.1, max_steps=moves + 1, tolerance=0
+        NET, starts, x, y, solver="gd", decay=DECAYS, learning_rate=0.1, max_steps=updates + 1, tolerance=0
     )
 
 
 @jax.jit
 def predicted_arms(params: Params, x: np.ndarray) -> jax.Array:
-    """(decays, points), from the networks of one draw."""
+    """The arm that each of one draw's networks predicts: (decays, points)."""
     return jax.lax.map(lambda params: core.forward(NET, params, x).argmax(1), params)
 
 
@@ -66,7 +66,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     options = start("spirals", __doc__, argv)
     draws = 1 if options.quick else 5
     lanes = sweep(draws)
-    networks = [core.unflatten(NET, points) for points in core.flatten(lanes.params, lane_axes=2)]
+    networks = [core.unflatten(NET, draw) for draw in core.flatten(lanes.params, lane_axes=2)]
     results = pd.concat(
         pd.DataFrame(
             {

@@ -17,7 +17,7 @@ from experiments import esl, speed, spirals
 from experiments.common import start, write
 from experiments.speed import cold, jobs, reading, serving
 from experiments.speed.lifetime import lifetime
-from experiments.speed.timing import Row, Timed, fresh, in_r, once, r_has, warm
+from experiments.speed.timing import Row, Timed, r_has, time_fresh, time_in_r, time_once, time_warm
 from jaxnn._utils.system import core_count
 from jaxnn.plots import style
 
@@ -25,25 +25,25 @@ PARTS = ("mixture", "spam", "neuralnet", "spirals", "serving", "reading", "cold"
 HAS_SKLEARN = importlib.util.find_spec("sklearn") is not None
 
 
-def ours(job: str, call: Callable[[], Any], quick: bool) -> tuple[Row, Any]:
+def time_jaxnn(job: str, call: Callable[[], Any], quick: bool) -> tuple[Row, Any]:
     """jaxnn's warm time, and that of a new process with an empty cache."""
-    seconds, value = warm(call, 1 if quick else 3)
+    seconds, value = time_warm(call, 1 if quick else 3)
     with tempfile.TemporaryDirectory() as cache:
-        first = np.nan if quick else fresh(call, Path(cache))
+        first = np.nan if quick else time_fresh(call, Path(cache))
     return {"job": job, "tool": "jaxnn", "seconds": seconds, "first_run_seconds": first}, value
 
 
 def with_nnet(job: jobs.Job) -> tuple[Timed, float]:
-    return in_r("nnet", job.table, pd.DataFrame(job.fits, columns=["width", "decay", "fold", "restart"]))
+    return time_in_r("nnet", job.table, pd.DataFrame(job.fits, columns=["width", "decay", "fold", "restart"]))
 
 
 def sweep_rows(job: jobs.Job, quick: bool) -> Iterator[Row]:
-    """`objective` is the mean over candidates of the median objective; `objective_ratio` that of its ratio."""
-    row, objectives = ours(job.name, partial(jobs.with_jaxnn, job), quick)
+    """A row per tool. Each candidate's median objective, and its ratio to scikit-learn's, are averaged."""
+    row, objectives = time_jaxnn(job.name, partial(jobs.with_jaxnn, job), quick)
     timed = {"jaxnn": Timed(row["seconds"], objectives)}
     if HAS_SKLEARN:
         jobs.with_sklearn(job._replace(decays=job.decays[-1:], restarts=1))  # starts joblib's workers
-        timed["scikit-learn"] = once(partial(jobs.with_sklearn, job))
+        timed["scikit-learn"] = time_once(partial(jobs.with_sklearn, job))
     if r_has("nnet"):
         timed["nnet"] = with_nnet(job)[0]
     medians = {tool: np.median(t.value.reshape(-1, jobs.FOLDS * job.restarts), axis=1) for tool, t in timed.items()}
@@ -57,16 +57,16 @@ def neuralnet_rows(quick: bool) -> Iterator[Row]:
     iris = jaxnn.datasets.iris()
     starts = np.random.default_rng(0).standard_normal((4 if quick else 100, 64))
     options: Row = {"hidden": [5, 4], "linear_output": False, "rep": len(starts), "startweights": starts.ravel()}
-    row, nn = ours("neuralnet", partial(jaxnn.neuralnet, "Species ~ .", iris, **options), quick)
+    row, nn = time_jaxnn("neuralnet", partial(jaxnn.neuralnet, "Species ~ .", iris, **options), quick)
     yield row | {"objective": nn.result_matrix.loc["error"].median()}
     if r_has("neuralnet"):
-        seconds, errors = in_r("neuralnet", iris, pd.DataFrame(starts))[0]
+        seconds, errors = time_in_r("neuralnet", iris, pd.DataFrame(starts))[0]
         yield {"job": "neuralnet", "tool": "neuralnet", "seconds": seconds, "objective": np.nanmedian(errors)}
 
 
 def spiral_rows(quick: bool) -> Iterator[Row]:
     """The peer is the time that the sweep's matrix products would take at the rate of one large product."""
-    row, lanes = ours("spirals", partial(spirals.sweep, *((1, 100) if quick else ())), quick)
+    row, lanes = time_jaxnn("spirals", partial(spirals.sweep, *((1, 100) if quick else ())), quick)
     links = [inputs * units for inputs, units in itertools.pairwise(spirals.NET.sizes)]
     # Each layer has one product forward and two backward, but no error is handed back to the inputs.
     operations = 2 * len(spirals.spirals(0)[0]) * (3 * sum(links) - links[0]) * int(lanes.steps.sum())
@@ -74,7 +74,7 @@ def spiral_rows(quick: bool) -> Iterator[Row]:
     on_device = jax.device_put(square)
     product = jax.jit(lambda a: a @ a)
     seconds = min(
-        warm(call, 3).seconds for call in (lambda: square @ square, lambda: product(on_device).block_until_ready())
+        time_warm(call, 3).seconds for call in (lambda: square @ square, lambda: product(on_device).block_until_ready())
     )
     yield row | {"objective": float(np.median(lanes.objective))}
     yield {"job": "spirals", "tool": "matrix product", "seconds": seconds * operations / (2 * len(square) ** 3)}
@@ -91,7 +91,7 @@ def serving_rows() -> Iterator[Row]:
 def fresh_rows(job: jobs.Job) -> Iterator[Row]:
     """The sweep as a whole process, first with an empty cache and then with the one that this leaves."""
     with tempfile.TemporaryDirectory() as cache:
-        ours = {state: fresh(partial(jobs.with_jaxnn, job), Path(cache)) for state in ("empty", "filled")}
+        ours = {state: time_fresh(partial(jobs.with_jaxnn, job), Path(cache)) for state in ("empty", "filled")}
     peer = with_nnet(job)[1] if r_has("nnet") else None
     for state, seconds in ours.items():
         yield {"job": f"{job.name}, {state} cache", "tool": "jaxnn", "seconds": seconds}
@@ -99,7 +99,7 @@ def fresh_rows(job: jobs.Job) -> Iterator[Row]:
             yield {"job": f"{job.name}, {state} cache", "tool": "nnet", "seconds": peer}
 
 
-def bars(results: pd.DataFrame) -> Figure:
+def plot_seconds(results: pd.DataFrame) -> Figure:
     figure, ax = style.subplots(size=(6.5, 0.9 + 0.28 * len(results)))
     colors = np.where(results["tool"] == "jaxnn", style.PALETTE[0], "#B5B5B5")
     drawn = ax.barh(results["job"] + ": " + results["tool"], results["seconds"], color=colors)
@@ -109,13 +109,13 @@ def bars(results: pd.DataFrame) -> Figure:
     return figure
 
 
-def more_options(parser: argparse.ArgumentParser) -> None:
+def add_options(parser: argparse.ArgumentParser) -> None:
     esl.data_option(parser)
     parser.add_argument("--only", nargs="+", choices=PARTS, help="the jobs to run; --quick runs only the first four")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    options = start("speed", speed.__doc__, argv, more_options)
+    options = start("speed", speed.__doc__, argv, add_options)
     mixture, spam = jobs.sweeps(options.data, options.quick)
     print(f"{core_count()} cores, JAX {jax.__version__} on {jax.default_backend()}.")
     if options.data is None:
@@ -144,7 +144,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         results["ratio"] = results["seconds"] / results.groupby("job")["seconds"].transform("first")
         print("\nratio is a tool's time over jaxnn's; objective_ratio is its objective over scikit-learn's.")
         print(results.to_string(index=False, na_rep="", float_format="{:.4g}".format))
-        outputs = {"results": results, "speed": bars(results)}
+        outputs = {"results": results, "speed": plot_seconds(results)}
     if "scaling" in wanted:
         from experiments.speed.scaling import scaling  # it needs a Unix
 

@@ -1,4 +1,4 @@
-"""The default fit as people first meet it: a fresh process that reads a small file, fits and predicts."""
+"""Times the default fit from a cold start: a fresh process reads a small file, fits and predicts."""
 
 import importlib.util
 import tempfile
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import jaxnn
-from experiments.speed.timing import Row, in_python
+from experiments.speed.timing import Row, time_in_python
 
 READ = "import sys, pandas as pd; x = pd.read_csv(sys.argv[1]); y = x.pop(x.columns[-1])\n"
 JAXNN = READ + "import jaxnn; jaxnn.fit(x, y, progress=False).predict(x)"
@@ -17,7 +17,7 @@ CATBOOST = (
     READ + "import catboost; catboost.CatBoostClassifier(verbose=0, allow_writing_files=False).fit(x, y).predict(x)"
 )
 HAS_CATBOOST = importlib.util.find_spec("catboost") is not None
-# Rows and columns. Each new table is met once, after the earlier ones.
+# Rows and columns. The earlier tables fill the compilation cache, and then each new one is timed once.
 EARLIER = [(180, 4), (230, 10)]
 NEW = [(200, 6), (210, 7), (190, 12)]
 
@@ -37,9 +37,9 @@ def cold_rows(quick: bool) -> Iterator[Row]:
 
         def seconds(table: pd.DataFrame, cache: str) -> dict[str, float]:
             table.to_csv(file, index=False)
-            times = {"jaxnn": in_python(JAXNN, file, cache=Path(folder, cache))}
+            times = {"jaxnn": time_in_python(JAXNN, file, cache=Path(folder, cache))}
             if HAS_CATBOOST:
-                times["CatBoost"] = in_python(CATBOOST, file)
+                times["CatBoost"] = time_in_python(CATBOOST, file)
             return times
 
         jobs = {"iris, empty cache": [seconds(jaxnn.datasets.iris(), f"empty {run}") for run in range(runs)]}

@@ -21,12 +21,12 @@ class Job(NamedTuple):
 
     @property
     def fits(self) -> list[tuple[int, float, int, int]]:
-        """Width, decay, fold and restart."""
+        """The width, decay, fold and restart of every fit."""
         return list(itertools.product(self.widths, self.decays, range(FOLDS), range(self.restarts)))
 
 
 def sweeps(data: Path | None, quick: bool) -> list[Job]:
-    """On the book's tables, or without them on simulated ones of the same shapes."""
+    """The sweeps on the book's tables, or on simulated ones of the same shapes if `data` is None."""
     from experiments import esl
 
     mixture = _simulated_mixture() if data is None else esl.mixture(data).train

@@ -16,7 +16,7 @@ def _fits(count: int) -> pd.DataFrame:
     rng = np.random.default_rng(0)
     process = psutil.Process()
     began = time.perf_counter()
-    marks = []
+    records = []
     for done in range(1, count + 1):
         table = small_table(rows=int(rng.integers(50, 600)), columns=int(rng.integers(2, 17)))
         width = int(rng.integers(1, 17))  # with the sizes of tables, this makes more programs than are kept
@@ -24,8 +24,8 @@ def _fits(count: int) -> pd.DataFrame:
         if done % (count // 10) == 0:
             maps = len(process.memory_maps(grouped=False))
             gib = process.memory_info().rss / 2**30
-            marks.append({"fits": done, "seconds": time.perf_counter() - began, "gib": gib, "maps": maps})
-    return pd.DataFrame(marks)
+            records.append({"fits": done, "seconds": time.perf_counter() - began, "gib": gib, "maps": maps})
+    return pd.DataFrame(records)
 
 
 def lifetime(quick: bool) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""`read_table` beside `pandas.read_csv`, on clean files."""
+"""Times `read_table` and `pandas.read_csv` on clean files."""
 
 import tempfile
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import pandas as pd
 
 import jaxnn
 from experiments.speed.serving import mixed_table
-from experiments.speed.timing import Row, warm
+from experiments.speed.timing import Row, time_warm
 
 
 def reading_rows(quick: bool) -> Iterator[Row]:
@@ -26,5 +26,5 @@ def reading_rows(quick: bool) -> Iterator[Row]:
         file = Path(folder, "table.csv")
         for job, table in tables.items():
             table.to_csv(file, index=False, float_format="%.6f")
-            yield {"job": job, "tool": "jaxnn", "seconds": warm(partial(jaxnn.read_table, file), 5).seconds}
-            yield {"job": job, "tool": "pandas", "seconds": warm(partial(pd.read_csv, file), 5).seconds}
+            yield {"job": job, "tool": "jaxnn", "seconds": time_warm(partial(jaxnn.read_table, file), 5).seconds}
+            yield {"job": job, "tool": "pandas", "seconds": time_warm(partial(pd.read_csv, file), 5).seconds}

@@ -1,4 +1,4 @@
-"""Stopwatches: for a call in this process, for one in a fresh process, and for R."""
+"""Times a call in this process, in a fresh process, or in R."""
 
 import functools
 import os
@@ -18,7 +18,7 @@ import pandas as pd
 from experiments.speed.jobs import PEER_ITERATIONS
 from jaxnn._utils.system import core_count
 
-Row = dict[str, Any]  # of the table of results
+Row = dict[str, Any]  # one row of the table of results
 CALL_FROM_STDIN = "import pickle, sys; pickle.load(sys.stdin.buffer)()"
 
 
@@ -27,30 +27,30 @@ class Timed(NamedTuple):
     value: Any
 
 
-def once(call: Callable[[], Any]) -> Timed:
+def time_once(call: Callable[[], Any]) -> Timed:
     began = time.perf_counter()
     value = call()
     return Timed(time.perf_counter() - began, value)
 
 
-def warm(call: Callable[[], Any], repeats: int) -> Timed:
+def time_warm(call: Callable[[], Any], repeats: int) -> Timed:
     """The median time of `repeats` calls, after one that is not timed."""
     value = call()
-    return Timed(float(np.median([once(call).seconds for _ in range(repeats)])), value)
+    return Timed(float(np.median([time_once(call).seconds for _ in range(repeats)])), value)
 
 
-def in_python(code: str, *arguments: Path, cache: Path | None = None, given: bytes = b"") -> float:
+def time_in_python(code: str, *arguments: Path, cache: Path | None = None, stdin: bytes = b"") -> float:
     """The time of a new Python process, imports included. `cache` holds compiled programs."""
     environment = os.environ | {"JAXNN_CACHE": str(cache or "off")}
     root = Path(__file__).parents[2]
     began = time.perf_counter()
-    subprocess.run([sys.executable, "-c", code, *arguments], input=given, env=environment, cwd=root, check=True)
+    subprocess.run([sys.executable, "-c", code, *arguments], input=stdin, env=environment, cwd=root, check=True)
     return time.perf_counter() - began
 
 
-def fresh(call: Callable[[], Any], cache: Path | None = None) -> float:
+def time_fresh(call: Callable[[], Any], cache: Path | None = None) -> float:
     """The time of a new Python process that makes the call."""
-    return in_python(CALL_FROM_STDIN, cache=cache, given=pickle.dumps(call))
+    return time_in_python(CALL_FROM_STDIN, cache=cache, stdin=pickle.dumps(call))
 
 
 @functools.cache
@@ -59,8 +59,8 @@ def r_has(package: str) -> bool:
     return bool(shutil.which("Rscript")) and subprocess.run(command, capture_output=True).returncode == 0
 
 
-def in_r(package: str, table: pd.DataFrame, fits: pd.DataFrame) -> tuple[Timed, float]:
-    """The time that R measures for the fits, with their objectives; and the time of its whole process."""
+def time_in_r(package: str, table: pd.DataFrame, fits: pd.DataFrame) -> tuple[Timed, float]:
+    """Runs the fits in R. Returns R's own timing with the objectives, and the seconds of the whole process."""
     with tempfile.TemporaryDirectory() as folder:
         table.to_csv(Path(folder, "table.csv"), index=False)
         fits.to_csv(Path(folder, "fits.csv"), index=False)
