@@ -77,7 +77,7 @@ class Program(ABC, Generic[Inputs, Outputs]):
 
     def _provide(self, kept: "_Kept", inputs: Inputs, layout: str) -> None:
         """Loads or compiles the executable. A user's own function is known only by what it computes."""
-        lowered = None if compilation_cache.is_identified_by_repr(self) else self._lower(inputs)
+        lowered = None if compilation_cache.is_spelled_out(self) else self._lower(inputs)
         device = _device()
         name = compilation_cache.cache_key(layout + (repr(self) if lowered is None else _text(lowered)), device)
         if name != kept.name:
