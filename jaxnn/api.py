@@ -79,7 +79,7 @@ def fit(formula: str | Table, data: Table, **settings: object) -> Model:
 
 @_takes(Settings)
 def cross_validate(formula: str | Table, data: Table, **settings: object) -> Sweep:
-    """Trains plain networks for every candidate, fold and restart as one batched computation, and scores them.
+    """Cross-validates plain networks: trains every candidate, fold and restart, and scores them.
 
     `fit(formula, data, **sweep.best)` then fits the winner on all rows.
 

@@ -1,6 +1,7 @@
 """`Model`, the object that users hold. Its methods only delegate."""
 
 import os
+import pickle
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,10 +16,9 @@ from jaxnn.ensemble.out_of_fold import CvPredictions
 from jaxnn.errors import SettingError
 from jaxnn.explain import effects, gradients, importance, interactions, residuals, shapley
 from jaxnn.fitted import predictions, summary
-from jaxnn.fitted.predictions import predict_survival
+from jaxnn.fitted.predictions import predict_interval, predict_survival
 from jaxnn.fitted.record import Fitted, Wiring
 from jaxnn.fitted.sweep import Sweep
-from jaxnn.uncertainty import conformal
 
 
 @methods_suggest_keywords
@@ -113,7 +113,7 @@ class Model:
             50     1.3    2.0
             100    1.6    2.8
         """
-        return conformal.predict_interval(self.fitted, new, level)
+        return predict_interval(self.fitted, new, level)
 
     def predict_survival(self, new: Table, times: float | Sequence[float] | None = None) -> pd.DataFrame:
         """For a model of `Surv(time, event)`: each row's chance of being without the event, a column for each time.
@@ -144,7 +144,7 @@ class Model:
             >>> model.predict_members(iris).shape
             (2, 150, 3)
         """
-        return self.fitted.predict_members(self.fitted.design.predictors(new))
+        return self.fitted.ensemble.predict_members(self.fitted.design.predictors(new))
 
     def evaluate(self, new: Table, weights: RowValues | None = None, *, threshold: float | None = None) -> pd.Series:
         """The scores on the rows of `new` that have a response.
@@ -522,9 +522,11 @@ class Model:
         return report.notebook_html(self.fitted)
 
     def __getstate__(self) -> dict[str, object]:
-        # An optax transformation is made of closures, which pickle refuses. Only the sweep holds one.
-        has_closures = any("<optax" in source for source in self.fitted.training.given.values())
-        return self.__dict__ | {"sweep": None if has_closures else self.sweep}
+        try:
+            pickle.dumps(self.sweep)
+        except (AttributeError, pickle.PicklingError):  # it holds an optax transformation, which is made of closures
+            return self.__dict__ | {"sweep": None}
+        return self.__dict__
 
     def __repr__(self) -> str:
         return str(self.summary())

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.testing import assert_allclose
 
 import jaxnn
+from jaxnn.ensemble.out_of_fold import OutOfFold
 
 LINEAR = {"hidden": [], "decay": 1e-5, "folds": None}
 SMALL = {"hidden": 3, "decay": 1e-3, "restarts": 2, "folds": None}
@@ -51,3 +52,9 @@ def assert_every_form_agrees(model, new, folder):
         exec(model.equation(), names)
         written = pd.DataFrame([names[method](row) for row in new.to_dict("records")])
         assert_allclose(written.to_numpy().reshape(expected.shape), expected, rtol=1e-7, atol=1e-10)
+
+
+def out_of_fold(dataset, predictions):
+    """As if a model had held out these predictions, one for each row."""
+    rows = np.concatenate([fold.test for fold in dataset.folds])
+    return OutOfFold(dataset, np.asarray(predictions, float)[None, rows, None])

@@ -1,85 +1,162 @@
-"""The trained networks that a model averages, and their predictions in NumPy."""
+"""`Member`, one trained network with its preprocessor, and `Ensemble`, a weighted average of members."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 
+from jaxnn._utils.arrays import Array
 from jaxnn._utils.system import one_blas_thread
-from jaxnn.core.network import Network, unflatten
+from jaxnn.core.network import Network, Params, propagate
 from jaxnn.core.predict import last_sums
 from jaxnn.features.design import Predictors
 from jaxnn.features.preprocessor import Preprocessor
 from jaxnn.ops import Operation, run
 
-CELLS_AT_ONCE = 2**21  # of inputs or outputs, over all members
-FEWEST_ROWS_AT_ONCE = 64
+MAX_CHUNK_CELLS = 2**21  # inputs or outputs held at once, over all members
+MIN_CHUNK_ROWS = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Members:
-    """Networks of one shape behind one encoding."""
+class Member:
+    """One trained network, with the preprocessor that makes its inputs."""
 
     network: Network
     preprocessor: Preprocessor
-    points: np.ndarray  # (members, weights)
-    shares: np.ndarray  # of each in the prediction; over the whole model they sum to 1
-    objectives: np.ndarray
-    fold: int | None = None  # whose training rows they learned from
+    params: Params
+    objective: float = np.nan  # the penalized training loss
+    fold: int | None = None  # whose training rows it learned from; None for all rows
 
     @property
-    def to_predictions(self) -> tuple[Operation, ...]:
-        """From the last layer's sums to the response's units."""
+    def output_operations(self) -> tuple[Operation, ...]:
+        """The inverse link and the response's scaling, which turn the last layer's z into a prediction."""
         return *self.network.family.link, *self.preprocessor.response.operations
 
+    def encode(self, predictors: Predictors) -> tuple[np.ndarray, np.ndarray | None]:
+        """The network's inputs, (inputs, rows), and what the formula's offset adds to z."""
+        return self.preprocessor.inputs(predictors), self.preprocessor.response.offset(predictors, self.network.family)
 
-class Predictor:
-    """Runs some of an ensemble's members. Those of one shape go through the layers together, whatever their fold."""
+    def apply(self, params: Params, x: Array, offset: Array | None = None) -> Array:
+        """The predictions, (outputs, rows), for what `encode` gives. A pure function, in NumPy or JAX."""
+        z, _ = propagate(self.network, params, x, offset)
+        return run(self.output_operations, z)
 
-    def __init__(self, ensemble: Sequence[Members], chosen: np.ndarray) -> None:
-        """`chosen` marks the members to run, among those of all groups end to end."""
-        ends = list(itertools.accumulate(len(members.points) for members in ensemble))
-        places = np.where(chosen, chosen.cumsum() - 1, -1)
-        alike = defaultdict(list)
-        for members, own in zip(ensemble, np.split(places, ends[:-1]), strict=True):
-            if (own >= 0).any():
-                alike[members.network].append((members, own))
-        self.teams = [_Team(net, groups) for net, groups in alike.items()]
-        self.count = int(chosen.sum())
-        self.width = ensemble[0].network.family.predicted
-        cells = max(self.count * self.width, *(len(team.groups) * team.net.sizes[0] for team in self.teams))
-        self.rows_at_once = max(FEWEST_ROWS_AT_ONCE, CELLS_AT_ONCE // cells)
 
-    def in_runs(self, predictors: Predictors) -> Iterator[np.ndarray]:
-        """The predictions, (members, predicted, rows), of runs of rows that are short enough to fit in memory."""
-        is_short = len(predictors) <= self.rows_at_once
-        for start in range(0, max(len(predictors), 1), self.rows_at_once):
-            some = predictors if is_short else predictors.take(slice(start, start + self.rows_at_once))
-            predictions = np.empty((self.count, self.width, len(some)))
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """A weighted average of members' predictions. A plain model's members are the restarts of one network."""
+
+    members: tuple[Member, ...]
+    weights: np.ndarray  # one for each member; they sum to 1
+    before_refit: "Ensemble | None" = None  # the folds' own networks, if the members were refitted on all rows
+
+    def predict(self, predictors: Predictors) -> np.ndarray:
+        """Probabilities, or values in the response's units: (rows, width)."""
+        return self.predict_distribution(predictors)[:, : self._width]
+
+    def predict_distribution(self, predictors: Predictors) -> np.ndarray:
+        """The prediction, followed by what else the family predicts, such as a dispersion: (rows, outputs)."""
+        weights = self.weights[self.weights > 0, None, None]
+        return np.concatenate([(weights * chunk).sum(0).T for chunk in self._weighted.in_chunks(predictors)])
+
+    def predict_members(self, predictors: Predictors) -> np.ndarray:
+        """Each member's own prediction, also of those without weight: (members, rows, width)."""
+        chunks = [chunk[:, : self._width].swapaxes(1, 2) for chunk in self._all.in_chunks(predictors)]
+        return np.concatenate(chunks, axis=1)
+
+    def predict_by_fold(self, predictors: Predictors) -> np.ndarray:
+        """The prediction of each fold's own networks: (folds, rows, width). There may be no folds."""
+        if self.before_refit is not None:
+            return self.before_refit.predict_by_fold(predictors)
+        weights = self._weights_by_fold
+        if not len(weights):
+            return np.zeros((0, len(predictors), self._width))
+        chunks = (np.tensordot(weights, chunk[:, : self._width], 1) for chunk in self._weighted.in_chunks(predictors))
+        return np.concatenate([chunk.swapaxes(1, 2) for chunk in chunks], axis=1)
+
+    def alone(self, position: int) -> "Ensemble":
+        """The ensemble of just one of the members."""
+        return Ensemble((self.members[position],), np.ones(1))
+
+    @property
+    def groups(self) -> list[list[int]]:
+        """The positions of the members, grouped so that each group shares one network and one preprocessor."""
+        groups = defaultdict(list)
+        for position, member in enumerate(self.members):
+            groups[member.network, member.preprocessor].append(position)
+        return list(groups.values())
+
+    @property
+    def _width(self) -> int:
+        return self.members[0].network.family.width
+
+    @cached_property
+    def _weights_by_fold(self) -> np.ndarray:
+        """(folds, members with a weight). Each fold's sum to 1."""
+        folds = np.array([-1 if member.fold is None else member.fold for member in self.members])[self.weights > 0]
+        weights = self.weights[self.weights > 0] * (np.unique(folds[folds >= 0])[:, None] == folds)
+        return weights / weights.sum(1, keepdims=True)
+
+    @cached_property
+    def _weighted(self) -> "_BatchedMembers":
+        return _BatchedMembers([member for member, weight in zip(self.members, self.weights, strict=True) if weight])
+
+    @cached_property
+    def _all(self) -> "_BatchedMembers":
+        return self._weighted if self.weights.all() else _BatchedMembers(self.members)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leaves out what is cached, which would triple the size of a pickle."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def stack_params(members: Sequence[Member], dtype: type | None = None) -> Params:
+    """The parameters of members of one shape, with a leading axis of members."""
+    layers = zip(*(member.params for member in members), strict=True)
+    return tuple({name: np.array([one[name] for one in layer], dtype) for name in layer[0]} for layer in layers)
+
+
+class _BatchedMembers:
+    """Predicts with many members in NumPy. Those of one shape go through the layers together."""
+
+    def __init__(self, members: Sequence[Member]) -> None:
+        by_network = defaultdict(list)
+        for position, member in enumerate(members):
+            by_network[member.network].append(position)
+        self.batches = [_Batch([members[position] for position in group], group) for group in by_network.values()]
+        self.shape = len(members), members[0].network.family.predicted
+        inputs = max(len(batch.leaders) * batch.network.sizes[0] for batch in self.batches)
+        self.chunk_rows = max(MIN_CHUNK_ROWS, MAX_CHUNK_CELLS // max(inputs, self.shape[0] * self.shape[1]))
+
+    def in_chunks(self, predictors: Predictors) -> Iterator[np.ndarray]:
+        """The predictions, (members, outputs, rows), for chunks of rows that fit in memory."""
+        is_short = len(predictors) <= self.chunk_rows
+        for start in range(0, max(len(predictors), 1), self.chunk_rows):
+            chunk = predictors if is_short else predictors.take(slice(start, start + self.chunk_rows))
+            predictions = np.empty((*self.shape, len(chunk)))
             with one_blas_thread:
-                for team in self.teams:
-                    team.predict(some, predictions)
+                for batch in self.batches:
+                    batch.predict(chunk, out=predictions)
             yield predictions
 
 
-class _Team:
-    """Groups of members that share a network, each with its members' places in the result, or −1."""
+class _Batch:
+    """Members of one shape. Rows are encoded once for each distinct preprocessor, by the first member that has it."""
 
-    def __init__(self, net: Network, groups: Sequence[tuple[Members, np.ndarray]]) -> None:
-        self.net = net
-        self.groups = [members for members, _ in groups]
-        self.places = [places[places >= 0] for _, places in groups]
-        points = np.concatenate([members.points[places >= 0] for members, places in groups], dtype=float)
-        self.params = unflatten(net, points)
-        self.sources = np.repeat(np.arange(len(groups)), list(map(len, self.places)))
+    def __init__(self, members: Sequence[Member], positions: Sequence[int]) -> None:
+        self.network = members[0].network
+        self.params = stack_params(members, float)
+        self.positions = np.array(positions)
+        leaders = {member.preprocessor: member for member in members}
+        self.leaders = list(leaders.values())
+        self.sources = np.array([list(leaders).index(member.preprocessor) for member in members])
 
     @np.errstate(over="ignore", invalid="ignore")  # far outside the training rows, a prediction may be infinite
     def predict(self, predictors: Predictors, out: np.ndarray) -> None:
-        x = np.array([members.preprocessor.inputs(predictors) for members in self.groups])
-        sums = last_sums(self.net, self.params, x, self.sources)
-        for members, places in zip(self.groups, self.places, strict=True):
-            z, sums = np.split(sums, [len(places)])
-            offset = members.preprocessor.response.offset(predictors, self.net.family)
-            out[places] = run(members.to_predictions, z if offset is None else z + offset)
+        inputs, offsets = zip(*(leader.encode(predictors) for leader in self.leaders), strict=True)
+        z = last_sums(self.network, self.params, np.array(inputs), self.sources)
+        for source, (leader, offset) in enumerate(zip(self.leaders, offsets, strict=True)):
+            own = self.sources == source
+            out[self.positions[own]] = run(leader.output_operations, z[own] if offset is None else z[own] + offset)

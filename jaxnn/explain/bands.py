@@ -31,8 +31,8 @@ def find_spread(fitted: Fitted, encoder: Encoder, method: str, curves: np.ndarra
     folds = curves.shape[1] - 1
     nothing = np.zeros_like(effect)
     if not assessment.folds_cover_rows:  # they run forward
-        is_straight = fitted.is_plain and fitted.ensemble[0].network.is_linear
-        is_clock = encoder.is_time or fitted.training.given.get("time") == repr(encoder.name)
+        is_straight = fitted.is_plain and fitted.ensemble.members[0].network.is_linear
+        is_clock = encoder.is_time or fitted.training.time_column == encoder.name
         if is_clock and not is_straight:  # the folds differ only where some of them must guess
             return Spread(nothing, folds, _of_local_means(fitted, shares))
         # The automatic model's folds have one start each, whose luck this would magnify.
@@ -68,8 +68,8 @@ def _of_local_means(fitted: Fitted, shares: np.ndarray) -> np.ndarray:
 
 def _is_stratified(fitted: Fitted) -> bool:
     """Whether the model follows the classes' shares, which are the same in every fold."""
-    is_balanced = fitted.training.given.get("class_weight") == repr("balanced")
-    return bool(fitted.design.response.classes) and fitted.training.has_random_folds and not is_balanced
+    training = fitted.training
+    return bool(fitted.design.response.classes) and training.fold_kind == "random" and not training.is_balanced
 
 
 def _of_class_shares(fitted: Fitted, chances: np.ndarray) -> np.ndarray:

@@ -118,11 +118,12 @@ def affordable_rows(fitted: Fitted, passes: int, max_rows: int | None = None) ->
 def cost_of_a_row(fitted: Fitted) -> int:
     """Of one prediction, in the units of `BUDGET`."""
     cost = 0
-    for members in fitted.ensemble:
-        mixes = [operation.matrix for operation in members.network.family.link if isinstance(operation, Mix)]
+    for group in fitted.ensemble.groups:
+        member = fitted.ensemble.members[group[0]]
+        mixes = [operation.matrix for operation in member.network.family.link if isinstance(operation, Mix)]
         of_link = sum(matrix.size + COST_OF_ENCODING * len(matrix) for matrix in mixes)
-        cost += (
-            members.points.size + len(members.points) * of_link + COST_OF_ENCODING * len(members.preprocessor.layout)
+        cost += len(group) * (member.network.weight_count + of_link) + COST_OF_ENCODING * len(
+            member.preprocessor.layout
         )
     return cost
 

@@ -94,7 +94,7 @@ def windows_of(fitted: Fitted, encoder: Encoder, values: np.ndarray, bins: int) 
 
 
 def _has_cycles(fitted: Fitted, name: str) -> bool:
-    features = (feature for members in fitted.ensemble for feature in members.preprocessor.layout.features)
+    features = (feature for member in fitted.ensemble.members for feature in member.preprocessor.layout.features)
     return any(feature.column == name and feature.form in (Form.WAVE, Form.INDICATOR) for feature in features)
 
 

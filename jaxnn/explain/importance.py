@@ -39,7 +39,7 @@ def importance(
         each = zip(*(np.split(array, repeats) for array in (predictions, drawn.y, drawn.weights)), strict=True)
         return np.array([fitted.scorer.cost(metric, *repeat) for repeat in each])
 
-    intact = costs(fitted.predict_distribution(drawn.predictors))
+    intact = costs(fitted.ensemble.predict_distribution(drawn.predictors))
     if not (defined := np.isfinite(intact)).any():
         raise DataError(f"{metric} is undefined on these rows. Give more rows or a larger max_rows, or another metric.")
     losses = np.array([costs(predictions)[defined] - intact[defined] for predictions in shuffled])
@@ -76,7 +76,7 @@ def _shuffles(
         with progress_bar(len(columns), "Shuffling", unit="columns") as bar:
             for column in columns:
                 values = dataset.predictors.column(column)
-                yield fitted.predict_distribution(drawn.predictors.replace(column, values[donors]))
+                yield fitted.ensemble.predict_distribution(drawn.predictors.replace(column, values[donors]))
                 bar.update()
 
     return drawn, shuffled()

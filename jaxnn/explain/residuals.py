@@ -102,7 +102,7 @@ class Outcomes(NamedTuple):
 
 
 def outcomes(fitted: Fitted, dataset: Dataset) -> Outcomes:
-    return Outcomes(dataset, fitted.predict_distribution(dataset.predictors), False, np.arange(len(dataset)))
+    return Outcomes(dataset, fitted.ensemble.predict_distribution(dataset.predictors), False, np.arange(len(dataset)))
 
 
 def held_out_outcomes(fitted: Fitted, dataset: Dataset, held_out: CvPredictions | None) -> Outcomes | None:

@@ -28,7 +28,6 @@ import pandas as pd
 
 from jaxnn._utils.messages import progress_bar
 from jaxnn._utils.validation import refuse, whole_number
-from jaxnn.core.network import unflatten
 from jaxnn.data.frames import Table
 from jaxnn.errors import DataError, LimitError
 from jaxnn.explain.base import BUDGET, MOST_ROWS, as_grid, cost_of_a_row, for_each_output, predict_grid, runs, subject
@@ -78,7 +77,7 @@ class Voice(NamedTuple):
 
 def voices(fitted: Fitted, row: np.ndarray) -> dict[int, Voice]:
     """The members that have a share, by position. All are asked about the columns that any of them reads."""
-    members = np.flatnonzero(fitted.shares).tolist()
+    members = np.flatnonzero(fitted.ensemble.weights).tolist()
     networks = [fitted.alone(member) for member in members]
     reads = np.array([_reads(network) for network in networks])
     columns = np.flatnonzero(reads.any(0)) if reads.any() else np.arange(1)
@@ -88,11 +87,11 @@ def voices(fitted: Fitted, row: np.ndarray) -> dict[int, Voice]:
 
 def _reads(network: Fitted) -> list[bool]:
     """For each of the design's columns, whether it is an offset, or behind an input that has a weight."""
-    (members,) = network.ensemble
-    layout = members.preprocessor.layout
+    (member,) = network.ensemble.members
+    layout = member.preprocessor.layout
     factors = layout.products.factors
-    if members.network.is_linear:  # the lasso sets most weights to zero
-        weights = unflatten(members.network, members.points[members.shares.argmax()])[0]["w"]
+    if member.network.is_linear:  # the lasso sets most weights to zero
+        weights = member.params[0]["w"]
         factors = factors[np.asarray(weights).any(0)]
     names = {feature.column for feature in compress(layout.features, _are_among(layout, factors))}
     names |= {variable.name for variable in network.design.offsets}
@@ -100,8 +99,9 @@ def _reads(network: Fitted) -> list[bool]:
 
 
 def _lean(network: Fitted) -> Fitted:
-    (members,) = network.ensemble
-    return replace(network, ensemble=(replace(members, preprocessor=_without_unused_features(members.preprocessor)),))
+    (member,) = network.ensemble.members
+    lean = replace(member, preprocessor=_without_unused_features(member.preprocessor))
+    return replace(network, ensemble=replace(network.ensemble, members=(lean,)))
 
 
 def _without_unused_features(preprocessor: Preprocessor) -> Preprocessor:
@@ -252,14 +252,14 @@ class Walks:
         # Every background row comes once before any comes again, and any run of walks has each member's share.
         starts = np.concatenate([generator.permutation(rows) for _ in range(-(-count // rows))])[:count]
         places = (generator.random() + GOLDEN * np.arange(count)) % 1
-        ends = fitted.shares.cumsum()
+        ends = fitted.ensemble.weights.cumsum()
         members = np.searchsorted(ends / ends[-1], places, "right")
         orders = generator.permuted(np.tile(np.arange(columns), (count, 1)), axis=1)
         self.draws = Draws(starts, members, orders)
         self.outputs = predictions.shape[1]
         self.shares_a_unit = bool(fitted.design.response.classes)  # unlike several responses
         probed = [self.networks[k] for k in np.unique(members[: min(PROBED_MEMBERS, count // FEWEST_WALKS)])]
-        self.controls = Controls(probed, fitted.shares, self.background, predictions)
+        self.controls = Controls(probed, fitted.ensemble.weights, self.background, predictions)
 
     @np.errstate(invalid="ignore", over="ignore")  # far outside the training rows, a prediction may be infinite
     def estimate(

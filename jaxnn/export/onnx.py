@@ -13,7 +13,7 @@ import jaxnn
 from jaxnn._utils.files import replacing
 from jaxnn.data.levels import spelling
 from jaxnn.data.target import Response
-from jaxnn.ensemble.member import Members
+from jaxnn.ensemble.member import Ensemble, Member
 from jaxnn.errors import LimitError
 from jaxnn.export.onnx_ops import (
     FUNCTIONS,
@@ -33,11 +33,14 @@ MAX_WEIGHTS = 250_000_000  # as doubles, about the 2 GiB that an ONNX file can h
 
 def write(fitted: Fitted, path: str | os.PathLike[str]) -> None:
     design = fitted.design
-    if (count := sum(members.points[members.shares > 0].size for members in fitted.ensemble)) > MAX_WEIGHTS:
+    ensemble = fitted.ensemble
+    if (count := np.dot([one.network.weight_count for one in ensemble.members], ensemble.weights > 0)) > MAX_WEIGHTS:
         raise LimitError(f"The model has {count:,} weights, and ONNX holds {MAX_WEIGHTS:,}. Use fewer restarts.")
     graph = Graph(reserved=design.columns)
     values = {encoder.name: read_column(graph, encoder) for encoder in design.encoders}
-    terms = [term for members in fitted.ensemble for term in _weighted_predictions(graph, design, members, values)]
+    terms = [
+        term for group in ensemble.groups for term in _weighted_predictions(graph, design, ensemble, group, values)
+    ]
     _declare_outputs(
         graph, design.response, fitted.scorer.family, functools.reduce(functools.partial(graph, "Add"), terms)
     )
@@ -59,28 +62,31 @@ def _constants(family: Family) -> dict[str, object]:
     return {"name": family.name} | {name: value for name, value in numbers.items() if isinstance(value, float | tuple)}
 
 
-def _weighted_predictions(graph: Graph, design: Design, members: Members, values: dict[str, str]) -> Iterator[str]:
+def _weighted_predictions(
+    graph: Graph, design: Design, ensemble: Ensemble, group: list[int], values: dict[str, str]
+) -> Iterator[str]:
     """Each member's prediction in the response's units, times its share."""
-    preprocessor = members.preprocessor
+    preprocessor = ensemble.members[group[0]].preprocessor
     parts = [export_operations(one.operations, graph, values[one.column]) for one in preprocessor.layout.features]
     parts = [graph.cast(part, float) for part in parts]
     x = export_operations(
         (*preprocessor.to_raw_inputs, *preprocessor.from_raw_inputs), graph, graph("Concat", *parts, axis=1)
     )
-    for point, share in zip(members.points, members.shares, strict=True):
-        if share > 0:
-            z = export_network(graph, members.network, point, x)
+    for position in group:
+        member = ensemble.members[position]
+        if (share := ensemble.weights[position]) > 0:
+            z = export_network(graph, member.network, member.params, x)
             if design.offsets:
-                z = graph("Add", z, _offset(graph, design, members, values))
-            yield graph("Mul", export_operations(members.to_predictions, graph, z), share)
+                z = graph("Add", z, _offset(graph, design, member, values))
+            yield graph("Mul", export_operations(member.output_operations, graph, z), share)
 
 
-def _offset(graph: Graph, design: Design, members: Members, values: dict[str, str]) -> str:
+def _offset(graph: Graph, design: Design, member: Member, values: dict[str, str]) -> str:
     terms = [
         values[offset.name] if offset.function is None else FUNCTIONS[offset.function](graph, values[offset.name])
         for offset in design.offsets
     ]
-    for_each_output = members.preprocessor.response.offset_operation(members.network.family)
+    for_each_output = member.preprocessor.response.offset_operation(member.network.family)
     return export_operation(for_each_output, graph, graph("Sum", *terms))
 
 

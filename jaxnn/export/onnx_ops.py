@@ -24,7 +24,7 @@ from jaxnn import ops
 from jaxnn._utils.messages import name_of
 from jaxnn.core.embeddings import CategoryEmbedding, Gate, PiecewiseLinearEmbedding
 from jaxnn.core.layers import ActivationLike, Beside, Dense, Fork, Join, LayerParams, Shared, Shortcut
-from jaxnn.core.network import Network, unflatten
+from jaxnn.core.network import Network, Params
 from jaxnn.data.levels import GAP, UNSEEN, Label, spelling
 from jaxnn.errors import DataError, SettingError
 from jaxnn.features.base import Encoder
@@ -420,9 +420,9 @@ def _gate(layer: Gate, graph: Graph, params: LayerParams, below: str) -> str:
     return graph("Div", below, graph("Add", graph("Exp", graph("Mul", below, -params["sharpness"])), 1.0))
 
 
-def export_network(graph: Graph, net: Network, point: np.ndarray, x: str) -> str:
+def export_network(graph: Graph, net: Network, params: Params, x: str) -> str:
     """One member's z."""
     h: str | _Forked = x
-    for layer, params in zip(net.layers, unflatten(net, point), strict=True):
-        h = export_layer(layer, graph, params, h)
+    for layer, arrays in zip(net.layers, params, strict=True):
+        h = export_layer(layer, graph, arrays, h)
     return str(h)

@@ -197,7 +197,7 @@ def equation(fitted: Fitted, member: int | None = None) -> str:
     """Source that defines `predict(row)`, and for classes `predict_proba(row)`. By default for all the members."""
     fitted.member(member)
     response = fitted.design.response
-    sharing = np.flatnonzero(fitted.shares).tolist()
+    sharing = np.flatnonzero(fitted.ensemble.weights).tolist()
     shown = sharing if member is None else [int(member)]
     writer = _Writer(fitted)
     inputs = writer.inputs()
@@ -206,7 +206,7 @@ def equation(fitted: Fitted, member: int | None = None) -> str:
 
     means = predictions[0]
     if len(shown) > 1:
-        means = [weighted_sum(fitted.shares[shown].tolist(), each) for each in zip(*predictions, strict=True)]
+        means = [weighted_sum(fitted.ensemble.weights[shown].tolist(), each) for each in zip(*predictions, strict=True)]
     if len(response.classes) == 2:
         means.insert(0, f"1 - ({means[0]})")
     entries = [f"{key!r}: {mean}" for key, mean in zip(response.classes or response.names, means, strict=True)]
@@ -230,13 +230,13 @@ class _Writer:
     def __init__(self, fitted: Fitted) -> None:
         self.fitted = fitted
         self.design = fitted.design
-        self.members = fitted.ensemble[0]
+        self.first = fitted.ensemble.members[0]
         self.lines: list[str] = []
         self.taken = set(RESERVED)
         kinds = {one.source: one.kind for one in self.design.encoders if not one.has_levels}
         self.reader_names = {body: self.name(f"read {kind}") for body, kind in kinds.items()}
         self.readers = {name: _reader(name, body) for body, name in self.reader_names.items()}
-        activations = dict.fromkeys(filter(callable, self.members.network.activations))
+        activations = dict.fromkeys(filter(callable, self.first.network.activations))
         self.own = {function: self.name(getattr(function, "__name__", "")) for function in activations}
 
     def name(self, wanted: str) -> str:
@@ -257,7 +257,7 @@ class _Writer:
 
     def inputs(self) -> list[str]:
         """An expression for each input, before it is centred and scaled."""
-        preprocessor = self.members.preprocessor
+        preprocessor = self.first.preprocessor
         cells = {encoder.name: self._read(encoder) for encoder in self.design.encoders}
         parts: list[str] = []
         for feature in preprocessor.layout.features:
@@ -273,7 +273,7 @@ class _Writer:
 
     def offsets(self) -> list[str]:
         """What is added to each output."""
-        family = self.members.network.family
+        family = self.first.network.family
         outputs = family.outputs
         if not self.design.offsets:
             return [""] * outputs
@@ -281,7 +281,7 @@ class _Writer:
         offset = self.assign("offset", " + ".join(terms))
         if folds_response(self.fitted):
             return [f" + {offset}"] * outputs
-        each = write_operation(self.members.preprocessor.response.offset_operation(family), [offset])
+        each = write_operation(self.first.preprocessor.response.offset_operation(family), [offset])
         return [f" + {term}" for term in each[:outputs]]
 
     def network(self, member: int, below: list[str], offsets: Sequence[str]) -> list[str]:
@@ -296,12 +296,14 @@ class _Writer:
             self.lines += [f"{h} = {_applied(function, z)}" for h, z in zip(units, _sums(layer, below), strict=True)]
             below = below + units if net.shortcuts else units
 
-        suffix = f" {member}" if len(self.fitted.shares) > 1 else ""
+        suffix = f" {member}" if len(self.fitted.ensemble.weights) > 1 else ""
         sums = [z + offset for z, offset in zip(_sums(last, below), offsets, strict=True)]
         operations = remaining_operations(self.fitted)
         if operations:
             sums = [self.assign(f"z {name}{suffix}", z) for name, z in zip(wiring.output_names, sums, strict=True)]
-        sums += map(repr, self.members.points[member, net.weight_count - net.family.shared :].astype(float).tolist())
+        sums += map(
+            repr, np.ravel(self.fitted.ensemble.members[member].params[-1].get("shared", [])).astype(float).tolist()
+        )
         for operation in operations:
             if operation == Apply("softmax"):  # computed once, and not for each class
                 shares = self.assign(f"p{suffix}", f"softmax({', '.join(sums)})")

@@ -13,13 +13,13 @@ BIAS = "(bias)"
 
 def folds_response(fitted: Fitted) -> bool:
     """Whether the last layer can give the response itself, because no link stands between them."""
-    members = fitted.ensemble[0]
-    return not members.network.family.link and not members.preprocessor.response.is_logged
+    member = fitted.ensemble.members[0]
+    return not member.network.family.link and not member.preprocessor.response.is_logged
 
 
 def remaining_operations(fitted: Fitted) -> tuple[Operation, ...]:
     """From the last layer of `in_own_units` to the prediction."""
-    operations = fitted.ensemble[0].to_predictions
+    operations = fitted.ensemble.members[0].output_operations
     is_folded = folds_response(fitted) and operations and isinstance(operations[0], Scale)
     return operations[1:] if is_folded else operations
 
@@ -27,7 +27,7 @@ def remaining_operations(fitted: Fitted) -> tuple[Operation, ...]:
 def in_own_units(fitted: Fitted, member: int | None) -> Wiring:
     """A network that takes the inputs before they are centred and scaled."""
     wiring = fitted.wiring(member)
-    preprocessor = fitted.ensemble[0].preprocessor
+    preprocessor = fitted.ensemble.members[0].preprocessor
     layers = [{name: np.array(array, float) for name, array in layer.items()} for layer in wiring.params]
     for layer in layers if wiring.network.shortcuts else layers[:1]:
         on_inputs = layer["w"][:, : len(preprocessor.layout)]
@@ -58,6 +58,6 @@ def weight_tables(fitted: Fitted, member: int | None = None) -> list[pd.DataFram
         below = below + units if wiring.network.shortcuts else units
     family = wiring.network.family
     if family.shared:
-        shared = fitted.ensemble[0].points[fitted.member(member), -family.shared :].astype(float)
+        shared = np.asarray(fitted.ensemble.members[fitted.member(member)].params[-1]["shared"], float)
         tables.append(pd.Series(family.describe(shared), name=family.name).to_frame())
     return tables

@@ -18,7 +18,9 @@ from jaxnn.errors import SettingError
 from jaxnn.families.scores import class_probabilities
 from jaxnn.families.survival import Survival
 from jaxnn.features.dataset import read_labelled
+from jaxnn.features.design import Predictors
 from jaxnn.fitted.record import Fitted
+from jaxnn.uncertainty.conformal import conformal_interval
 
 
 def as_predictions(
@@ -63,7 +65,7 @@ def evaluate(
     if threshold is not None:
         check_threshold(fitted.design.response, threshold)
     dataset = read_labelled(fitted.design, data, weights, fitted.training.weights_column)
-    predictions = fitted.predict_distribution(dataset.predictors)
+    predictions = fitted.ensemble.predict_distribution(dataset.predictors)
     scores = fitted.scorer.scores(predictions, dataset.y, dataset.weights)
     if threshold is not None:
         decisions = np.heaviside(predictions - threshold, 1)
@@ -86,7 +88,7 @@ def predict_survival(fitted: Fitted, new: Table, times: float | Sequence[float] 
     if max(labels) > family.knots[-1]:
         warn(f"No training row was followed beyond {family.knots[-1]:g}. From there on, the last hazard is assumed.")
     predictors = fitted.design.predictors(new)
-    chances = family.survival(fitted.predict_distribution(predictors), np.array(labels, float))
+    chances = family.survival(fitted.ensemble.predict_distribution(predictors), np.array(labels, float))
     return pd.DataFrame(chances, predictors.index, pd.Index(labels, name=fitted.design.response.variables[0].name))
 
 
@@ -117,9 +119,27 @@ def meaning(fitted: Fitted) -> str:
         return f"the probabilities of ordered classes: {' < '.join(map(str, response.classes))}"
     if not family.shared:
         return ""
-    learned = pd.concat(
-        pd.DataFrame([family.describe(point[-family.shared :]) for point in members.points])
-        for members in fitted.ensemble
-    )
-    typical = learned[fitted.shares > 0].median()
+    ensemble = fitted.ensemble
+    used = [member for member, weight in zip(ensemble.members, ensemble.weights, strict=True) if weight]
+    typical = pd.DataFrame([family.describe(np.asarray(member.params[-1]["shared"])) for member in used]).median()
     return "the mean, with " + ", ".join(f"{name} {value:.4g}" for name, value in typical.items())
+
+
+def predict_interval(fitted: Fitted, new: Table | Predictors, level: float = 0.9) -> pd.DataFrame:
+    """`lower` and `upper` for each row. With several responses, each of the two has a column per response."""
+    response = fitted.design.response
+    family = fitted.scorer.family
+    if response.classes:
+        raise SettingError("predict_interval needs a numeric response, but this model classifies. Use predict_proba.")
+    if family.lacks_intervals:
+        raise SettingError(f"predict_interval cannot apply: {family.lacks_intervals}.")
+    if not is_number(level) or not 0 < level < 1:
+        raise refuse("level", level, "a share between 0 and 1, such as 0.9")
+    assessment = fitted.assessed("predict_interval")
+    predictors = new if isinstance(new, Predictors) else fitted.design.predictors(new)
+    bounds = conformal_interval(
+        fitted.ensemble, family, assessment.noise, predictors, float(level), assessment.folds_cover_rows
+    )
+    sides = pd.Index(["lower", "upper"])
+    columns = pd.MultiIndex.from_product([sides, response.names]) if len(response.names) > 1 else sides
+    return pd.DataFrame(np.hstack(bounds), predictors.index, columns)

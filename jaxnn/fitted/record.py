@@ -1,25 +1,18 @@
-"""One network with its weights and the names of its ends: what a diagram, or an equation, needs to know.
-
-All that a call of `neuralnet` has learned, as one immutable value without the training rows.
-
-What was done to fit a model, in aggregate.
-
-A fitted model as an immutable value: its design, its networks and what is known about them. It can predict.
-"""
+"""The record of a fit: `Fitted` for `jaxnn.fit`, and `Repetitions` for `neuralnet`. Neither holds training rows."""
 
 import hashlib
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from jaxnn._utils.messages import listing
 from jaxnn._utils.validation import is_number
-from jaxnn.core.network import Network, Params, propagate, unflatten
+from jaxnn.core.network import Network, Params, propagate
 from jaxnn.core.types import Status, Termination
 from jaxnn.data.levels import Label
-from jaxnn.ensemble.member import Members, Predictor
+from jaxnn.ensemble.member import Ensemble
 from jaxnn.errors import SettingError
 from jaxnn.families.scores import class_probabilities
 from jaxnn.features.dataset import Dataset
@@ -30,11 +23,68 @@ from jaxnn.metrics.scorer import Scorer
 from jaxnn.uncertainty.bands import BinnedResiduals
 from jaxnn.uncertainty.variance import Noise
 
+FoldKind: TypeAlias = Literal["random", "forward", "given"]
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """What was done to fit a model, in aggregate."""
+
+    rows: int
+    rows_without_response: int
+    given: dict[str, str]  # the caller's settings, as Python source
+    chosen: dict[str, str]  # every setting of the networks that were kept, as Python source
+    candidates: dict[str, tuple[Label, ...]]  # columns of a table: what was tried, and how it scored
+    fits: int  # the lanes trained in all
+    termination: Termination[np.ndarray]  # of each restart of the final model
+    spreads: np.ndarray  # the standard deviation of each numeric column; 1 for a category or a constant
+    fingerprint: str  # of the training table
+    curves: np.ndarray | None = None  # (restarts, points, 3): step, training loss, validation loss; NaN once stopped
+    weights_column: str | None = None
+    notes: dict[str, str] = field(default_factory=dict)  # on what was done to the table, under short labels
+    fold_kind: FoldKind = "random"
+    time_column: str | None = None  # the predictor by which the folds ran forward
+    is_balanced: bool = False  # whether the classes were weighted to count alike
+
+    def restart_table(self) -> pd.DataFrame:
+        texts = [Status(status).text for status in self.termination.status]
+        columns = {"objective": self.termination.objective, "steps": self.termination.steps, "status": texts}
+        return pd.DataFrame(columns).rename_axis("restart")
+
+    def curve_table(self) -> pd.DataFrame:
+        if self.curves is None:
+            raise SettingError(
+                "This model has no curves. Plain networks keep them, with up to 50 restarts or with validation=0.2. "
+                "Fit again with hidden=."
+            )
+        restart, point = np.nonzero(~np.isnan(self.curves[..., 0]))
+        step, training, validation = self.curves[restart, point].T
+        columns = {"restart": restart, "step": step.astype(int), "training": training, "validation": validation}
+        return pd.DataFrame(columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """What the out-of-fold predictions say, in aggregate. Scores are keyed "network", "linear" and "constant"."""
+
+    folds: int
+    metric: str
+    scores: dict[str, dict[str, float]]
+    standard_errors: dict[str, dict[str, float]]
+    no_better_than: tuple[str, ...]  # the baselines that the network fails to beat by a standard error
+    diagnostics: Diagnostics
+    noise: tuple[Noise, ...]  # for each numeric response
+    trained_share: float  # of the rows, in a fold on average
+    folds_cover_rows: bool  # whether every row trains in some fold, so that the folds' networks are not out of date
+    calibration: np.ndarray | None = None  # what `Family.calibration` gives
+    binned_residuals: BinnedResiduals | None = None  # None for a linear or a survival model
+
 
 @dataclass(frozen=True, eq=False)
 class Wiring:
-    """`params` are laid out as `core.init` gives them, as NumPy arrays. A weight of exactly zero is no link.
+    """One network with its weights and the names of its inputs and outputs, for a diagram or an equation.
 
+    `params` are laid out as `core.init` gives them, as NumPy arrays. A weight of exactly zero is no link.
     `caption` says which member or repetition this is.
     """
 
@@ -51,152 +101,41 @@ class Wiring:
 
 
 @dataclass(frozen=True, eq=False)
-class Training:
-    rows: int
-    rows_without_response: int
-    given: dict[str, str]  # the caller's settings, as Python source
-    chosen: dict[str, str]  # every setting of the networks that were kept, likewise
-    candidates: dict[str, tuple[str | float, ...]]  # columns of a table: what was tried, and how it scored
-    fits: int  # the lanes trained in all
-    termination: Termination[np.ndarray]  # of each restart of the final model
-    spreads: np.ndarray  # the standard deviation of each numeric column; 1 for a category or a constant
-    fingerprint: str  # of the training table
-    curves: np.ndarray | None = None  # (restarts, looks, 3): step, training loss, validation loss; NaN once stopped
-    weights_column: str | None = None
-    notes: dict[str, str] = field(default_factory=dict)  # on what was done to the table, under short labels
-
-    @property
-    def has_random_folds(self) -> bool:
-        """Whether the folds were dealt from a count, and neither given nor ordered by time."""
-        return "time" not in self.given and self.given.get("folds", "5").isdecimal()
-
-    def restart_table(self) -> pd.DataFrame:
-        texts = [Status(status).text for status in self.termination.status]
-        columns = {"objective": self.termination.objective, "steps": self.termination.steps, "status": texts}
-        return pd.DataFrame(columns).rename_axis("restart")
-
-    def curve_table(self) -> pd.DataFrame:
-        if self.curves is None:
-            raise SettingError(
-                "This model has no curves. Plain networks keep them, with up to 50 restarts or with validation=0.2, "
-                "and a file from jaxnn 0.1 has them only with validation. Fit again with hidden=."
-            )
-        restart, look = np.nonzero(~np.isnan(self.curves[..., 0]))
-        step, training, validation = self.curves[restart, look].T
-        columns = {"restart": restart, "step": step.astype(int), "training": training, "validation": validation}
-        return pd.DataFrame(columns)
-
-
-@np.errstate(over="ignore")
-def fingerprint(dataset: Dataset) -> str:
-    """Recognises a whole table again, in any order of rows and after a trip through a file, but no single row of it."""
-    columns = (np.nan_to_num(values.astype(np.float32)) + 0 for values in (*dataset.predictors.values, *dataset.y.T))
-    sums = [int(values.view(np.uint32).sum(dtype=np.uint64)) for values in columns]
-    return hashlib.sha256(repr([len(dataset), *sums]).encode()).hexdigest()[:16]
-
-
-@dataclass(frozen=True, eq=False)
-class Assessment:
-    """In aggregate. Scores are keyed by model: "network", "linear", "constant"."""
-
-    folds: int
-    metric: str
-    scores: dict[str, dict[str, float]]
-    standard_errors: dict[str, dict[str, float]]
-    no_better_than: tuple[str, ...]  # the baselines that the network fails to beat by a standard error
-    diagnostics: Diagnostics
-    noise: tuple[Noise, ...]  # for each numeric response
-    trained_share: float  # of the rows, in a fold on average
-    folds_cover_rows: bool  # whether every row trains in some fold, so that the folds' networks are not out of date
-    calibration: np.ndarray | None = None  # the family's own
-    binned_residuals: BinnedResiduals | None = (
-        None  # None for a linear model, a survival model, and a file from jaxnn 0.1
-    )
-
-
-@dataclass(frozen=True, eq=False)
 class Fitted:
-    """Everything that a model file holds."""
+    """A fitted model as an immutable value: everything that a model file holds."""
 
     design: Design
     scorer: Scorer
-    ensemble: tuple[Members, ...]
-    is_plain: bool
+    ensemble: Ensemble
+    is_plain: bool  # the restarts of one network that the user set, and not the automatic model
     training: Training
     assessment: Assessment | None  # None without folds
-    fold_networks: tuple[Members, ...] = ()  # the folds' own, if the ensemble was refitted on all rows
-
-    @cached_property
-    def shares(self) -> np.ndarray:
-        return np.concatenate([members.shares for members in self.ensemble])
 
     def predict(self, predictors: Predictors) -> np.ndarray:
-        """The members' predictions, weighted by their shares: (rows, width)."""
-        return self.predict_distribution(predictors)[:, : self.design.response.width]
-
-    def predict_distribution(self, predictors: Predictors) -> np.ndarray:
-        """The same, followed by what else the family predicts, which its scores need: (rows, predicted)."""
-        shares = self.shares[self.shares > 0, None, None]
-        return np.concatenate([(shares * run).sum(0).T for run in self._sharing.in_runs(predictors)])
-
-    def predict_members(self, predictors: Predictors) -> np.ndarray:
-        """(members, rows, width): probabilities, or values in the response's units."""
-        width = self.design.response.width
-        return np.concatenate([run[:, :width].swapaxes(1, 2) for run in self._everyone.in_runs(predictors)], axis=1)
-
-    def alone(self, member: int) -> "Fitted":
-        """The model in which only one network predicts, by its position in `shares`."""
-        ends = np.cumsum([len(members.points) for members in self.ensemble])
-        group = int(np.searchsorted(ends, member, "right"))
-        members = self.ensemble[group]
-        is_chosen = np.arange(ends[group] - len(members.points), ends[group]) == member
-        return replace(self, ensemble=(replace(members, shares=is_chosen.astype(float)),))
+        """The ensemble's predictions, (rows, width). Explanations on another scale override this and the next."""
+        return self.ensemble.predict(predictors)
 
     def predict_by_fold(self, predictors: Predictors) -> np.ndarray:
-        """What each fold's networks say on their own: (folds, rows, width). There may be no folds."""
-        if self._by_fold is None:
-            return np.zeros((0, len(predictors), self.design.response.width))
-        predictor, shares = self._by_fold
-        width = self.design.response.width
-        runs = (np.tensordot(shares, run[:, :width], 1).swapaxes(1, 2) for run in predictor.in_runs(predictors))
-        return np.concatenate(list(runs), axis=1)
+        return self.ensemble.predict_by_fold(predictors)
 
-    @cached_property
-    def _by_fold(self) -> tuple[Predictor, np.ndarray] | None:
-        """The folds' members, and their shares in each fold: (folds, members)."""
-        groups = [members for members in self.fold_networks or self.ensemble if members.fold is not None]
-        if not groups:
-            return None
-        shares = np.concatenate([members.shares for members in groups])
-        folds = np.concatenate([np.full(len(members.shares), members.fold) for members in groups])
-        in_fold = (shares * (np.unique(folds)[:, None] == folds))[:, shares > 0]
-        return Predictor(groups, shares > 0), in_fold / in_fold.sum(1, keepdims=True)
-
-    @cached_property
-    def _sharing(self) -> Predictor:
-        return Predictor(self.ensemble, self.shares > 0)
-
-    @cached_property
-    def _everyone(self) -> Predictor:
-        return self._sharing if self.shares.all() else Predictor(self.ensemble, np.ones(len(self.shares), bool))
-
-    def __getstate__(self) -> dict[str, object]:
-        """Without what is cached, which would triple the size."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+    def alone(self, member: int) -> "Fitted":
+        """The model in which only one member predicts."""
+        return replace(self, ensemble=self.ensemble.alone(member))
 
     def assessed(self, what: str) -> Assessment:
+        """The assessment, or an error that says that `what` needs folds."""
         if self.assessment is None:
             raise SettingError(f"{what} needs folds, but this model was fitted with folds=None. Fit it with folds=5.")
         return self.assessment
 
     def member(self, member: object) -> int:
-        """Checks the position of one of a plain model's networks. The default has the lowest objective."""
+        """The checked position of one of a plain model's networks; by default that with the lowest objective."""
         if not self.is_plain:
             raise SettingError(
                 "The automatic model is an ensemble of unlike networks, so it has no one set of weights to show. "
                 "Give hidden= to fit a plain network."
             )
-        objectives = self.ensemble[0].objectives
+        objectives = np.array([one.objective for one in self.ensemble.members])
         if member is None:
             return int(objectives.argmin())
         if not is_number(member) or member not in range(len(objectives)):
@@ -206,19 +145,19 @@ class Fitted:
     def wiring(self, member: int | None = None) -> Wiring:
         """One plain network, with its weights on the encoded inputs."""
         position = self.member(member)
-        members = self.ensemble[0]
-        caption = f"Member {position} of {len(members.points)}"
+        chosen = self.ensemble.members[position]
+        caption = f"Member {position} of {len(self.ensemble.members)}"
         if member is None:
             caption += ", the lowest objective"
         names = tuple(map(str, self.design.response.output_labels))
-        net = members.network
+        net = chosen.network
         if net.sizes[-1] < len(names):  # one output stands for all classes
             names = self.design.response.names
         if net.family.first_output:
             names = (net.family.first_output,)
         names += tuple(f"output {unit + 1}" for unit in range(len(names), net.sizes[-1]))
-        params = unflatten(net, members.points[position])[: len(net.body)]
-        return Wiring(members.network, params, members.preprocessor.layout.input_names, names, caption)
+        params = chosen.params[: len(net.body)]
+        return Wiring(chosen.network, params, chosen.preprocessor.layout.input_names, names, caption)
 
 
 @dataclass(frozen=True, eq=False)
@@ -258,7 +197,10 @@ class Columns:
 
 @dataclass(frozen=True, eq=False)
 class Repetitions:
-    """The arrays from `starts` on have the repetitions first. Points are in R's order, excluded weights included."""
+    """What a call of `neuralnet` has learned, without the training rows.
+
+    The arrays from `starts` on have the repetitions first. Weights are in R's order, excluded ones included.
+    """
 
     columns: Columns
     network: Network
@@ -272,3 +214,11 @@ class Repetitions:
 
     def __len__(self) -> int:
         return len(self.points)
+
+
+@np.errstate(over="ignore")
+def fingerprint(dataset: Dataset) -> str:
+    """A hash that recognises a whole table, in any order of rows and after a trip through a file, but no single row."""
+    columns = (np.nan_to_num(values.astype(np.float32)) + 0 for values in (*dataset.predictors.values, *dataset.y.T))
+    sums = [int(values.view(np.uint32).sum(dtype=np.uint64)) for values in columns]
+    return hashlib.sha256(repr([len(dataset), *sums]).encode()).hexdigest()[:16]

@@ -17,13 +17,6 @@ from jaxnn.fitted.predictions import meaning
 from jaxnn.fitted.record import Fitted
 from jaxnn.metrics.diagnostics import Diagnostics
 
-PLAIN_RECIPES = {
-    "small": "a small tanh network",
-    "log-linear": "a log-linear model",
-    "linear": "a linear model",
-    "lasso": "the lasso",
-}
-
 RARE = 0.4  # of an equal share: under 20% of the rows for two classes
 SHORTLIST = 0.1  # of the rows
 FINDING_FIRST = ("average_precision", "recall", "precision", "auc")
@@ -47,7 +40,7 @@ def given_settings(fitted: Fitted, *names: str) -> list[str]:
 
 def _plain_facts(fitted: Fitted) -> dict[str, str]:
     training = fitted.training
-    net = fitted.ensemble[0].network
+    net = fitted.ensemble.members[0].network
     chosen = {name: source.replace("'", "") for name, source in training.chosen.items()}
     kind = "linear" if net.is_linear else f"{chosen['activation']} units"
     if net.shortcuts:
@@ -66,22 +59,18 @@ def _plain_facts(fitted: Fitted) -> dict[str, str]:
 
 def _automatic_facts(fitted: Fitted) -> dict[str, str]:
     training = fitted.training
-    tried = pd.DataFrame(training.candidates).groupby("recipe", sort=False)["share"]
-    counts = tried.size()
-    deep = counts.drop(list(PLAIN_RECIPES), errors="ignore")
-    kinds = [f"{text} at {count(counts[name], 'decay')}" for name, text in PLAIN_RECIPES.items() if name in counts]
-    if len(deep):
-        recipes = f"{count(len(deep), 'recipe')} ({some(deep.index)})"
-        kinds.insert(0, f"deep networks by {recipes}, at {count(deep.sum(), 'stopping point')} in all")
-    shares = tried.sum().sort_values(ascending=False, kind="stable")
-    blend = ", ".join(f"{name} {share:.0%}" for name, share in shares[shares > 0].items())
+    tried = pd.DataFrame(training.candidates)
+    weights = tried.groupby("learner", sort=False)["weight"].sum()
+    learners = some(weights.index)
+    ranked = weights[weights > 0].sort_values(ascending=False, kind="stable")
+    blend = ", ".join(f"{name} {weight:.0%}" for name, weight in ranked.items())
     kept = len(training.termination.status)
-    source = "refitted on all rows" if fitted.fold_networks else "from all folds"
+    source = "refitted on all rows" if fitted.ensemble.before_refit else "from all folds"
     converged = int((training.termination.status == Status.CONVERGED).sum())
     terminations = {"converged": converged, "took a planned number of steps": kept - converged}
     return {
         "Model": ", ".join(["automatic", *given_settings(fitted, "loss", "effort", "restarts", "metric")]),
-        "Tried": f"{'; '.join(kinds)}; {training.fits:,} fits in all",
+        "Tried": f"{count(len(tried), 'candidate')} of the learners {learners}; {training.fits:,} fits in all",
         "Kept": f"a blend of {kept:,} networks {source}: {blend}",
         "Restarts": "of the networks kept, "
         + " and ".join(f"{n:,} {termination}" for termination, n in terminations.items() if n),
@@ -191,7 +180,7 @@ class Text(str):
 def facts(fitted: Fitted) -> dict[str, str]:
     """What was fitted, and how, under short labels."""
     design = fitted.design
-    inputs = max(members.network.sizes[0] for members in fitted.ensemble)
+    inputs = max(member.network.sizes[0] for member in fitted.ensemble.members)
     lines = {
         "Formula": design.formula,
         "Task": _task(fitted),

@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxnn.metrics.scorer import as_cost
 
-MOST_ROWS_SHOWN = 30
+MAX_ROWS_SHOWN = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,9 +53,9 @@ class Sweep:
         return self.scores.iloc[order][shown]
 
     def __repr__(self) -> str:
-        table = self._ranked.to_string(max_rows=MOST_ROWS_SHOWN, float_format="{:.4g}".format)
+        table = self._ranked.to_string(max_rows=MAX_ROWS_SHOWN, float_format="{:.4g}".format)
         return f"{self._title}\n{table}"
 
     def _repr_html_(self) -> str:
-        table = self._ranked.to_html(max_rows=MOST_ROWS_SHOWN, float_format="{:.4g}".format)
+        table = self._ranked.to_html(max_rows=MAX_ROWS_SHOWN, float_format="{:.4g}".format)
         return f"<p>{html.escape(self._title)}</p>{table}"

@@ -1,19 +1,31 @@
-"""One fold's rows, encoded by what its own training rows say and by nothing else."""
+"""`Learner`, the interface of a kind of model, and the preprocessing of a fold's rows that it asks for.
 
+A learner is a frozen configuration. Given a dataset, it makes a `Job`: how to preprocess a fold, which network to
+train, with which solver and hyperparameters. The engine trains the jobs of all learners, folds and restarts in batches.
+
+| Learner | Network | Solver |
+|---|---|---|
+| `mlp.MLP` | Dense layers, as the user sets them | L-BFGS, Rprop, Adam or any of optax's |
+| `linear.Ridge`, `linear.Lasso` | No hidden layer | Newton's method or L-BFGS; FISTA |
+| `deep.Deep` | Embeddings, then two hidden layers with dropout | AdamW |
+"""
+
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxnn.core.constraints import MonotoneNetwork
-from jaxnn.core.network import Network
+from jaxnn.core.network import Network, start_from, unflatten
+from jaxnn.core.optim.solver import Dials, Solver
 from jaxnn.core.types import Rows, null_model, subsample
 from jaxnn.data.splits import Fold, hold_out
 from jaxnn.families import Family
 from jaxnn.features.base import Feature
-from jaxnn.features.dataset import Dataset
+from jaxnn.features.dataset import Dataset, per_dataset
 from jaxnn.features.design import Predictors
-from jaxnn.features.layout import Layout
+from jaxnn.features.layout import INDICATORS_OF_A_COLUMN, Layout, make_layout
 from jaxnn.features.preprocessor import (
     Limit,
     Preprocessor,
@@ -22,127 +34,178 @@ from jaxnn.features.preprocessor import (
     learn_response_scale,
     unscaled_response,
 )
-from jaxnn.learners.screening import narrowed, screen, without_idle_features
-from jaxnn.selection.setup import Sample
+from jaxnn.learners.screening import drop_insignificant_features, keep_inputs, select_forward
 
-ROWS_FOR_NULL_LOSS = 4096
-FARTHEST_TARGET = 1000  # under a robust loss, whose gradient is the same beyond: float32 would lose the other rows
+MAX_ROWS_FOR_NULL_LOSS = 4096
+MAX_ROBUST_TARGET = 1000  # a robust loss has the same gradient beyond, and float32 would lose the other rows
+
+
+class FoldData(NamedTuple):
+    """One fold's rows, encoded by a preprocessor that was fitted on its training rows alone."""
+
+    preprocessor: Preprocessor
+    train: Rows[np.ndarray]
+    validation: Rows[np.ndarray] | None  # for early stopping
+    held_out: Rows[np.ndarray]
+    intercept: np.ndarray  # the outputs of the null model
+    null_loss: float  # and its loss on the training rows
 
 
 @dataclass(frozen=True)
-class Preparation:
-    """How a candidate wants its rows. Candidates for which this is equal share them."""
+class Preprocessing:
+    """How a fold's rows are to be encoded. Jobs for which this is equal share the encoded rows."""
 
     layout: Layout
     family: Family
     dtype: str = "float32"
-    is_scaled: bool = True
-    limit: Limit | None = None
+    clipping: Limit | None = None  # of inputs far beyond the training rows
     logs_response: bool = False
     has_floor: bool = True  # at 0, for a response that is never negative
-    screens_to: int = 0  # the most inputs that are kept, or 0 for all
-    doubted: tuple[str, ...] = ()  # columns whose features must each earn their place
-    watched: float | Dataset | None = None  # a share of the training rows, or other rows
+    max_inputs: int = 0  # that forward selection keeps; 0 for all
+    tested_columns: tuple[str, ...] = ()  # whose features are kept only if they are significant
+    validation: float | Dataset | None = None  # a share of the training rows, or other rows
 
+    def split(self, dataset: Dataset, fold: Fold) -> tuple[np.ndarray, np.ndarray | None]:
+        """The positions of the rows that train, and of those that a validation share takes from them."""
+        if not isinstance(self.validation, float):
+            return fold.train, None
+        rows = dataset.take(fold.train)
+        train, validation = hold_out(
+            self.validation, rows=len(rows), classes=rows.classes, groups=rows.groups, seed=dataset.seed
+        )
+        return fold.train[train], fold.train[validation]
 
-class Prepared(NamedTuple):
-    preprocessor: Preprocessor
-    train: Rows[np.ndarray]
-    watched: Rows[np.ndarray] | None
-    held_out: Rows[np.ndarray]
-    intercept: np.ndarray  # the outputs of a network that has found no signal
-    null_loss: float  # and its loss on the training rows
-
-
-def split_off_watched(sample: Sample, fold: Fold, preparation: Preparation) -> tuple[np.ndarray, np.ndarray | None]:
-    """The positions of the rows that train, and of those that a validation share takes from them."""
-    if not isinstance(preparation.watched, float):
-        return fold.train, None
-    classes = None if sample.classes is None else sample.classes[fold.train]
-    groups = None if sample.groups is None else sample.groups[fold.train]
-    train, watched = hold_out(
-        preparation.watched, rows=len(fold.train), classes=classes, groups=groups, seed=sample.seed
-    )
-    return fold.train[train], fold.train[watched]
-
-
-def prepare(sample: Sample, fold: Fold, preparation: Preparation) -> Prepared:
-    trained, watched_rows = split_off_watched(sample, fold, preparation)
-    train = sample.dataset.take(trained)
-    preprocessor, replaced = _learn(sample, train, preparation)
-
-    def for_loss(dataset: Dataset, replaced: Replaced | None = None) -> Rows[np.ndarray]:
-        return _for_loss(
-            _encode(dataset, preprocessor, preparation, replaced), sample.loss_weights(dataset), preparation
+    def fit(self, dataset: Dataset, fold: Fold) -> FoldData:
+        train_rows, validation_rows = self.split(dataset, fold)
+        train = dataset.take(train_rows)
+        preprocessor, cross_fitted = self._fit_preprocessor(train, dataset.is_never_negative)
+        encoded = self._for_training(train, preprocessor, cross_fitted)
+        validation = self.validation if validation_rows is None else dataset.take(validation_rows)
+        sample = subsample(encoded, MAX_ROWS_FOR_NULL_LOSS)
+        null = null_model(self.family, sample)
+        return FoldData(
+            preprocessor,
+            train=encoded,
+            validation=self._for_training(validation, preprocessor) if isinstance(validation, Dataset) else None,
+            held_out=self._encode(dataset.take(fold.test), preprocessor),
+            intercept=null.intercept,
+            null_loss=float(self.family.loss(null.z, sample.y.astype(float)) @ sample.weights[0].astype(float)),
         )
 
-    watched = preparation.watched if watched_rows is None else sample.dataset.take(watched_rows)
-    train_rows = for_loss(train, replaced)
-    some = subsample(train_rows, ROWS_FOR_NULL_LOSS)
-    null = null_model(preparation.family, some)
-    null_losses = preparation.family.loss(null.z, some.y.astype(float))
-    return Prepared(
-        preprocessor,
-        train=train_rows,
-        watched=for_loss(watched) if isinstance(watched, Dataset) else None,
-        held_out=_encode(sample.dataset.take(fold.test), preprocessor, preparation),
-        intercept=null.intercept,
-        null_loss=float(null_losses @ some.weights[0].astype(float)),
-    )
+    def _fit_preprocessor(self, train: Dataset, is_never_negative: np.ndarray) -> tuple[Preprocessor, Replaced]:
+        """The preprocessor, and the cross-fitted features that its own training rows must get."""
+        response = unscaled_response(self.family.width)
+        if train.is_scaled:
+            response = learn_response_scale(self.family, train, self.logs_response)
+        if self.has_floor and is_never_negative.any():
+            response = replace(response, lowest=np.where(is_never_negative, 0, -np.inf))
+        preprocessor, cross_fitted = fit_preprocessor(
+            self.layout, train, response, scale=train.is_scaled, limit=self.clipping
+        )
+        if self.max_inputs or self.tested_columns:
+            rows = self._encode(train, preprocessor, cross_fitted)._replace(weights=train.loss_weights[None])
+            if self.max_inputs:
+                selected = select_forward(self.family, rows, self.max_inputs)
+                preprocessor = keep_inputs(preprocessor, selected, self.max_inputs)
+            else:
+                preprocessor = drop_insignificant_features(preprocessor, self.family, rows, self.tested_columns)
+        return preprocessor, cross_fitted
+
+    def _encode(
+        self, dataset: Dataset, preprocessor: Preprocessor, cross_fitted: Replaced | None = None
+    ) -> Rows[np.ndarray]:
+        return Rows(
+            x=preprocessor.inputs(dataset.predictors, self.dtype, cross_fitted),
+            y=preprocessor.response.targets(self.family, dataset.y),
+            weights=dataset.weights[None],
+            offset=preprocessor.response.offset(dataset.predictors, self.family),
+        )
+
+    def _for_training(
+        self, dataset: Dataset, preprocessor: Preprocessor, cross_fitted: Replaced | None = None
+    ) -> Rows[np.ndarray]:
+        """Encoded rows on which the loss is finite, with weights that sum to 1."""
+        rows = self._encode(dataset, preprocessor, cross_fitted)
+        weights = dataset.loss_weights
+        if dataset.is_scaled and np.isfinite(self.family.reach):
+            shift = 0 if rows.offset is None else rows.offset
+            rows = rows._replace(y=np.clip(rows.y, shift - MAX_ROBUST_TARGET, shift + MAX_ROBUST_TARGET))
+        # A row that weighs nothing may hold anything, and 0 · ∞ is not 0. A row that counts takes its place.
+        for values in (rows.x, rows.y, rows.offset):
+            if values is not None:
+                values[:, weights == 0] = values[:, weights.argmax(), None]
+        return rows._replace(weights=weights[None]).map(lambda array: array.astype(self.dtype, copy=False))
 
 
-def _learn(sample: Sample, train: Dataset, preparation: Preparation) -> tuple[Preprocessor, Replaced]:
-    """The encoding of a fold, and the parts in which its own training rows depart from it."""
-    family = preparation.family
-    response = unscaled_response(family.width)
-    if preparation.is_scaled:
-        response = learn_response_scale(family, train, preparation.logs_response)
-    if preparation.has_floor and sample.is_never_negative.any():
-        response = replace(response, lowest=np.where(sample.is_never_negative, 0, -np.inf))
-    preprocessor, replaced = fit_preprocessor(
-        preparation.layout, train, response, scale=preparation.is_scaled, limit=preparation.limit
-    )
-    if not preparation.screens_to and not preparation.doubted:
-        return preprocessor, replaced
-    rows = _encode(train, preprocessor, preparation, replaced)._replace(weights=sample.loss_weights(train)[None])
-    if preparation.screens_to:
-        return narrowed(preprocessor, screen(family, rows, preparation.screens_to), preparation.screens_to), replaced
-    return without_idle_features(preprocessor, family, rows, preparation.doubted), replaced
+class Job(NamedTuple):
+    """What a learner wants trained. Jobs that differ only in their hyperparameters share one compiled program."""
+
+    preprocessing: Preprocessing
+    network: Network
+    solver: Solver
+    hyperparameters: Dials[float]
 
 
-def _encode(
-    dataset: Dataset, preprocessor: Preprocessor, preparation: Preparation, replaced: Replaced | None = None
-) -> Rows[np.ndarray]:
-    return Rows(
-        x=preprocessor.inputs(dataset.predictors, preparation.dtype, replaced),
-        y=preprocessor.response.targets(preparation.family, dataset.y),
-        weights=dataset.weights[None],
-        offset=preprocessor.response.offset(dataset.predictors, preparation.family),
-    )
+@dataclass(frozen=True, kw_only=True)
+class Learner(ABC):
+    """One way to fit a network, which is trained from `restarts` random starts in every fold.
+
+    A subclass defines `job`. The other methods have defaults that suit a network of dense layers.
+    """
+
+    name: str  # in the summary
+    restarts: int = 1
+    combine: str = "average"  # the restarts, or keep the "best"
+    snapshots: int = 0  # evenly spaced stopping points, each of which becomes a candidate; 0 for the end alone
+
+    @abstractmethod
+    def job(self, dataset: Dataset) -> Job:
+        """The preprocessing, network, solver and hyperparameters for this dataset."""
+
+    @property
+    def stream(self) -> tuple[int, ...]:
+        """Added to the seed. Learners with the same share their noise, so that their scores do not differ by luck."""
+        return ()
+
+    def initialize(self, network: Network, noise: np.ndarray, dataset: Dataset, fold: FoldData) -> np.ndarray:
+        """Turns standard normal noise, (restarts, weights), into the flat parameters that training starts from."""
+        return with_intercept(network, np.array(start_from(network, noise, "fan_in")), fold)
+
+    def finalize(self, network: Network, flat: np.ndarray, fold: FoldData) -> np.ndarray:
+        """The trained flat parameters, (networks, weights), as they are kept."""
+        return flat
 
 
-def _for_loss(rows: Rows[np.ndarray], weights: np.ndarray, preparation: Preparation) -> Rows[np.ndarray]:
-    if preparation.is_scaled and np.isfinite(preparation.family.reach):
-        shift = 0 if rows.offset is None else rows.offset
-        rows = rows._replace(y=np.clip(rows.y, shift - FARTHEST_TARGET, shift + FARTHEST_TARGET))
-    # A row that weighs nothing may hold anything, and 0 · ∞ is not 0. A row that counts takes its place.
-    for values in (rows.x, rows.y, rows.offset):
-        if values is not None:
-            values[:, weights == 0] = values[:, weights.argmax(), None]
-    return rows._replace(weights=weights[None]).map(lambda array: array.astype(preparation.dtype, copy=False))
+def with_intercept(network: Network, starts: np.ndarray, fold: FoldData) -> np.ndarray:
+    """Moves the output biases to the null model's under a log link, whose response may be in millions."""
+    if network.family.multiplies:
+        last = unflatten(network, starts)[len(network.body) - 1]
+        last["b"] += fold.intercept
+    return starts
 
 
-def constrained(net: Network, layout: Layout, predictors: Predictors) -> Network:
-    """The network that trains in place of `net`. The same one if no column is monotone."""
+def default_layout(dataset: Dataset, max_one_hot: int = 0, is_exact: bool = False) -> Layout:
+    """The inputs that the formula makes. An exact layout clips no outliers, as a textbook's model must not."""
+    return _layout(dataset, max_one_hot or INDICATORS_OF_A_COLUMN, is_exact)
+
+
+@per_dataset
+def _layout(dataset: Dataset, max_one_hot: int, is_exact: bool) -> Layout:
+    """Cached, since only jobs with the very same layout share their encoded rows."""
+    return make_layout(dataset.predictors, max_one_hot, has_cycles=True, is_exact=is_exact)
+
+
+def with_monotone_constraints(network: Network, layout: Layout, predictors: Predictors) -> Network:
+    """The network that trains in place of `network`: the same one, unless a column is monotone."""
     if not predictors.design.is_monotone:
-        return net
+        return network
     of_parts = np.concatenate([_directions(feature, predictors) for feature in layout.features])
-    of_inputs = net.family.direction * of_parts[layout.products.factors[:, 0]]
-    return MonotoneNetwork.of(net, tuple(of_inputs.tolist()))
+    of_inputs = network.family.direction * of_parts[layout.products.factors[:, 0]]
+    return MonotoneNetwork.of(network, tuple(of_inputs.tolist()))
 
 
 def _directions(feature: Feature, predictors: Predictors) -> np.ndarray:
-    """A directed column's features each move one way, or, like the flag of a gap, not at all."""
+    """The direction in which the prediction must move with each part of a feature, or 0, as for the flag of a gap."""
     encoder = predictors.design.encoder(feature.column)
     values = predictors.column(feature.column)
     known = values[encoder.is_known(values)]

@@ -1,460 +1,215 @@
-"""Carries a trained network's steady trend on, beyond the end of its training rows.
+"""The automatic model's deep network: embeddings of numbers and of categories, two hidden layers, dropout and AdamW."""
 
-The candidates that the automatic model can try on one table.
-
-What one table offers the automatic model's networks: numbers to curve, levels to look up, and trends.
-
-The ways to train the automatic model's deep networks. The numbers were tuned as docs/accuracy.md says.
-"""
-
-import math
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
-from jaxnn.core.embeddings import RAMPS, EmbeddedNetwork, ramps_between
+from jaxnn.core.embeddings import EmbeddedNetwork, ramps_between
 from jaxnn.core.network import Network, flatten, propagate, start_from, unflatten
 from jaxnn.core.optim.adamw import Regularization
-from jaxnn.core.optim.solver import AdamW, Dials, Lasso
+from jaxnn.core.optim.solver import AdamW, Dials
 from jaxnn.core.types import Rows, null_model, subsample
-from jaxnn.features.base import Axis, Encoder, Feature, Form
+from jaxnn.features.base import Feature, Form
 from jaxnn.features.crosses import FeatureCross, number_cells, with_crosses
+from jaxnn.features.dataset import Dataset, per_dataset
 from jaxnn.features.datetime import YEAR
-from jaxnn.features.layout import Layout, make_layout
-from jaxnn.features.preprocessor import Limit
-from jaxnn.features.trend import END, trend_inputs, with_straight_trend, with_trends
-from jaxnn.learners.base import Preparation, constrained
-from jaxnn.learners.mlp import Candidate, plain_candidate
+from jaxnn.features.layout import Layout
+from jaxnn.features.trend import END, trend_inputs, with_trends
+from jaxnn.learners.base import FoldData, Job, Learner, Preprocessing, default_layout, with_monotone_constraints
 from jaxnn.ops import Products
-from jaxnn.selection.settings import Settings
-from jaxnn.selection.setup import Sample
 
-LARGE = 3500  # rows, from which batches are larger, levels are looked up, and fewer kinds are tried
-FEW_LEVELS = 12  # up to which a column has indicators even then
-VERY_WIDE = 200  # inputs
-ROWS_PER_VALUE = 30  # on average, from which a number also acts as a level
-MOST_REPEATED = 4  # such numbers
-REACH = 0.25  # of the training period, for which a trend goes on without `time`
-
-ROWS_FOR_QUANTILES = 20_000
-DOUBT = 0.05  # the chance that even a full cell is taken for unknown in a step
-DOUBTFUL_ROWS = 4  # a cell with as many is taken for unknown about half of the time
-
-NARROW = 64  # units in each of the two hidden layers
-LARGE_BATCH = 256  # rows
-EASED_FROM = 20_000  # rows, from which less is done against overfitting
-LONG_SHARP = 900  # rows, from which that recipe gains from more steps
-
-# The penalty on the summed loss, rows · λ, which suits a table of any length.
-LINEAR_PENALTIES: tuple[float, ...] = (1000, 200, 40, 8, 1.6, 0.3, 0.03, 0.003)
-SMALL_PENALTIES = (10, 2, 0.4, 0.08)
-LASSO_PENALTIES = (1, 0.55, 0.3, 0.16, 0.08, 0.04, 0.015, 0.005)  # times the largest gradient that chance gives
-MOST_CELLS_FOR_SMALL = 3_000_000  # rows × inputs, beyond which full-batch steps cost more than they bring
-SCREENED_INPUTS = 24
-
-STRETCHES = 8  # into which the later half of the period is cut
-ROWS = 128
+MAX_EMBEDDED_NUMBERS = 1000
+MAX_ROWS_FOR_QUANTILES = 20_000
+CATEGORY_DROPOUT = 0.05  # the chance that even a common level is taken for unknown in a step
+RARE_LEVEL_ROWS = 4  # a level with this many rows is taken for unknown about half of the time
+TREND_REACH = 0.25  # of the training period, for which a trend goes on in a column that is not `time`
+TREND_SEGMENTS = 8  # into which the later half of the period is cut, to measure a trend's slope
+TREND_ROWS = 128
 
 
-class Inputs:
-    def __init__(self, sample: Sample, settings: Settings) -> None:
-        self.sample = sample
-        self.rows = len(sample)
-        self.is_large = self.rows >= LARGE
-        self.dtype = settings.dtype
-        self.layout = sample.layout
-        if self.is_large:
-            self.layout = make_layout(sample.dataset.predictors, FEW_LEVELS, has_cycles=True)
-        self._prepared: dict[tuple[FeatureCross, ...], tuple[Preparation, int]] = {}
+@dataclass(frozen=True, kw_only=True)
+class Deep(Learner):
+    """An `EmbeddedNetwork`. Numbers get piecewise-linear embeddings, and each of `crosses` a table of embeddings."""
 
-    @property
-    def is_wide(self) -> bool:
-        """Whether there are so many inputs for the rows that most may be useless."""
-        if self.sample.design.is_monotone:  # the lasso and the screen keep no signs
-            return False
-        return len(self.layout) >= 20 and 12 * len(self.layout) >= self.rows
-
-    @property
-    def is_screened(self) -> bool:
-        """Whether there are so many that screening is tried whatever the first round shows."""
-        return self.is_wide and 2 * len(self.layout) >= self.rows
-
-    @property
-    def is_very_wide(self) -> bool:
-        """Curves of all the inputs would then cost much and learn noise. Those that are screened get them."""
-        return self.is_screened and len(self.layout) > VERY_WIDE
-
-    @property
-    def _free_encoders(self) -> list[Encoder]:
-        """A monotone column gets no vectors and no bending trend, which could not keep its direction."""
-        return [encoder for encoder in self.sample.design.encoders if not encoder.direction]
-
-    @property
-    def doubted(self) -> tuple[str, ...]:
-        """A date gives some twenty inputs, which few rows can afford only if they mean something."""
-        if self.is_large:
-            return ()
-        used = {feature.column for feature in self.layout.features}
-        return tuple(one.name for one in self.sample.design.encoders if one.is_time and one.name in used)
-
-    @cached_property
-    def axes(self) -> list[Axis]:
-        """Of the columns that the formula's terms use."""
-        used = {feature.column for feature in self.layout.features}
-        predictors = self.sample.dataset.counted().predictors
-        encoders = [encoder for encoder in self._free_encoders if encoder.name in used]
-        return [axis for encoder in encoders for axis in encoder.axes(predictors.column(encoder.name))]
-
-    @cached_property
-    def levels(self) -> tuple[FeatureCross, ...]:
-        """The columns whose levels are always looked up."""
-        if not self.is_large:
-            return ()
-        many = [encoder for encoder in self._free_encoders if len(encoder.levels) > FEW_LEVELS]
-        return tuple(
-            (axis,) for encoder in many for axis in encoder.axes(self.sample.dataset.predictors.column(encoder.name))
-        )
-
-    @property
-    def repeated_numbers(self) -> tuple[FeatureCross, ...]:
-        """Those with more values than a curve has ramps, but many rows for each, such as sizes or model years."""
-        design = self.sample.design
-        numbers = [
-            axis for axis in self.axes if axis.name == axis.feature.column and not design.encoder(axis.name).has_levels
-        ]
-        repeated = [axis for axis in numbers if RAMPS < axis.size <= min(4 * RAMPS, self.rows / ROWS_PER_VALUE)]
-        return tuple((axis,) for axis in sorted(repeated, key=lambda axis: axis.size)[:MOST_REPEATED])
-
-    def preparation(self, groupings: tuple[FeatureCross, ...]) -> tuple[Preparation, int]:
-        """For deep networks, and the size of their table of vectors."""
-        if groupings not in self._prepared:
-            layout = with_trends(self._without_many_levels(), self.reaches())
-            cells = 0
-            if groupings:
-                layout = with_crosses(layout, groupings)
-                cells = len(groupings) + len(number_cells(layout, self.sample.dataset.predictors).keys)
-            self._prepared[groupings] = self.soft(layout), cells
-        return self._prepared[groupings]
-
-    def _without_many_levels(self) -> Layout:
-        """Vectors take the place of their indicators and means, except in the formula's interactions."""
-        layout = self.layout
-        columns = {axis.feature.column for (axis,) in self.levels}
-        is_replaced = layout.inputs_from([feature.column in columns for feature in layout.features])
-        is_replaced &= (layout.products.factors[:, 1:] < 0).all(1)
-        return replace(layout, products=Products(layout.products.factors[~is_replaced]))
-
-    def reaches(self) -> dict[str, float]:
-        """The columns that have a trend, and for what share of the training period it goes on."""
-        return {
-            encoder.name: np.inf if encoder.name == self.sample.time_column else REACH
-            for encoder in self._free_encoders
-            if encoder.is_time or encoder.name == self.sample.time_column
-        }
-
-    def coarse(self, trends: dict[str, int]) -> tuple[tuple[int, int], ...]:
-        """Over several years a trend bends once a year, which leaves the season to its own inputs."""
-        coarse = []
-        for column, position in trends.items():
-            times = self.sample.dataset.predictors.column(column)
-            years = (np.fmax.reduce(times) - np.fmin.reduce(times)) / YEAR
-            if self.sample.design.encoder(column).is_time and years >= 1.9:
-                coarse.append((position, round(years)))
-        return tuple(coarse)
-
-    def curved(self, layout: Layout) -> list[int]:
-        """The positions of the inputs that get learned curves."""
-
-        def is_curved(feature: Feature) -> bool:
-            """A curve of an indicator, or of a number with two values, would add nothing."""
-            if feature.form is Form.NUMBER:
-                return _has_three_values(self.sample.dataset.predictors.column(feature.column))
-            return feature.form is Form.SCORE and not self.sample.design.encoder(feature.column).is_time
-
-        return np.flatnonzero(layout.inputs_from(list(map(is_curved, layout.features)))).tolist()
-
-    def soft(self, layout: Layout) -> Preparation:
-        """With inputs that level out far from the training rows."""
-        return Preparation(layout, self.sample.family, str(self.dtype or "float32"), limit="soft")
-
-
-def _has_three_values(values: np.ndarray) -> bool:
-    return bool(((values > np.fmin.reduce(values)) & (values < np.fmax.reduce(values))).any())
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """One way to train an `EmbeddedNetwork`. Called with noise, it gives a start that suits the training rows."""
-
-    name: str
     learning_rate: float
     regularization: Regularization
-    sharpness: float = 1.0
-    mix_spread: float = 0.15
-    takes_logarithm: bool = False  # of a skewed response
-    length: float = 1.0  # times the usual steps
-    is_free: bool = False  # whether it is so little restrained that its lead speaks for a larger network
-    coarse: tuple[tuple[int, int], ...] = ()  # inputs that use fewer ramps, each with their count
+    units: int = 64  # in each of the two hidden layers
+    batch_size: int = 64
+    max_steps: int = 600
+    sharpness: float = 1.0  # of the activation: 1 is SiLU, and a large value is ReLU
+    embedding_scale: float = 0.15  # of the numbers' embeddings at the start
+    embeds_numbers: bool = True
+    crosses: tuple[FeatureCross, ...] = ()
+    max_one_hot: int = 0  # a category with more levels is left to its embedding; 0 for no such limit
+    max_inputs: int = 0  # that forward selection keeps in each fold; 0 for all
+    tested_columns: tuple[str, ...] = ()
+    logs_response: bool = False
+    dtype: str = "float32"
 
-    def __call__(self, net: Network, noise: np.ndarray, rows: Rows[np.ndarray]) -> np.ndarray:
-        assert isinstance(net, EmbeddedNetwork)
-        params = unflatten(net, start_from(net, noise, "fan_in"))
-        embedding, _, *layers, last = params[: len(net.body)]
-        if net.categorical:
-            embedding.update(dropout=_doubt(net, rows))
-        slope, shift = ramps_between(self._edges(net, rows))
-        embedding.update(slope=slope, shift=shift, mix=self.mix_spread * embedding["mix"])
-        for dense, gate in zip(layers[::2], layers[1::2], strict=True):
-            dense.update(b=0 * dense["b"])
-            gate.update(sharpness=self.sharpness * gate["sharpness"])
-        last.update(w=0.1 * last["w"], b=null_model(net.family, rows).intercept)
-        return np.asarray(flatten(params))
+    @property
+    def stream(self) -> tuple[int, ...]:
+        """Each configuration has starts of its own, since a blend gains from variety."""
+        return (zlib.crc32(self.name.encode()),)
 
-    def _edges(self, net: EmbeddedNetwork, rows: Rows[np.ndarray]) -> np.ndarray:
-        """Quantiles of each embedded input."""
-        values = np.sort(subsample(rows, ROWS_FOR_QUANTILES).x[list(net.embedded)].astype(float))
-        ramps = np.array([min(dict(self.coarse).get(position, net.ramps), net.ramps) for position in net.embedded])
-        shares = np.minimum(np.arange(net.ramps + 1) / ramps[:, None], 1)
-        return np.take_along_axis(values, (shares * (values.shape[1] - 1)).round().astype(int), 1)
-
-
-def _doubt(net: EmbeddedNetwork, rows: Rows[np.ndarray]) -> np.ndarray:
-    cells = rows.x[-net.categorical :, rows.weights[0] > 0].astype(int)
-    counts = np.bincount(cells.ravel(), minlength=net.vocabulary)
-    return DOUBT + (1 - DOUBT) * DOUBTFUL_ROWS / (DOUBTFUL_ROWS + counts)
-
-
-SHARP = Recipe("sharp", 0.02, Regularization(dropout=0.15, sparsity=0.07, mix_decay=1), sharpness=50)
-GENTLE = Recipe("gentle", 0.015, Regularization(dropout=0.15, gain_decay=0.1), mix_spread=0.3, takes_logarithm=True)
-REDUNDANT = Recipe(
-    "redundant", 0.02, Regularization(dropout=0.2, input_dropout=0.1, gain_decay=0.1, sparsity=0.03, mix_decay=1)
-)
-SMOOTH = Recipe("smooth", 0.02, Regularization(dropout=0.1, gain_decay=0.1, mix_rate=0), mix_spread=0, is_free=True)
-FINE = Recipe(
-    "fine",
-    0.025,
-    Regularization(dropout=0.05, weight_decay=0.03, mix_rate=0.7, mix_decay=0.05, gain_rate=1),
-    sharpness=2,
-    mix_spread=0.3,
-    is_free=True,
-)
-
-
-class Repertoire:
-    """`effort` below 1 shortens training. Above, it lengthens it a little, and from 4 it buys further starts."""
-
-    def __init__(self, sample: Sample, settings: Settings) -> None:
-        self.sample = sample
-        self.rows = len(sample)
-        self.inputs = Inputs(sample, settings)
-        self.is_large = self.inputs.is_large
-        self.effort = settings.effort or 1.0
-        starts = max(1, math.floor(self.effort / 2))
-        self.restarts = settings.restarts or starts
-        self.length = min(self.effort, math.sqrt(self.effort / starts))
-        self.dtype = settings.dtype
-        self.is_skewed = _is_skewed(sample, least=3 if self.is_large else 0.5)
-
-    def first_round(self) -> list[Candidate]:
-        """A little of each kind."""
-        is_lean = self.effort < 0.5
-        recipes = [SHARP, GENTLE] if is_lean else self._recipes()
-        steps = math.sqrt(600 * self.rows)
-        if self.is_large:
-            steps = max(min(200 + 2.5 * math.sqrt(self.rows), 640), self.rows / 300)
-        candidates = [self.deep(recipe, NARROW, self.length * steps, self.inputs.levels) for recipe in recipes]
-        cells = self.rows * len(self.inputs.layout)
-        is_cheap = not self.is_large and not self.inputs.is_very_wide and cells <= MOST_CELLS_FOR_SMALL
-        if is_cheap and not is_lean:
-            small = Settings(hidden=(12,), activation="tanh", max_steps=math.ceil(150 * self.length))
-            candidates += self._plain("small", replace(small, restarts=self.restarts), SMALL_PENALTIES, "soft")
-        return candidates + self._linear()
-
-    def _recipes(self) -> list[Recipe]:
-        if self.inputs.is_very_wide:
-            return [SHARP, REDUNDANT]
-        if not self.is_large:
-            sharp = replace(SHARP, length=2) if self.rows >= LONG_SHARP else SHARP
-            return [sharp, GENTLE, REDUNDANT, SMOOTH, FINE]
-        recipes = [FINE, SHARP]
-        if self.is_skewed:
-            recipes.append(GENTLE)
-        if self.effort > 1:
-            recipes.append(SMOOTH)
-        return recipes
-
-    def deep(self, recipe: Recipe, units: int, steps: float, groupings: tuple[FeatureCross, ...]) -> Candidate:
-        preparation, cells = self.inputs.preparation(groupings)
-        layout = preparation.layout
-        trends = trend_inputs(layout)
-        embedded = tuple(sorted({*self.inputs.curved(layout), *trends.values()}))
-        net = EmbeddedNetwork(
-            (len(layout), units, units, self.sample.family.outputs),
-            loss=self.sample.family,
-            embedded=embedded if len(embedded) <= 1000 and not self.inputs.is_very_wide else (),
-            width=4 if len(embedded) <= 100 else 2,
-            ramps=48 if units > NARROW and self.rows >= 10_000 and len(embedded) <= 12 else 24,
-            categorical=len(groupings),
-            vocabulary=cells,
-            embedding_width=_embedding_width(cells),
-            is_rectified=self.sample.design.is_monotone,
+    def job(self, dataset: Dataset) -> Job:
+        if self.max_inputs:
+            layout = default_layout(dataset, self.max_one_hot)
+            sizes = (self.max_inputs, self.units, self.units, dataset.family.outputs)
+            network = EmbeddedNetwork(sizes, loss=dataset.family, embedded=tuple(range(self.max_inputs)))
+        else:
+            layout, vocabulary = _layout(dataset, self.max_one_hot, self.crosses)
+            network = self._network(dataset, layout, vocabulary)
+        preprocessing = Preprocessing(
+            layout,
+            dataset.family,
+            self.dtype,
+            clipping="soft",
+            logs_response=self.logs_response,
+            max_inputs=self.max_inputs,
+            tested_columns=self.tested_columns,
         )
-        if recipe.name != SHARP.name:  # which can drop inputs itself, and finds those that act only with others
-            preparation = replace(preparation, doubted=self.inputs.doubted)
-        recipe = replace(recipe, coarse=self.inputs.coarse(trends))
-        return self._trained_by(recipe, net, preparation, steps)
-
-    def screened(self) -> list[Candidate]:
-        """Networks of the few inputs that each fold picks."""
-        net = EmbeddedNetwork(
-            (SCREENED_INPUTS, NARROW, NARROW, self.sample.family.outputs),
-            loss=self.sample.family,
-            embedded=tuple(range(SCREENED_INPUTS)),
-        )
-        preparation = replace(self.inputs.soft(self.inputs.layout), screens_to=SCREENED_INPUTS)
-        steps = self.length * math.sqrt(600 * min(self.rows, LARGE))
-        recipes = [replace(recipe, name=f"screened {recipe.name}") for recipe in (SMOOTH, GENTLE)]
-        return [self._trained_by(recipe, net, preparation, steps) for recipe in recipes]
-
-    def _trained_by(self, recipe: Recipe, net: EmbeddedNetwork, preparation: Preparation, steps: float) -> Candidate:
-        units = net.sizes[1]
-        snapshots = self._snapshots(units)
-        learning_rate = recipe.learning_rate * math.sqrt(NARROW / units)
-        if self.is_large:
-            batch_size = LARGE_BATCH
-            learning_rate *= 1.2
-        else:  # a wider network's steps are dearer, so it takes fewer and larger ones
-            batch_size = units
-            steps *= NARROW / batch_size
         hyperparameters = Dials[float](
-            learning_rate=learning_rate,
+            learning_rate=self.learning_rate,
             tolerance=0.0,
-            max_steps=snapshots * math.ceil(recipe.length * steps / snapshots),
-            regularization=self._regularization(recipe, units),
+            max_steps=self.max_steps,
+            regularization=self.regularization,
         )
-        return Candidate(
-            constrained(net, preparation.layout, self.sample.dataset.predictors),
-            AdamW(batch_size=batch_size),
-            hyperparameters,
-            replace(preparation, logs_response=recipe.takes_logarithm and self.is_skewed),
-            {"recipe": recipe.name, "units": units},
-            self.restarts,
-            init=recipe,
-            snapshots=snapshots,
+        solver = AdamW(batch_size=self.batch_size)
+        return Job(
+            preprocessing, with_monotone_constraints(network, layout, dataset.predictors), solver, hyperparameters
         )
 
-    def _snapshots(self, units: int) -> int:
-        """Each predicts the held-out rows, which takes longer the more there are."""
-        if self.rows > EASED_FROM and units == NARROW:
-            return 1
-        return 2 if self.is_large else 6
+    def _network(self, dataset: Dataset, layout: Layout, vocabulary: int) -> EmbeddedNetwork:
+        embedded = tuple(sorted({*_numeric_inputs(dataset, layout), *trend_inputs(layout).values()}))
+        has_room_for_detail = self.units > Deep.units and len(dataset) >= 10_000 and len(embedded) <= 12
+        return EmbeddedNetwork(
+            (len(layout), self.units, self.units, dataset.family.outputs),
+            loss=dataset.family,
+            embedded=embedded if self.embeds_numbers and len(embedded) <= MAX_EMBEDDED_NUMBERS else (),
+            width=4 if len(embedded) <= 100 else 2,
+            ramps=48 if has_room_for_detail else 24,
+            categorical=len(self.crosses),
+            vocabulary=vocabulary,
+            embedding_width=_embedding_width(vocabulary),
+            is_rectified=dataset.design.is_monotone,
+        )
 
-    def _regularization(self, recipe: Recipe, units: int) -> Regularization:
-        regularization = recipe.regularization
-        if units > NARROW:
-            regularization = regularization._replace(
-                dropout=regularization.dropout + 0.08 * min(1, math.sqrt(12_000 / self.rows))
-            )
-        return _eased(regularization, min(1, math.sqrt(EASED_FROM / self.rows)))
+    def initialize(self, network: Network, noise: np.ndarray, dataset: Dataset, fold: FoldData) -> np.ndarray:
+        """Starts near the null model, with the embeddings' bins between the quantiles of the training rows."""
+        assert isinstance(network, EmbeddedNetwork)
+        starts = np.array(start_from(network, noise, "fan_in"))
+        views = [{name: np.asarray(array) for name, array in layer.items()} for layer in unflatten(network, starts)]
+        embedding, _, *hidden, last = views[: len(network.body)]
+        if network.categorical:
+            embedding["dropout"][:] = _category_dropout(network, fold.train)
+        embedding["slope"][:], embedding["shift"][:] = ramps_between(_bin_edges(network, dataset, fold))
+        embedding["mix"] *= self.embedding_scale
+        for dense, gate in zip(hidden[::2], hidden[1::2], strict=True):
+            dense["b"][:] = 0
+            gate["sharpness"] *= self.sharpness
+        last["w"] *= 0.1
+        last["b"][:] = null_model(network.family, fold.train).intercept
+        return np.asarray(flatten(views, lane_axes=1))
 
-    def _linear(self) -> list[Candidate]:
-        penalties = LINEAR_PENALTIES
-        if self.is_large:
-            penalties = (40, 0.3) if self.rows < 100 * len(self.inputs.layout) else (2,)
-        elif self.sample.design.response.classes:
-            # Cross-entropy curves at most a quarter as much as squared error, so a penalty weighs more against it.
-            penalties = LINEAR_PENALTIES[2:]
-        straight = Settings(hidden=(), max_steps=40 if self.rows > EASED_FROM else 80)
-        linear = self._plain("linear", straight, penalties, "range")
-        candidates = []
-        if self.is_skewed:
-            candidates += self._plain("log-linear", straight, penalties, "soft", logs=True)
-        if self.inputs.is_wide:
-            candidates += self._lasso(linear[0])
-        return candidates + linear
-
-    def _lasso(self, ridge: Candidate) -> list[Candidate]:
-        by_chance = math.sqrt(2 * math.log(len(self.inputs.layout)) / self.rows)
-        if self.sample.design.response.classes:
-            by_chance /= 2
-        return [
-            replace(
-                ridge,
-                solver=Lasso(),
-                hyperparameters=Dials[float](
-                    tolerance=0.0, max_steps=160, regularization=Regularization(sparsity=penalty * by_chance)
-                ),
-                words={"recipe": "lasso", "decay": penalty * by_chance},
-            )
-            for penalty in LASSO_PENALTIES
-        ]
-
-    def _plain(
-        self, name: str, given: Settings, penalties: Sequence[float], limit: Limit, logs: bool = False
-    ) -> list[Candidate]:
-        layout = self.inputs.layout
-        if self.sample.time_column in self.inputs.reaches() and not given.hidden:
-            layout = with_straight_trend(layout, self.sample.time_column)
-        given = replace(given, loss=self.sample.family, dtype=self.dtype, solver="lbfgs", tolerance=1e-4)
-        doubted = self.inputs.doubted if given.hidden else ()
-        candidates = []
-        for penalty in penalties:
-            decay = penalty / self.rows
-            candidate = plain_candidate(replace(given, decay=decay), self.sample, layout=layout)
-            preparation = replace(candidate.preparation, limit=limit, logs_response=logs, doubted=doubted)
-            candidates.append(replace(candidate, preparation=preparation, words={"recipe": name, "decay": decay}))
-        return candidates
+    def finalize(self, network: Network, flat: np.ndarray, fold: FoldData) -> np.ndarray:
+        trends = trend_inputs(fold.preprocessor.layout)
+        return _extrapolate_trends(network, flat, fold.train, list(trends.values())) if trends else flat
 
 
-def _embedding_width(cells: int) -> int:
-    """Every step moves the whole table of vectors, so a long one is kept narrow."""
-    if not cells:
+def trend_reaches(dataset: Dataset) -> dict[str, float]:
+    """The columns that have a trend, and for what share of the training period it goes on beyond the end."""
+    return {
+        encoder.name: np.inf if encoder.name == dataset.time_column else TREND_REACH
+        for encoder in dataset.design.encoders
+        if (encoder.is_time or encoder.name == dataset.time_column) and not encoder.direction
+    }
+
+
+@per_dataset
+def _layout(dataset: Dataset, max_one_hot: int, crosses: tuple[FeatureCross, ...]) -> tuple[Layout, int]:
+    """The network's inputs, and the number of rows in its table of embeddings."""
+    layout = default_layout(dataset, max_one_hot)
+    # Embeddings take the place of one-hot and target encoding, except in the formula's interactions.
+    replaced = {
+        encoder.name
+        for encoder in dataset.design.encoders
+        if max_one_hot and len(encoder.levels) > max_one_hot and not encoder.direction
+    }
+    is_replaced = layout.inputs_from([feature.column in replaced for feature in layout.features])
+    is_replaced &= (layout.products.factors[:, 1:] < 0).all(1)
+    layout = replace(layout, products=Products(layout.products.factors[~is_replaced]))
+    layout = with_trends(layout, trend_reaches(dataset))
+    if not crosses:
+        return layout, 0
+    layout = with_crosses(layout, crosses)
+    return layout, len(crosses) + len(number_cells(layout, dataset.predictors).keys)
+
+
+def _numeric_inputs(dataset: Dataset, layout: Layout) -> list[int]:
+    """The positions of the inputs that are worth embedding. One that takes only two values is not."""
+
+    def is_numeric(feature: Feature) -> bool:
+        if feature.form is Form.NUMBER:
+            values = dataset.predictors.column(feature.column)
+            return bool(((values > np.fmin.reduce(values)) & (values < np.fmax.reduce(values))).any())
+        return feature.form is Form.SCORE and not dataset.design.encoder(feature.column).is_time
+
+    return np.flatnonzero(layout.inputs_from(list(map(is_numeric, layout.features)))).tolist()
+
+
+def _embedding_width(vocabulary: int) -> int:
+    """Every step updates the whole table of embeddings, so a long one is kept narrow."""
+    if not vocabulary:
         return 0
-    return 8 if cells <= 12_000 else 4
+    return 8 if vocabulary <= 12_000 else 4
 
 
-def _eased(regularization: Regularization, factor: float) -> Regularization:
-    """Many rows overfit less, and decay acts at every step, so a long run needs less of both."""
-    names = ("dropout", "input_dropout", "weight_decay", "gain_decay", "sparsity", "mix_decay")
-    return regularization._replace(**{name: factor * getattr(regularization, name) for name in names})
+def _bin_edges(network: EmbeddedNetwork, dataset: Dataset, fold: FoldData) -> np.ndarray:
+    """Quantiles of each embedded input. A trend over several years bends once a year, and leaves the season alone."""
+    values = np.sort(subsample(fold.train, MAX_ROWS_FOR_QUANTILES).x[list(network.embedded)].astype(float))
+    bins = np.full(len(values), network.ramps)
+    for column, position in trend_inputs(fold.preprocessor.layout).items():
+        times = dataset.predictors.column(column)
+        years = (np.fmax.reduce(times) - np.fmin.reduce(times)) / YEAR
+        if dataset.design.encoder(column).is_time and years >= 1.9 and position in network.embedded:
+            bins[network.embedded.index(position)] = min(round(years), network.ramps)
+    levels = np.minimum(np.arange(network.ramps + 1) / bins[:, None], 1)
+    return np.take_along_axis(values, (levels * (values.shape[1] - 1)).round().astype(int), 1)
 
 
-def _is_skewed(sample: Sample, least: float) -> bool:
-    """Whether the response is positive with a long right tail, which its logarithm shortens."""
-    y = sample.dataset.counted().y
-    if not sample.family.suits_logarithm or sample.design.offsets or y.min() <= 0 or not np.ptp(y, axis=0).all():
-        return False
-    raw = _skewness(y / y.max(0))
-    return bool(((raw > least) & (np.abs(_skewness(np.log(y))) < raw)).all())
+def _category_dropout(network: EmbeddedNetwork, rows: Rows[np.ndarray]) -> np.ndarray:
+    """Each level's chance of being taken for unknown in a step, which is high for a rare one."""
+    ids = rows.x[-network.categorical :, rows.weights[0] > 0].astype(int)
+    counts = np.bincount(ids.ravel(), minlength=network.vocabulary)
+    return CATEGORY_DROPOUT + (1 - CATEGORY_DROPOUT) * RARE_LEVEL_ROWS / (RARE_LEVEL_ROWS + counts)
 
 
-def _skewness(values: np.ndarray) -> np.ndarray:
-    return ((values - values.mean(0)) ** 3).mean(0) / values.std(0) ** 3
+def _extrapolate_trends(
+    network: Network, flat: np.ndarray, rows: Rows[np.ndarray], trends: Sequence[int]
+) -> np.ndarray:
+    """Carries each trend on beyond the training rows, by setting the linear path's weight on its second input.
 
-
-def carry_on(net: Network, points: np.ndarray, rows: Rows[np.ndarray], trends: Sequence[int]) -> np.ndarray:
-    """The points, with the linear path's weight on each trend's second input set to that trend's slope.
-
-    The slope is the median over recent stretches of time, with all other inputs held. So a season, a single step and
+    The slope is the median over recent segments of time, with all other inputs held. So a season, a single step and
     a trend that another column explains add nothing to it.
     """
-    assert isinstance(net.free, EmbeddedNetwork)
-    points = points.copy()
-    x = subsample(rows, ROWS).x.astype(float)
-    times = np.linspace(0, END, STRETCHES + 1)
-    for point in points:
-        params = unflatten(net, point)  # views, through which the point is changed
-        embedding, fork, first, *_ = params
+    assert isinstance(network.free, EmbeddedNetwork)
+    flat = flat.copy()
+    x = subsample(rows, TREND_ROWS).x.astype(float)
+    times = np.linspace(0, END, TREND_SEGMENTS + 1)
+    for one in flat:
+        params = unflatten(network, one)  # views, through which `flat` is changed
+        embedding, linear_path, first, *_ = params
         for position in trends:
             moved = np.tile(x, len(times))
             moved[position] = times.repeat(x.shape[1])
-            with np.errstate(all="ignore"):  # the lane may have diverged
-                z, _ = propagate(net, params, moved)
-                levels = np.asarray(z).reshape(len(z), len(times), -1).mean(-1)[: net.family.outputs]
-                slopes = np.median(np.diff(levels), axis=1) * STRETCHES / END
-            np.asarray(embedding["gain"])[position + 1] = 1
-            np.asarray(fork["w"])[:, net.free.looked_up + position + 1] = slopes
-            np.asarray(first["w"])[:, net.free.looked_up + position + 1] = 0
-    return points
+            with np.errstate(all="ignore"):  # the network may have diverged
+                z, _ = propagate(network, params, moved)
+                levels = np.asarray(z).reshape(len(z), len(times), -1).mean(-1)[: network.family.outputs]
+                slopes = np.median(np.diff(levels), axis=1) * TREND_SEGMENTS / END
+            beyond = position + 1
+            np.asarray(embedding["gain"])[beyond] = 1
+            np.asarray(linear_path["w"])[:, network.free.looked_up + beyond] = slopes
+            np.asarray(first["w"])[:, network.free.looked_up + beyond] = 0
+    return flat

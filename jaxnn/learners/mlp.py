@@ -1,169 +1,135 @@
-"""A candidate is one way to train. Plain ones come from settings, with defaults for whatever was left out."""
+"""The plain multilayer perceptron, as the lecture has it: dense layers, weight decay, and several restarts."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from jaxnn.core.network import Network
+from jaxnn.core.layers import ActivationLike
+from jaxnn.core.network import Network, start_from
 from jaxnn.core.optim.solver import Dials, Solver
-from jaxnn.core.types import Rows
 from jaxnn.families import Family
 from jaxnn.features.dataset import Dataset
 from jaxnn.features.layout import Layout
-from jaxnn.learners.base import Preparation, constrained
-from jaxnn.selection.settings import ABOUT, Settings
-from jaxnn.selection.setup import Sample
+from jaxnn.features.preprocessor import Limit
+from jaxnn.learners.base import (
+    FoldData,
+    Job,
+    Learner,
+    Preprocessing,
+    default_layout,
+    with_intercept,
+    with_monotone_constraints,
+)
 
-Value = TypeVar("Value")
+if TYPE_CHECKING:
+    import optax
 
 MANY_ROWS = 50_000  # above which mini-batches reach a good fit sooner than L-BFGS
 BATCH_SIZE = 256
 LEARNING_RATES = {"rprop": 0.1, "adam": 0.005, "gd": 0.1}
-LINEAR_DECAYS = [float(f"{digit}e{power}") for power in range(-5, 1) for digit in (1, 3)] + [10.0]
 
 
-class Start(Protocol):
-    """Turns noise into a start that suits the training rows."""
+@dataclass(frozen=True, kw_only=True)
+class MLP(Learner):
+    """A network of dense layers. Down to `validation`, its fields are the settings of `fit` with the same names."""
+
+    name: str = "mlp"
+    hidden: tuple[int, ...]
+    decay: float
+    activation: ActivationLike | Sequence[ActivationLike] = "logistic"
+    loss: Family | None = None  # None for the dataset's
+    solver: "str | optax.GradientTransformation" = "lbfgs"
+    max_steps: int = 200
+    tolerance: float = 1e-4
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    init: str = "fan_in"
+    dtype: str = "float32"
+    penalty: str = "l2"
+    shortcuts: bool = False
+    validation: float | Dataset | None = None
+
+    is_exact: bool = False  # whether outliers enter as they are, and predictions may fall below the response's floor
+    max_one_hot: int = 0  # columns for one category; 0 for the default
+    clipping: Limit | None = None
+    logs_response: bool = False
+    tested_columns: tuple[str, ...] = ()
+
+    @classmethod
+    def from_settings(cls, dataset: Dataset, **given: object) -> Self:
+        """The learner with the settings that were given, and defaults for the others that suit the dataset."""
+        rows = len(dataset)
+        is_linear = not given["hidden"]
+        wants_adam = given.get("learning_rate") or given.get("batch_size") or (rows > MANY_ROWS and not is_linear)
+        solver = given.get("solver") or ("adam" if wants_adam else "lbfgs")
+        takes_batches = solver not in ("lbfgs", "rprop", "gd") and rows > 4 * BATCH_SIZE
+        batch_size = given.get("batch_size", BATCH_SIZE if takes_batches else None)
+        defaults = cls(
+            hidden=(),
+            decay=0.0,
+            solver=solver,  # type: ignore[arg-type]
+            max_steps=_default_steps(dataset, solver, batch_size),  # type: ignore[arg-type]
+            learning_rate=LEARNING_RATES.get(solver) if isinstance(solver, str) else None,
+            batch_size=batch_size,  # type: ignore[arg-type]
+            restarts=5 if rows <= MANY_ROWS else 2,
+            is_exact=is_linear or not dataset.is_scaled,
+        )
+        if is_linear:  # it has one minimum, which is cheap to find exactly
+            tolerance = 1e-7 if solver == "lbfgs" else defaults.tolerance
+            defaults = replace(defaults, max_steps=max(defaults.max_steps, 1000), tolerance=tolerance, restarts=1)
+        return replace(defaults, **given)  # type: ignore[arg-type]
 
     @property
-    def name(self) -> str: ...
+    def idle_settings(self) -> set[str]:
+        """The settings that have no effect on this learner."""
+        idle = set() if self.hidden else {"activation", "shortcuts"}
+        if not isinstance(self.solver, str) or self.solver not in LEARNING_RATES:
+            idle.add("learning_rate")
+        return idle
 
-    def __call__(self, net: Network, noise: np.ndarray, rows: Rows[np.ndarray]) -> np.ndarray: ...
+    def layout(self, dataset: Dataset) -> Layout:
+        return default_layout(dataset, self.max_one_hot, self.is_exact)
 
+    def job(self, dataset: Dataset) -> Job:
+        family = dataset.family if self.loss is None else self.loss
+        if not self.hidden:
+            family = family.simplest()
+        layout = self.layout(dataset)
+        preprocessing = Preprocessing(
+            layout,
+            family,
+            self.dtype,
+            clipping=self.clipping,
+            logs_response=self.logs_response,
+            has_floor=not self.is_exact,
+            tested_columns=self.tested_columns,
+            validation=self.validation,
+        )
+        network = Network(
+            sizes=(len(layout), *self.hidden, family.outputs),
+            activation=self.activation,
+            loss=family,
+            penalty=self.penalty,
+            shortcuts=bool(self.shortcuts and self.hidden),
+        )
+        solver = Solver(self.solver, self.batch_size)  # which refuses a batch size that the method cannot take
+        if self.batch_size and self.batch_size >= len(dataset):
+            solver = Solver(self.solver)
+        hyperparameters = Dials(self.decay, self.learning_rate or 0.0, self.tolerance, self.max_steps)
+        return Job(
+            preprocessing, with_monotone_constraints(network, layout, dataset.predictors), solver, hyperparameters
+        )
 
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    """One way to train, which is tried from `restarts` starts in every fold."""
-
-    network: Network
-    solver: Solver
-    hyperparameters: Dials[float]
-    preparation: Preparation
-    words: Mapping[str, object]  # the same, as a summary says it
-    restarts: int = 1
-    combine: str = "average"
-    init: str | Start = "fan_in"
-    snapshots: int = 0  # of its points, evenly through training, each of which is then an entry of its own
-
-
-def linear_baseline(settings: Settings, sample: Sample) -> list[Candidate]:
-    """The penalized linear model with the same loss, at each of a range of decays."""
-    is_long = len(sample) > MANY_ROWS
-    decays = LINEAR_DECAYS[:6:2] if is_long else LINEAR_DECAYS
-    linear = Settings(
-        hidden=(),
-        loss=sample.family,
-        tolerance=1e-4,
-        max_steps=60 if is_long else 300,
-        scale=settings.scale,
-        dtype=settings.dtype,
-    )
-    return [plain_candidate(replace(linear, decay=decay), sample) for decay in decays]
-
-
-def plain_candidate(
-    given: Settings,
-    sample: Sample,
-    watched: float | Dataset | None = None,
-    has_full_batches: bool = False,
-    is_exact: bool = False,
-    layout: Layout | None = None,
-) -> Candidate:
-    """`given` has `hidden` and `decay`, and `watched` is its `validation`, with a table already read.
-
-    An exact candidate takes wild cells as they are, and may predict below the response's floor.
-    """
-    settings = _with_defaults(given, sample, has_full_batches)
-    loss = _known(settings.loss)
-    family = loss if isinstance(loss, Family) else sample.families[loss]
-    if not settings.widths:
-        family = family.simplest()
-    if layout is None:
-        layout = sample.exact_layout if is_exact else sample.layout
-    network = Network(
-        sizes=(len(layout), *settings.widths, family.outputs),
-        activation=_known(settings.activation),
-        loss=family,
-        penalty=_known(settings.penalty),
-        shortcuts=bool(settings.shortcuts and settings.widths),
-    )
-    solver = Solver(_known(settings.solver), settings.batch_size)
-    # A batch that holds the whole table is no mini-batch, but must still be one that the solver could take.
-    if solver.batch_size and solver.batch_size >= len(sample):
-        solver = Solver(solver.method)
-    hyperparameters = Dials(
-        decay=_known(settings.decay),
-        learning_rate=settings.learning_rate or 0.0,
-        tolerance=_known(settings.tolerance),
-        max_steps=_known(settings.max_steps),
-    )
-    is_scaled = settings.scale is not False
-    preparation = Preparation(
-        layout=layout,
-        family=family,
-        dtype=str(settings.dtype),
-        is_scaled=is_scaled,
-        has_floor=not is_exact,
-        watched=watched,
-    )
-    return Candidate(
-        constrained(network, layout, sample.dataset.predictors),
-        solver,
-        hyperparameters,
-        preparation,
-        words=_in_effect(settings),
-        restarts=_known(settings.restarts),
-        combine=_known(settings.combine),
-        init=_known(settings.init),
-    )
+    def initialize(self, network: Network, noise: np.ndarray, dataset: Dataset, fold: FoldData) -> np.ndarray:
+        return with_intercept(network, np.array(start_from(network, noise, self.init)), fold)
 
 
-def _known(value: Value | None) -> Value:
-    assert value is not None, "every setting of a candidate has a default"
-    return value
-
-
-def _in_effect(settings: Settings) -> dict[str, object]:
-    idle = set() if settings.widths else {"activation", "shortcuts"}
-    if settings.solver not in LEARNING_RATES:
-        idle.add("learning_rate")
-    return {name: value for name, value in settings.given().items() if ABOUT[name].in_grid and name not in idle}
-
-
-def _with_defaults(given: Settings, sample: Sample, has_full_batches: bool) -> Settings:
-    rows = len(sample)
-    has_classes = bool(sample.design.response.classes)
-    is_linear = not given.widths
-    wants_adam = given.learning_rate or given.batch_size or (rows > MANY_ROWS and not is_linear)
-    solver = given.solver or ("adam" if wants_adam else "lbfgs")
-    batch_size = given.batch_size
-    if batch_size is None and not has_full_batches and solver not in ("lbfgs", "rprop", "gd") and rows > 4 * BATCH_SIZE:
-        batch_size = BATCH_SIZE
-
-    if solver == "lbfgs":
-        steps = 200 if has_classes else 400  # numbers often have less noise, and then repay a closer fit
-    elif solver == "rprop":
-        steps = 1000
-    else:
-        steps = int(np.clip(10 * rows // (batch_size or rows), 3000, 100_000))
-    defaults = Settings(
-        activation="logistic",
-        loss=sample.default_loss,
-        solver=solver,
-        max_steps=steps,
-        tolerance=1e-4,
-        learning_rate=LEARNING_RATES.get(solver) if isinstance(solver, str) else None,
-        batch_size=batch_size,
-        init="fan_in",
-        dtype="float32",
-        penalty="l2",
-        shortcuts=False,
-        restarts=5 if rows <= MANY_ROWS else 2,
-        combine="average",
-    )
-    if is_linear:  # it has one minimum, which is cheap to find exactly
-        tolerance = 1e-7 if solver == "lbfgs" else 1e-4
-        defaults = replace(defaults, max_steps=max(steps, 1000), tolerance=tolerance, restarts=1)
-    return replace(defaults, **given.given())  # type: ignore[arg-type]
+def _default_steps(dataset: Dataset, solver: object, batch_size: int | None) -> int:
+    if solver == "lbfgs":  # numbers often have less noise than classes, and then repay a closer fit
+        return 200 if dataset.design.response.classes else 400
+    if solver == "rprop":
+        return 1000
+    epochs = 10
+    return int(np.clip(epochs * len(dataset) // (batch_size or len(dataset)), 3000, 100_000))

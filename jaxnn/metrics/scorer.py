@@ -26,6 +26,12 @@ class Scorer:
     center: np.ndarray
     scale: np.ndarray
     class_weights: np.ndarray | None = None
+    requested_metric: str | None = None  # the setting `metric`
+
+    @property
+    def selection_metric(self) -> str:
+        """The name of the score by which candidates are chosen."""
+        return self.metric(self.requested_metric)
 
     @property
     def default_metric(self) -> str:

@@ -222,7 +222,9 @@ def survival(model: Subject, data: Table | None = None, *, ax: "Axes | None" = N
         curves = fitted.assessed("Without data, plots.survival").calibration
     else:
         dataset = read_rows(fitted, data).labelled("plots.survival")
-        curves = family.calibration(fitted.predict_distribution(dataset.predictors), dataset.y, dataset.weights)
+        curves = family.calibration(
+            fitted.ensemble.predict_distribution(dataset.predictors), dataset.y, dataset.weights
+        )
     assert curves is not None
     ax = style.axes(ax)
     lines = []

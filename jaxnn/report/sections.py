@@ -23,7 +23,7 @@ from jaxnn.explain.residuals import MOST_TIMES, Outcomes, timeline
 from jaxnn.families.scores import class_probabilities
 from jaxnn.features.dataset import Dataset
 from jaxnn.fitted import summary
-from jaxnn.fitted.predictions import meaning, survival_family
+from jaxnn.fitted.predictions import meaning, predict_interval, survival_family
 from jaxnn.fitted.record import Fitted
 from jaxnn.fitted.summary import how_well_found, percent, rare_class, score_order
 from jaxnn.metrics.diagnostics import Diagnostics, diagnose
@@ -31,7 +31,6 @@ from jaxnn.plots.effect_plots import MOST_LEVELS
 from jaxnn.plots.regression import draw_intervals, draw_timeline
 from jaxnn.plots.style import WithHeldOut
 from jaxnn.report.base import Evidence, Picture, figure, figure_beside, figures, picture
-from jaxnn.uncertainty.conformal import predict_interval
 
 MOST_EFFECTS = 6
 MOST_BARS = 15
@@ -472,7 +471,7 @@ def cautions(fitted: Fitted, evidence: Evidence, drivers: Drivers) -> Iterator[s
         is_nearly_perfect = 1 - best < (1 - NEARLY_PERFECT) * (1 - _explained_by_offsets(fitted))
         if is_nearly_perfect and drivers.sizes.iloc[1] < MINOR * drivers.sizes.iloc[0]:
             yield f"It is nearly perfect by {drivers.sizes.index[0]} alone. Check that this is known in time."
-    if assessment and evidence.dates is not None and training.has_random_folds:
+    if assessment and evidence.dates is not None and training.fold_kind == "random":
         yield (
             f"The held-out rows were drawn at random over {evidence.dates.name}, and lie among the training rows. A "
             f"forecast may be worse. To test one, fit with time={evidence.dates.name!r}."

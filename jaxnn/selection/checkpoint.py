@@ -1,4 +1,4 @@
-"""A folder of finished tiles, from which a job that was killed carries on."""
+"""Checkpoints: a folder of finished tiles, from which a fit that was killed resumes."""
 
 import hashlib
 import io
@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxnn import __version__
 from jaxnn._utils.files import replacing
+from jaxnn.core.engine.compilation_cache import is_spelled_out
 from jaxnn.core.engine.program import Program, computing
 from jaxnn.core.engine.train import Trained, train
 from jaxnn.core.network import Network, unflatten
@@ -92,19 +93,19 @@ def _fingerprint(plan: Plan) -> bytes:
 
 def _facts(plan: Plan) -> Iterator[object]:
     """Everything that the tiles' results depend on."""
-    sample = plan.sample
-    yield from (__version__, jax.__version__, sample.design, sample.seed, sample.class_weight)
-    yield from _arrays(sample.dataset)
-    yield None if sample.groups is None else sample.groups.tolist()
+    dataset = plan.dataset
+    yield from (__version__, jax.__version__, dataset.design, dataset.seed, dataset.class_weight, dataset.is_scaled)
+    yield from _arrays(dataset)
+    yield None if dataset.groups is None else dataset.groups.tolist()
     for fold in plan.stage.folds:
         yield from (fold.train, fold.test)
-    for job in plan.jobs:
-        first = plan.stage.candidates[job.candidates[0]]
-        wanted = first.preparation
-        yield from (job.tiling, job.candidates, first.snapshots, _source(first.network, first.solver))
-        yield from (wanted.layout.input_names, wanted.dtype, wanted.is_scaled, wanted.limit, wanted.logs_response)
-        yield from _arrays(wanted.watched) if isinstance(wanted.watched, Dataset) else [wanted.watched]
-    yield [(candidate.hyperparameters, candidate.init) for candidate in plan.stage.candidates]
+    for batch in plan.batches:
+        preprocessing, network, solver, _ = plan.jobs[batch.learners[0]]
+        validation = preprocessing.validation
+        yield from (batch.tiling, batch.learners, _source(network, solver), preprocessing.layout.input_names)
+        yield from _arrays(validation) if isinstance(validation, Dataset) else [validation]
+    for learner in plan.stage.learners:  # what is no plain value, such as a function, shows in the above
+        yield [value for value in vars(learner).values() if is_spelled_out(value)]
 
 
 def _arrays(dataset: Dataset) -> list[np.ndarray]:
@@ -112,7 +113,7 @@ def _arrays(dataset: Dataset) -> list[np.ndarray]:
 
 
 class Example(NamedTuple):
-    point: np.ndarray
+    flat_params: np.ndarray
     x: np.ndarray
     y: np.ndarray
 
@@ -123,11 +124,11 @@ class OneFit(Program[Example, Trained]):
     solver: Solver
 
     def compute(self, inputs: Example) -> Trained:
-        return train(self.net, unflatten(self.net, inputs.point), inputs.x, inputs.y, solver=self.solver)
+        return train(self.net, unflatten(self.net, inputs.flat_params), inputs.x, inputs.y, solver=self.solver)
 
 
 def _source(net: Network, solver: Solver) -> str:
-    """What training computes, which tells users' own functions apart whatever they are called."""
+    """The StableHLO of training, which tells users' own functions apart whatever they are called."""
     shapes = [(net.weight_count,), (1, net.sizes[0]), (1, net.family.target_width)]
     with computing(np.float32):
         return OneFit(net, solver).source(Example(*(np.ones(shape, np.float32) for shape in shapes)))

@@ -1,4 +1,4 @@
-"""What was done to the table, in words, for the summary; and a warning about cells that look wrong."""
+"""The summary's notes on the training table, and a warning about outliers that look like mistakes."""
 
 from collections.abc import Iterator
 
@@ -6,148 +6,152 @@ import numpy as np
 
 from jaxnn._utils.messages import count, some, warn
 from jaxnn.data.levels import is_gap
-from jaxnn.selection.setup import Sample
+from jaxnn.features.dataset import Dataset
+from jaxnn.selection.settings import Settings
+from jaxnn.selection.setup import Setup
 from jaxnn.stats.outliers import is_rounding_noise, suspicious_cells
 
-FEWEST_IN_CLASS = 5
-MOST_CELLS_NAMED = 3
-MOST_COLUMNS_NAMED = 10
+MIN_CLASS_ROWS = 5
+MAX_CELLS_NAMED = 3
+MAX_COLUMNS_NAMED = 10
 
 
-def take_notes(sample: Sample) -> dict[str, str]:
-    """Under the summary's labels. They are saved with the model, so they hold no cell's value."""
-    suspicious = dict(_suspicious(sample))
+def take_notes(setup: Setup, settings: Settings) -> dict[str, str]:
+    """The summary's notes, by label. They are saved with the model, so they hold no cell's value."""
+    dataset = setup.dataset
+    suspicious = dict(_suspicious(dataset))
     if suspicious:
-        _warn_of(sample, suspicious)
+        _warn_of(setup, suspicious)
     notes = {
-        "Events": _events(sample),
-        "Monotone": _directions(sample),
-        "Gaps": _gaps(sample),
-        "Constant": _constants(sample),
-        "Codes": _codes(sample),
-        "Copies": _copies(sample),
-        "Time": _time(sample),
-        "Few rows": _rare_classes(sample),
-        "Suspicious": _wild(sample, suspicious),
-        "Never < 0": _floors(sample),
+        "Events": _events(dataset),
+        "Monotone": _directions(dataset),
+        "Gaps": _gaps(dataset),
+        "Constant": _constants(dataset),
+        "Codes": _codes(dataset),
+        "Copies": _copies(setup),
+        "Time": _time(dataset, settings),
+        "Few rows": _rare_classes(dataset),
+        "Suspicious": _outliers(setup, suspicious),
+        "Never < 0": _floors(dataset),
     }
     return {label: text for label, text in notes.items() if text}
 
 
-def _columns(sample: Sample) -> Iterator[tuple[str, np.ndarray]]:
-    return zip(sample.design.columns, sample.dataset.predictors.values, strict=True)
+def _columns(dataset: Dataset) -> Iterator[tuple[str, np.ndarray]]:
+    return zip(dataset.design.columns, dataset.predictors.values, strict=True)
 
 
-def _events(sample: Sample) -> str:
-    response = sample.design.response
+def _events(dataset: Dataset) -> str:
+    response = dataset.design.response
     if not response.is_censored:
         return ""
-    events = int(sample.dataset.y[:, 1].sum())
-    return f"{response.variables[1].label} in {count(events, 'row')}; {len(sample) - events:,} censored"
+    events = int(dataset.y[:, 1].sum())
+    return f"{response.variables[1].label} in {count(events, 'row')}; {len(dataset) - events:,} censored"
 
 
-def _directions(sample: Sample) -> str:
-    names = {way: [one.name for one in sample.design.encoders if one.direction == way] for way in (1, -1)}
+def _directions(dataset: Dataset) -> str:
+    names = {way: [one.name for one in dataset.design.encoders if one.direction == way] for way in (1, -1)}
     return "; ".join(
         f"{verb} {some(names[way])}" for way, verb in ((1, "rises with"), (-1, "falls with")) if names[way]
     )
 
 
-def _gaps(sample: Sample) -> str:
-    counts = {name: int(is_gap(values).sum()) for name, values in _columns(sample)}
+def _gaps(dataset: Dataset) -> str:
+    counts = {name: int(is_gap(values).sum()) for name, values in _columns(dataset)}
     gappy = [f"{name} ({gaps:,})" for name, gaps in counts.items() if gaps]
     return f"filled and flagged in {some(gappy)}" if gappy else ""
 
 
-def _constants(sample: Sample) -> str:
+def _constants(dataset: Dataset) -> str:
     def is_constant(name: str, values: np.ndarray) -> bool:
-        known = values[sample.design.encoder(name).is_known(values)]
+        known = values[dataset.design.encoder(name).is_known(values)]
         if 0 < len(known) < len(values):  # a tick box: its gaps tell
             return False
         return not len(known) or known.min() == known.max() or is_rounding_noise(known.astype(float))
 
-    names = [name for name, values in _columns(sample) if is_constant(name, values)]
+    names = [name for name, values in _columns(dataset) if is_constant(name, values)]
     return f"{some(names)}: one value throughout, so no effect" if names else ""
 
 
-def _codes(sample: Sample) -> str:
+def _codes(dataset: Dataset) -> str:
     def are_digits(levels: tuple[object, ...]) -> bool:
         return bool(levels) and all(isinstance(level, str) and level.strip().isdecimal() for level in levels)
 
-    factors = {variable.name for term in sample.design.terms for variable in term if variable.function == "factor"}
-    names = [one.name for one in sample.design.encoders if one.name not in factors and are_digits(one.levels)]
+    factors = {variable.name for term in dataset.design.terms for variable in term if variable.function == "factor"}
+    names = [one.name for one in dataset.design.encoders if one.name not in factors and are_digits(one.levels)]
     if not names:
         return ""
     return f"{some(names)}: digits taken as codes and not as numbers, as is right for those with leading zeros"
 
 
-def _copies(sample: Sample) -> str:
-    if not sample.copies or not sample.folds:
+def _copies(setup: Setup) -> str:
+    if not setup.copies or not setup.dataset.folds:
         return ""
-    return (
-        f"{count(sample.copies, 'row')} with the same cells as an earlier one; no fold is scored on a copy it learned"
-    )
+    return f"{count(setup.copies, 'row')} with the same cells as an earlier one; no fold is scored on a copy it learned"
 
 
-def _time(sample: Sample) -> str:
-    if sample.runs_forward:
+def _time(dataset: Dataset, settings: Settings) -> str:
+    if settings.time is not None:
         return "the folds run forward, so the scores are for rows later than those that trained"
-    dates = [encoder.name for encoder in sample.design.encoders if encoder.is_time]
-    if not dates or not sample.folds or not sample.trains_on_every_row:
+    dates = [encoder.name for encoder in dataset.design.encoders if encoder.is_time]
+    if not dates or not dataset.folds or not dataset.trains_on_every_row:
         return ""
     return f"the scores are for the training period; to choose and score by later rows, fit with time={dates[0]!r}"
 
 
-def _rare_classes(sample: Sample) -> str:
-    if sample.classes is None:
+def _rare_classes(dataset: Dataset) -> str:
+    if dataset.classes is None:
         return ""
-    classes = sample.design.response.classes
-    counts = np.bincount(sample.classes, minlength=len(classes)).tolist()
-    fewest = min(max(FEWEST_IN_CLASS, len(sample.folds)), 2 * FEWEST_IN_CLASS)
+    classes = dataset.design.response.classes
+    counts = np.bincount(dataset.classes, minlength=len(classes)).tolist()
+    fewest = min(max(MIN_CLASS_ROWS, len(dataset.folds)), 2 * MIN_CLASS_ROWS)
     rare = [f"{label} ({rows})" for label, rows in zip(classes, counts, strict=True) if rows < fewest]
     return f"too few to learn and score these classes well: {some(rare)}" if rare else ""
 
 
-def _floors(sample: Sample) -> str:
-    names = [name for name, never in zip(sample.design.response.names, sample.is_never_negative, strict=False) if never]
+def _floors(dataset: Dataset) -> str:
+    names = [
+        name for name, never in zip(dataset.design.response.names, dataset.is_never_negative, strict=False) if never
+    ]
     return f"{some(names)}: skewed and never negative, so no interval reaches below 0" if names else ""
 
 
-def _suspicious(sample: Sample) -> Iterator[tuple[str, tuple[np.ndarray, np.ndarray]]]:
-    """Each column that has such cells, with their positions and values."""
-    response = sample.design.response
-    numbers = [(name, values) for name, values in _columns(sample) if not sample.design.encoder(name).has_levels]
+def _suspicious(dataset: Dataset) -> Iterator[tuple[str, tuple[np.ndarray, np.ndarray]]]:
+    """Each column that has gross outliers, with their positions and values."""
+    response = dataset.design.response
+    numbers = [(name, values) for name, values in _columns(dataset) if not dataset.design.encoder(name).has_levels]
     if not response.classes and not response.is_pair:
-        numbers += zip(response.names, sample.dataset.y.T, strict=False)
+        numbers += zip(response.names, dataset.y.T, strict=False)
     for name, values in numbers:
-        rows = suspicious_cells(np.where(sample.dataset.weights > 0, values, np.nan))
+        rows = suspicious_cells(np.where(dataset.weights > 0, values, np.nan))
         if len(rows):
             yield name, (rows, values[rows])
 
 
-def _place(sample: Sample, rows: np.ndarray) -> str:
-    index = sample.dataset.predictors.index
-    named = ", ".join(f"{sample.positions[row] + 1} (index {index[row]})" for row in rows[:MOST_CELLS_NAMED])
-    more = f" and {len(rows) - MOST_CELLS_NAMED:,} more" if len(rows) > MOST_CELLS_NAMED else ""
+def _place(setup: Setup, rows: np.ndarray) -> str:
+    index = setup.dataset.predictors.index
+    named = ", ".join(f"{setup.positions[row] + 1} (index {index[row]})" for row in rows[:MAX_CELLS_NAMED])
+    more = f" and {len(rows) - MAX_CELLS_NAMED:,} more" if len(rows) > MAX_CELLS_NAMED else ""
     return f"row {named}{more}"
 
 
-def _wild(sample: Sample, suspicious: dict[str, tuple[np.ndarray, np.ndarray]]) -> str:
+def _outliers(setup: Setup, suspicious: dict[str, tuple[np.ndarray, np.ndarray]]) -> str:
     places = [
-        f"{name} in row {some(sample.positions[rows[:MOST_CELLS_NAMED]] + 1)}" for name, (rows, _) in suspicious.items()
+        f"{name} in row {some(setup.positions[rows[:MAX_CELLS_NAMED]] + 1)}" for name, (rows, _) in suspicious.items()
     ]
     cells = sum(len(rows) for rows, _ in suspicious.values())
     return f"{count(cells, 'cell')} far from all others, such as {some(places)}" if places else ""
 
 
-def _warn_of(sample: Sample, suspicious: dict[str, tuple[np.ndarray, np.ndarray]]) -> None:
+def _warn_of(setup: Setup, suspicious: dict[str, tuple[np.ndarray, np.ndarray]]) -> None:
+    dataset = setup.dataset
     found = []
-    for name, (rows, values) in list(suspicious.items())[:MOST_COLUMNS_NAMED]:
-        values = np.unique(values)[:MOST_CELLS_NAMED]
-        if name in sample.design.columns:
-            values = np.asarray(sample.design.encoder(name).in_own_units(values))
+    for name, (rows, values) in list(suspicious.items())[:MAX_COLUMNS_NAMED]:
+        values = np.unique(values)[:MAX_CELLS_NAMED]
+        if name in dataset.design.columns:
+            values = np.asarray(dataset.design.encoder(name).in_own_units(values))
         shown = some(f"{value:g}" if isinstance(value, float) else str(value)[:10] for value in values)
-        found.append(f"{name!r} holds {shown} in {_place(sample, rows)}")
+        found.append(f"{name!r} holds {shown} in {_place(setup, rows)}")
     warn(
         f"Some cells lie far from all others in their column: {'; '.join(found)}. Correct them, or if they mark gaps, "
         'name them in missing=. A response with such cells is best fitted with loss="huber".'

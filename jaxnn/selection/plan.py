@@ -1,10 +1,6 @@
-"""What a worker does with one tile: train it, watch its validation rows, and predict its held-out rows.
-
-Sorts a stage's lanes by the program that trains them, and builds each tile only when it is wanted.
-"""
+"""Turns learners into the engine's tiles: a lane for each learner, fold and restart, batched by compiled program."""
 
 import itertools
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,255 +9,238 @@ import jax
 import numpy as np
 
 from jaxnn._utils.system import check_memory, core_count
-from jaxnn.core.embeddings import EmbeddedNetwork
 from jaxnn.core.engine import newton
-from jaxnn.core.engine.tiles import (
-    CURVE_POINTS,
-    Callback,
-    CurveRecorder,
-    EarlyStopping,
-    ObjectiveRecorder,
-    Snapshots,
-    run_tile,
-)
+from jaxnn.core.engine.tiles import CURVE_POINTS, CurveRecorder, EarlyStopping, ObjectiveRecorder, Snapshots, run_tile
 from jaxnn.core.engine.tiling import Tile, Tiling, broadcast_hyperparameters, choose_tiling, stack_problems
 from jaxnn.core.engine.train import Problem, block_shape
-from jaxnn.core.network import Network, start_from, unflatten
 from jaxnn.core.predict import objectives, predict
 from jaxnn.core.types import Status, Termination
+from jaxnn.data.splits import Fold
+from jaxnn.features.dataset import Dataset
 from jaxnn.features.preprocessor import Preprocessor
-from jaxnn.features.trend import trend_inputs
-from jaxnn.learners.base import Preparation, Prepared, prepare, split_off_watched
-from jaxnn.learners.deep import carry_on
-from jaxnn.learners.mlp import Candidate, Start
+from jaxnn.learners.base import FoldData, Job, Learner, Preprocessing
 from jaxnn.ops import run
-from jaxnn.selection.search import Stage
-from jaxnn.selection.setup import Sample
 
-COPIES_IN_TRAINING = 64  # of a lane's point: L-BFGS's history twice over, gradients and working space
+COPIES_IN_TRAINING = 64  # of a lane's parameters: L-BFGS's history twice over, gradients and working space
 BYTES_PER_FIT = 300  # in the table of results
 
 
+class Stage(NamedTuple):
+    """What is trained at one time: every restart of every learner in every fold."""
+
+    title: str  # of the progress bar
+    learners: Sequence[Learner]
+    folds: Sequence[Fold]
+    keeps_params: bool = True
+    scores_restarts: bool = False  # each by itself, and not only their average
+    records_curves: bool = False  # also of lanes without validation rows
+
+
+class Batch(NamedTuple):
+    """The lanes of a fold whose jobs differ only in traced hyperparameters, and so share a program."""
+
+    learners: np.ndarray  # for each lane, its learner's position in the stage
+    restarts: np.ndarray
+    length: int  # to which every fold's rows are padded
+    tiling: Tiling
+
+
+class TileLanes(NamedTuple):
+    """Which lanes a tile holds: the same ones in each of some folds."""
+
+    batch: Batch
+    folds: range
+    learners: np.ndarray
+    restarts: np.ndarray
+
+
 class Task(NamedTuple):
+    """All that a worker needs to train one tile."""
+
     tile: Tile
-    folds: tuple[Prepared, ...]
-    snapshots: int
+    folds: tuple[FoldData, ...]
+    learner: Learner  # of the first lane; the others are of its class, with as many snapshots
     records_curves: bool
 
 
 class Result(NamedTuple):
     """One fold's lanes of a tile. Each array has the lanes first; with snapshots, each lane comes that often."""
 
-    points: np.ndarray
+    flat_params: np.ndarray
     termination: Termination[np.ndarray]
-    held_out: np.ndarray  # (lanes, rows, width), in the response's units; NaN for a lane that diverged
-    curves: np.ndarray  # (lanes, looks, 3): step, training loss, validation loss
+    held_out: np.ndarray  # (lanes, rows, outputs), in the response's units; NaN for a lane that diverged
+    curves: np.ndarray  # (lanes, points, 3): step, training loss, validation loss
     null_loss: np.ndarray  # of the fold, with no axis
 
 
+class Plan:
+    """The tiles of a stage. Each is built only when it is wanted, so that memory follows the tile."""
+
+    def __init__(self, dataset: Dataset, stage: Stage) -> None:
+        self.dataset = dataset
+        self.stage = stage
+        self.jobs = [learner.job(dataset) for learner in stage.learners]
+        self.lanes = len(stage.folds) * sum(learner.restarts for learner in stage.learners)
+        self._check_memory()
+        by_program = defaultdict(list)
+        for position, (learner, job) in enumerate(zip(stage.learners, self.jobs, strict=True)):
+            by_program[job.network, job.solver, job.preprocessing, learner.snapshots, type(learner)].append(position)
+        # The largest networks go first, so that the last tiles are short and no core waits long.
+        groups = sorted(by_program.values(), key=lambda positions: -self.jobs[positions[0]].network.weight_count)
+        self.batches = list(map(self._batch, groups))
+        self._preprocessors: dict[tuple[int, Preprocessing], Preprocessor] = {}
+        self.release()
+
+    def release(self) -> None:
+        """Drops the encoded rows."""
+        self._folds_at_hand = range(0)
+        self._encoded: dict[Preprocessing, tuple[FoldData, ...]] = {}
+        self._problems: dict[tuple[Preprocessing, bool], Problem] = {}
+
+    @property
+    def task_bytes(self) -> int:
+        """About how much one task holds."""
+        return 8 * len(self.dataset) * max(job.network.sizes[0] for job in self.jobs)
+
+    def tiles(self) -> Iterator[TileLanes]:
+        """Fold by fold, so that one is encoded at a time, and the batches in turn, so that they compile together."""
+        for fold in range(len(self.stage.folds)):
+            turns = itertools.zip_longest(*(_tiles_of(batch, fold) for batch in self.batches))
+            yield from (lanes for turn in turns for lanes in turn if lanes)
+
+    def preprocessor(self, fold: int, preprocessing: Preprocessing) -> Preprocessor:
+        if (fold, preprocessing) not in self._preprocessors:  # its tiles came from a checkpoint
+            encoded = preprocessing.fit(self.dataset, self.stage.folds[fold])
+            self._preprocessors[fold, preprocessing] = encoded.preprocessor
+        return self._preprocessors[fold, preprocessing]
+
+    def task(self, lanes: TileLanes) -> Task:
+        job = self.jobs[lanes.learners[0]]
+        dtype = job.preprocessing.dtype
+        folds, problem = self._encode(lanes.folds, job, lanes.batch.length)
+        draws = [self._draw_starts(lanes, fold, data) for fold, data in zip(lanes.folds, folds, strict=True)]
+        starts, seeds = map(np.array, zip(*draws, strict=True))
+        each = (self.jobs[position].hyperparameters for position in lanes.learners)
+        hyperparameters = jax.tree.map(lambda *values: np.array(values), *each)
+        hyperparameters = broadcast_hyperparameters(hyperparameters._replace(seed=seeds), seeds.shape, dtype)
+        tile = Tile(job.network, job.solver, lanes.batch.tiling, problem, starts.astype(dtype), hyperparameters)
+        return Task(tile, folds, self.stage.learners[lanes.learners[0]], self.stage.records_curves)
+
+    def _encode(self, folds: range, job: Job, length: int) -> tuple[tuple[FoldData, ...], Problem]:
+        """The folds' rows, encoded and laid out for the solver. Only the latest folds are kept for the next tile."""
+        if folds != self._folds_at_hand:
+            self.release()
+            self._folds_at_hand = folds
+        preprocessing = job.preprocessing
+        if preprocessing not in self._encoded:
+            self._encoded[preprocessing] = tuple(preprocessing.fit(self.dataset, self.stage.folds[f]) for f in folds)
+            for fold, data in zip(folds, self._encoded[preprocessing], strict=True):
+                self._preprocessors[fold, preprocessing] = data.preprocessor
+        key = preprocessing, bool(job.solver.batch_size)
+        if key not in self._problems:
+            rows = [data.train for data in self._encoded[preprocessing]]
+            self._problems[key] = stack_problems(job.solver, rows, length)
+        return self._encoded[preprocessing], self._problems[key]
+
+    def _draw_starts(self, lanes: TileLanes, fold: int, data: FoldData) -> tuple[np.ndarray, np.ndarray]:
+        """Each lane's initial parameters, and its seed for mini-batches and dropout."""
+        network = self.jobs[lanes.learners[0]].network.free
+        starts = np.empty((len(lanes.learners), network.weight_count))
+        seeds = np.empty(len(lanes.learners), int)
+        for position in np.unique(lanes.learners):
+            learner = self.stage.learners[position]
+            own = lanes.learners == position
+            keys = ([self.dataset.seed, fold, restart, *learner.stream] for restart in lanes.restarts[own])
+            generators = list(map(np.random.default_rng, keys))
+            seeds[own] = [generator.integers(2**31) for generator in generators]
+            noise = np.array([generator.standard_normal(network.weight_count) for generator in generators])
+            starts[own] = learner.initialize(network, noise, self.dataset, data)
+        return starts, seeds
+
+    def _batch(self, positions: list[int]) -> Batch:
+        # The least decayed lanes take longest, so they go first and the quick ones fill the gaps at the end.
+        positions = sorted(positions, key=lambda position: self.jobs[position].hyperparameters.decay)
+        job = self.jobs[positions[0]]
+        snapshots = self.stage.learners[positions[0]].snapshots
+        counts = [self.stage.learners[position].restarts for position in positions]
+        folds = self.stage.folds
+        length = max(len(job.preprocessing.split(self.dataset, fold)[0]) for fold in folds)
+        tiling = choose_tiling(job.network, job.solver, length, len(folds), sum(counts), job.preprocessing.dtype)
+        if job.preprocessing.validation is not None or snapshots or self.stage.records_curves:
+            shortest = int(min(self.jobs[position].hyperparameters.max_steps for position in positions))
+            tiling = tiling.pausing_every(-(-shortest // (snapshots or CURVE_POINTS)))
+        restarts = np.concatenate([np.arange(count) for count in counts])
+        return Batch(np.repeat(positions, counts), restarts, length, tiling)
+
+    def _check_memory(self) -> None:
+        for network, solver in {(job.network, job.solver) for job in self.jobs}:
+            activations = 4 * sum(network.sizes) * (solver.batch_size or block_shape(len(self.dataset))[1])
+            lane = 4 * (COPIES_IN_TRAINING * network.weight_count + activations)
+            what = f"A network of {network.weight_count:,} weights (hidden={list(network.sizes[1:-1])})"
+            check_memory(min(core_count(), self.lanes) * lane, what, "Use fewer or narrower layers.")
+        learners = self.stage.learners
+        candidates = np.array([max(learner.snapshots, 1) for learner in learners], float)
+        held_out = sum(len(fold.test) for fold in self.stage.folds)
+        needed = 24 * self.dataset.family.predicted * candidates.sum() * held_out + BYTES_PER_FIT * self.lanes
+        if self.stage.keeps_params:
+            sizes = [one.restarts * job.network.weight_count for one, job in zip(learners, self.jobs, strict=True)]
+            needed += 8 * len(self.stage.folds) * (candidates @ sizes)
+        check_memory(needed, f"A sweep of {self.lanes:,} fits", "Use fewer candidates, folds or restarts.")
+
+
+def _tiles_of(batch: Batch, fold: int) -> Iterator[TileLanes]:
+    for folds, lanes in batch.tiling.cuts(fold, len(batch.learners)):
+        yield TileLanes(batch, range(folds.start, folds.stop), batch.learners[lanes], batch.restarts[lanes])
+
+
 def work(task: Task) -> list[Result]:
-    """A result for each of the tile's folds."""
+    """What a worker does: trains a tile and predicts its held-out rows. Gives a result for each of its folds."""
     callback = _callback(task)
-    # Newton's method keeps no points on the way, but does note its objective.
-    solved = None if isinstance(callback, EarlyStopping | Snapshots) else newton.solve(task.tile)
-    points, termination = solved[:2] if solved else run_tile(task.tile, callback)
+    keeps_own_params = isinstance(callback, EarlyStopping | Snapshots)
+    # Newton's method cannot stop on the way, but it does note its objective.
+    solved = None if keeps_own_params else newton.solve(task.tile)
+    flat, termination = solved[:2] if solved else run_tile(task.tile, callback)
     if solved and isinstance(callback, ObjectiveRecorder):
         callback.copy(solved.path)
     if isinstance(callback, EarlyStopping | Snapshots):
-        points = callback.points
-    return [_result(task, fold, points[fold], termination.take(fold), callback) for fold in range(len(task.folds))]
+        flat = callback.points
+    return [_result(task, fold, flat[fold], termination.take(fold), callback) for fold in range(len(task.folds))]
 
 
 def _callback(task: Task) -> EarlyStopping | Snapshots | ObjectiveRecorder | None:
-    if task.folds[0].watched is not None:
-        return EarlyStopping(task.tile, [(fold.train, fold.watched) for fold in task.folds if fold.watched is not None])
-    if task.snapshots:
-        return Snapshots(task.tile, task.snapshots)
+    if tables := [(fold.train, fold.validation) for fold in task.folds if fold.validation is not None]:
+        return EarlyStopping(task.tile, tables)
+    if task.learner.snapshots:
+        return Snapshots(task.tile, task.learner.snapshots)
     return ObjectiveRecorder(task.tile) if task.records_curves else None
 
 
 def _result(
-    task: Task, position: int, points: np.ndarray, termination: Termination[np.ndarray], callback: Callback | None
+    task: Task,
+    position: int,
+    flat: np.ndarray,
+    termination: Termination[np.ndarray],
+    callback: Snapshots | CurveRecorder | None,
 ) -> Result:
     tile = task.tile
     fold = task.folds[position]
-    points = points.reshape(-1, points.shape[-1])
-    if isinstance(tile.net.free, EmbeddedNetwork) and (trends := trend_inputs(fold.preprocessor.layout)):
-        points = carry_on(tile.net, points, fold.train, list(trends.values()))
+    flat = task.learner.finalize(tile.net, flat.reshape(-1, flat.shape[-1]), fold)
     if isinstance(callback, Snapshots):
-        termination = Termination(*(figures.repeat(task.snapshots) for figures in termination))
+        termination = Termination(*(figures.repeat(task.learner.snapshots) for figures in termination))
         termination = termination._replace(steps=callback.steps[position].ravel())
     elif isinstance(callback, EarlyStopping) or tile.solver.batch_size:
-        # The loop's own objective is of another point, or of a few rows.
-        termination = termination._replace(
-            objective=objectives(tile.net, points, fold.train, tile.hyperparameters.decay[position])
-        )
+        # The loop's own objective is of other parameters, or of a few rows.
+        decays = tile.hyperparameters.decay[position]
+        termination = termination._replace(objective=objectives(tile.net, flat, fold.train, decays))
 
     failed = (termination.status == Status.DIVERGED) | ~np.isfinite(termination.objective)
     termination = termination._replace(
         objective=np.where(failed, np.nan, termination.objective.astype(float)),
         status=np.where(failed, Status.DIVERGED, termination.status),
     )
-    predictions = predict(tile.net, points, fold.held_out.x, fold.held_out.offset)
+    predictions = predict(tile.net, flat, fold.held_out.x, fold.held_out.offset)
     with np.errstate(all="ignore"):  # a lane may have diverged
         held_out = np.array(run(fold.preprocessor.response.operations, predictions).swapaxes(1, 2))
     held_out[failed] = np.nan
-    curves = callback.curves[position] if isinstance(callback, CurveRecorder) else np.empty((len(points), 0, 3))
-    return Result(points, termination, held_out, curves, np.array(fold.null_loss))
-
-
-class Job(NamedTuple):
-    """The lanes of a fold whose candidates differ only in traced values, and so share a program."""
-
-    candidates: np.ndarray  # for each lane, its position among the stage's
-    restarts: np.ndarray
-    length: int  # to which every fold's rows are padded
-    tiling: Tiling
-
-
-class Cut(NamedTuple):
-    """Which lanes a tile holds: the same ones in each of some folds."""
-
-    job: Job
-    folds: range
-    candidates: np.ndarray
-    restarts: np.ndarray
-
-
-class Plan:
-    """Every lane of a stage."""
-
-    def __init__(self, sample: Sample, stage: Stage) -> None:
-        self.sample = sample
-        self.stage = stage
-        self.lanes = len(stage.folds) * sum(candidate.restarts for candidate in stage.candidates)
-        self._check_size()
-        alike = defaultdict(list)
-        for position, candidate in enumerate(stage.candidates):
-            alike[candidate.network, candidate.solver, candidate.preparation, candidate.snapshots].append(position)
-        # The largest networks go first, so that the last tiles are short and no core waits long.
-        groups = sorted(alike.values(), key=lambda positions: -stage.candidates[positions[0]].network.weight_count)
-        self.jobs = list(map(self._job, groups))
-        self._preprocessors: dict[tuple[int, Preparation], Preprocessor] = {}
-        self.release()
-
-    def release(self) -> None:
-        """Drops the encoded rows."""
-        self._folds_at_hand = range(0)
-        self._prepared: dict[Preparation, tuple[Prepared, ...]] = {}
-        self._problems: dict[tuple[Preparation, bool], Problem] = {}
-
-    @property
-    def task_bytes(self) -> int:
-        """About how much one task holds."""
-        return 8 * len(self.sample) * max(candidate.network.sizes[0] for candidate in self.stage.candidates)
-
-    def cuts(self) -> Iterator[Cut]:
-        """Fold by fold, so that one is encoded at a time, and the jobs in turn, so that they compile together."""
-        for fold in range(len(self.stage.folds)):
-            turns = itertools.zip_longest(*(_cuts(job, fold) for job in self.jobs))
-            yield from (cut for turn in turns for cut in turn if cut)
-
-    def preprocessor(self, fold: int, preparation: Preparation) -> Preprocessor:
-        if (fold, preparation) not in self._preprocessors:  # its tiles came from a checkpoint
-            self._preprocessors[fold, preparation] = prepare(
-                self.sample, self.stage.folds[fold], preparation
-            ).preprocessor
-        return self._preprocessors[fold, preparation]
-
-    def task(self, cut: Cut) -> Task:
-        candidates = [self.stage.candidates[position] for position in cut.candidates]
-        first = candidates[0]
-        dtype = first.preparation.dtype
-        folds, problem = self._rows(cut.folds, first, cut.job.length)
-        draws = [
-            self._draw(position, fold, candidates, cut.restarts)
-            for position, fold in zip(cut.folds, folds, strict=True)
-        ]
-        starts, seeds = map(np.array, zip(*draws, strict=True))
-        hyperparameters = jax.tree.map(
-            lambda *each: np.array(each), *(candidate.hyperparameters for candidate in candidates)
-        )
-        hyperparameters = broadcast_hyperparameters(hyperparameters._replace(seed=seeds), seeds.shape, dtype)
-        tile = Tile(first.network, first.solver, cut.job.tiling, problem, starts.astype(dtype), hyperparameters)
-        return Task(tile, folds, first.snapshots, self.stage.records_curves)
-
-    def _rows(self, folds: range, candidate: Candidate, length: int) -> tuple[tuple[Prepared, ...], Problem]:
-        """The folds, encoded and laid out. Only those of the latest folds are kept for the next tile."""
-        if folds != self._folds_at_hand:
-            self.release()
-            self._folds_at_hand = folds
-        preparation = candidate.preparation
-        if preparation not in self._prepared:
-            self._prepared[preparation] = tuple(prepare(self.sample, self.stage.folds[f], preparation) for f in folds)
-            for fold, prepared in zip(folds, self._prepared[preparation], strict=True):
-                self._preprocessors[fold, preparation] = prepared.preprocessor
-        layout = preparation, bool(candidate.solver.batch_size)
-        if layout not in self._problems:
-            rows = [prepared.train for prepared in self._prepared[preparation]]
-            self._problems[layout] = stack_problems(candidate.solver, rows, length)
-        return self._prepared[preparation], self._problems[layout]
-
-    def _draw(
-        self, fold: int, prepared: Prepared, candidates: Sequence[Candidate], restarts: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Starts and seeds. Plain candidates share them, so that a difference in score is not one in luck."""
-        net = candidates[0].network.free
-        starts = np.empty((len(candidates), net.weight_count))
-        seeds = np.empty(len(candidates), int)
-        for init in dict.fromkeys(candidate.init for candidate in candidates):
-            lanes = [candidate.init == init for candidate in candidates]
-            own = [] if isinstance(init, str) else [zlib.crc32(init.name.encode())]
-            distinct, position = np.unique(restarts[lanes], return_inverse=True)
-            generators = [np.random.default_rng([self.sample.seed, fold, restart, *own]) for restart in distinct]
-            seeds[lanes] = np.array([generator.integers(2**31) for generator in generators])[position]
-            noise = np.array([generator.standard_normal(net.weight_count) for generator in generators])
-            starts[lanes] = _starts(net, init, noise, prepared)[position]
-        return starts, seeds
-
-    def _job(self, positions: list[int]) -> Job:
-        # The least decayed lanes take longest, so they go first and the quick ones fill the gaps at the end.
-        positions = sorted(positions, key=lambda position: self.stage.candidates[position].hyperparameters.decay)
-        candidates = [self.stage.candidates[position] for position in positions]
-        first = candidates[0]
-        counts = [candidate.restarts for candidate in candidates]
-        folds = self.stage.folds
-        length = max(len(split_off_watched(self.sample, fold, first.preparation)[0]) for fold in folds)
-        tiling = choose_tiling(first.network, first.solver, length, len(folds), sum(counts), first.preparation.dtype)
-        if first.preparation.watched is not None or first.snapshots or self.stage.records_curves:
-            shortest = int(min(candidate.hyperparameters.max_steps for candidate in candidates))
-            tiling = tiling.pausing_every(-(-shortest // (first.snapshots or CURVE_POINTS)))
-        restarts = np.concatenate([np.arange(count) for count in counts])
-        return Job(np.repeat(positions, counts), restarts, length, tiling)
-
-    def _check_size(self) -> None:
-        candidates = self.stage.candidates
-        rows = len(self.sample)
-        width = self.sample.family.predicted
-        for net, solver in {(candidate.network, candidate.solver) for candidate in candidates}:
-            activations = 4 * sum(net.sizes) * (solver.batch_size or block_shape(rows)[1])
-            lane = 4 * (COPIES_IN_TRAINING * net.weight_count + activations)
-            what = f"A network of {net.weight_count:,} weights (hidden={list(net.sizes[1:-1])})"
-            check_memory(min(core_count(), self.lanes) * lane, what, "Use fewer or narrower layers.")
-        entries = np.array([max(candidate.snapshots, 1) for candidate in candidates], float)
-        needed = 24 * width * entries.sum() * sum(len(fold.test) for fold in self.stage.folds)
-        needed += BYTES_PER_FIT * self.lanes
-        if self.stage.keeps_points:
-            sizes = [candidate.restarts * candidate.network.weight_count for candidate in candidates]
-            needed += 8 * len(self.stage.folds) * (entries @ sizes)
-        check_memory(needed, f"A sweep of {self.lanes:,} fits", "Use fewer candidates, folds or restarts.")
-
-
-def _cuts(job: Job, fold: int) -> Iterator[Cut]:
-    for folds, lanes in job.tiling.cuts(fold, len(job.candidates)):
-        yield Cut(job, range(folds.start, folds.stop), job.candidates[lanes], job.restarts[lanes])
-
-
-def _starts(net: Network, init: str | Start, noise: np.ndarray, prepared: Prepared) -> np.ndarray:
-    if not isinstance(init, str):
-        return np.array([init(net, one, prepared.train) for one in noise])
-    starts = np.array(start_from(net, noise, init))
-    if net.family.multiplies:  # such a response is not standardised, and may be in millions
-        last = unflatten(net, starts)[len(net.body) - 1]
-        last["b"] += prepared.intercept
-    return starts
+    curves = callback.curves[position] if isinstance(callback, CurveRecorder) else np.empty((len(flat), 0, 3))
+    return Result(flat, termination, held_out, curves, np.array(fold.null_loss))

@@ -1,56 +1,233 @@
-"""Runs a search: each stage's tiles on the executor, with the checkpoint and the progress bar."""
+"""`Trainer` trains learners on the folds, and `Trials` holds what comes back: members and out-of-fold predictions."""
 
-from collections.abc import Iterator
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
 
-from jaxnn._utils.messages import progress_bar
+import numpy as np
+import pandas as pd
+
+from jaxnn._utils.messages import progress_bar, warn
 from jaxnn.core.engine.batch import run_all
+from jaxnn.core.network import unflatten
+from jaxnn.core.types import Status, Termination
+from jaxnn.data.splits import Fold
+from jaxnn.ensemble.member import Ensemble, Member
+from jaxnn.ensemble.out_of_fold import OutOfFold
+from jaxnn.errors import TrainingError
+from jaxnn.features.dataset import Dataset
+from jaxnn.fitted.sweep import Sweep
+from jaxnn.learners.base import Learner
+from jaxnn.metrics.scorer import Scorer
 from jaxnn.selection.checkpoint import Checkpoint
-from jaxnn.selection.plan import Cut, Plan, Result, Task, work
-from jaxnn.selection.search import Search, Stage
-from jaxnn.selection.settings import Settings
-from jaxnn.selection.setup import Sample
-from jaxnn.selection.trials import Trials
+from jaxnn.selection.plan import Plan, Result, Stage, Task, TileLanes, work
+
+ADVICE = "Lower learning_rate, raise decay, leave scale=True, or use the default solver."
+STALLED_RATIO = 3  # of a restart's objective to the lowest
 
 
-def run_search(search: Search, sample: Sample, settings: Settings) -> list[Trials]:
-    done: list[Trials] = []
-    while stage := search.next_stage(done):
-        done.append(run_stage(stage, sample, settings, number=len(done) + 1))
-    return done
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The outcome of model selection, by a grid or by the portfolio."""
+
+    ensemble: Ensemble
+    termination: Termination[np.ndarray]  # of the lanes that the members come from
+    # Cross-fitted: no row had a say in any choice that predicts it. None without folds.
+    out_of_fold: OutOfFold | None = None
+    linear_out_of_fold: OutOfFold | None = None  # the baseline's; None if the model is itself linear
+    candidates: pd.DataFrame | None = None  # what was tried, and how it scored
+    chosen: Mapping[str, object] = field(default_factory=dict)  # the winner's settings
+    notes: Mapping[str, str] = field(default_factory=dict)  # for the summary, by label
+    curves: np.ndarray | None = None
+    sweep: Sweep | None = None
 
 
-def run_stage(stage: Stage, sample: Sample, settings: Settings, number: int = 1) -> Trials:
-    """Results are collected in the plan's order, whichever tile finishes first, so that sums always round alike."""
-    plan = Plan(sample, stage)
-    trials = Trials(plan)
-    checkpoint = None if settings.checkpoint is None else Checkpoint(settings.checkpoint, number, plan)
-    early: dict[int, tuple[Cut, list[Result]]] = {}
-    collected = 0
+@dataclass
+class Trainer:
+    """Trains learners on one dataset, a stage at a time, with the user's executor, checkpoint and progress bar."""
 
-    def arrive(tile: int, cut: Cut, results: list[Result]) -> None:
-        nonlocal collected
-        bar.update(len(cut.folds) * len(cut.candidates))
-        early[tile] = cut, results
-        while collected in early:
-            cut, results = early.pop(collected)
-            for fold, result in zip(cut.folds, results, strict=True):
-                trials.add(fold, cut, result)
-            collected += 1
+    dataset: Dataset
+    scorer: Scorer
+    executor: Executor | None = None
+    checkpoint: str | os.PathLike[str] | None = None
+    progress: bool | None = None
+    stages: int = 0  # trained so far
+    fits: int = 0  # likewise, the networks
 
-    def done(key: tuple[int, Cut], results: list[Result]) -> None:
-        tile, cut = key
-        if checkpoint:
-            checkpoint.write(tile, results)
-        arrive(tile, cut, results)
+    def cross_validate(self, title: str, learners: Sequence[Learner], **options: bool) -> "Trials":
+        """Trains the learners in every fold. `options` are those of `Stage`."""
+        return self._run(Stage(title, learners, self.dataset.folds, **options))
 
-    def tasks() -> Iterator[tuple[tuple[int, Cut], Task]]:
-        for tile, cut in enumerate(plan.cuts()):
-            if checkpoint and (results := checkpoint.read(tile)):
-                arrive(tile, cut, results)
-            else:
-                yield (tile, cut), plan.task(cut)
+    def refit(self, title: str, learners: Sequence[Learner], **options: bool) -> "Trials":
+        """Trains the learners on all rows."""
+        every_row = Fold(None, np.arange(len(self.dataset)), np.arange(0))
+        return self._run(Stage(title, learners, [every_row], **options))
 
-    with progress_bar(plan.lanes, stage.title, settings.progress) as bar:
-        run_all(work, tasks(), done, settings.executor, plan.task_bytes)
-    plan.release()
-    return trials
+    def _run(self, stage: Stage) -> "Trials":
+        """Results are collected in the plan's order, whichever tile finishes first, so that sums round alike."""
+        plan = Plan(self.dataset, stage)
+        trials = Trials(plan, self.scorer)
+        self.stages += 1
+        self.fits += plan.lanes
+        checkpoint = None if self.checkpoint is None else Checkpoint(self.checkpoint, self.stages, plan)
+        waiting: dict[int, tuple[TileLanes, list[Result]]] = {}
+        collected = 0
+
+        def collect(tile: int, lanes: TileLanes, results: list[Result]) -> None:
+            nonlocal collected
+            bar.update(len(lanes.folds) * len(lanes.learners))
+            waiting[tile] = lanes, results
+            while collected in waiting:
+                lanes, results = waiting.pop(collected)
+                for fold, result in zip(lanes.folds, results, strict=True):
+                    trials.add(fold, lanes, result)
+                collected += 1
+
+        def done(key: tuple[int, TileLanes], results: list[Result]) -> None:
+            tile, lanes = key
+            if checkpoint:
+                checkpoint.write(tile, results)
+            collect(tile, lanes, results)
+
+        def tasks() -> Iterator[tuple[tuple[int, TileLanes], Task]]:
+            for tile, lanes in enumerate(plan.tiles()):
+                if checkpoint and (results := checkpoint.read(tile)):
+                    collect(tile, lanes, results)
+                else:
+                    yield (tile, lanes), plan.task(lanes)
+
+        with progress_bar(plan.lanes, stage.title, self.progress) as bar:
+            run_all(work, tasks(), done, self.executor, plan.task_bytes)
+        plan.release()
+        return trials
+
+
+class Trials:
+    """The results of a stage. A *candidate* is a learner at one of its snapshots, and a *fit* is one restart of a
+    candidate in one fold.
+
+    Attributes:
+        learner_of: Each candidate's position among the stage's learners.
+        termination, scores: Of each fit, by candidate, then fold, then restart. Scores only if the stage asks.
+    """
+
+    def __init__(self, plan: Plan, scorer: Scorer) -> None:
+        self.plan = plan
+        self.scorer = scorer
+        self.learners = plan.stage.learners
+        folds = len(plan.stage.folds)
+        snapshots = [max(learner.snapshots, 1) for learner in self.learners]
+        self.learner_of = np.repeat(np.arange(len(self.learners)), snapshots)
+        self.first_candidate = np.cumsum([0, *snapshots])  # of each learner
+        self.restarts = np.array([learner.restarts for learner in self.learners])[self.learner_of]
+        self.first_fit = folds * np.cumsum([0, *self.restarts])  # of each candidate
+
+        fits = self.first_fit[-1]
+        self.termination = Termination(np.zeros(fits), np.zeros(fits, int), np.zeros(fits, int), np.zeros(fits))
+        self.scores = {name: np.zeros(fits) for name in scorer.names if plan.stage.scores_restarts}
+        self.flat_params: dict[int, np.ndarray] = {}
+        self.curves: dict[int, np.ndarray] = {}
+        self.null_losses = np.zeros((len(self.learner_of), folds))
+        dataset = replace(plan.dataset, folds=tuple(plan.stage.folds))
+        shape = len(self.learner_of), sum(len(fold.test) for fold in dataset.folds), dataset.family.predicted
+        self.out_of_fold = OutOfFold(dataset, np.full(shape, np.nan))  # each candidate's restarts combined
+        self._has_result = np.zeros(self.null_losses.shape, bool)
+        self._waiting: dict[tuple[int, int], dict[int, np.ndarray]] = defaultdict(dict)
+
+    def add(self, fold: int, lanes: TileLanes, result: Result) -> None:
+        snapshots = len(result.flat_params) // len(lanes.learners)
+        candidates = (self.first_candidate[lanes.learners, None] + np.arange(snapshots)).ravel()
+        fits = self.first_fit[candidates] + fold * self.restarts[candidates] + lanes.restarts.repeat(snapshots)
+        for whole, part in zip(self.termination, result.termination, strict=True):
+            whole[fits] = part
+        oof = self.out_of_fold
+        rows = oof.folds[fold]
+        for name, column in self.scores.items():
+            column[fits] = self.scorer.score(name, result.held_out, oof.y[rows], oof.weights[rows])
+        if self.plan.stage.keeps_params:
+            self.flat_params.update(zip(fits.tolist(), result.flat_params, strict=True))
+            self.curves.update(zip(fits.tolist(), result.curves, strict=True))
+        self.null_losses[candidates, fold] = result.null_loss
+        for candidate, fit, held_out in zip(candidates.tolist(), fits.tolist(), result.held_out, strict=True):
+            self._waiting[candidate, fold][fit] = held_out
+            if len(self._waiting[candidate, fold]) == self.restarts[candidate]:
+                self._combine_restarts(candidate, fold, self._waiting.pop((candidate, fold)))
+
+    @property
+    def is_complete(self) -> np.ndarray:
+        """Which candidates have, in every fold, a restart that did not diverge."""
+        return np.asarray(self._has_result.all(1))
+
+    def fits_of(self, candidate: int, fold: int) -> np.ndarray:
+        return self.first_fit[candidate] + fold * self.restarts[candidate] + np.arange(self.restarts[candidate])
+
+    def ensemble(self, candidate: int, fold: int) -> tuple[Ensemble, Termination[np.ndarray]]:
+        """A candidate's restarts in one fold that did not diverge, and how they ended."""
+        job = self.plan.jobs[self.learner_of[candidate]]
+        fits = self.fits_of(candidate, fold)
+        fits = fits[self.termination.status[fits] != Status.DIVERGED]
+        flat = job.network.freed(np.array([self.flat_params[fit] for fit in fits.tolist()]))
+        network = job.network.free
+        preprocessor = self.plan.preprocessor(fold, job.preprocessing)
+        is_refit = not len(self.plan.stage.folds[fold].test)
+        members = tuple(
+            Member(network, preprocessor, unflatten(network, one), float(objective), None if is_refit else fold)
+            for one, objective in zip(flat, self.termination.objective[fits], strict=True)
+        )
+        is_used = self._is_used(candidate, fits)
+        return Ensemble(members, is_used / is_used.sum()), self.termination.take(fits)
+
+    def report_divergence(self, learners: int | None = None) -> None:
+        """Warns if lanes of the first `learners` diverged, and raises an error if no model is left."""
+        candidates = self.first_candidate[-1 if learners is None else learners]
+        is_last_snapshot = np.isin(np.arange(candidates) + 1, self.first_candidate)
+        is_lane = np.repeat(is_last_snapshot, np.diff(self.first_fit[: candidates + 1]))
+        diverged = self.termination.status[: len(is_lane)][is_lane] == Status.DIVERGED
+        account = f"{diverged.sum():,} of {len(diverged):,} fits diverged"
+        if not self.is_complete[:candidates].any():
+            raise TrainingError(f"{account}, which leaves no model. {ADVICE}")
+        if diverged.any():
+            warn(f"{account} and were left out. {ADVICE}")
+
+    def _combine_restarts(self, candidate: int, fold: int, held_out: dict[int, np.ndarray]) -> None:
+        position = self.learner_of[candidate]
+        stops_early = self.learners[position].snapshots or self.plan.jobs[position].preprocessing.validation is not None
+        fits = self.fits_of(candidate, fold)
+        if len(fits) > 1 and not stops_early:
+            has_stalled = _has_stalled(self.termination.take(fits), self.null_losses[candidate, fold])
+            self.termination.status[fits[has_stalled]] = Status.STALLED
+        if used := [held_out[fit] for fit in fits[self._is_used(candidate, fits)].tolist()]:
+            self.out_of_fold.predictions[candidate, self.out_of_fold.folds[fold]] = sum(used) / len(used)
+            self._has_result[candidate, fold] = True
+
+    def _is_used(self, candidate: int, fits: np.ndarray) -> np.ndarray:
+        """Which of a candidate's restarts in one fold enter its prediction."""
+        status = self.termination.status[fits]
+        is_sound = (status != Status.DIVERGED) & (status != Status.STALLED)
+        if self.learners[self.learner_of[candidate]].combine == "average":
+            return is_sound
+        best = np.where(is_sound, self.termination.objective[fits], np.inf).argmin()
+        return is_sound & (np.arange(len(fits)) == best)
+
+
+def average(ensembles: Sequence[Ensemble], weights: Sequence[float]) -> Ensemble:
+    """One ensemble of all their members."""
+    members = tuple(member for ensemble in ensembles for member in ensemble.members)
+    return Ensemble(members, np.concatenate([w * one.weights for one, w in zip(ensembles, weights, strict=True)]))
+
+
+def _has_stalled(termination: Termination[np.ndarray], null_loss: float) -> np.ndarray:
+    """Which restarts would spoil the average, because they ended on a plateau of the objective.
+
+    They have several times the best one's objective, or have converged with hardly any of its gain over the null model.
+    """
+    lowest = np.fmin.reduce(termination.objective)
+    gain = null_loss - lowest
+    if not gain > 0:
+        return np.zeros(len(termination.objective), bool)
+    lost = (termination.objective - lowest) / gain
+    is_far_above = (lowest > 0) & (termination.objective > STALLED_RATIO * lowest) & (lost > 0.02)
+    is_at_rest = (termination.status == Status.CONVERGED) & (lost > 0.9) & (gain > 0.05 * abs(null_loss))
+    return is_far_above | is_at_rest

@@ -371,7 +371,7 @@ class Settings:
     )
     scale: bool | None = _setting(SWITCH, "Standardise numbers, or leave them as they are for plain networks.")
     missing: str | Iterable[object] | None = _setting(against_table(None), "Further spellings of a missing cell.")
-    seed: int | None = _setting(whole(0, 2**64 - 1), "The same seed gives the same model.")
+    seed: int | None = _setting(whole(0, 2**64 - 1), "Decides the folds, starts and mini-batches.")
     executor: Executor | None = _setting(EXECUTOR, "Runs the work, on a cluster too.", shapes_result=False)
     checkpoint: str | os.PathLike[str] | None = _setting(
         FOLDER, "A folder that keeps finished work, to resume from.", shapes_result=False
@@ -393,9 +393,8 @@ class Settings:
         return (self.grid or {}).get(name, [])
 
     @property
-    def widths(self) -> tuple[int, ...]:
-        assert isinstance(self.hidden, tuple), "checked settings of a plain network have them"
-        return self.hidden
+    def weights_column(self) -> str | None:
+        return self.weights if isinstance(self.weights, str) else None
 
     @property
     def selects_plain(self) -> bool:

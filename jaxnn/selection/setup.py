@@ -1,17 +1,9 @@
-"""The user's table, made ready for training: parsed once, weighted, and split into folds.
-
-What the settings and the table together say of the response: its task and its family.
-
-From the settings `folds`, `groups` and `time` to a sample's folds.
-
-`class_weight=`: how much each class counts in the loss.
-"""
+"""From a formula, a table and the settings to a `Dataset`: its response, family, weights, groups and folds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from numbers import Integral
-from typing import cast
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -37,23 +29,200 @@ from jaxnn.families import (
 )
 from jaxnn.features.base import Encoder
 from jaxnn.features.categorical import Grade
-from jaxnn.features.dataset import Dataset
+from jaxnn.features.dataset import Dataset, default_family
 from jaxnn.features.design import Design, learn_design
-from jaxnn.features.layout import Layout, make_layout
 from jaxnn.features.numeric import learn_extent
 from jaxnn.io.conventions import other_gaps
 from jaxnn.metrics.scorer import Scorer
 from jaxnn.selection.settings import Default, Settings
 
-FEWEST_ROWS_FOR_SKEW = 20
-SKEWED = 0.5
-MANY_ZEROS = 0.1
-
 DEFAULT_FOLDS = 5
 NOTABLE_COPIES = 0.03  # the share of a class that must be copies before folds that were given are changed
 
 
-def with_directions(design: Design, table: pd.DataFrame, monotone: Mapping[str, int]) -> Design:
+class Setup(NamedTuple):
+    dataset: Dataset  # the rows that have a response
+    scorer: Scorer
+    positions: np.ndarray  # of those rows in the table
+    copies: int  # the rows that repeat an earlier one
+
+
+def set_up(formula: str, table: pd.DataFrame, settings: Settings) -> Setup:
+    """Parses the table once, settles its family, and splits it into folds."""
+    design, losses = _design_and_losses(formula, table, settings)
+    y, known = design.targets(table)
+    predictors = design.predictors(table, warns=False)
+    if not known.all():
+        predictors = predictors.take(known)
+    _ = predictors.offset  # a gap in an offset is reported now
+    dataset = _with_extents(Dataset(predictors, y[known], read_weights(settings.weights, table, known)))
+
+    families = [checked_family(loss, dataset, settings) for loss in dict.fromkeys(losses)]
+    class_weight = _read_class_weight(settings.class_weight, design.response)
+    copies = find_copies(predictors.values, dataset.y)
+    groups = copies
+    if copies is None and settings.weights is not None:
+        groups = find_cells(predictors.values, dataset.y)
+    if settings.groups is not None:
+        groups = read_row_labels("groups", settings.groups, table, known).to_numpy()
+    dataset = replace(
+        dataset,
+        groups=groups,
+        # Candidates with different losses still have to be compared by one.
+        loss=families[0] if len(families) == 1 else default_family(design.response),
+        folds=_split(settings, table, known, dataset.classes, groups, copies),
+        class_weight=class_weight,
+        time_column=_time_column(settings, table, known, dataset),
+        is_scaled=settings.scale is not False,
+        seed=settings.seed or 0,
+    )
+    repeats = 0 if copies is None else len(copies) - int(copies.max()) - 1
+    return Setup(dataset, _scorer(dataset, settings.metric), np.flatnonzero(known), repeats)
+
+
+def _with_extents(dataset: Dataset) -> Dataset:
+    """Notes in the design how far each column's training rows reach."""
+    design = dataset.design
+    logged = {variable.name for variable in design.transformed if variable.function == "log"}
+    counted = dataset.counted().predictors
+    extents = tuple(learn_extent(one, counted.column(one.name), one.name in logged) for one in design.encoders)
+    return replace(dataset, predictors=replace(dataset.predictors, design=replace(design, extents=extents)))
+
+
+def _scorer(dataset: Dataset, metric: str | None) -> Scorer:
+    response = dataset.design.response
+    family = dataset.family
+    center = np.zeros(response.width)
+    scale = np.ones(response.width)
+    if dataset.is_scaled and not response.classes:
+        counted = dataset.counted()
+        measure = family if family.is_standardised else get_family(default_loss(has_classes=False), response.width)
+        center, scale = measure.scaling(counted.y.T[: response.width], counted.weights)
+    scorer = Scorer(response, family, center, scale, dataset.class_weights)
+    return replace(scorer, requested_metric=scorer.metric(metric))
+
+
+def _time_column(settings: Settings, table: pd.DataFrame, known: np.ndarray, dataset: Dataset) -> str | None:
+    """The predictor that holds the times, whether `time` gives its name or its values."""
+    if settings.time is None:
+        return None
+    times = read_times(settings.time, table, known, other_gaps(settings.missing))
+    if isinstance(settings.time, str):
+        name = Names(table.columns).find(settings.time)
+        return name if name in dataset.design.columns else None
+    ranks = np.unique(times, return_inverse=True)[1]
+    for encoder, values in zip(dataset.design.encoders, dataset.predictors.values, strict=True):
+        if not encoder.has_levels and np.array_equal(np.unique(values, return_inverse=True)[1], ranks):
+            return encoder.name
+    return None
+
+
+def _design_and_losses(text: str, table: pd.DataFrame, settings: Settings) -> tuple[Design, Sequence[LossLike]]:
+    """The design, and the losses to train by: those that were given, or else the default."""
+    formula = parse(text)
+    losses = cast(Sequence[LossLike], settings.values_of("loss"))
+    formula = _with_form(formula, losses)
+    if not losses and formula.form is None and settings.task != CLASSIFICATION:
+        losses = _loss_for_exposure(formula, table, settings)
+    columns = {setting: getattr(settings, setting) for setting in ("weights", "groups", "folds")}
+    reserved = {name: f"holds the {setting}" for setting, name in columns.items() if isinstance(name, str)}
+    task = settings.task or _task_of(losses)
+    if task is None and settings.positive is not None:
+        task = CLASSIFICATION
+    design = learn_design(formula, table, task=task, reserved=reserved, missing=settings.missing)
+    if settings.positive is not None:
+        design = replace(design, response=_with_event(design.response, settings.positive))
+    if settings.monotone:
+        design = _with_directions(design, table, settings.monotone)
+    response = design.response
+    if not losses or formula.form:
+        losses = [default_loss(bool(response.classes), response.form)]
+    for name in {name for family in FAMILIES.values() for name in family.settings}:
+        if getattr(settings, name) is not None and not any(name in get_family(loss, 1).settings for loss in losses):
+            takers = [family.name for family in FAMILIES.values() if name in family.settings]
+            raise SettingError(
+                f"{name} applies only to the loss {listing(takers, 'or')}. Give that, or leave {name} out."
+            )
+    return design, losses
+
+
+def _with_form(formula: Formula, losses: Sequence[LossLike]) -> Formula:
+    """Matches form and loss: `t + e ~` with loss="survival", as from `fit(X, y)`, is `Surv(t, e) ~`."""
+    forms = {get_family(loss, 1).form for loss in losses}
+    if not forms or forms == {formula.form}:
+        return formula
+    if formula.form is not None or len(forms) > 1:
+        own = formula.form or next(filter(None, forms))
+        raise SettingError(f"{own}() has its own loss, so loss={as_source(losses[0])} cannot apply. Leave it out.")
+    (form,) = forms
+    assert form is not None
+    if len(formula.responses) != FORMS[form]:
+        raise SettingError(
+            f"loss={as_source(losses[0])} needs a response of {count(FORMS[form], 'column')}. Write ordered(grade), "
+            "Surv(time, event) or cbind(successes, failures) on the left of the ~."
+        )
+    return replace(formula, form=form)
+
+
+def _loss_for_exposure(formula: Formula, table: pd.DataFrame, settings: Settings) -> list[LossLike]:
+    """The Poisson loss for a count with `offset(log(n))`, which means that n multiplies it. Otherwise none."""
+    is_plain = all(variable.function is None and variable.comparison is None for variable in formula.responses)
+    names = Names(table.columns)
+    has_columns = all(variable.name in names for variable in formula.responses)
+    if not (is_plain and has_columns and any(offset.function == "log" for offset in formula.offsets)):
+        return []
+    notation = Notation(other_gaps(settings.missing))
+    parsed = [parse_column(table[names.find(variable.name)], notation) for variable in formula.responses]
+    if any(column.kind != "number" for column in parsed):
+        return []
+    y = np.concatenate([column.values for column in parsed])
+    y = y[~np.isnan(y)]
+    if y.min() < 0:
+        return []
+    name = formula.responses[0].name
+    if (y % 1).any():
+        raise SettingError(
+            f"{name!r} is no count, so the offset may multiply its mean or be added to it. For an exposure give "
+            'loss="poisson", "gamma" or "tweedie"; to add the logarithm, give loss="squared".'
+        )
+    if y.max() <= 1 and settings.task is None:
+        raise SettingError(
+            f"{name!r} is 0 or 1, so the offset may be an exposure or part of the log odds. For counts give "
+            f'loss="poisson"; for two classes write factor({quote(name)}).'
+        )
+    return [LOSS_OF_EXPOSED_COUNTS]
+
+
+def _task_of(losses: Sequence[LossLike]) -> str | None:
+    """The task that the named losses imply. A user's own function implies none."""
+    named = [get_family(loss, 1) for loss in losses if not callable(loss)]
+    if any(family.classifies for family in named):
+        return CLASSIFICATION
+    return REGRESSION if named else None
+
+
+def _with_event(response: Response, positive: object) -> Response:
+    """Orders two classes so that `positive` is the second, which everything takes for the event."""
+    if len(response.classes) != 2:
+        raise SettingError(
+            f"positive names the event among two classes, but this is a {response.task} with "
+            f'{len(response.classes) or "no"} classes. Leave it out, or write a comparison: y == "bad" ~ .'
+        )
+    (position,) = _class_positions("positive", [positive], response)
+    return response if position == 1 else replace(response, classes=response.classes[::-1])
+
+
+def _class_positions(setting: str, labels: Sequence[object], response: Response) -> np.ndarray:
+    """The positions of the classes that a setting names. They are read as cells, since the command gives text."""
+    cells = pd.Series(labels, dtype=object, name=setting)
+    positions = LevelReader(response.classes, ()).read(cells)
+    if (positions < 0).any():
+        unknown = cells[positions < 0].iloc[0]
+        raise SettingError(f"{setting} names {unknown!r}, but the classes are {listing(response.classes)}.")
+    return positions
+
+
+def _with_directions(design: Design, table: pd.DataFrame, monotone: Mapping[str, int]) -> Design:
     response = design.response
     if response.width > 1 and response.form is None:
         raise SettingError(
@@ -93,118 +262,6 @@ def _directed(encoder: Encoder, direction: int, design: Design, table: pd.DataFr
     return Grade(name, encoder.notation, levels, direction=direction)
 
 
-def settle_response(text: str, table: pd.DataFrame, settings: Settings) -> tuple[Design, Sequence[LossLike]]:
-    """The design, and the losses to train by: those that were given, or else the default."""
-    formula = parse(text)
-    losses = cast(Sequence[LossLike], settings.values_of("loss"))
-    formula = _with_form(formula, losses)
-    if not losses and formula.form is None and settings.task != CLASSIFICATION:
-        losses = _loss_for_exposure(formula, table, settings)
-    columns = {setting: getattr(settings, setting) for setting in ("weights", "groups", "folds")}
-    reserved = {name: f"holds the {setting}" for setting, name in columns.items() if isinstance(name, str)}
-    task = settings.task or _task_of(losses)
-    if task is None and settings.positive is not None:
-        task = CLASSIFICATION
-    design = learn_design(formula, table, task=task, reserved=reserved, missing=settings.missing)
-    if settings.positive is not None:
-        design = replace(design, response=_with_event(design.response, settings.positive))
-    if settings.monotone:
-        design = with_directions(design, table, settings.monotone)
-    response = design.response
-    if not losses or formula.form:
-        losses = [default_loss(bool(response.classes), response.form)]
-    for name in {name for family in FAMILIES.values() for name in family.settings}:
-        if getattr(settings, name) is not None and not any(name in get_family(loss, 1).settings for loss in losses):
-            takers = [family.name for family in FAMILIES.values() if name in family.settings]
-            raise SettingError(
-                f"{name} applies only to the loss {listing(takers, 'or')}. Give that, or leave {name} out."
-            )
-    return design, losses
-
-
-def _with_form(formula: Formula, losses: Sequence[LossLike]) -> Formula:
-    """`Surv(t, e) ~` names its loss; and `t + e ~`, as `fit(X, y)` writes it, is that with loss="survival"."""
-    forms = {get_family(loss, 1).form for loss in losses}
-    if not forms or forms == {formula.form}:
-        return formula
-    if formula.form is not None or len(forms) > 1:
-        own = formula.form or next(filter(None, forms))
-        raise SettingError(f"{own}() has its own loss, so loss={as_source(losses[0])} cannot apply. Leave it out.")
-    (form,) = forms
-    assert form is not None
-    if len(formula.responses) != FORMS[form]:
-        raise SettingError(
-            f"loss={as_source(losses[0])} needs a response of {count(FORMS[form], 'column')}. Write ordered(grade), "
-            "Surv(time, event) or cbind(successes, failures) on the left of the ~."
-        )
-    return replace(formula, form=form)
-
-
-def _loss_for_exposure(formula: Formula, table: pd.DataFrame, settings: Settings) -> list[LossLike]:
-    """Whoever writes `offset(log(n))` beside a count means that n multiplies it, and not that log n is added."""
-    is_plain = all(variable.function is None and variable.comparison is None for variable in formula.responses)
-    names = Names(table.columns)
-    has_columns = all(variable.name in names for variable in formula.responses)
-    if not (is_plain and has_columns and any(offset.function == "log" for offset in formula.offsets)):
-        return []
-    notation = Notation(other_gaps(settings.missing))
-    parsed = [parse_column(table[names.find(variable.name)], notation) for variable in formula.responses]
-    if any(column.kind != "number" for column in parsed):
-        return []
-    y = np.concatenate([column.values for column in parsed])
-    y = y[~np.isnan(y)]
-    if y.min() < 0:
-        return []
-    name = formula.responses[0].name
-    if (y % 1).any():
-        raise SettingError(
-            f"{name!r} is no count, so the offset may multiply its mean or be added to it. For an exposure give "
-            'loss="poisson", "gamma" or "tweedie"; to add the logarithm, give loss="squared".'
-        )
-    if y.max() <= 1 and settings.task is None:
-        raise SettingError(
-            f"{name!r} is 0 or 1, so the offset may be an exposure or part of the log odds. For counts give "
-            f'loss="poisson"; for two classes write factor({quote(name)}).'
-        )
-    return [LOSS_OF_EXPOSED_COUNTS]
-
-
-def _task_of(losses: Sequence[LossLike]) -> str | None:
-    """A user's own function says nothing about the task."""
-    named = [get_family(loss, 1) for loss in losses if not callable(loss)]
-    if any(family.classifies for family in named):
-        return CLASSIFICATION
-    return REGRESSION if named else None
-
-
-def class_positions(setting: str, labels: Sequence[object], response: Response) -> np.ndarray:
-    """Where the classes are that a setting names. They are read as cells, since the command can only give text."""
-    cells = pd.Series(labels, dtype=object, name=setting)
-    positions = LevelReader(response.classes, ()).read(cells)
-    if (positions < 0).any():
-        unknown = cells[positions < 0].iloc[0]
-        raise SettingError(f"{setting} names {unknown!r}, but the classes are {listing(response.classes)}.")
-    return positions
-
-
-def _with_event(response: Response, positive: object) -> Response:
-    """Everything takes the second of two classes for the event, so the one that was named goes there."""
-    if len(response.classes) != 2:
-        raise SettingError(
-            f"positive names the event among two classes, but this is a {response.task} with "
-            f'{len(response.classes) or "no"} classes. Leave it out, or write a comparison: y == "bad" ~ .'
-        )
-    (position,) = class_positions("positive", [positive], response)
-    return response if position == 1 else replace(response, classes=response.classes[::-1])
-
-
-def family_of(loss: LossLike | None, response: Response) -> Family:
-    if loss is None:
-        loss = default_loss(bool(response.classes), response.form)
-    family = get_family(loss, response.width)
-    return for_classes(family) if response.classes else family
-
-
 def checked_family(loss: LossLike, dataset: Dataset, settings: Settings) -> Family:
     """The family of a loss, if the response suits it, adapted to that response."""
     response = dataset.design.response
@@ -236,44 +293,23 @@ def _suits(family: Family, y: np.ndarray) -> bool:
     return family.form is None and not family.classifies and bool(family.is_valid(y).all())
 
 
-def never_negative(dataset: Dataset, family: Family) -> np.ndarray:
-    """Which responses are like costs: piled up near zero, with a long tail or many zeros, and none below."""
-    y = dataset.counted().y
-    is_unbounded = family.is_standardised and np.isinf(family.bounds[0])
-    if not is_unbounded or len(y) < FEWEST_ROWS_FOR_SKEW:
-        return np.zeros(family.width, bool)
-    with np.errstate(all="ignore"):
-        deviations = (y - y.mean(0)) / np.ptp(y, axis=0)
-        skewness = (deviations**3).mean(0) / deviations.std(0) ** 3
-    is_logarithm = [variable.function == "log" for variable in dataset.design.response.variables]
-    return (y.min(0) >= 0) & ((skewness > SKEWED) | ((y == 0).mean(0) >= MANY_ZEROS)) & ~np.array(is_logarithm)
-
-
-def read_class_weight(given: object, response: Response) -> str | np.ndarray | None:
+def _read_class_weight(given: object, response: Response) -> Literal["balanced"] | np.ndarray | None:
     if given is None:
         return None
     if not response.classes:
         raise SettingError("class_weight cannot apply to a regression. To weight rows, use weights.")
     if isinstance(given, str) and given == "balanced":
-        return given
+        return "balanced"
     if isinstance(given, pd.Series):
         given = given.to_dict()
     if not isinstance(given, Mapping) or not all(is_number(weight) and weight >= 0 for weight in given.values()):
         raise refuse("class_weight", given, '"balanced", or a mapping from classes to numbers that are zero or more')
     weights = np.ones(len(response.classes))
-    weights[class_positions("class_weight", list(given), response)] = list(given.values())
+    weights[_class_positions("class_weight", list(given), response)] = list(given.values())
     return weights
 
 
-def class_weights(class_weight: str | np.ndarray, dataset: Dataset) -> np.ndarray:
-    """A weight for each class, scaled so that the rows weigh as much in all as without them."""
-    response = dataset.design.response
-    totals = np.bincount(response.codes(dataset.y), dataset.weights, len(response.classes))
-    each = 1 / np.where(totals > 0, totals, np.inf) if isinstance(class_weight, str) else class_weight
-    return each * totals.sum() / (each @ totals or 1)
-
-
-def split(
+def _split(
     settings: Settings,
     table: pd.DataFrame,
     known: np.ndarray,
@@ -281,7 +317,7 @@ def split(
     groups: np.ndarray | None,
     copies: np.ndarray | None,
 ) -> tuple[Fold, ...]:
-    """Folds that are dealt keep the copies of a row together. Those that were given stop training on them."""
+    """The folds. Random ones keep the copies of a row together; given ones stop training on held-out copies."""
     rows = int(known.sum())
     folds = settings.folds
     if folds is None:
@@ -303,7 +339,7 @@ def split(
 
 
 def _are_labels(folds: object) -> bool:
-    """A column's name, or a label for each row; and not a count or a splitter."""
+    """Whether `folds` is a column's name or a label for each row, and not a count or a splitter."""
     return isinstance(folds, str) or (pd.api.types.is_list_like(folds) and not hasattr(folds, "split"))
 
 
@@ -334,142 +370,3 @@ def _refuse_what_needs_folds(settings: Settings) -> None:
     for name in names:
         if getattr(settings, name) is not None:
             raise SettingError(f"{name} needs folds, but folds=None. Give folds=5, or leave {name} out.")
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """The rows that have a response."""
-
-    dataset: Dataset
-    positions: np.ndarray  # of those rows in the table
-    layout: Layout  # the inputs of a plain network
-    is_scaled: bool
-    copies: int  # the rows that repeat an earlier one
-    families: dict[LossLike, Family]  # of each loss that was given, or else of the default
-    is_never_negative: np.ndarray  # for each numeric response
-    folds: tuple[Fold, ...]  # empty with folds=None
-    class_weight: str | np.ndarray | None  # "balanced", or a weight for each class
-    scorer: Scorer
-    metric: str
-    seed: int
-    rows_without_response: int
-    weights_column: str | None
-    time_column: str | None  # the predictor by which the folds run forward
-    runs_forward: bool
-
-    def __len__(self) -> int:
-        return len(self.dataset)
-
-    @property
-    def design(self) -> Design:
-        return self.dataset.design
-
-    @property
-    def groups(self) -> np.ndarray | None:
-        return self.dataset.groups
-
-    @cached_property
-    def exact_layout(self) -> Layout:
-        """The inputs with every number as it is, for a model that must equal the textbook's."""
-        return make_layout(self.dataset.predictors, has_cycles=True, is_exact=True)
-
-    @cached_property
-    def trains_on_every_row(self) -> bool:
-        """Whether each row trains in some fold. Folds that run forward leave out the newest."""
-        trains = np.zeros(len(self), bool)
-        for fold in self.folds:
-            trains[fold.train] = True
-        return bool(trains.all())
-
-    @property
-    def default_loss(self) -> LossLike:
-        return next(iter(self.families))
-
-    @property
-    def family(self) -> Family:
-        """The one that scores. In a grid of losses, each candidate trains by its own."""
-        return self.scorer.family
-
-    @property
-    def classes(self) -> np.ndarray | None:
-        """Each row's position among the classes."""
-        return _classes(self.dataset)
-
-    def loss_weights(self, dataset: Dataset) -> np.ndarray:
-        """What rows weigh in the loss: their own weights times their classes', summing to 1."""
-        weights = dataset.weights
-        if self.class_weight is not None:
-            weights = weights * class_weights(self.class_weight, dataset)[_classes(dataset)]
-        if not weights.any():
-            raise DataError("A fold's rows all weigh zero. Give more rows or classes a weight, or use fewer folds.")
-        return weights / weights.sum()
-
-
-def take_sample(formula: str, table: pd.DataFrame, settings: Settings) -> Sample:
-    design, losses = settle_response(formula, table, settings)
-    y, known = design.targets(table)
-    predictors = design.predictors(table, warns=False)
-    if not known.all():
-        predictors = predictors.take(known)
-    _ = predictors.offset  # a gap in an offset is reported now
-    dataset = Dataset(predictors, y[known], read_weights(settings.weights, table, known))
-    logged = {variable.name for variable in design.transformed if variable.function == "log"}
-    counted = dataset.counted().predictors
-    extents = tuple(learn_extent(one, counted.column(one.name), one.name in logged) for one in design.encoders)
-    dataset = replace(dataset, predictors=replace(predictors, design=replace(design, extents=extents)))
-
-    is_scaled = settings.scale is not False
-    families = {loss: checked_family(loss, dataset, settings) for loss in losses}
-    # Candidates with different losses still have to be compared by one.
-    family = families[losses[0]] if len(families) == 1 else family_of(None, design.response)
-    class_weight = read_class_weight(settings.class_weight, design.response)
-    scorer = _scorer(dataset, family, class_weight, is_scaled)
-
-    copies = find_copies(predictors.values, dataset.y)
-    groups = copies
-    if copies is None and settings.weights is not None:
-        groups = find_cells(predictors.values, dataset.y)
-    if settings.groups is not None:
-        groups = read_row_labels("groups", settings.groups, table, known).to_numpy()
-    return Sample(
-        dataset=replace(dataset, groups=groups),
-        positions=np.flatnonzero(known),
-        layout=make_layout(dataset.predictors, has_cycles=True),
-        is_scaled=is_scaled,
-        copies=0 if copies is None else len(copies) - int(copies.max()) - 1,
-        families=families,
-        is_never_negative=never_negative(dataset, family),
-        folds=split(settings, table, known, _classes(dataset), groups, copies),
-        class_weight=class_weight,
-        scorer=scorer,
-        metric=scorer.metric(settings.metric),
-        seed=settings.seed or 0,
-        rows_without_response=len(table) - len(dataset),
-        weights_column=settings.weights if isinstance(settings.weights, str) else None,
-        time_column=_time_column(settings, table, design),
-        runs_forward=settings.time is not None,
-    )
-
-
-def _time_column(settings: Settings, table: pd.DataFrame, design: Design) -> str | None:
-    if not isinstance(settings.time, str):
-        return None
-    name = Names(table.columns).find(settings.time)
-    return name if name in design.columns else None
-
-
-def _classes(dataset: Dataset) -> np.ndarray | None:
-    response = dataset.design.response
-    return response.codes(dataset.y) if response.classes else None
-
-
-def _scorer(dataset: Dataset, family: Family, class_weight: str | np.ndarray | None, is_scaled: bool) -> Scorer:
-    response = dataset.design.response
-    center = np.zeros(response.width)
-    scale = np.ones(response.width)
-    if is_scaled and not response.classes:
-        counted = dataset.counted()
-        measure = family if family.is_standardised else get_family(default_loss(has_classes=False), response.width)
-        center, scale = measure.scaling(counted.y.T[: response.width], counted.weights)
-    each_class = None if class_weight is None else class_weights(class_weight, dataset)
-    return Scorer(response, family, center, scale, each_class)

@@ -10,3 +10,9 @@ def mean_and_error(per_fold: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     mean = np.nansum(per_fold, -1) / count
     variance = np.nansum((per_fold - mean[..., None]) ** 2, -1) / (count - 1)
     return mean, np.sqrt(variance / count)
+
+
+def chi_squared_limit(degrees: int) -> float:
+    """The 99th percentile of χ² divided by its degrees of freedom (Wilson and Hilferty 1931)."""
+    variance = 2 / (9 * degrees)
+    return float((1 - variance + 2.33 * variance**0.5) ** 3)

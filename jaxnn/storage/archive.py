@@ -1,6 +1,6 @@
-"""Writing and reading the zip. Whatever is wrong with a file, the result is a `FileError` that names it.
+"""Writes and reads the model file's zip, and checks that what was read is coherent.
 
-Whether the pieces of a model agree with each other, so that a wrong file fails at loading and not in use.
+Whatever is wrong with a file, the result is a `FileError` that names it, at loading and not in use.
 """
 
 import functools
@@ -12,28 +12,27 @@ import zipfile
 from pathlib import Path
 from typing import BinaryIO
 
-import msgspec
 import numpy as np
 import pandas as pd
 
 import jaxnn
 from jaxnn._utils.files import replacing
-from jaxnn.core.network import Network
+from jaxnn.core.network import Network, flatten
 from jaxnn.core.predict import predict
 from jaxnn.core.types import Status
 from jaxnn.data.levels import GAP, UNSEEN
 from jaxnn.data.target import CLASSIFICATION
+from jaxnn.ensemble.member import Ensemble
 from jaxnn.errors import FileError, LimitError, SettingError
 from jaxnn.features.base import Encoder
 from jaxnn.features.design import Design, Predictors
 from jaxnn.features.preprocessor import Preprocessor
 from jaxnn.fitted.record import Assessment, Fitted, Repetitions
-from jaxnn.storage import format_1
 from jaxnn.storage.codec import Decoder, OwnFunctions, encode
+from jaxnn.storage.migrations import MIGRATIONS
 from jaxnn.storage.schema import VERSION
 
 FORMAT = "jaxnn"
-UPGRADES = {1: format_1.upgrade}  # by version: from its "model" to that of the next
 MANIFEST = "model.json"
 MAX_BYTES = 2 * 2**30
 MAX_MANIFEST_BYTES = 256 * 2**20
@@ -63,13 +62,12 @@ def _check_fitted(fitted: Fitted) -> None:
     design = fitted.design
     width = design.response.width
     _check_design(design)
-    for members in (*fitted.ensemble, *fitted.fold_networks):
-        _require_shape(members, (len(members.points), members.network.weight_count), "points")
-        _require_shape(members, (len(members.points),), "shares", "objectives")
-        _require(np.isfinite(members.points[members.shares > 0]).all(), "weights")
-        _check_network(members.network, members.preprocessor, design, width)
-    _require(fitted.ensemble and fitted.shares.min() >= 0 and np.isclose(fitted.shares.sum(), 1), "members' shares")
-    _require(fitted.scorer.family.classifies == bool(design.response.classes), "scores")
+    _check_ensemble(fitted.ensemble, design)
+    _require(np.isclose(fitted.ensemble.weights.sum(), 1), "members' weights")
+    _require(
+        fitted.scorer.response == design.response and fitted.scorer.family.classifies == bool(design.response.classes),
+        "scores",
+    )
     _require_shape(fitted.scorer, (width,), "center", "scale")
     termination = fitted.training.termination
     _require_shape(termination, (len(termination.status),), *termination._fields)
@@ -77,6 +75,20 @@ def _check_fitted(fitted: Fitted) -> None:
     _require_shape(fitted.training, (len(design.columns),), "spreads")
     if fitted.assessment is not None:
         _check_assessment(fitted.assessment, design)
+
+
+def _check_ensemble(ensemble: Ensemble, design: Design) -> None:
+    _require_shape(ensemble, (len(ensemble.members),), "weights")
+    _require(ensemble.weights.min() >= 0 and ensemble.weights.any(), "members' weights")
+    for member, weight in zip(ensemble.members, ensemble.weights, strict=True):
+        wanted = [{name: one.shape for name, one in layer.parameters.items()} for layer in member.network.layers]
+        shapes = [{name: array.shape for name, array in layer.items()} for layer in member.params]
+        _require(shapes == wanted and (not weight or np.isfinite(flatten(member.params)).all()), "parameters")
+    for first, *_ in ensemble.groups:
+        member = ensemble.members[first]
+        _check_network(member.network, member.preprocessor, design, design.response.width)
+    if ensemble.before_refit is not None:
+        _check_ensemble(ensemble.before_refit, design)
 
 
 def _check_assessment(assessment: Assessment, design: Design) -> None:
@@ -144,7 +156,7 @@ def _check_network(net: Network, preprocessor: Preprocessor, design: Design, wid
 
 
 def save(model: Fitted | Repetitions, path: str | os.PathLike[str]) -> None:
-    """The same model gives the same bytes."""
+    """Writes a model. The same model gives the same bytes."""
     _require_path(path)
     names: dict[bytes, str] = {}
 
@@ -154,9 +166,8 @@ def save(model: Fitted | Repetitions, path: str | os.PathLike[str]) -> None:
         np.lib.format.write_array(buffer, np.asarray(array, order="C"), version=(1, 0), allow_pickle=False)
         return names.setdefault(buffer.getvalue(), f"arrays/{len(names)}.npy")
 
-    tree = msgspec.to_builtins(encode(model), enc_hook=store)
-    document = {"format": FORMAT, "version": VERSION, "written_by": jaxnn.__version__, "model": tree}
-    manifest = json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
+    document = {"format": FORMAT, "version": VERSION, "written_by": jaxnn.__version__, "model": encode(model)}
+    manifest = json.dumps(document, allow_nan=False, default=store, separators=(",", ":")).encode()
     if len(manifest) > MAX_MANIFEST_BYTES or len(manifest) + sum(map(len, names)) > MAX_BYTES:
         raise LimitError(f"Cannot write {path}: the model is too large. {_limits()} Use fewer restarts or levels.")
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -165,7 +176,7 @@ def save(model: Fitted | Repetitions, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str], own: OwnFunctions) -> Fitted | Repetitions:
-    """What `save` wrote, in this release or an earlier one."""
+    """Reads what `save` wrote, in this release or an earlier one."""
     _require_path(path)
     try:
         with Path(path).expanduser().open("rb") as file:
@@ -204,13 +215,13 @@ def _read(file: BinaryIO, own: OwnFunctions) -> Fitted | Repetitions:
                 f"it has format version {version}, from a newer jaxnn. This one, {jaxnn.__version__}, reads up to "
                 f"version {VERSION}. Upgrade jaxnn."
             )
-        if version != VERSION and version not in UPGRADES:
+        if version != VERSION and version not in MIGRATIONS:
             raise ValueError(f"there is no format version {version}")
         fetch = functools.cache(lambda name: _array(_entry(archive, name)))
         tree = document["model"]
         for older in range(version, VERSION):
-            tree = UPGRADES[older](tree, fetch)
-        model = Decoder(fetch, own).decode(tree)
+            tree = MIGRATIONS[older](tree, fetch)
+        model = Decoder(fetch, own).model(tree)
     check_model(model)
     own.require_all_used()
     return model

@@ -1,53 +1,129 @@
-"""A user's own activation or loss is code, which a model file never holds. It is given again at loading.
+"""Translates between a model and the tree of JSON values and arrays that the schema describes.
 
-A result in the terms of the schema.
-
-A result from the terms of the schema. It can build only what is registered, and runs nothing from the file.
+Reading builds only the classes of the schema, holds every value against its type, and runs nothing from the file.
+A number that is not finite is written as null.
 """
 
+import functools
+import itertools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from types import NoneType, UnionType
+from typing import Any, TypeAlias, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 import numpy as np
 
 from jaxnn._utils.arrays import Array
 from jaxnn._utils.messages import name_of
-from jaxnn.core.embeddings import EmbeddedNetwork
 from jaxnn.core.layers import ActivationLike, get_activation
 from jaxnn.core.network import Network
-from jaxnn.core.types import Termination
-from jaxnn.ensemble.member import Members
+from jaxnn.ensemble.member import Ensemble, Member, stack_params
 from jaxnn.errors import FileError
 from jaxnn.families import FAMILIES, Family, for_classes
 from jaxnn.families.classification import OnProbabilities
 from jaxnn.families.custom import AbsentLoss, Custom
 from jaxnn.features import ENCODERS
-from jaxnn.features.base import Feature, Form
-from jaxnn.features.design import Design
-from jaxnn.features.layout import Layout
-from jaxnn.features.preprocessor import Preprocessor, ResponseScale
-from jaxnn.fitted.record import Assessment, Columns, Fitted, Repetitions, Training
-from jaxnn.metrics.scorer import Scorer
-from jaxnn.ops import OPERATIONS, Fill, Operation, Products, Standardise
-from jaxnn.storage import schema
+from jaxnn.features.base import Encoder
+from jaxnn.features.preprocessor import Preprocessor
+from jaxnn.fitted.record import Fitted, Repetitions
+from jaxnn.ops import OPERATIONS, Operation
+from jaxnn.storage.schema import CHOICES, MODELS, NETWORKS, keys_of
 
-if TYPE_CHECKING:
-    from _typeshed import DataclassInstance
+Tree: TypeAlias = Any  # JSON's values, in which an array is itself or the name of its entry in the zip
+Value = TypeVar("Value")
 
-
-# Part of the format: an activation is recognised by its values at these points.
+# Part of the format: a user's activation is recognised by its values at these points.
 PROBE = np.outer([-1, 1], [0.001, 0.1, 0.3, 0.7, 1.1, 1.9, 2.7, 4.3, 7.9, 31.0]).ravel()
 
-Node = TypeVar("Node", bound=schema.Node)
-Cell = TypeVar("Cell")
 
-Value = TypeVar("Value")
-_STORED_AS = {"categorical": "groupings", "vocabulary": "cells", "embedding_width": "vector_width"}
-_NAMED = {stored: name for name, stored in _STORED_AS.items()}
-NETWORKS: dict[str, type[Network]] = {network.kind: network for network in (Network, EmbeddedNetwork)}
+def encode(model: Fitted | Repetitions) -> Tree:
+    (tag,) = (tag for tag, cls in MODELS.items() if isinstance(model, cls))
+    return {"type": tag, **_fields(model)}
+
+
+def _fields(value: object) -> Tree:
+    return {key: _encode(getattr(value, name)) for key, name in keys_of(type(value)).items()}
+
+
+def _encode(value: object) -> Tree:
+    match value:
+        case Enum():
+            return value.value
+        case np.generic():
+            return _encode(value.item())
+        case float():
+            return value if math.isfinite(value) else None
+        case None | str() | int() | np.ndarray():
+            return value
+        case Encoder():
+            return {"kind": value.kind, "fields": _fields(value)}
+        case Operation():
+            return {"kind": value.name, "fields": _fields(value)}
+        case Family():
+            return _encode_family(value)
+        case Network():
+            return _encode_network(value)
+        case Ensemble():
+            return _encode_ensemble(value)
+        case dict():
+            return {key: _encode(one) for key, one in value.items()}
+        case _ if keys_of(type(value)):
+            return _fields(value)
+        case tuple() | list():
+            return list(map(_encode, value))
+    raise TypeError(f"{type(value).__name__} is not in the schema of the model file.")
+
+
+def _encode_family(family: Family) -> Tree:
+    if isinstance(family, OnProbabilities):
+        return _encode_family(family.inner) | {"on_probabilities": True}
+    own = {"own_function": name_of(family.function)} if isinstance(family, Custom) else {}
+    return {"name": family.name, "fields": _fields(family), **own}
+
+
+def _encode_activation(activation: ActivationLike | Sequence[ActivationLike]) -> Tree:
+    if callable(activation):
+        return {"name": name_of(activation), "values": probe(activation)}
+    return activation if isinstance(activation, str) else list(map(_encode_activation, activation))
+
+
+def _encode_network(network: Network) -> Tree:
+    return {
+        "kind": network.kind,
+        "sizes": list(network.sizes),
+        "activation": _encode_activation(network.activation),
+        "output_activation": _encode_activation(network.output_activation),
+        "family": _encode_family(network.family),
+        "penalty": network.penalty,
+        "shortcuts": network.shortcuts,
+        "fields": _fields(network),
+    }
+
+
+def _encode_ensemble(ensemble: Ensemble) -> Tree:
+    """Neighbouring members with one network, preprocessor and fold are stored together, their arrays stacked."""
+    groups = []
+    pairs = zip(ensemble.members, ensemble.weights, strict=True)
+    for (network, preprocessor, fold), group in itertools.groupby(pairs, lambda pair: _shared_by_group(pair[0])):
+        members, weights = zip(*group, strict=True)
+        groups.append(
+            {
+                "network": _encode_network(network),
+                "preprocessor": _encode(preprocessor),
+                "fold": fold,
+                "params": list(stack_params(members)),
+                "weights": np.array(weights),
+                "objectives": np.array([member.objective for member in members]),
+            }
+        )
+    return {"groups": groups, "before_refit": _encode(ensemble.before_refit)}
+
+
+def _shared_by_group(member: Member) -> tuple[Network, Preprocessor, int | None]:
+    return member.network, member.preprocessor, member.fold
 
 
 def probe(activation: Callable[[Array], Array]) -> np.ndarray:
@@ -56,7 +132,7 @@ def probe(activation: Callable[[Array], Array]) -> np.ndarray:
 
 @dataclass
 class OwnFunctions:
-    """The functions that were given to `load`, handed out as the file asks for them."""
+    """A user's own activation and loss, as given to `load`. They are code, which a model file never holds."""
 
     activation: ActivationLike | Sequence[ActivationLike] | None = None
     loss: Callable[[Array, Array], Array] | None = None
@@ -95,255 +171,146 @@ class OwnFunctions:
                 raise FileError(f"it has no {setting} of your own, so {setting}= cannot apply. Leave it out.")
 
 
-def encode(result: Fitted | Repetitions) -> schema.Model | schema.NeuralNet:
-    return _model(result) if isinstance(result, Fitted) else _neuralnet(result)
+class _Group(msgspec.Struct, forbid_unknown_fields=True):
+    network: Tree
+    preprocessor: Tree
+    fold: int | None
+    params: list[dict[str, Tree]]
+    weights: Tree
+    objectives: Tree
 
 
-def _same(node: type[Node], value: object, **others: object) -> Node:
-    """The node whose fields, but for `others`, are the attributes of `value` that have their names."""
-    same = {name: getattr(value, name) for name in node.__struct_fields__ if name not in others}
-    return msgspec.convert(
-        {schema.STORED_AS.get(k, k): v for k, v in (same | others).items()}, node, from_attributes=True
-    )
+class _Family(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    fields: dict[str, Tree]
+    on_probabilities: bool = False
+    own_function: str | None = None  # the name of a user's loss
 
 
-def _fields(value: "DataclassInstance", without: Collection[str] = ()) -> dict[str, object]:
-    return {field.name: getattr(value, field.name) for field in fields(value) if field.name not in without}
-
-
-def _finite(cell: Cell) -> Cell | None:
-    return None if isinstance(cell, float) and not math.isfinite(cell) else cell
-
-
-def _model(fitted: Fitted) -> schema.Model:
-    return schema.Model(
-        design=_design(fitted.design),
-        scoring=_same(schema.Scoring, fitted.scorer, family=_family(fitted.scorer.family)),
-        ensemble=tuple(map(_members, fitted.ensemble)),
-        is_plain=fitted.is_plain,
-        training=_training(fitted.training),
-        assessment=None if fitted.assessment is None else _assessment(fitted.assessment),
-        fold_networks=tuple(map(_members, fitted.fold_networks)),
-    )
-
-
-def _neuralnet(repetitions: Repetitions) -> schema.NeuralNet:
-    columns = repetitions.columns
-    return _same(
-        schema.NeuralNet,
-        repetitions,
-        design=_design(columns.design),
-        preprocessor=_preprocessor(columns.preprocessor),
-        output_names=columns.output_names,
-        labels=columns.labels,
-        network=_network(repetitions.network),
-        termination=schema.Ending(*repetitions.termination),
-    )
-
-
-def _design(design: Design) -> schema.Design:
-    encoders = tuple(schema.Registered(encoder.kind, _fields(encoder)) for encoder in design.encoders)
-    return _same(schema.Design, design, encoders=encoders)
-
-
-def _operations(operations: tuple[Operation, ...]) -> tuple[schema.Registered, ...]:
-    return tuple(schema.Registered(operation.name, _fields(operation)) for operation in operations)
-
-
-def _preprocessor(preprocessor: Preprocessor) -> schema.Preprocessor:
-    features = (
-        schema.Feature(feature.column, feature.names, feature.form.value, _operations(feature.operations))
-        for feature in preprocessor.layout.features
-    )
-    return schema.Preprocessor(
-        features=tuple(features),
-        fill=preprocessor.fill.value,
-        is_constant=preprocessor.fill.is_constant,
-        factors=preprocessor.layout.products.factors,
-        center=preprocessor.standardise.center,
-        scale=preprocessor.standardise.scale,
-        clipping=_operations(preprocessor.clipping),
-        response=_same(schema.ResponseScale, preprocessor.response),
-    )
-
-
-def _family(family: Family) -> schema.Family:
-    if isinstance(family, OnProbabilities):
-        return msgspec.structs.replace(_family(family.inner), on_probabilities=True)
-    if isinstance(family, Custom):
-        return schema.Family(family.name, _fields(family, without=["function"]), own_function=name_of(family.function))
-    return schema.Family(family.name, _fields(family))
-
-
-def _activation(activation: ActivationLike) -> str | schema.OwnActivation:
-    return activation if isinstance(activation, str) else schema.OwnActivation(name_of(activation), probe(activation))
-
-
-def _network(net: Network) -> schema.Network:
-    activation = net.activation
-    is_one = isinstance(activation, str) or callable(activation)
-    return schema.Network(
-        kind=net.kind,
-        sizes=tuple(net.sizes),
-        activation=_activation(activation) if is_one else tuple(map(_activation, activation)),  # type: ignore[arg-type]
-        output_activation=_activation(net.output_activation),
-        family=_family(net.family),
-        penalty=net.penalty,
-        shortcuts=net.shortcuts,
-        fields={
-            _STORED_AS.get(name, name): value
-            for name, value in _fields(net, without=[field.name for field in fields(Network)]).items()
-        },
-    )
-
-
-def _members(members: Members) -> schema.Members:
-    return _same(
-        schema.Members, members, network=_network(members.network), preprocessor=_preprocessor(members.preprocessor)
-    )
-
-
-def _training(training: Training) -> schema.Training:
-    candidates = {name: tuple(map(_finite, column)) for name, column in training.candidates.items()}
-    return _same(schema.Training, training, candidates=candidates, termination=schema.Ending(*training.termination))
-
-
-def _assessment(assessment: Assessment) -> schema.Assessment:
-    def figures(table: dict[str, dict[str, float]]) -> dict[str, dict[str, float | None]]:
-        return {model: {name: _finite(score) for name, score in scores.items()} for model, scores in table.items()}
-
-    scores = figures(assessment.scores)
-    return _same(schema.Assessment, assessment, scores=scores, standard_errors=figures(assessment.standard_errors))
+class _Network(msgspec.Struct, forbid_unknown_fields=True):
+    kind: str
+    sizes: tuple[int, ...]
+    activation: Tree
+    output_activation: Tree
+    family: Tree
+    penalty: str
+    shortcuts: bool
+    fields: dict[str, Tree]  # those that its kind adds
 
 
 class Decoder:
-    """`fetch` gives the array of an entry in the zip."""
+    """Reads a tree. `fetch` gives the array of an entry in the zip."""
 
     def __init__(self, fetch: Callable[[str], np.ndarray], own: OwnFunctions) -> None:
         self.fetch = fetch
         self.own = own
-        self.hints: dict[type, dict[str, Any]] = {}
 
-    def decode(self, document: object) -> Fitted | Repetitions:
-        saved = self.convert(document, schema.Model | schema.NeuralNet)
-        return self.model(saved) if isinstance(saved, schema.Model) else self.neuralnet(saved)
+    def model(self, tree: Tree) -> Fitted | Repetitions:
+        return self._build(_known(MODELS, tree["type"]), {key: one for key, one in tree.items() if key != "type"})
 
-    def convert(self, value: object, kind: Any) -> Any:
-        """Holds a value against a type."""
+    def _decode(self, tree: Tree, kind: Any) -> Any:
+        """The value of a type."""
+        if _is_json(kind):
+            return msgspec.convert(tree if NoneType in _parts(kind) else _nulls_as_nan(tree), kind)
+        origin = get_origin(kind) or kind
+        if origin in (Union, UnionType):  # always of one type and None
+            return None if tree is None else self._decode(tree, get_args(kind)[0])
+        if origin is tuple:
+            return tuple(self._decode(one, get_args(kind)[0]) for one in msgspec.convert(tree, list))
+        if origin is np.ndarray or isinstance(kind, TypeVar):
+            return tree if isinstance(tree, np.ndarray) else self.fetch(msgspec.convert(tree, str))
+        if origin is Family:
+            return self._family(msgspec.convert(tree, _Family))
+        if origin is Network:
+            return self._network(msgspec.convert(tree, _Network))
+        if origin is Ensemble:
+            return self._ensemble(tree)
+        if issubclass(origin, Encoder | Operation):
+            registry: Mapping[str, type] = ENCODERS if issubclass(origin, Encoder) else OPERATIONS
+            allowed = {name: cls for name, cls in registry.items() if issubclass(cls, origin)}
+            return self._build(_known(allowed, tree["kind"]), tree["fields"])
+        return self._build(origin, tree)
 
-        def array(kind: type, entry: object) -> object:
-            return self.fetch(entry) if kind is np.ndarray and isinstance(entry, str) else entry
+    def _build(self, cls: type[Value], tree: Tree, **ready: object) -> Value:
+        """An instance from the keys in `tree`, and from attributes that are `ready`. An absent key has its default."""
+        names = keys_of(cls)
+        values = {}
+        for key, value in msgspec.convert(tree, dict[str, Tree]).items():
+            if key not in names:
+                raise ValueError(f"{cls.__name__} has an unknown field `{key}`")
+            if (cls, key) in CHOICES and value not in CHOICES[cls, key]:
+                raise ValueError(f"`{key}` cannot be {value!r}")
+            try:
+                values[names[key]] = self._decode(value, _type_hints(cls)[names[key]])
+            except msgspec.ValidationError as error:
+                raise ValueError(f"{error} in `{key}`") from error
+        return cls(**values, **ready)
 
-        return msgspec.convert(value, kind, from_attributes=True, dec_hook=array)
-
-    def build(self, cls: type[Value], values: Mapping[str, object], **ready: object) -> Value:
-        """A dataclass from `values`, which are held against the types of its fields, and from fields that are ready."""
-        if cls not in self.hints:
-            hints = get_type_hints(cls)
-            self.hints[cls] = {field.name: hints[field.name] for field in fields(cls)}  # type: ignore[arg-type]
-        types = self.hints[cls]
-        if unknown := values.keys() - types.keys():
-            raise ValueError(f"{cls.__name__} has no field {min(unknown)!r}")
-        checked = {name: self.convert(value, types[name]) for name, value in values.items() if name not in ready}
-        return cls(**checked, **ready)
-
-    def same(self, cls: type[Value], node: schema.Node, **ready: object) -> Value:
-        """The dataclass whose fields, but for those that are ready, are the node's."""
-        return self.build(cls, msgspec.structs.asdict(node), **ready)
-
-    def model(self, saved: schema.Model) -> Fitted:
-        design = self.design(saved.design)
-        scorer = self.same(Scorer, saved.scoring, response=design.response, family=self.family(saved.scoring.family))
-        return Fitted(
-            design,
-            scorer,
-            tuple(map(self.members, saved.ensemble)),
-            saved.is_plain,
-            self.training(saved.training),
-            None if saved.assessment is None else self.assessment(saved.assessment),
-            tuple(map(self.members, saved.fold_networks)),
-        )
-
-    def members(self, saved: schema.Members) -> Members:
-        return self.same(
-            Members, saved, network=self.network(saved.network), preprocessor=self.preprocessor(saved.preprocessor)
-        )
-
-    def neuralnet(self, saved: schema.NeuralNet) -> Repetitions:
-        return Repetitions(
-            Columns(self.design(saved.design), self.preprocessor(saved.preprocessor), saved.output_names, saved.labels),
-            self.network(saved.network),
-            saved.linear_output,
-            saved.likelihood,
-            saved.rows,
-            saved.free,
-            saved.starts,
-            saved.points,
-            Termination(*msgspec.structs.astuple(saved.termination)),
-        )
-
-    def design(self, saved: schema.Design) -> Design:
-        encoders = tuple(self.build(_known(ENCODERS, one.kind), one.fields) for one in saved.encoders)
-        return self.same(Design, saved, encoders=encoders)
-
-    def operations(self, saved: tuple[schema.Registered, ...]) -> tuple[Operation, ...]:
-        return tuple(self.build(_known(OPERATIONS, one.kind), one.fields) for one in saved)
-
-    def preprocessor(self, saved: schema.Preprocessor) -> Preprocessor:
-        features = tuple(
-            Feature(one.column, one.names, Form(one.form), self.operations(one.operations)) for one in saved.features
-        )
-        return Preprocessor(
-            Layout(features, Products(saved.factors)),
-            Fill(saved.fill, saved.is_constant),
-            Standardise(saved.center, saved.scale),
-            self.operations(saved.clipping),
-            self.same(ResponseScale, saved.response),
-        )
-
-    def family(self, saved: schema.Family) -> Family:
+    def _family(self, saved: _Family) -> Family:
         own = {} if saved.own_function is None else {"function": self.own.loss_named(saved.own_function)}
-        family = self.build(_known(FAMILIES, saved.name), saved.fields, **own)
+        family = self._build(_known(FAMILIES, saved.name), saved.fields, **own)
         return for_classes(family) if saved.on_probabilities else family
 
-    def activation(self, saved: str | schema.OwnActivation) -> ActivationLike:
-        return saved if isinstance(saved, str) else self.own.activation_like(saved.name, saved.values)
+    def _activation(self, tree: Tree) -> Any:
+        if isinstance(tree, list | tuple):
+            return tuple(map(self._activation, tree))
+        if isinstance(tree, str):
+            return tree
+        return self.own.activation_like(self._decode(tree["name"], str), self._decode(tree["values"], np.ndarray))
 
-    def network(self, saved: schema.Network) -> Network:
-        activation = saved.activation
-        return self.build(
+    def _network(self, saved: _Network) -> Network:
+        return self._build(
             _known(NETWORKS, saved.kind),
-            {_NAMED.get(name, name): value for name, value in saved.fields.items()},
+            saved.fields,
             sizes=saved.sizes,
-            activation=tuple(map(self.activation, activation))
-            if isinstance(activation, tuple)
-            else self.activation(activation),
-            loss=self.family(saved.family),
+            activation=self._activation(saved.activation),
+            loss=self._decode(saved.family, Family),
             penalty=saved.penalty,
             shortcuts=saved.shortcuts,
-            output_activation=self.activation(saved.output_activation),
+            output_activation=self._activation(saved.output_activation),
         )
 
-    def training(self, saved: schema.Training) -> Training:
-        candidates = {name: tuple(map(_or_nan, column)) for name, column in saved.candidates.items()}
-        return self.same(
-            Training, saved, candidates=candidates, termination=Termination(*msgspec.structs.astuple(saved.termination))
-        )
+    def _ensemble(self, tree: Tree) -> Ensemble:
+        members = []
+        weights = []
+        for group in msgspec.convert(tree["groups"], list[_Group]):
+            network = self._decode(group.network, Network)
+            preprocessor = self._decode(group.preprocessor, Preprocessor)
+            stacked = [{name: self._decode(one, np.ndarray) for name, one in layer.items()} for layer in group.params]
+            weights.append(self._decode(group.weights, np.ndarray))
+            for position, objective in enumerate(self._decode(group.objectives, np.ndarray).tolist()):
+                params = tuple({name: array[position] for name, array in layer.items()} for layer in stacked)
+                members.append(Member(network, preprocessor, params, objective, group.fold))
+        return Ensemble(tuple(members), np.concatenate(weights), self._decode(tree["before_refit"], Ensemble | None))
 
-    def assessment(self, saved: schema.Assessment) -> Assessment:
-        def figures(table: dict[str, dict[str, float | None]]) -> dict[str, dict[str, float]]:
-            return {model: {name: _or_nan(score) for name, score in scores.items()} for model, scores in table.items()}
 
-        return self.same(
-            Assessment, saved, scores=figures(saved.scores), standard_errors=figures(saved.standard_errors)
-        )
+_type_hints: Callable[[type], dict[str, Any]] = functools.cache(get_type_hints)
+
+
+@functools.cache
+def _parts(kind: Any) -> frozenset[Any]:
+    """A type and all the types within it."""
+    return frozenset({get_origin(kind) or kind}).union(*map(_parts, get_args(kind)))
+
+
+@functools.cache
+def _is_json(kind: Any) -> bool:
+    """Whether a type holds only JSON's own values, which msgspec can check."""
+    classes = [part for part in _parts(kind) if isinstance(part, type | TypeVar)]
+    return all(
+        isinstance(cls, type) and (cls.__module__ in ("builtins", "types") or issubclass(cls, Enum)) for cls in classes
+    )
+
+
+def _nulls_as_nan(tree: Tree) -> Tree:
+    if isinstance(tree, dict):
+        return {key: _nulls_as_nan(one) for key, one in tree.items()}
+    if isinstance(tree, list):
+        return list(map(_nulls_as_nan, tree))
+    return math.nan if tree is None else tree
 
 
 def _known(registry: Mapping[str, type[Value]], name: str) -> type[Value]:
     if name not in registry:
         raise ValueError(f"it holds an unknown kind, {name[:60]!r}")
     return registry[name]
-
-
-def _or_nan(cell: Value | None) -> Value | float:
-    return math.nan if cell is None else cell

@@ -1,249 +1,86 @@
-"""Format 2 of `model.json`. These names are the format, and stay when the code around them changes.
+"""The schema of `model.json`: each saved class, and the keys under which its attributes are stored.
 
-An array is written as the name of its entry in the zip. A number that is not finite is written as null.
+The keys are the file format. To rename an attribute, write `key="new_name"` here, and the format stays as it is. Any
+change to the keys of a released format raises `VERSION` and needs a function in `migrations.py`.
 """
 
-from typing import Any, Literal, TypeAlias
+from jaxnn._utils.stored import stored_names
+from jaxnn.core.embeddings import EmbeddedNetwork
+from jaxnn.core.network import Network
+from jaxnn.core.types import Termination
+from jaxnn.data.formula import Variable
+from jaxnn.data.target import Response
+from jaxnn.features.base import Feature
+from jaxnn.features.design import Design
+from jaxnn.features.layout import Layout
+from jaxnn.features.numeric import Extent
+from jaxnn.features.preprocessor import Preprocessor, ResponseScale
+from jaxnn.fitted.record import Assessment, Columns, Fitted, Repetitions, Training
+from jaxnn.io.conventions import Conventions
+from jaxnn.metrics.diagnostics import Binned, Diagnostics, Tally
+from jaxnn.metrics.scorer import Scorer
+from jaxnn.uncertainty.bands import BinnedResiduals
+from jaxnn.uncertainty.variance import Noise, NoiseScale, NoiseTerm
 
-import msgspec
-import numpy as np
+VERSION = 3
 
-VERSION = 2
-
-Label: TypeAlias = str | int | float | bool
-Figure: TypeAlias = float | None
-
-
-STORED_AS = {"termination": "ending", "preprocessor": "encoding", "clipping": "taming", "binned_residuals": "misfit"}
-
-
-class Node(msgspec.Struct, forbid_unknown_fields=True, rename=STORED_AS):
-    pass
-
-
-class Registered(Node):
-    """An encoder or an operation: its registered name, and the values of its own fields."""
-
-    kind: str
-    fields: dict[str, Any]
-
-
-class Family(Node):
-    name: str
-    fields: dict[str, Any]
-    on_probabilities: bool = False
-    own_function: str | None = None  # the name of a user's loss
+MODELS: dict[str, type[Fitted | Repetitions]] = {"model": Fitted, "neuralnet": Repetitions}
+NETWORKS: dict[str, type[Network]] = {network.kind: network for network in (Network, EmbeddedNetwork)}
 
 
-class OwnActivation(Node):
-    name: str
-    values: np.ndarray  # at `functions.PROBE`
+def _keys(*same: str, **attributes: str) -> dict[str, str]:
+    """The attribute that each key stands for. Those in `same` have the attribute's present name."""
+    return {key: key for key in same} | attributes
 
 
-class Variable(Node):
-    name: str
-    function: Literal["factor", "log", "sqrt", "total"] | None = None
-    comparison: Literal["==", "!=", "<=", ">=", "<", ">"] | None = None
-    value: str | float | None = None
+KEYS: dict[type, dict[str, str]] = {
+    Fitted: _keys("design", "scorer", "ensemble", "is_plain", "training", "assessment"),
+    Repetitions: _keys(
+        "columns", "network", "linear_output", "likelihood", "rows", "free", "starts", "termination", weights="points"
+    ),
+    Columns: _keys("design", "preprocessor", "output_names", "labels"),
+    # The table
+    Design: _keys("formula", "response", "encoders", "terms", "offsets", "left_out", "offered", "missing", "extents"),
+    Response: _keys("variables", "task", "classes", "conventions", "form"),
+    Variable: _keys("name", "function", "comparison", "value"),
+    Extent: _keys("has_gaps", "typical", "ends", "fences", "is_logged"),
+    # From columns to inputs
+    Preprocessor: _keys("layout", "fill", "standardise", "clipping", "response"),
+    Layout: _keys("features", "products"),
+    Feature: _keys("column", "names", "form", "operations"),
+    ResponseScale: _keys("center", "scale", "is_logged", "lowest"),
+    # Training
+    Training: _keys(
+        *("rows", "rows_without_response", "given", "chosen", "candidates", "fits", "termination", "spreads"),
+        *("fingerprint", "curves", "weights_column", "notes", "fold_kind", "time_column", "is_balanced"),
+    ),
+    Termination: _keys("objective", "steps", "status", "largest_gradient"),
+    # The out-of-fold predictions, in aggregate
+    Scorer: _keys("response", "family", "center", "scale", "class_weights"),
+    Assessment: _keys(
+        *("folds", "metric", "scores", "standard_errors", "no_better_than", "diagnostics", "noise"),
+        *("trained_share", "folds_cover_rows", "calibration", "binned_residuals"),
+    ),
+    Diagnostics: _keys("binned", "confusion", "roc", "auc", "tally"),
+    Binned: _keys("predicted", "residual", "spread", "rows"),
+    Tally: _keys("thresholds", "events", "others", "average_precision"),
+    Noise: _keys("scale", "rows", "logits", "quantiles", "is_never_negative"),
+    NoiseScale: _keys("level", "terms"),
+    NoiseTerm: _keys("feature", "knots", "logs"),
+    BinnedResiduals: _keys("columns", "knots", "rows", "means", "errors"),
+}
+
+# The texts that some keys may hold. They are run as functions, or written into an equation's source.
+CHOICES: dict[tuple[type, str], tuple[str | None, ...]] = {
+    (Variable, "function"): (None, "factor", "log", "sqrt", "total"),
+    (Variable, "comparison"): (None, "==", "!=", "<=", ">=", "<", ">"),
+    (Response, "task"): ("classification", "regression"),
+    (Response, "form"): (None, "ordered", "cbind", "Surv"),
+    (Conventions, "decimal"): (None, ".", ","),
+    (Conventions, "order"): (None, "dmy", "mdy", "ymd"),
+}
 
 
-class Conventions(Node):
-    decimal: Literal[".", ","] | None
-    grouped: bool | None
-    order: Literal["dmy", "mdy", "ymd"] | None
-    first_year: int | None
-    utc_offset: int | None
-
-
-class Response(Node):
-    variables: tuple[Variable, ...]
-    task: Literal["classification", "regression"]
-    classes: tuple[Label, ...]
-    conventions: tuple[Conventions, ...] = ()
-    form: Literal["ordered", "cbind", "Surv"] | None = None
-
-
-class Extent(Node):
-    has_gaps: bool
-    typical: tuple[float, ...]
-    ends: tuple[float, float] | None
-    fences: tuple[float, float] | None
-    is_logged: bool = False
-
-
-class Design(Node):
-    formula: str
-    response: Response
-    encoders: tuple[Registered, ...]
-    terms: tuple[tuple[Variable, ...], ...]
-    offsets: tuple[Variable, ...]
-    left_out: tuple[tuple[str, str], ...]
-    offered: tuple[str, ...]
-    missing: tuple[str, ...]
-    extents: tuple[Extent, ...] = ()
-
-
-class Feature(Node):
-    column: str
-    names: tuple[str, ...]
-    form: str
-    operations: tuple[Registered, ...]
-
-
-class ResponseScale(Node):
-    center: np.ndarray
-    scale: np.ndarray
-    is_logged: bool
-    lowest: np.ndarray | None = None
-
-
-class Preprocessor(Node):
-    features: tuple[Feature, ...]
-    fill: np.ndarray
-    is_constant: np.ndarray
-    factors: np.ndarray
-    center: np.ndarray
-    scale: np.ndarray
-    clipping: tuple[Registered, ...]
-    response: ResponseScale
-
-
-class Network(Node):
-    kind: str
-    sizes: tuple[int, ...]
-    activation: str | OwnActivation | tuple[str | OwnActivation, ...]
-    output_activation: str | OwnActivation
-    family: Family
-    penalty: str
-    shortcuts: bool
-    fields: dict[str, Any]  # those that its kind adds
-
-
-class Members(Node):
-    network: Network
-    preprocessor: Preprocessor
-    points: np.ndarray
-    shares: np.ndarray
-    objectives: np.ndarray
-    fold: int | None = None
-
-
-class Scoring(Node):
-    family: Family
-    center: np.ndarray
-    scale: np.ndarray
-    class_weights: np.ndarray | None
-
-
-class Ending(Node):
-    objective: np.ndarray
-    steps: np.ndarray
-    status: np.ndarray
-    largest_gradient: np.ndarray
-
-
-class Training(Node):
-    rows: int
-    rows_without_response: int
-    given: dict[str, str]
-    chosen: dict[str, str]
-    candidates: dict[str, tuple[Label | None, ...]]
-    fits: int
-    termination: Ending
-    spreads: np.ndarray
-    fingerprint: str
-    curves: np.ndarray | None
-    weights_column: str | None
-    notes: dict[str, str] = msgspec.field(default_factory=dict)
-
-
-class Binned(Node):
-    predicted: np.ndarray
-    residual: np.ndarray
-    spread: np.ndarray
-    rows: np.ndarray
-
-
-class Tally(Node):
-    thresholds: np.ndarray
-    events: np.ndarray
-    others: np.ndarray
-    average_precision: np.ndarray
-
-
-class Diagnostics(Node):
-    binned: tuple[Binned, ...]
-    confusion: np.ndarray
-    roc: np.ndarray
-    auc: np.ndarray
-    tally: Tally | None = None
-
-
-class NoiseTerm(Node):
-    feature: int
-    knots: np.ndarray
-    logs: np.ndarray
-
-
-class NoiseScale(Node):
-    level: float
-    terms: tuple[NoiseTerm, ...]
-
-
-class Noise(Node):
-    scale: NoiseScale
-    rows: int
-    logits: np.ndarray
-    quantiles: np.ndarray
-    is_never_negative: bool = False
-
-
-class Misfit(Node):
-    columns: np.ndarray
-    knots: np.ndarray
-    rows: np.ndarray
-    means: np.ndarray
-    errors: np.ndarray
-
-
-class Assessment(Node):
-    folds: int
-    metric: str
-    scores: dict[str, dict[str, Figure]]
-    standard_errors: dict[str, dict[str, Figure]]
-    no_better_than: tuple[Literal["linear", "constant"], ...]
-    diagnostics: Diagnostics
-    noise: tuple[Noise, ...]
-    trained_share: float
-    folds_cover_rows: bool
-    calibration: np.ndarray | None = None
-    binned_residuals: Misfit | None = None
-
-
-class Model(Node, tag="model"):
-    """The result of `fit`."""
-
-    design: Design
-    scoring: Scoring
-    ensemble: tuple[Members, ...]
-    is_plain: bool
-    training: Training
-    assessment: Assessment | None
-    fold_networks: tuple[Members, ...] = ()
-
-
-class NeuralNet(Node, tag="neuralnet"):
-    """The result of `neuralnet`."""
-
-    design: Design
-    preprocessor: Preprocessor
-    output_names: tuple[str, ...]
-    labels: tuple[Label, ...]
-    network: Network
-    linear_output: bool
-    likelihood: bool
-    rows: int
-    free: np.ndarray
-    starts: np.ndarray
-    points: np.ndarray
-    termination: Ending
+def keys_of(cls: type) -> dict[str, str]:
+    """The attribute that each key of a class stands for. Empty if the class is not saved."""
+    return KEYS.get(cls, {}) | (stored_names(cls) if hasattr(cls, "__dataclass_fields__") else {})

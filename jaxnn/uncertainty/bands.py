@@ -17,9 +17,10 @@ import pandas as pd
 
 from jaxnn.ensemble.out_of_fold import CvPredictions
 from jaxnn.families import Family
+from jaxnn.features.dataset import Dataset
 from jaxnn.metrics.diagnostics import FEWEST_IN_BIN
-from jaxnn.selection.setup import Sample
 from jaxnn.stats.binning import Bins, commonest, level_bins, quantile_bins
+from jaxnn.stats.sampling import sample_rows
 from jaxnn.uncertainty.variance import MOST_BINS
 
 MOST_CELLS = 5_000_000  # rows × columns × outputs
@@ -62,29 +63,28 @@ class BinnedResiduals:
 
 
 @np.errstate(all="ignore")  # a prediction may be wild, or every residual zero: such a column gets no bins
-def bin_residuals(sample: Sample, held_out: CvPredictions) -> BinnedResiduals | None:
+def bin_residuals(dataset: Dataset, held_out: CvPredictions) -> BinnedResiduals | None:
     """None if no column has two bins, or the response is censored, which leaves no residuals."""
-    design = sample.design
+    design = dataset.design
     cells = len(design.columns) * design.response.width
-    weights = sample.loss_weights(sample.dataset)
+    weights = dataset.loss_weights
     rows = np.flatnonzero(np.isfinite(held_out.outputs).all(1) & (weights > 0))
     if design.response.is_censored or not len(rows):
         return None
     most_rows = max(MOST_CELLS // cells, FEWEST_ROWS)
-    if len(rows) > most_rows:
-        rows = np.sort(np.random.default_rng(sample.seed).choice(rows, most_rows, replace=False))
+    rows = rows[sample_rows(len(rows), most_rows, dataset.seed)]
     weights = weights[rows] / weights[rows].sum()
     predictions = held_out.outputs[rows]
-    scores = weights[:, None] * _residuals(sample.family, predictions, held_out.y[rows], weights)
+    scores = weights[:, None] * _residuals(dataset.family, predictions, held_out.y[rows], weights)
     sizes = weights[:, None]
-    if sample.family.multiplies:
+    if dataset.family.multiplies:
         sizes = sizes * predictions
-    groups = None if sample.groups is None else pd.factorize(sample.groups[rows])[0]
+    groups = None if dataset.groups is None else pd.factorize(dataset.groups[rows])[0]
     most_bins = min(MOST_BINS_IN_ALL // cells, MOST_LEVELS)
 
     parts = []
-    for position, (encoder, values) in enumerate(zip(design.encoders, sample.dataset.predictors.values, strict=True)):
-        is_forecast = not sample.trains_on_every_row and (encoder.is_time or encoder.name == sample.time_column)
+    for position, (encoder, values) in enumerate(zip(design.encoders, dataset.predictors.values, strict=True)):
+        is_forecast = not dataset.trains_on_every_row and (encoder.is_time or encoder.name == dataset.time_column)
         if is_forecast:  # its residuals are those of periods that the folds had not seen, but the model has
             continue
         if encoder.has_levels:

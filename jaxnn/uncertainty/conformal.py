@@ -4,19 +4,19 @@ Learns each response's `Noise` from its held-out residuals: their scale, then th
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from jaxnn._utils.validation import is_number, refuse
-from jaxnn.data.frames import Table
+from jaxnn.ensemble.member import Ensemble
 from jaxnn.ensemble.out_of_fold import CvPredictions
 from jaxnn.errors import SettingError
+from jaxnn.families import Family
+from jaxnn.features.dataset import Dataset
 from jaxnn.features.design import Predictors
-from jaxnn.fitted.record import Fitted
-from jaxnn.selection.setup import Sample
 from jaxnn.stats.moments import effective_rows
+from jaxnn.stats.sampling import sample_rows
 from jaxnn.uncertainty.extrapolation import extrapolation_margins
 from jaxnn.uncertainty.variance import (
     LearnedScale,
@@ -35,41 +35,32 @@ CROSS_FITS = 5
 POWERS = np.linspace(1, 1.5, 11)
 
 
-def predict_interval(fitted: Fitted, new: Table | Predictors, level: float = 0.9) -> pd.DataFrame:
-    """`lower` and `upper` for each row. With several responses, each of the two has a column per response."""
-    response = fitted.design.response
-    family = fitted.scorer.family
-    if response.classes:
-        raise SettingError("predict_interval needs a numeric response, but this model classifies. Use predict_proba.")
-    if family.lacks_intervals:
-        raise SettingError(f"predict_interval cannot apply: {family.lacks_intervals}.")
-    if not is_number(level) or not 0 < level < 1:
-        raise refuse("level", level, "a share between 0 and 1, such as 0.9")
-    assessment = fitted.assessed("predict_interval")
-    noises = assessment.noise
-    _require_rows(noises[0].rows if noises else 0, float(level))
-
-    predictors = new if isinstance(new, Predictors) else fitted.design.predictors(new)
-    predictions = fitted.predict(predictors)
+def conformal_interval(
+    ensemble: Ensemble,
+    family: Family,
+    noises: Sequence[Noise],
+    predictors: Predictors,
+    level: float,
+    folds_cover_rows: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The lower and the upper bound, each (rows, responses), between which a share `level` of new responses fall."""
+    _require_rows(noises[0].rows if noises else 0, level)
+    predictions = ensemble.predict(predictors)
     centers = others = predictions
     # The residuals are those of the folds' networks, and say nothing of one that was refitted. As in CV+ (Barber et
     # al. 2021) they are laid around the networks that made them: what most of their intervals hold, the median's holds.
-    if fitted.fold_networks and assessment.folds_cover_rows:
-        centers = others = np.median(fitted.predict_by_fold(predictors), 0)
-    elif fitted.fold_networks:  # no fold knows all that the model does, so the interval holds both its own and a fold's
-        others = fitted.predict_by_fold(predictors)[-1]
+    if ensemble.before_refit and folds_cover_rows:
+        centers = others = np.median(ensemble.predict_by_fold(predictors), 0)
+    elif ensemble.before_refit:  # no fold knows all that the model does, so the interval holds its own and a fold's
+        others = ensemble.predict_by_fold(predictors)[-1]
     features = noise_features(predictors, centers)
     scales = family.noise_scale(centers) * np.column_stack([noise.scale(features) for noise in noises])
-    beyond = extrapolation_margins(fitted, predictors, predictions)
-    multiples = np.array([_multiples(noise, float(level)) for noise in noises]).T
-    lower = np.minimum(centers, others) + beyond.stretch * scales * multiples[0]
-    upper = np.maximum(centers, others) + beyond.stretch * scales * multiples[1]
-
+    margins = extrapolation_margins(ensemble, predictors, predictions)
+    multiples = np.array([_multiples(noise, level) for noise in noises]).T
+    lower = np.minimum(centers, others) + margins.stretch * scales * multiples[0] - margins.below
+    upper = np.maximum(centers, others) + margins.stretch * scales * multiples[1] + margins.above
     lowest = [0 if noise.is_never_negative else -np.inf for noise in noises]
-    bounds = np.hstack([np.maximum(lower - beyond.below, lowest), np.maximum(upper + beyond.above, lowest)])
-    sides = pd.Index(["lower", "upper"])
-    columns = pd.MultiIndex.from_product([sides, response.names]) if len(noises) > 1 else sides
-    return pd.DataFrame(np.clip(bounds, *family.bounds), predictors.index, columns)
+    return np.clip(np.maximum(lower, lowest), *family.bounds), np.clip(np.maximum(upper, lowest), *family.bounds)
 
 
 def _rows_needed(chance: float) -> int:
@@ -93,30 +84,29 @@ def _multiples(noise: Noise, level: float) -> np.ndarray:
     return np.interp(math.log(tail / (1 - tail)) * np.array([1, -1]), noise.logits, noise.quantiles)
 
 
-def calibrate(sample: Sample, held_out: CvPredictions) -> tuple[Noise, ...]:
+def calibrate(dataset: Dataset, held_out: CvPredictions) -> tuple[Noise, ...]:
     """One `Noise` for each response. Empty for classes, and if no row has a held-out prediction."""
     rows = np.flatnonzero(np.isfinite(held_out.outputs).all(1) & (held_out.weights > 0))
-    if sample.design.response.classes or sample.family.lacks_intervals or not len(rows):
+    if dataset.design.response.classes or dataset.family.lacks_intervals or not len(rows):
         return ()
-    if len(rows) > MOST_ROWS:
-        rows = np.sort(np.random.default_rng(sample.seed).choice(rows, MOST_ROWS, replace=False))
-    features = noise_features(sample.dataset.predictors.take(rows), held_out.outputs[rows])
+    rows = rows[sample_rows(len(rows), MOST_ROWS, dataset.seed)]
+    features = noise_features(dataset.predictors.take(rows), held_out.outputs[rows])
     bases = make_bases(features) if len(rows) >= FEWEST_ROWS else None
-    parts = _parts(sample, rows)
+    parts = _parts(dataset, rows)
     noises = []
     for response, y in enumerate(held_out.y[rows].T):
-        at = len(sample.design.columns) + response  # where its prediction is among the features
+        at = len(dataset.design.columns) + response  # where its prediction is among the features
         residuals = y - features[at]
-        natural = sample.family.noise_scale(features[at])
+        natural = dataset.family.noise_scale(features[at])
         learned = choose_scale(bases, features, np.abs(residuals / natural), parts)
         if bases and (power := _balancing_power(residuals, natural * learned.cross_fitted)) != 1:
             learned = _raised(learned, power)
             # The family's own scale takes the power too.
-            logs = (power - 1) * np.log(sample.family.noise_scale(bases.knots[at]))
+            logs = (power - 1) * np.log(dataset.family.noise_scale(bases.knots[at]))
             if logs.any():
                 learned = _with_term(learned, NoiseTerm(at, bases.knots[at], np.append(logs, 0)), features[at])
         noise = _with_quantiles(learned.scale, residuals / (natural * learned.cross_fitted), held_out.weights[rows])
-        noises.append(replace(noise, is_never_negative=bool(sample.is_never_negative[response])))
+        noises.append(replace(noise, is_never_negative=bool(dataset.is_never_negative[response])))
     return tuple(noises)
 
 
@@ -143,10 +133,10 @@ def _balancing_power(residuals: np.ndarray, scale: np.ndarray) -> float:
     return float(POWERS[np.maximum(np.abs(excess), 0.5).argmin()])  # half a standard error is near enough
 
 
-def _parts(sample: Sample, rows: np.ndarray) -> np.ndarray:
+def _parts(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """The part of the cross-fit that each row is in. The folds keep groups whole, so they serve if there are enough."""
-    parts = np.zeros(len(sample), int)
-    for position, fold in enumerate(sample.folds):
+    parts = np.zeros(len(dataset), int)
+    for position, fold in enumerate(dataset.folds):
         parts[fold.test] = position % CROSS_FITS
     return parts[rows] if len(np.unique(parts[rows])) > 2 else np.arange(len(rows)) % CROSS_FITS
 

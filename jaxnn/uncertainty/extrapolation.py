@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnn.data.levels import UNSEEN
+from jaxnn.ensemble.member import Ensemble
 from jaxnn.features.base import Encoder
 from jaxnn.features.design import Predictors
 from jaxnn.features.numeric import Extent
-from jaxnn.fitted.record import Fitted
 
 MARGIN = 0.1  # of a column's range: ordinary rows stray this far beyond its ends
 STEEPER = 1.5  # times the slope within the range, at which a trend might go on
@@ -22,7 +22,7 @@ class Margins(NamedTuple):
     stretch: np.ndarray  # of the noise itself, (rows, 1)
 
 
-def extrapolation_margins(fitted: Fitted, predictors: Predictors, predictions: np.ndarray) -> Margins:
+def extrapolation_margins(ensemble: Ensemble, predictors: Predictors, predictions: np.ndarray) -> Margins:
     """It follows from what the model would say if each such cell were one that it knows. Columns add as errors do."""
     below = np.zeros_like(predictions)
     above = np.zeros_like(predictions)
@@ -33,7 +33,7 @@ def extrapolation_margins(fitted: Fitted, predictors: Predictors, predictions: n
         below[rows] = np.hypot(below[rows], np.minimum(moves.min(0), 0))
         above[rows] = np.hypot(above[rows], np.maximum(moves.max(0), 0))
 
-    design = fitted.design
+    design = predictors.design
     offsets = {offset.name for offset in design.offsets}
     for encoder, extent, values in zip(design.encoders, design.extents, predictors.values, strict=False):
         if encoder.name in offsets:  # its effect is known, and not learned
@@ -43,11 +43,11 @@ def extrapolation_margins(fitted: Fitted, predictors: Predictors, predictions: n
             is_unknown |= values == UNSEEN
         if is_unknown.any() and extent.typical:
             some = predictors.take(is_unknown)
-            add(is_unknown, [fitted.predict(some.replace(encoder.name, value)) for value in extent.typical])
+            add(is_unknown, [ensemble.predict(some.replace(encoder.name, value)) for value in extent.typical])
 
         distance = _distance(extent, values)
         if (is_beyond := distance > 0).any():
-            add(is_beyond, _extrapolated(fitted, predictors.take(is_beyond), encoder, extent, distance[is_beyond]))
+            add(is_beyond, _extrapolated(ensemble, predictors.take(is_beyond), encoder, extent, distance[is_beyond]))
             stretch[:, 0] += distance
     return Margins(below, above, stretch)
 
@@ -64,7 +64,7 @@ def _distance(extent: Extent, values: np.ndarray) -> np.ndarray:
 
 
 def _extrapolated(
-    fitted: Fitted, rows: Predictors, encoder: Encoder, extent: Extent, distance: np.ndarray
+    ensemble: Ensemble, rows: Predictors, encoder: Encoder, extent: Extent, distance: np.ndarray
 ) -> list[np.ndarray]:
     """The predictions if the trend stopped at the end of the range, and if it went on."""
     assert extent.ends is not None
@@ -76,12 +76,12 @@ def _extrapolated(
     if period := encoder.period(high - low):  # like is compared with like: a Monday in June with another
         edge = values - outwards * period * np.ceil(np.abs(values - edge) / period)
         run = period * max(run // period, 1)
-    at_edge = fitted.predict(rows.replace(encoder.name, extent.parsed(edge)))
+    at_edge = ensemble.predict(rows.replace(encoder.name, extent.parsed(edge)))
     if run == 0:
         return [at_edge]
-    within = fitted.predict(rows.replace(encoder.name, extent.parsed(edge - outwards * run)))
+    within = ensemble.predict(rows.replace(encoder.name, extent.parsed(edge - outwards * run)))
     # Just beyond the margin, the doubt begins from nothing.
-    at_row = fitted.predict(rows)
+    at_row = ensemble.predict(rows)
     weight = np.minimum(distance / MARGIN, 1)[:, None]
     onwards = at_edge + STEEPER * (at_edge - within) * (np.abs(values - edge) / run)[:, None]
     return [at_row + weight * (possible - at_row) for possible in (at_edge, onwards)]

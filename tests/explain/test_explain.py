@@ -9,6 +9,8 @@ from sklearn.datasets import make_friedman1
 import jaxnn
 from jaxnn import core
 from jaxnn.core.network import unflatten
+from jaxnn.ensemble.member import Ensemble
+from jaxnn.selection.runner import average
 
 AREA = "$area_m$"
 
@@ -104,9 +106,8 @@ def test_effects_recover_the_truth_within_a_band(regressor, houses):
 
 
 def test_an_ensemble_of_unlike_members_is_explained_by_their_shares(regressor, linear, houses):
-    parts = zip((regressor, linear), (0.75, 0.25), strict=True)
-    ensemble = [dataclasses.replace(m := model.fitted.ensemble[0], shares=share * m.shares) for model, share in parts]
-    mixed = jaxnn.Model(dataclasses.replace(regressor.fitted, ensemble=tuple(ensemble), is_plain=False))
+    ensemble = average([regressor.fitted.ensemble, linear.fitted.ensemble], [0.75, 0.25])
+    mixed = jaxnn.Model(dataclasses.replace(regressor.fitted, ensemble=ensemble, is_plain=False))
     for ask in (lambda model: model.effects(houses, "age").effect, lambda model: model.gradients(houses)):
         np.testing.assert_allclose(ask(mixed), 0.75 * ask(regressor) + 0.25 * ask(linear), atol=1e-7)
     with pytest.raises(jaxnn.JaxnnError, match="plain network"):
@@ -120,14 +121,14 @@ def test_effects_of_a_single_row_and_of_a_bare_array(regressor, classifier, hous
 
 
 def test_gradients_equal_jaxs_through_a_logarithm_and_the_scaling(two_responses, iris, float64):
-    members = two_responses.fitted.ensemble[0]
-    preprocessor = members.preprocessor
+    members = two_responses.fitted.ensemble.members
+    preprocessor = members[0].preprocessor
 
     def predict(row):
         x = ((row.at[0].set(jax.numpy.log(row[0])) - preprocessor.standardise.center) / preprocessor.standardise.scale)[
             None
         ]
-        each = [core.forward(members.network, unflatten(members.network, p.astype(float)), x) for p in members.points]
+        each = [core.forward(one.network, jax.tree.map(np.float64, one.params), x) for one in members]
         return sum(each)[0] / len(each) * preprocessor.response.scale
 
     expected = jax.jit(jax.vmap(jax.jacobian(predict)))(iris.iloc[:, :2].to_numpy())
@@ -192,11 +193,11 @@ def test_networks_that_read_few_of_many_columns_give_the_others_nothing():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(30, 30))).add_prefix("x")
     model = jaxnn.fit("y ~ .", table.assign(y=3 * table.x7 + table.x20), hidden=[], decay=0.01, folds=None)
-    (members,) = model.fitted.ensemble
+    (member,) = model.fitted.ensemble.members
     points = np.zeros((2, 31))  # a bias, and then a weight for each input
     points[0, 1 + 7] = points[1, 1 + 20] = 1
-    sparse = dataclasses.replace(members, points=points, shares=np.array([0.75, 0.25]), objectives=np.zeros(2))
-    model = jaxnn.Model(dataclasses.replace(model.fitted, ensemble=(sparse,)))
+    sparse = tuple(dataclasses.replace(member, params=unflatten(member.network, flat)) for flat in points)
+    model = jaxnn.Model(dataclasses.replace(model.fitted, ensemble=Ensemble(sparse, np.array([0.75, 0.25]))))
     found = model.contributions(table[:5], table)
     expected = (table[:5] - table.mean()) * model.gradients(table[:5])
     np.testing.assert_allclose(found[["x7", "x20"]], expected[["x7", "x20"]], atol=0.03 * expected.abs().max(axis=None))

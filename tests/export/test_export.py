@@ -44,12 +44,13 @@ def renamed(model, names):
     fitted = model.fitted
     design = replace(fitted.design, encoders=tuple(rename(encoder, "name") for encoder in fitted.design.encoders))
     design = replace(design, terms=tuple(tuple(rename(one, "name") for one in term) for term in design.terms))
-    (members,) = fitted.ensemble
-    layout = members.preprocessor.layout
+    members = fitted.ensemble.members
+    layout = members[0].preprocessor.layout
     features = [rename(feature, "column") for feature in layout.features]
     features = tuple(replace(one, names=(one.column,) * len(one.names)) for one in features)
-    members = replace(members, preprocessor=replace(members.preprocessor, layout=replace(layout, features=features)))
-    return jaxnn.Model(replace(fitted, design=design, ensemble=(members,)))
+    preprocessor = replace(members[0].preprocessor, layout=replace(layout, features=features))
+    members = tuple(replace(member, preprocessor=preprocessor) for member in members)
+    return jaxnn.Model(replace(fitted, design=design, ensemble=replace(fitted.ensemble, members=members)))
 
 
 def test_onnx_runtime_predicts_the_same(model, fresh, tmp_path):

@@ -10,9 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxnn
 from jaxnn.data.columns import read_times
 from jaxnn.errors import DataError
+from jaxnn.learners.base import default_layout
 from jaxnn.ops import calendar
 from jaxnn.selection.settings import Settings
-from jaxnn.selection.setup import take_sample
+from jaxnn.selection.setup import set_up
 from tests.tools import assert_every_form_agrees
 
 LINEAR = {"hidden": [], "decay": 1e-5, "folds": None}
@@ -20,8 +21,8 @@ LINEAR = {"hidden": [], "decay": 1e-5, "folds": None}
 
 def inputs_of(times):
     table = pd.DataFrame({"t": times, "y": np.arange(len(times)) % 5 / 3})
-    sample = take_sample("y ~ t", table, Settings())
-    return " ".join(sample.layout.input_names)
+    dataset = set_up("y ~ t", table, Settings()).dataset
+    return " ".join(default_layout(dataset).input_names)
 
 
 def test_the_calendar_is_that_of_pandas():

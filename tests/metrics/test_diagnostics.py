@@ -8,12 +8,12 @@ from sklearn import metrics
 import jaxnn
 from jaxnn.data.formula import Variable
 from jaxnn.data.target import Response
-from jaxnn.ensemble.out_of_fold import Stack
 from jaxnn.metrics.diagnostics import FEWEST_IN_BIN, diagnose
 from jaxnn.selection.fit import assess
 from jaxnn.selection.settings import Settings
-from jaxnn.selection.setup import take_sample
+from jaxnn.selection.setup import set_up
 from jaxnn.stats.binning import bin_starts
+from tests.tools import out_of_fold
 
 
 def test_confusion_counts_the_held_out_predictions(classifier, iris, reloaded):
@@ -66,9 +66,8 @@ def test_the_error_of_the_auc_counts_pairs_across_folds():
     """Each fold ranks its own rows perfectly, but the folds' probabilities are shifted against each other."""
     folds, y = np.arange(60) % 3, np.arange(60) >= 30
     chance = 0.1 + 0.3 * y + np.array([0, 0.1, 0.5])[folds]
-    sample = take_sample("y ~ x", pd.DataFrame({"x": chance, "y": y}), Settings(folds=folds))
-    stack = Stack(sample, sample.folds)
-    found = assess(stack, chance[stack.rows, None], None).standard_errors["network"]["auc"]
+    dataset, scorer, *_ = set_up("y ~ x", pd.DataFrame({"x": chance, "y": y}), Settings(folds=folds))
+    found = assess(scorer, out_of_fold(dataset, chance), None).standard_errors["network"]["auc"]
     without = [metrics.roc_auc_score(y[folds != fold], chance[folds != fold]) for fold in range(3)]
     assert found == pytest.approx(np.sqrt(2 * np.var(without)))
     assert found > 0.1

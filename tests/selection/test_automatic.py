@@ -49,7 +49,7 @@ def test_far_outside_the_training_rows_it_stays_in_proportion(model):
 
 
 def test_it_is_saved_and_exported_whole(model, tmp_path):
-    assert any(members.preprocessor.response.is_logged for members in model.fitted.ensemble)
+    assert any(member.preprocessor.response.is_logged for member in model.fitted.ensemble.members)
     new = NEW[:50] * 1.2
     model.save(tmp_path / "m.jaxnn")
     assert_array_equal(jaxnn.load(tmp_path / "m.jaxnn").predict(new), model.predict(new))

@@ -1,17 +1,18 @@
-"""What every search must keep."""
+"""What model selection must keep, by a grid or by the portfolio, and what a new learner gets for free."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from jaxnn.selection.fit import choose_search
-from jaxnn.selection.runner import run_search
-from jaxnn.selection.settings import check_settings
-from jaxnn.selection.setup import take_sample
+import jaxnn
+from jaxnn.core import Dials, Network, Solver
+from jaxnn.learners.base import Job, Learner, Preprocessing, default_layout
+from jaxnn.selection.portfolio import Portfolio
+from tests.tools import assert_every_form_agrees
 
 SEARCHES = {
     "automatic": {"effort": 0.2},
@@ -22,35 +23,40 @@ X = np.linspace(-2, 2, 80)
 TABLE = pd.DataFrame({"x": X, "y": X + np.random.default_rng(0).normal(0, 0.1, 80)})
 
 
-def searched(settings):
-    sample = take_sample("y ~ x", TABLE, settings)
-    search = choose_search(sample, settings)
-    done = run_search(search, sample, settings)
-    return sample, search, done
+@pytest.mark.parametrize("settings", SEARCHES.values(), ids=SEARCHES)
+def test_it_ends_with_a_whole_model(settings):
+    model = jaxnn.fit("y ~ x", TABLE, **settings)
+    ensemble = model.fitted.ensemble
+    assert ensemble.weights.sum() == pytest.approx(1)
+    assert len(ensemble.members) == len(ensemble.weights) == len(model.restarts)
+    assert (model.fitted.assessment is None) == ("folds" in settings)
+    if model.fitted.assessment:
+        assert np.std(model.cv_predictions - TABLE.y) < 0.2
 
 
-@pytest.fixture(params=SEARCHES)
-def settings(request):
-    return check_settings(SEARCHES[request.param])
-
-
-def test_it_ends_and_concludes_with_a_whole_model(settings):
-    sample, search, done = searched(settings)
-    conclusion = search.conclude(done)
-    assert search.next_stage(done) is None
-    shares = np.concatenate([members.shares for members in conclusion.ensemble])
-    assert shares.sum() == pytest.approx(1)
-    assert len(shares) == len(conclusion.termination.status)
-    assert (conclusion.network is None) == (not sample.folds)
-    if sample.folds:
-        held_out = np.concatenate([TABLE.y[fold.test] for fold in sample.folds])
-        assert np.std(conclusion.network[:, 0] - held_out) < 0.2
-
-
+@pytest.mark.parametrize("settings", SEARCHES.values(), ids=SEARCHES)
 def test_it_decides_the_same_however_the_work_is_run(settings):
+    first = jaxnn.fit("y ~ x", TABLE, **settings)
     with ThreadPoolExecutor(1) as one_thread:
-        runs = [searched(settings), searched(replace(settings, executor=one_thread))]
-    first, second = (search.conclude(done).ensemble for _, search, done in runs)
-    for one, other in zip(first, second, strict=True):
-        assert_array_equal(one.points, other.points)
-        assert_array_equal(one.shares, other.shares)
+        second = jaxnn.fit("y ~ x", TABLE, executor=one_thread, **settings)
+    assert_array_equal(first.predict_members(TABLE), second.predict_members(TABLE))
+    assert_array_equal(first.fitted.ensemble.weights, second.fitted.ensemble.weights)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Softplus(Learner):
+    name: str = "softplus"
+
+    def job(self, dataset):
+        layout = default_layout(dataset)
+        network = Network((len(layout), 3, dataset.family.outputs), "softplus", loss=dataset.family)
+        return Job(Preprocessing(layout, dataset.family), network, Solver("lbfgs"), Dials(decay=1e-4))
+
+
+def test_a_learner_needs_only_its_job_to_be_blended_saved_and_exported(monkeypatch, tmp_path):
+    monkeypatch.setattr(Portfolio, "first_stage", lambda self: [Softplus(restarts=2)])
+    table = TABLE.assign(y=TABLE.y**2)
+    model = jaxnn.fit("y ~ x", table)
+    assert "softplus 100%" in model.summary()
+    assert model.cv_scores["r2"] > 0.9
+    assert_every_form_agrees(model, table, tmp_path)

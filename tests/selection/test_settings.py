@@ -13,7 +13,7 @@ from jaxnn.errors import JaxnnError
 from jaxnn.estimators import NeuralNetRegressor
 from jaxnn.selection import runner
 from jaxnn.selection.settings import Settings
-from jaxnn.selection.setup import take_sample
+from jaxnn.selection.setup import set_up
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_row_without_a_group_is_counted_in_the_whole_table(table):
 
 def test_class_weights_name_classes_as_cells_do(table):
     def weights(given):
-        return take_sample("y > 100 ~ a", table, Settings(class_weight=given)).class_weight.tolist()
+        return set_up("y > 100 ~ a", table, Settings(class_weight=given)).dataset.class_weight.tolist()
 
     assert weights({True: 3}) == weights({"TRUE": 3}) == weights({1: 3}) == weights(pd.Series({True: 3})) == [1, 3]
 

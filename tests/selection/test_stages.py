@@ -42,7 +42,7 @@ def test_levels_and_a_cross_of_numbers_get_vectors(model):
     error = model.evaluate(sales(3000, 2))["rmse"]
     assert error < 1.4 * NOISE
     assert error < model.cv_scores["rmse"] < 1.4 * error
-    assert {"shop", "month × day"} <= set(model.fitted.training.notes["Vectors"].split(", "))
+    assert {"shop", "month × day"} <= set(model.fitted.training.notes["Embeddings"].split(", "))
 
 
 def test_vectors_are_the_same_each_time(model):

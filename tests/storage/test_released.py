@@ -48,7 +48,7 @@ def test_every_family_encoder_and_layer_has_a_file_in_format_2():
         model = jaxnn.load(path, **OWN_FUNCTIONS.get(path.stem, {}))
         if isinstance(model, jaxnn.Model):
             found |= set(map(type, model.fitted.design.encoders))
-            networks = [members.network for members in model.fitted.ensemble]
+            networks = [member.network for member in model.fitted.ensemble.members]
         else:
             networks = [model.repetitions.network]
         for net in networks:

@@ -202,13 +202,13 @@ def test_a_path_that_is_no_file_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":2', '"version":3', "version 3, from a newer jaxnn"),
-        ('"version":2', '"version":0', "no format version 0"),
+        ('"version":3', '"version":4', "version 4, from a newer jaxnn"),
+        ('"version":3', '"version":0', "no format version 0"),
         ('"kind":"date"', '"kind":"os:getcwd"', "unknown kind"),
         ('"is_plain":true', '"is_plain":"yes"', "Expected `bool`.*is_plain"),
         ('"is_plain":true', '"is_plain":true,"more":1', "unknown field `more`"),
         ('"function":"log"}', '"function":"log","more":1}', "more"),
-        (",3,1]", ",3000000000000,1]", "Members.points"),
+        (",3,1]", ",3000000000000,1]", "its parameters do not fit"),
         ('{"function":"log"}', '{"function":"eval"}', "damaged.*eval"),
         ('"levels":["Ayr",', '"levels":["A","B","C","Ayr",', "damaged"),
         ('"model":', '"model":' + "[" * 100_000, "damaged"),

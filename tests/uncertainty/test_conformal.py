@@ -6,12 +6,13 @@ import pytest
 from sklearn.model_selection import RepeatedKFold
 
 import jaxnn
-from jaxnn.ensemble.out_of_fold import Stack
+from jaxnn.ensemble.member import Ensemble
+from jaxnn.fitted.predictions import predict_interval
 from jaxnn.fitted.record import Fitted
 from jaxnn.selection.fit import assess
 from jaxnn.selection.settings import check_settings
-from jaxnn.selection.setup import take_sample
-from jaxnn.uncertainty.conformal import predict_interval
+from jaxnn.selection.setup import set_up
+from tests.tools import out_of_fold
 
 # The noise's standard deviation. `x1` and `group` do not move the mean.
 SCALES = {
@@ -46,7 +47,7 @@ def coverage(bounds, y, quiet):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Oracle(Fitted):
+class Oracle(Ensemble):
     """Predicts a given mean, so that the calibration is tested without any training."""
 
     mean: np.ndarray = dataclasses.field(kw_only=True)
@@ -56,15 +57,14 @@ class Oracle(Fitted):
 
 
 def assessed(table, mean, **settings):
-    sample = take_sample("y ~ .", table, check_settings({"task": "regression"} | settings))
-    stack = Stack(sample, sample.folds)
-    return sample, assess(stack, mean[stack.rows, None], None)
+    setup = set_up("y ~ .", table, check_settings({"task": "regression"} | settings))
+    return setup, assess(setup.scorer, out_of_fold(setup.dataset, mean), None)
 
 
 def oracle_interval(table, mean, new, new_mean, level=0.9, **settings):
-    sample, assessment = assessed(table, mean, **settings)
+    setup, assessment = assessed(table, mean, **settings)
     return predict_interval(
-        Oracle(sample.design, sample.scorer, (), False, None, assessment, mean=new_mean), new, level
+        Fitted(setup.dataset.design, setup.scorer, Oracle((), (), mean=new_mean), False, None, assessment), new, level
     )
 
 

@@ -1,10 +1,14 @@
-"""Translates format 1, a dump of the classes of jaxnn 0.1.0, into the terms of the schema.
+"""Migrations of the model file: each translates the tree of one released format into that of the next.
 
-Its tree holds JSON's own scalars, lists, and these: {"float": "nan"}, {"dict": [[key, value], ...]},
-{"array": entry}, {"class": name, "fields": {...}}, {"builtin": "ce"}, {"loss": name} and
-{"activation": name, "probe": [...]}. Nothing here is trusted: the result is held against the schema like any file.
+Nothing here is trusted: the result is held against the schema like any file.
+
+Format 1 is a dump of classes. Its tree holds JSON's own scalars, lists, and these: {"float": "nan"},
+{"dict": [[key, value], ...]}, {"array": entry}, {"class": name, "fields": {...}}, {"builtin": "ce"}, {"loss": name} and
+{"activation": name, "probe": [...]}. Format 2 holds each network's parameters as one flat row.
 """
 
+import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -18,7 +22,7 @@ from jaxnn.features.layout import as_products
 Tree: TypeAlias = dict[str, Any]
 
 
-def upgrade(root: object, fetch: Callable[[str], np.ndarray]) -> Tree:
+def from_format_1(root: object, fetch: Callable[[str], np.ndarray]) -> Tree:
     old = _plain(root, fetch)
     return _neuralnet(old["repetitions"]) if "repetitions" in old else _model(old)
 
@@ -210,3 +214,105 @@ def _feature(encoding: Tree, design: Tree, position: int, kind: str, indices: li
 
 def _operation(kind: str, **fields: object) -> Tree:
     return {"kind": kind, "fields": fields}
+
+
+def from_format_2(old: Tree, fetch: Callable[[str], np.ndarray]) -> Tree:
+    if old["type"] == "neuralnet":
+        columns = _only(old, "design", "output_names", "labels") | {"preprocessor": _preprocessor(old["encoding"])}
+        kept = _only(old, "type", "network", "linear_output", "likelihood", "rows", "free", "starts")
+        return kept | {"columns": columns, "weights": old["points"], "termination": old["ending"]}
+    before_refit = _ensemble(old["fold_networks"], fetch) if old.get("fold_networks") else None
+    assessment = old["assessment"]
+    return {
+        **_only(old, "type", "design", "is_plain"),
+        "scorer": old["scoring"] | {"response": old["design"]["response"]},
+        "ensemble": _ensemble(old["ensemble"], fetch) | {"before_refit": before_refit},
+        "training": _training(old["training"], old["is_plain"], old["design"]),
+        "assessment": assessment and _renamed(assessment, misfit="binned_residuals"),
+    }
+
+
+def _renamed(old: Tree, **names: str) -> Tree:
+    return {names.get(key, key): value for key, value in old.items()}
+
+
+def _training(old: Tree, is_plain: bool, design: Tree) -> Tree:
+    """Format 2 has the settings only as they were typed."""
+    given = old["given"]
+    names = [encoder["fields"]["name"] for encoder in design["encoders"]]
+    fold_kind = "random" if given.get("folds", "5").isdecimal() else "given"
+    return _renamed(old, ending="termination") | {
+        "candidates": old["candidates"] if is_plain else _renamed(old["candidates"], recipe="learner", share="weight"),
+        "notes": _renamed(old.get("notes", {}), Vectors="Embeddings"),
+        "fold_kind": "forward" if "time" in given else fold_kind,
+        "time_column": next((name for name in names if repr(name) == given.get("time")), None),
+        "is_balanced": given.get("class_weight") == repr("balanced"),
+    }
+
+
+def _preprocessor(old: Tree) -> Tree:
+    return {
+        "layout": {"features": old["features"], "products": _operation("products", factors=old["factors"])},
+        "fill": _operation("fill", value=old["fill"], is_constant=old["is_constant"]),
+        "standardise": _operation("standardise", center=old["center"], scale=old["scale"]),
+        "clipping": old["taming"],
+        "response": old["response"],
+    }
+
+
+def _ensemble(groups: list[Tree], fetch: Callable[[str], np.ndarray]) -> Tree:
+    def group(old: Tree) -> Tree:
+        rows = fetch(old["points"]) if isinstance(old["points"], str) else old["points"]
+        return {
+            **_only(old, "network", "objectives"),
+            "preprocessor": _preprocessor(old["encoding"]),
+            "fold": old.get("fold"),
+            "params": _split_rows(rows, _shapes_in_format_2(old["network"])),
+            "weights": old["shares"],
+        }
+
+    return {"groups": list(map(group, groups)), "before_refit": None}
+
+
+def _split_rows(rows: np.ndarray, layers: list[dict[str, tuple[int, ...]]]) -> list[dict[str, np.ndarray]]:
+    """The arrays of each layer. What is left of a row are the family's shared parameters."""
+    params: list[dict[str, np.ndarray]] = []
+    for shapes in layers:
+        params.append({})
+        for name, shape in shapes.items():
+            taken, rows = np.split(rows, [math.prod(shape)], axis=1)
+            params[-1][name] = taken.reshape(len(rows), *shape)
+    return [*params, {"shared": rows}] if rows.size else params
+
+
+def _shapes_in_format_2(network: Tree) -> list[dict[str, tuple[int, ...]]]:
+    """Each layer's arrays, in the order in which they stand in a row."""
+
+    def dense(inputs: int, units: int) -> dict[str, tuple[int, ...]]:
+        return {"b": (units,), "w": (units, inputs)}
+
+    sizes = network["sizes"]
+    if network["kind"] == "plain":
+        return list(map(dense, itertools.accumulate(sizes) if network["shortcuts"] else sizes, sizes[1:]))
+    fields = {"ramps": 24, "groupings": 0, "cells": 0, "vector_width": 0} | network["fields"]
+    inputs, *hidden, outputs = sizes
+    numbers = inputs - fields["groupings"]
+    embedded = len(fields["embedded"])
+    first = {
+        "gain": (numbers,),
+        "level": (embedded, fields["width"]),
+        "mix": (embedded, fields["width"], fields["ramps"]),
+        "shift": (embedded, fields["ramps"]),
+        "slope": (embedded, fields["ramps"]),
+    }
+    if fields["groupings"]:
+        first = {"dropout": (fields["cells"],), **first, "table": (fields["cells"], fields["vector_width"])}
+    direct = numbers + fields["groupings"] * fields["vector_width"]
+    widths = [direct + embedded * fields["width"], *hidden]
+    layers = [first, {"w": (outputs, direct)}]
+    for below, units in itertools.pairwise(widths):
+        layers += [dense(below, units), {"sharpness": (1,)}]
+    return [*layers, dense(widths[-1], outputs)]
+
+
+MIGRATIONS = {1: from_format_1, 2: from_format_2}
