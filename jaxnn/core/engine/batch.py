@@ -1,14 +1,11 @@
-"""Runs tiles side by side: on a thread per core, or on the caller's executor.
-
-Trains many networks at once, from NumPy arrays to NumPy arrays.
-"""
+"""Trains many networks at once, from NumPy arrays to NumPy arrays: cuts them into tiles, and runs those in parallel."""
 
 import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from typing import TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -19,8 +16,8 @@ from jaxnn._utils.validation import passes_on_to
 from jaxnn.core.constraints import WeightMap
 from jaxnn.core.engine.program import retrace_user_code
 from jaxnn.core.engine.tiles import run_tile, take
-from jaxnn.core.engine.tiling import Tile, broadcast_hyperparameters, exact_tiling, stack_problems
-from jaxnn.core.engine.train import Trained
+from jaxnn.core.engine.tiling import Tile, Tiling, broadcast_hyperparameters, exact_tiling, stack_problems
+from jaxnn.core.engine.train import Problem, Trained
 from jaxnn.core.network import Network, Params, flatten, unflatten
 from jaxnn.core.optim.adamw import Regularization
 from jaxnn.core.optim.solver import Dials, Solver, SolverLike, as_solver
@@ -32,58 +29,8 @@ Key = TypeVar("Key")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-QUEUED_ELSEWHERE = 64  # tasks handed to an executor of unknown size at one time
-QUEUED_BYTES = 2**29  # more tasks are made only while those under way hold less than this
-
-
-def _in_worker(work: Callable[..., Result], *arguments: object) -> Result:
-    with one_blas_thread:
-        return work(*arguments)
-
-
-def _in_thread(cancelled: threading.Event, device: object, work: Callable[[Task], Result], task: Task) -> Result:
-    """JAX keeps the default device for each thread, so a worker must enter its caller's."""
-    with cancelled_by(cancelled), jax.default_device(device):
-        return work(task)
-
-
-def run_all(
-    work: Callable[[Task], Result],
-    tasks: Iterable[tuple[Key, Task]],
-    done: Callable[[Key, Result], None],
-    executor: Executor | None = None,
-    task_bytes: int = 0,
-) -> None:
-    """Calls `done(key, work(task))` in this thread for each (key, task), in order of completion.
-
-    Tasks are drawn from `tasks` only as they are needed, so memory follows the tile and not the sweep.
-    """
-    retrace_user_code()
-    pool = executor or ThreadPoolExecutor(core_count(), thread_name_prefix="jaxnn")
-    room = QUEUED_ELSEWHERE if executor else 2 * core_count()
-    room = min(room, max(2, QUEUED_BYTES // max(task_bytes, 1)))
-    cancelled = threading.Event()
-    work = functools.partial(_in_worker, work)
-    if isinstance(pool, ThreadPoolExecutor):
-        work = functools.partial(_in_thread, cancelled, jax.default_device.value, work)
-    tasks = iter(tasks)
-    pending: dict[Future[Result], Key] = {}
-    try:
-        with one_blas_thread:  # here too, so that this thread's sums do not depend on who else is at work
-            while True:
-                for key, task in itertools.islice(tasks, room - len(pending)):
-                    pending[pool.submit(work, task)] = key
-                if not pending:
-                    return
-                # Without a timeout, Windows would not deliver Ctrl-C.
-                for future in wait(pending, timeout=0.5, return_when=FIRST_COMPLETED).done:
-                    done(pending.pop(future), future.result())
-    finally:
-        cancelled.set()
-        for future in pending:
-            future.cancel()
-        if executor is None:
-            pool.shutdown()
+MAX_QUEUED_TASKS = 64  # on a user's executor, whose size is unknown
+MAX_QUEUED_BYTES = 2**29  # that the tasks under way may hold
 
 
 @passes_on_to(Dials)
@@ -100,7 +47,7 @@ def train_batch(
     progress: Callable[[int], object] = lambda lanes: None,
     **settings: ArrayLike | Regularization,
 ) -> Trained:
-    """What `vmap(train)` gives, but on every core, and no network waits for a slower one.
+    """Trains many networks, as `vmap(train)` does, but on every core, and without any waiting for a slower one.
 
     Args:
         net: The network's shape and loss.
@@ -124,24 +71,25 @@ def train_batch(
         >>> core.train_batch(net, starts, x, y, decay=0.01).objective.shape
         (4,)
     """
-    is_several = isinstance(x, list | tuple)
-    points = np.asarray(flatten(jax.tree.map(np.asarray, starts), lane_axes=1 + is_several))
-    leading = points.shape[:-1]
-    pairs = zip(x, y, strict=True) if is_several else [(x, y)]  # type: ignore[arg-type]
-    tables = [as_table(net, inputs, targets, summed, points.dtype) for inputs, targets in pairs]
-    if points.shape[-1] != net.weight_count or (is_several and leading[0] != len(tables)):
-        raise DataError(f"The starts need the leading axes {'(tables, lanes)' if is_several else '(lanes,)'}.")
+    has_several_tables = isinstance(x, list | tuple)
+    flat = np.asarray(flatten(jax.tree.map(np.asarray, starts), lane_axes=1 + has_several_tables))
+    leading = flat.shape[:-1]
+    pairs = zip(x, y, strict=True) if has_several_tables else [(x, y)]  # type: ignore[arg-type]
+    tables = [as_table(net, inputs, targets, summed, flat.dtype) for inputs, targets in pairs]
+    if flat.shape[-1] != net.weight_count or (has_several_tables and leading[0] != len(tables)):
+        raise DataError(f"The starts need the leading axes {'(tables, lanes)' if has_several_tables else '(lanes,)'}.")
 
-    points = points.reshape(len(tables), -1, net.weight_count)
+    flat = flat.reshape(len(tables), -1, net.weight_count)
     solver = as_solver(solver)
-    hyperparameters = broadcast_hyperparameters(solver.hyperparameters(settings), leading, points.dtype)
-    hyperparameters = jax.tree.map(lambda dial: dial.reshape(points.shape[:2]), hyperparameters)
-    points, termination = train_flat(net, solver, tables, points, hyperparameters, weight_map, executor, progress)
-    termination = Termination(*(figures.reshape(leading) for figures in termination))
-    return Trained(unflatten(net, points.reshape(*leading, -1)), termination)
+    hyperparameters = broadcast_hyperparameters(solver.hyperparameters(settings), leading, flat.dtype)
+    hyperparameters = jax.tree.map(lambda values: values.reshape(flat.shape[:2]), hyperparameters)
+    flat, termination = train_flat(net, solver, tables, flat, hyperparameters, weight_map, executor, progress)
+    termination = Termination(*(values.reshape(leading) for values in termination))
+    return Trained(unflatten(net, flat.reshape(*leading, -1)), termination)
 
 
 def as_table(net: Network, x: object, y: object, summed: bool, dtype: np.dtype) -> Rows[np.ndarray]:
+    """A user's (rows, columns) arrays as `Rows` in NumPy, weighted for the summed or the mean loss."""
     x = np.asarray(x, dtype)
     y = np.asarray(y, dtype)
     inputs = net.sizes[0]
@@ -161,31 +109,163 @@ def train_flat(
     executor: Executor | None = None,
     progress: Callable[[int], object] = lambda lanes: None,
 ) -> tuple[np.ndarray, Termination[np.ndarray]]:
-    """The trained points and their endings. They, the starts and the dials have the leading axes (tables, lanes)."""
+    """`train_batch` on flat parameters. The starts, hyperparameters and results have the axes (tables, lanes, ...)."""
     free = starts if weight_map is None else starts[..., weight_map.first]
     folds, lanes, _ = free.shape
     length = max(rows.x.shape[1] for rows in tables)
     tiling = exact_tiling(net, solver, length, folds, lanes, free.dtype)
+    trained = np.empty_like(free)
+    termination = Termination(*(np.empty((folds, lanes), dtype) for dtype in (free.dtype, int, int, free.dtype)))
 
-    def tiles() -> Iterator[tuple[tuple[slice, slice], Tile]]:
-        for fold in range(0, folds, tiling.folds):
-            problem = stack_problems(solver, tables[fold : fold + tiling.folds], length, weight_map)
-            for cut in tiling.cuts(fold, lanes):
-                yield cut, Tile(net, solver, tiling, problem, free[cut], take(hyperparameters, cut))
+    @functools.lru_cache(1)
+    def problem(folds: range) -> Problem:
+        return stack_problems(solver, [tables[fold] for fold in folds], length, weight_map)
 
-    points = np.empty_like(free)
-    ended = Termination(*(np.empty((folds, lanes), kind) for kind in (free.dtype, int, int, free.dtype)))
+    def make_tile(cut: Cut) -> Tile:
+        return Tile(net, solver, tiling, problem(cut.folds), free[cut.region], take(hyperparameters, cut.region))
 
-    def done(cut: tuple[slice, slice], result: tuple[np.ndarray, Termination[np.ndarray]]) -> None:
-        points[cut], termination = result
-        for whole, part in zip(ended, termination, strict=True):
-            whole[cut] = part
-        progress(termination.status.size)
+    def collect(cut: Cut, result: tuple[np.ndarray, Termination[np.ndarray]]) -> None:
+        for whole, part in zip((trained, *termination), (result[0], *result[1]), strict=True):
+            whole[cut.region] = part
 
-    run_all(run_tile, tiles(), done, executor)
-    if weight_map is not None:
-        points = np.asarray(weight_map.expand(points))
-    if solver.batch_size:  # the loop's own objective is of a few rows
+    run_tiles([(tiling, lanes)], folds, make_tile, run_tile, collect, executor=executor, progress=progress)
+    flat = trained if weight_map is None else np.asarray(weight_map.expand(trained))
+    if solver.batch_size:  # the loop's own objective is that of its last mini-batches
         for fold, rows in enumerate(tables):
-            ended.objective[fold] = objectives(net, points[fold], rows, hyperparameters.decay[fold], weight_map)
-    return points, ended
+            termination.objective[fold] = objectives(net, flat[fold], rows, hyperparameters.decay[fold], weight_map)
+    return flat, termination
+
+
+class Cut(NamedTuple):
+    """The lanes that one tile holds: the same ones of one batch in each of some folds."""
+
+    batch: int  # its position among the batches
+    folds: range
+    lanes: range
+
+    @property
+    def region(self) -> tuple[slice, slice]:
+        """Indexes the tile's part of a batch's array (folds, lanes, ...)."""
+        return slice(self.folds.start, self.folds.stop), slice(self.lanes.start, self.lanes.stop)
+
+
+class ResultStore(Protocol[Result]):
+    """Keeps the results of finished tiles by their number, as a checkpoint does."""
+
+    def read(self, tile: int) -> Result | None:
+        """The tile's result, or None if it still has to be trained."""
+
+    def write(self, tile: int, result: Result, /) -> None: ...
+
+
+def run_tiles(
+    batches: Sequence[tuple[Tiling, int]],
+    folds: int,
+    make_task: Callable[[Cut], Task],
+    work: Callable[[Task], Result],
+    collect: Callable[[Cut, Result], None],
+    *,
+    executor: Executor | None = None,
+    progress: Callable[[int], object] = lambda lanes: None,
+    store: ResultStore[Result] | None = None,
+    task_bytes: int = 0,
+) -> None:
+    """Cuts batches of lanes into tiles, and calls `collect(cut, work(make_task(cut)))` for each.
+
+    Only `work` runs on the workers. The other functions are called in this thread.
+
+    Args:
+        batches: For each set of lanes that share a program, its tiling and its number of lanes in one fold.
+        folds: The number of folds, each of which has all of those lanes.
+        make_task: Builds what a worker needs. It is called fold by fold, and only when a worker is nearly free, so
+            that memory follows the size of a tile.
+        work: Trains a tile, as `run_tile` does.
+        collect: Receives the results in a fixed order, whichever finishes first, so that sums always round alike.
+        executor: Runs the work. By default, a thread for each core.
+        progress: Called with the number of lanes that have just finished.
+        store: Where results are written as they finish. A tile that it already has is not trained.
+        task_bytes: About how much memory a task holds, which limits how many are under way.
+    """
+    cuts = list(_cuts(batches, folds))
+    uncollected: dict[int, Result] = {}
+    collected = 0
+
+    def receive(tile: int, result: Result) -> None:
+        nonlocal collected
+        progress(len(cuts[tile].folds) * len(cuts[tile].lanes))
+        uncollected[tile] = result
+        while collected in uncollected:
+            collect(cuts[collected], uncollected.pop(collected))
+            collected += 1
+
+    def done(tile: int, result: Result) -> None:
+        if store is not None:
+            store.write(tile, result)
+        receive(tile, result)
+
+    def tasks() -> Iterator[tuple[int, Task]]:
+        for tile, cut in enumerate(cuts):
+            stored = None if store is None else store.read(tile)
+            if stored is None:
+                yield tile, make_task(cut)
+            else:
+                receive(tile, stored)
+
+    run_all(work, tasks(), done, executor, task_bytes)
+
+
+def _cuts(batches: Sequence[tuple[Tiling, int]], folds: int) -> Iterator[Cut]:
+    """Fold by fold, so that one is encoded at a time, and the batches in turn, so that they compile in parallel."""
+    for fold in range(folds):
+        by_batch = [
+            [Cut(batch, range(folds)[some], range(lanes)[own]) for some, own in tiling.cuts(fold, lanes)]
+            for batch, (tiling, lanes) in enumerate(batches)
+        ]
+        yield from (cut for turn in itertools.zip_longest(*by_batch) for cut in turn if cut)
+
+
+def run_all(
+    work: Callable[[Task], Result],
+    tasks: Iterable[tuple[Key, Task]],
+    done: Callable[[Key, Result], None],
+    executor: Executor | None = None,
+    task_bytes: int = 0,
+) -> None:
+    """A lazy parallel map: calls `done(key, work(task))` in this thread for each (key, task), as they complete."""
+    retrace_user_code()
+    pool = executor or ThreadPoolExecutor(core_count(), thread_name_prefix="jaxnn")
+    capacity = MAX_QUEUED_TASKS if executor else 2 * core_count()
+    capacity = min(capacity, max(2, MAX_QUEUED_BYTES // max(task_bytes, 1)))
+    cancelled = threading.Event()
+    work = functools.partial(_in_worker, work)
+    if isinstance(pool, ThreadPoolExecutor):
+        work = functools.partial(_in_thread, cancelled, jax.default_device.value, work)
+    tasks = iter(tasks)
+    pending: dict[Future[Result], Key] = {}
+    try:
+        with one_blas_thread:  # here too, so that this thread's sums do not depend on who else is at work
+            while True:
+                for key, task in itertools.islice(tasks, capacity - len(pending)):
+                    pending[pool.submit(work, task)] = key
+                if not pending:
+                    return
+                # Without a timeout, Windows would not deliver Ctrl-C.
+                for future in wait(pending, timeout=0.5, return_when=FIRST_COMPLETED).done:
+                    done(pending.pop(future), future.result())
+    finally:
+        cancelled.set()
+        for future in pending:
+            future.cancel()
+        if executor is None:
+            pool.shutdown()
+
+
+def _in_worker(work: Callable[..., Result], *arguments: object) -> Result:
+    with one_blas_thread:
+        return work(*arguments)
+
+
+def _in_thread(cancelled: threading.Event, device: object, work: Callable[[Task], Result], task: Task) -> Result:
+    """JAX keeps the default device for each thread, so a worker must enter its caller's."""
+    with cancelled_by(cancelled), jax.default_device(device):
+        return work(task)

@@ -1,5 +1,6 @@
 """Batching changes nothing: a lane's result depends neither on its neighbours nor on the shape of its tile."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxnn import core
 from jaxnn.core.engine import batch, tiles
+from jaxnn.core.engine.tiling import Tiling
 from jaxnn.core.engine.train import BLOCK
 from jaxnn.core.predict import predict
 from jaxnn.errors import DataError
@@ -161,3 +163,42 @@ def test_a_straggler_moves_to_a_smaller_program_and_ends_the_same(monkeypatch):
     stayed = core.train_batch(NET, STARTS, X, Y, **settings)
     assert_array_equal(moved.steps, settings["max_steps"])
     assert_allclose(core.flatten(moved.params, 1), core.flatten(stayed.params, 1), atol=1e-9)
+
+
+class Store(dict):
+    read = dict.get
+    write = dict.__setitem__
+
+
+def test_tiles_are_collected_in_order_and_stored_ones_are_not_trained_again():
+    batches = [(Tiling(folds=1, lanes=2, slots=1, burst=1), 3), (Tiling(folds=2, lanes=4, slots=1, burst=1), 1)]
+    expected = [(0, [0], [0, 1]), (1, [0, 1], [0]), (0, [0], [2]), (0, [1], [0, 1]), (0, [1], [2])]
+    last_is_done = threading.Event()
+
+    def work(task):
+        trained.append(task)
+        if task == expected[0]:
+            assert last_is_done.wait(30)
+        return task
+
+    def progress(lanes):
+        finished.append(lanes)
+        if len(finished) == len(expected) - 1:
+            last_is_done.set()
+
+    trained, finished, collected, store = [], [], [], Store({2: expected[2]})
+    with ThreadPoolExecutor(2) as pool:
+        batch.run_tiles(
+            batches,
+            2,
+            lambda cut: (cut.batch, list(cut.folds), list(cut.lanes)),
+            work,
+            lambda cut, result: collected.append(result),
+            executor=pool,
+            progress=progress,
+            store=store,
+        )
+    assert collected == expected
+    assert store == dict(enumerate(expected))
+    assert sorted(trained) == sorted(expected[:2] + expected[3:])
+    assert sum(finished) == 2 * (3 + 1)
