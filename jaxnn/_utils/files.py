@@ -1,4 +1,4 @@
-"""Writing a file so that it is either complete or untouched, and a killed process leaves no litter."""
+"""Atomic file writes: a file is either complete or untouched, and a killed process leaves no litter."""
 
 import os
 import secrets
@@ -13,7 +13,7 @@ from typing import BinaryIO
 from jaxnn.errors import FileError
 
 _DRAFT = ".jaxnn-{}.tmp"
-_SECONDS_TO_LOCK = 60
+_SECONDS_TO_LOCK = 60  # an empty draft that is younger may not have been locked yet
 
 
 if sys.platform != "win32":
@@ -40,9 +40,16 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise FileError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
+def require_writable(folder: Path) -> None:
+    """Raise an `OSError` unless a file can be made in a folder. On Windows, `tempfile` would retry almost forever."""
+    probe = folder / _DRAFT.format(secrets.token_hex(8))
+    probe.touch(exist_ok=False)
+    probe.unlink()
+
+
 @contextmanager
 def _drafting(target: Path) -> Iterator[BinaryIO]:
-    """Where the system allows it the draft has no name until it is complete, and so dies with its process."""
+    """Write a draft, and rename it to `target`. On Linux it has no name until then, and so dies with its process."""
     _remove_abandoned_drafts(target.parent)
     draft = target.with_name(_DRAFT.format(secrets.token_hex(8)))
     nameless = _open_nameless(target.parent)

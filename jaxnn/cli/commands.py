@@ -1,17 +1,13 @@
-"""Checks an output's path before the work that would fill it.
+"""`jaxnn fit`, `jaxnn predict` and `jaxnn report`, with their options.
 
-How the command speaks: in UTF-8, with plain messages on standard error, and never with a traceback.
-
-`jaxnn fit`, `jaxnn predict` and `jaxnn report`: arguments in, text and files out.
-
-The command's options. They only turn text into values: `fit` and `read_table` check those.
+Options only turn text into values, which `fit` and `read_table` check. Errors and warnings become plain messages in
+UTF-8 on standard error, never a traceback.
 """
 
 import io
 import os
 import re
 import sys
-import tempfile
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -21,6 +17,7 @@ from typing import Any, TypeAlias, TypeVar
 import click
 
 import jaxnn
+from jaxnn._utils.files import require_writable
 from jaxnn.errors import FileError, JaxnnError
 from jaxnn.selection.settings import ABOUT, GRID, SWITCH, About, typed_text
 
@@ -29,15 +26,15 @@ INTERRUPTED = 130  # what a shell reports for Ctrl-C
 Parse: TypeAlias = Callable[[str], object]
 Decorator: TypeAlias = Callable[[Callable[..., None]], Callable[..., None]]
 
-_TYPED = {name: about for name, about in ABOUT.items() if about.kind.parse}
+_SETTINGS = {name: about for name, about in ABOUT.items() if about.kind.parse}
 
-FILE_OPTIONS = ("sheet", "encoding", "delimiter", "decimal", "dayfirst", "yearfirst", "header", "missing")
+FILE_OPTIONS = ("sheet", "encoding", "delimiter", "decimal", "dayfirst", "yearfirst", "header", "skip", "missing")
 
 Value = TypeVar("Value")
 
 
 def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str]) -> None:
-    """Each output that was given must be writable, and neither an input nor another output."""
+    """Refuse, before any work, an output that is not writable, or is an input or another output."""
     inputs = list(inputs)
     taken = set()
     for name in (name for name in outputs if name is not None):
@@ -53,7 +50,7 @@ def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str]) -> None:
         if path.exists() and not os.access(path, os.W_OK):
             raise FileError(f"Cannot write {name}: it is read-only.")
         try:
-            tempfile.TemporaryFile(dir=path.parent).close()
+            require_writable(path.parent)
         except OSError as error:
             reason = "its folder does not exist" if isinstance(error, FileNotFoundError) else error.strerror
             raise FileError(f"Cannot write {name}: {reason}.") from error
@@ -68,6 +65,10 @@ def _is_same(path: Path, source: str) -> bool:
 
 class PlainGroup(click.Group):
     """Runs a subcommand, and turns whatever the user can put right into a message."""
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        # On Windows click would expand the * of a formula to the names of files.
+        return super().main(*args, **{**kwargs, "windows_expand_args": False})
 
     def invoke(self, context: click.Context) -> object:
         for stream in (sys.stdout, sys.stderr):
@@ -119,12 +120,12 @@ def _option(name: str, kind: Parse | None, metavar: str, help: str, **more: Any)
 
 
 def _switch(names: str, help: str) -> Decorator:
-    """On, off, or left out."""
+    """A flag that is on, off, or None if left out."""
     return click.option(names, default=None, help=help)
 
 
 def _explaining(parse: Parse | None) -> Parse | None:
-    """Some releases of click show only the value that a function refused, and not its reason."""
+    """Wrap a parser so that click shows why it refused a value. Some releases show only the value."""
     if parse is None or isinstance(parse, type):
         return parse
 
@@ -149,7 +150,7 @@ def _of_setting(name: str, about: About) -> Decorator:
 
 
 model_options = _together(
-    *(_of_setting(name, _TYPED[name]) for name in sorted(_TYPED, key=lambda n: _TYPED[n].is_plain))
+    *(_of_setting(name, _SETTINGS[name]) for name in sorted(_SETTINGS, key=lambda n: _SETTINGS[n].is_plain))
 )
 file_options = _together(
     _option("--sheet", typed_text, "NAME", "The sheet of a workbook."),
@@ -159,6 +160,7 @@ file_options = _together(
     _switch("--dayfirst/--monthfirst", "Whether 01/02/2024 is in February or in January."),
     click.option("--yearfirst", is_flag=True, default=None, help="Read 24/01/31 as a day in 2024."),
     _switch("--header/--no-header", "Whether the first row names the columns. If not, they are V1, V2, ..."),
+    _option("--skip", click.IntRange(0), "N", "The number of lines above the header."),
     _option("--missing", typed_text, "TEXT", "A further spelling of a missing cell. Repeatable.", multiple=True),
 )
 
@@ -173,8 +175,8 @@ def main() -> None:
     jaxnn predict iris.jaxnn new.csv -o predictions.csv
     jaxnn report iris.jaxnn iris -o iris.html
 
-    DATA is delimited text, xlsx or Parquet; - for standard input; or one of the bundled tables iris, spirals and
-    two_spirals.
+    DATA is a file of delimited text, xlsx, Parquet, Stata, SPSS, SAS or ARFF; - for standard input; or one of the
+    bundled tables iris, spirals and two_spirals.
     """
 
 
@@ -230,7 +232,7 @@ def fit(data: str, formula: str, output: str | None, report: str | None, onnx: s
 @click.option(
     "--time", "times", type=float, multiple=True, metavar="T", help="Add the chance of surviving T. Repeatable."
 )
-@click.option("--reasons", type=click.IntRange(1), metavar="N", help="Add the N columns that move each row most.")
+@click.option("--reasons", type=click.IntRange(1), metavar="N", help="Add the N columns that most explain a row.")
 @click.option("--background", metavar="FILE", help="For --reasons: rows to compare with, such as the training table.")
 @file_options
 def predict(
@@ -246,24 +248,24 @@ def predict(
 ) -> None:
     """Predict each row of DATA with a saved MODEL.
 
-    The result has DATA's columns as they were typed, then prediction and, for classes, probability_<class>. Without
-    -o it is CSV on standard output.
+    The result has DATA's own columns, then prediction and, for classes, probability_<class>. Without -o it
+    is CSV on standard output.
     """
     if (reasons is None) != (background is None):
         raise click.UsageError("--reasons and --background go together, as in --reasons 3 --background training.csv.")
     if data == background == "-":
         raise click.UsageError("Only one of DATA and --background can come from standard input.")
     check_outputs([None if output == "-" else output], [model_file, data, background or data])
-    from jaxnn.cli.predictions import answers, beside, leading_reasons, read_new
-    from jaxnn.io.write import write_table
+    from jaxnn.cli.predictions import join_columns, leading_reasons, passed_through, prediction_columns, read_new
+    from jaxnn.io.write import stores_types, write_table
 
     model = _load(model_file)
     new = read_new(data, model.fitted.design, _given(options))
-    added = [answers(model, new.table, threshold, interval, times)]
+    added = [prediction_columns(model, new.table, threshold, interval, times)]
     if reasons and background:
         others = read_new(background, model.fitted.design, _given(options)).table
-        added.append(leading_reasons(model, new.table, others, reasons))
-    write_table(beside(new.cells(), added), output)
+        added.append(leading_reasons(model, new.table, others, reasons, threshold))
+    write_table(join_columns(passed_through(new, stores_types(output)), added), output)
 
 
 @main.command()

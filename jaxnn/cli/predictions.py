@@ -16,7 +16,8 @@ from jaxnn.explain.base import as_grid
 from jaxnn.explain.shapley import read_background, shapley_values
 from jaxnn.features.design import Design, read_training_file
 from jaxnn.fitted.predictions import other_than_response
-from jaxnn.io.conventions import fold_case
+from jaxnn.io.conventions import OPEN, conventions_of, fold_case
+from jaxnn.io.numbers import readings
 from jaxnn.io.read import Reading
 from jaxnn.model import Model
 from jaxnn.selection.settings import PER_ROW
@@ -27,6 +28,7 @@ def _is_bundled(source: str) -> bool:
 
 
 def training_table(source: str, formula: str, settings: dict[str, Any], options: dict[str, Any]) -> pd.DataFrame:
+    """The table to fit, from a file or by a bundled table's name."""
     if _is_bundled(source):
         return BUNDLED[source]()
     others = [settings.get(name) for name in PER_ROW]
@@ -34,13 +36,47 @@ def training_table(source: str, formula: str, settings: dict[str, Any], options:
 
 
 def read_new(source: str, design: Design, options: Mapping[str, object], with_response: bool = False) -> Reading:
-    """The table as the model needs it, and as it was typed."""
+    """Read new rows as the model's training rows were read."""
     if _is_bundled(source):
         return Reading(BUNDLED[source](), BUNDLED[source])
     return design.read_file(source, with_response, **options)
 
 
-def answers(
+def passed_through(reading: Reading, is_typed: bool) -> pd.DataFrame:
+    """The input's own columns, in a form that keeps their meaning in the output.
+
+    A format that `is_typed` gets numbers, dates and Booleans. CSV gets the cells as they were typed, but with the
+    decimal point that the predictions beside them have.
+    """
+    cells = reading.cells()
+    conventions = conventions_of(reading.table)
+    for name in cells.columns.unique():
+        column, values = cells[name], reading.table[name]
+        is_parsed = pd.api.types.is_string_dtype(column) and values.dtype.kind in "biufM"
+        if is_typed and is_parsed and not column.str.match(r"\s*\+\d{7}").any():  # which are telephone numbers
+            cells[name] = _narrowest(values)
+        elif not is_typed and conventions.get(name, OPEN).decimal == ",":
+            codes, spellings = pd.factorize(column, use_na_sentinel=False)
+            cells[name] = np.array([_with_decimal_point(cell) for cell in spellings], object)[codes]
+    return cells
+
+
+def _narrowest(values: pd.Series) -> pd.Series:
+    """Whole numbers as integers and midnights as days, also beside missing values."""
+    if values.dtype.kind == "M":
+        is_days = values.dt.tz is None and values.dt.normalize().equals(values)
+        return values.dt.date if is_days else values
+    filled = values.dropna()
+    is_whole = values.dtype.kind == "f" and values.hasnans and ((filled % 1 == 0) & (filled.abs() < 2**53)).all()
+    return values.astype("Int64") if is_whole else values
+
+
+def _with_decimal_point(cell: object) -> object:
+    is_number = isinstance(cell, str) and "," in readings(cell.strip())
+    return str(cell).replace(".", "").replace(",", ".") if is_number else cell
+
+
+def prediction_columns(
     model: Model, table: pd.DataFrame, threshold: float | None, level: float | None, times: Sequence[float]
 ) -> pd.DataFrame:
     """The columns that `jaxnn predict` adds."""
@@ -65,35 +101,46 @@ def answers(
     return pd.concat(parts, axis=1)
 
 
-def leading_reasons(model: Model, table: pd.DataFrame, background: pd.DataFrame, count: int) -> pd.DataFrame:
-    """For each row, the `count` columns with the largest contributions of either sign, and those contributions.
+def leading_reasons(
+    model: Model, table: pd.DataFrame, background: pd.DataFrame, count: int, threshold: float | None
+) -> pd.DataFrame:
+    """For each row, the `count` columns with the largest Shapley values, and those values.
 
-    With more than two classes they are to the probability of the row's likeliest one.
+    A predicted class gets only reasons that speak for it. For a number, either sign counts.
     """
     fitted = model.fitted
     predictors = fitted.design.predictors(table, warns=False)
-    shares = shapley_values(fitted, as_grid(predictors), read_background(fitted, background))
+    shapley = shapley_values(fitted, as_grid(predictors), read_background(fitted, background))
     outputs = fitted.design.response.output_names
+    rows = np.arange(len(table))
+    direction: np.ndarray | None = None
     if model.classes:
-        likeliest = (shares.values.sum(1) + shares.baseline).argmax(1)
-        by_suffix = {"": shares.values[np.arange(len(table)), :, likeliest]}
+        with warnings.catch_warnings(action="ignore", category=JaxnnWarning):  # they were given with the predictions
+            predicted = pd.Index(model.classes).get_indexer(model.predict(table, threshold))
+        if shapley.values.shape[-1] == 1:  # the values explain the event, which is the second class
+            by_suffix = {"": shapley.values[..., 0]}
+            direction = np.where(predicted == 1, 1, -1)[:, None]
+        else:
+            by_suffix = {"": shapley.values[rows, :, predicted]}
+            direction = np.ones((len(table), 1))
     elif len(outputs) > 1:
-        by_suffix = {f"_{name}": shares.values[..., k] for k, name in enumerate(outputs)}
+        by_suffix = {f"_{name}": shapley.values[..., k] for k, name in enumerate(outputs)}
     else:
-        by_suffix = {"": shares.values[..., 0]}
+        by_suffix = {"": shapley.values[..., 0]}
 
     names = np.array(fitted.design.columns, object)
     columns = {}
     for suffix, values in by_suffix.items():
-        leading = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :count]
-        for rank, positions in enumerate(leading.T, 1):
-            columns[f"reason_{rank}{suffix}"] = names[positions]
-            columns[f"contribution_{rank}{suffix}"] = values[np.arange(len(table)), positions]
+        strengths = np.abs(values) if direction is None else direction * values
+        for rank, positions in enumerate(np.argsort(-strengths, axis=1, kind="stable")[:, :count].T, 1):
+            is_reason = (strengths[rows, positions] > 0) | (direction is None)
+            columns[f"reason_{rank}{suffix}"] = pd.Series(names[positions], table.index).where(is_reason)
+            columns[f"contribution_{rank}{suffix}"] = np.where(is_reason, values[rows, positions], np.nan)
     return pd.DataFrame(columns, table.index)
 
 
-def beside(cells: pd.DataFrame, parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """The user's columns keep their names. If one is in the way, all the added ones get a number."""
+def join_columns(cells: pd.DataFrame, parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """The user's columns, then the added ones. If a name is taken, all the added ones get a number."""
     added = pd.concat(parts, axis=1)
     taken = {fold_case(str(name)) for name in cells.columns}
     suffixes = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))

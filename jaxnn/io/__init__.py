@@ -1,1 +1,1 @@
-"""Reads CSV, Excel and Parquet files into typed tables, and writes them."""
+"""Reads files into tables of numbers, dates and text, and writes tables to files."""

@@ -1,11 +1,4 @@
-"""A column whose text has been read.
-
-The ways to write a gap.
-
-When two names are the same.
-
-How a column writes its numbers and dates, where that cannot be told from one cell.
-"""
+"""What all parsers share: the spellings of a missing value, a column's conventions, and a parsed column."""
 
 import json
 import re
@@ -23,13 +16,12 @@ from jaxnn._utils.stored import stored
 from jaxnn.errors import DataError
 from jaxnn.io.timezones import in_zone
 
-MISSING = ("", "NA")
-
-QUOTED_NA = "NA\x01"
+MISSING = ("", "NA")  # missing in any column
+QUOTED_NA = "NA\x01"  # stands for an NA in quotes, which R writes for the text and not for a missing value
 
 _WORDS = ("N/A", "n.a.", "NaN", "-nan", "NaT", "null", "None", "nil", "missing", "#N/A", "#NA", "<NA>", "\\N", "n.d.")
 _SIGNS = ("?", ".", "..", "...", "…", "-", "--", "–", "—")
-NO_VALUE = frozenset(
+NO_VALUE = frozenset(  # missing among numbers, dates and Booleans
     spelling
     for word in (*MISSING, QUOTED_NA, *_WORDS, *_SIGNS)
     for spelling in (word, word.lower(), word.upper(), word.title())
@@ -42,22 +34,15 @@ Array: TypeAlias = np.ndarray | ExtensionArray
 
 @dataclass(frozen=True)
 class Conventions:
-    """What the cells of a column settled. None means that they left it open."""
+    """How a column writes numbers and dates, where one cell does not tell. None means that no cell showed it."""
 
-    decimal: str | None = field(default=None, metadata=stored("decimal"))
-    """The decimal mark: "." or ","."""
-
-    grouped: bool | None = field(default=None, metadata=stored("grouped"))
-    """Whether the other of those two marks was seen to separate thousands."""
-
-    order: str | None = field(default=None, metadata=stored("order"))
-    """The order of day, month and year in a date such as 01/02/03: "dmy", "mdy" or "ymd"."""
-
+    decimal: str | None = field(default=None, metadata=stored("decimal"))  # the decimal mark: "." or ","
+    grouped: bool | None = field(default=None, metadata=stored("grouped"))  # whether the other one parts thousands
+    order: str | None = field(default=None, metadata=stored("order"))  # in 01/02/03: "dmy", "mdy" or "ymd"
+    # The first of the hundred years that two digits stand for.
     first_year: int | None = field(default=None, metadata=stored("first_year"))
-    """The first of the hundred years that two digits stand for."""
-
+    # The minutes by which the latest time was ahead of UTC, and so is a new time that does not say.
     utc_offset: int | None = field(default=None, metadata=stored("utc_offset"))
-    """The minutes by which the latest time was ahead of UTC, and so is a new time that does not say."""
 
     def otherwise(self, fallback: "Conventions") -> "Conventions":
         """These conventions, and those of `fallback` where these are open."""
@@ -65,18 +50,18 @@ class Conventions:
         return replace(fallback, **known)
 
 
-OPEN = Conventions()
-"""Nothing is settled."""
+OPEN = Conventions()  # nothing is known
 
 
 def note_conventions(table: pd.DataFrame, conventions: Mapping[str, Conventions]) -> None:
-    """Lets a table carry what its file settled, so that a model fitted on it reads later files alike."""
+    """Store a file's conventions in its table, so that a model fitted on it reads later files alike."""
     settled = {name: asdict(one) for name, one in conventions.items() if one != OPEN}
     if settled:  # as one text, since pandas copies a table's attributes to each column that is taken from it
         table.attrs["jaxnn"] = json.dumps(settled)
 
 
 def conventions_of(table: pd.DataFrame) -> dict[str, Conventions]:
+    """The conventions that `note_conventions` stored, by column."""
     return {name: Conventions(**fields) for name, fields in json.loads(table.attrs.get("jaxnn", "{}")).items()}
 
 
@@ -88,17 +73,18 @@ class AmbiguousCell(DataError):
         self.cell = cell
 
 
-"""The cells that are missing in any column."""
-"""Stands for an NA in quotes, which R writes for the text and not for a gap."""
-"""The cells that are missing among numbers, dates and Booleans."""
-
-
 def other_gaps(missing: object) -> tuple[str, ...]:
     """The `missing` setting, one value or several, as spellings."""
     if missing is None:
         return ()
     spellings = missing if isinstance(missing, Iterable) and not isinstance(missing, str) else [missing]
     return tuple(str(spelling).strip() for spelling in spellings)
+
+
+def are_two_letter_codes(labels: Iterable[object]) -> bool:
+    """Whether labels are codes such as US and EU, among which NA is Namibia or North America, and is not missing."""
+    codes = set(labels).difference(MISSING)
+    return bool(codes) and all(isinstance(code, str) and re.fullmatch("[A-Z]{2}", code) for code in codes)
 
 
 def is_missing_value(values: np.ndarray, missing: Collection[str]) -> np.ndarray:
@@ -115,7 +101,7 @@ def is_missing_value(values: np.ndarray, missing: Collection[str]) -> np.ndarray
 
 @dataclass(frozen=True, eq=False)
 class Parsed:
-    """A typed column and what it `settled`. It is `assumed` if its decimal mark or order of dates had no proof."""
+    """A typed column and its conventions, which are `assumed` if no cell proved the decimal mark or date order."""
 
     values: Array
     settled: Conventions = OPEN

@@ -1,33 +1,30 @@
-"""Reading the cells of delimited text.
+"""Splits delimited text into cells: finds the delimiter, or the gutters between columns that blanks line up."""
 
-Which character parts the cells of a text.
-
-Tables whose columns are lined up by spaces, as programs print them.
-"""
-
+import csv
+import io
 import re
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Iterator
 from itertools import chain, islice, pairwise
 
 import numpy as np
 
+from jaxnn.errors import FileError
 from jaxnn.io.conventions import QUOTED_NA
-from jaxnn.io.csv_fast import plan_bulk
+from jaxnn.io.csv_fast import BulkGrid, survey
 from jaxnn.io.infer import BlockGrid, Grid
 from jaxnn.io.layout import (
     COMMENT_MARKS,
     SAMPLE_ROWS,
-    BadQuotes,
+    Layout,
+    Row,
     collect,
     find_layout,
     is_marked,
-    is_padded,
     is_rule,
     is_value,
     is_word,
     opens_note,
-    split_lines,
-    split_rows,
 )
 from jaxnn.io.numbers import is_number
 from jaxnn.io.source import ReadOptions, Text
@@ -37,27 +34,144 @@ _SAMPLE_CHARACTERS = 2**16
 
 _FIELD = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+')
 _WIDE_GAP = re.compile(r"\S  +\S")
-_LONGEST_LINE = 10_000
+_MAX_ALIGNED_LINE = 10_000
 
 _COMMENT = re.compile(rf"^[{COMMENT_MARKS}].*", re.MULTILINE)
 _HINT_FOR_EXCEL = re.compile(r'"?sep=(.)"?(?=[\r\n])')
 
 
+class BadQuotes(FileError):
+    """A quote is not closed where its cell ends."""
+
+
+def read_delimited(decoded: Text, options: ReadOptions) -> tuple[Grid, list[Row]]:
+    """The table in a text, and the lines that were left out of it."""
+    text = decoded.text
+    delimiter = options.delimiter_character
+    if hint := _HINT_FOR_EXCEL.match(text):
+        text = text[hint.end() :]
+        delimiter = delimiter or hint[1]
+    if options.skip:  # the lines stay, empty, so that the others keep their numbers
+        skipped = list(islice(split_lines(text), options.skip))
+        text = "\n" * len(skipped) + text[sum(map(len, skipped)) :]
+    if delimiter is None:
+        delimiter = find_delimiter(text)
+        if tabbed := with_tabs(text, delimiter):
+            text = tabbed
+            delimiter = "\t"
+    text = _mark_quoted_na(text, delimiter)
+    try:
+        grid, layout = _read(decoded if text is decoded.text else Text(text), delimiter, options)
+    except BadQuotes:
+        grid, layout = _read(Text(_repair_quotes(text, delimiter)), delimiter, options)
+    has_na_gaps = any(row.cells[p : p + 1] == ["NA"] for row in layout.body for p in layout.schema.types)
+    grid.na_may_be_code = not has_na_gaps and not re.search('"[A-Z]{2}"', text[:_SAMPLE_CHARACTERS])
+    return grid, layout.left_out
+
+
+def _read(decoded: Text, delimiter: str, options: ReadOptions) -> tuple[Grid, Layout]:
+    text = decoded.text
+    from_r = delimiter != "," or text.lstrip("\n").startswith('"')
+    rows = split_rows(text, delimiter, padded=_is_padded(text[:_SAMPLE_CHARACTERS], delimiter))
+    layout = find_layout(rows, options, from_r=from_r)
+    if delimiter.isascii() and delimiter != options.decimal and (grid := _regular_grid(decoded, delimiter, layout)):
+        return grid, layout
+    rows = split_rows(text, delimiter, padded=_is_padded(text, delimiter))
+    layout = find_layout(rows, options, from_r=from_r)
+    return BlockGrid(*collect(layout, chain(layout.body, rows)), delimiter), layout
+
+
+def _regular_grid(decoded: Text, delimiter: str, layout: Layout) -> Grid | None:
+    """The table for pandas' parser, or None if anything below its header needs a closer look."""
+    width = len(layout.names)
+    unnamed = [position for position, name in enumerate(layout.names) if not name]
+    if not layout.body or any(len(row.cells) != width for row in layout.body):
+        return None
+    if not all(any(row.cells[position].strip() for row in layout.body) for position in unnamed):
+        return None
+    head = [line.encode(errors="replace") for line in islice(split_lines(decoded.text), layout.body[0].line - 1)]
+    start = sum(map(len, head))
+    data = decoded.utf8 or decoded.text.encode(errors="replace")
+    if layout.header.line and width > 1 and data.find(head[layout.header.line - 1], start) >= 0:  # it is repeated
+        return None
+    end = len(data) - len(data[-100:]) + len(data[-100:].rstrip(b"\r\n"))
+    found = survey(data, start, end, delimiter, width)
+    if found is None or not layout.schema.is_record(next(split_rows(found.last_row, delimiter)).cells):
+        return None
+    return BulkGrid(data, start, delimiter, layout, found)
+
+
+def split_lines(text: str) -> Iterator[str]:
+    """The lines of a text, with their ends."""
+    start = 0
+    while start < len(text):  # in blocks, since StringIO takes four bytes a character
+        end = text.find("\n", start + 2**14) + 1 or len(text)
+        yield from io.StringIO(text[start:end], newline="")
+        start = end
+
+
+def split_rows(text: str, delimiter: str, *, padded: bool = False, strict: bool = True) -> Iterator[Row]:
+    """The cells of each row. A space as the delimiter stands for any run of spaces."""
+    lines = split_lines(text)
+    if delimiter == " ":
+        lines = (line.rstrip(" \r\n") + "\n" for line in lines)
+        padded = True
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, strict=strict)
+    start = 1
+    try:
+        for cells in reader:
+            yield Row(start, cells)
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise BadQuotes(
+            f"a quote on line {start} is not closed at the end of its cell, or the cell is too long ({error}). "
+            'Write a quote inside a cell twice, as in "5"" disk".'
+        ) from None
+
+
+def _is_padded(text: str, delimiter: str) -> bool:
+    """Whether spaces stand before quotes, and must be skipped for those to count."""
+    return '"' in text and f'{delimiter} "' in text
+
+
+def _repair_quotes(text: str, delimiter: str) -> str:
+    """Make quotes regular: R's write.table escapes them with a backslash, people pad them, and comments are free."""
+    text = text.replace('\\"', '""')
+    text = re.sub(rf'" +(?=[{re.escape(delimiter)}\r\n]|$)', '"', text)
+    return _COMMENT.sub(_without_open_quotes, text)
+
+
+def _without_open_quotes(line: re.Match[str]) -> str:
+    """A line that starts with a mark may be a record, whose quotes come in pairs."""
+    is_comment = line[0].count('"') % 2 or line[0].lstrip(COMMENT_MARKS).startswith(" ")
+    return line[0].replace('"', "") if is_comment else line[0]
+
+
+def _mark_quoted_na(text: str, delimiter: str) -> str:
+    """Keep "NA" apart from a bare NA. Where numbers have quotes too, they say nothing about it."""
+    if '"' not in text:
+        return text
+    inner = rf"[^{re.escape(delimiter)}\r\n]"
+    if not re.search(rf"{re.escape(delimiter)}(?:NA|[-\d.]+)(?!{inner})", text[:100_000]):
+        return text
+    return re.sub(rf'NA(?<="NA)(?<!{inner}"NA)(?="(?!{inner}))', QUOTED_NA, text)  # an N is rarer than a quote
+
+
 def first_lines(text: str) -> list[str]:
     """The first lines that are not empty, and no comments unless little else is there."""
     lines: list[str] = []
-    comments = []
+    comments: deque[str] = deque(maxlen=SAMPLE_ROWS)
     characters = 0
-    for line in islice(filter(str.strip, split_lines(text)), 10_000):
+    for line in filter(str.strip, split_lines(text)):
         if is_marked([line]):
             comments.append(line)
             continue
         lines.append(line)
         characters += len(line)
-        if len(lines) >= 4 * SAMPLE_ROWS or (len(lines) >= 4 and characters > _SAMPLE_CHARACTERS):
+        if len(lines) >= 2 * SAMPLE_ROWS or (len(lines) >= 4 and characters > _SAMPLE_CHARACTERS):
             break
     if len(lines) < 2:
-        return lines + comments[-SAMPLE_ROWS:]
+        return [*lines, *comments]
     if comments and is_value(lines[0]):  # then a name such as "% fat" shows whether 1,5 is one cell
         return [comments[-1], *lines]
     return lines
@@ -71,18 +185,13 @@ def find_delimiter(text: str) -> str:
     if not any(scores.values()):
         return "\t"
     best = max(scores, key=scores.__getitem__)
-    if best not in lines[0].strip() and _are_values(lines[1:SAMPLE_ROWS]):  # such as numbers with decimal commas
-        return "\t"
-    return best
-
-
-def _are_values(lines: list[str]) -> bool:
-    return bool(lines) and all(is_value(line) or line.strip() == "NA" for line in lines)
+    is_one_column = best not in lines[0].strip() and not any(map(is_word, lines[1:SAMPLE_ROWS]))  # as of 1,5 and 2,5
+    return "\t" if is_one_column else best
 
 
 def _regularity(text: str, delimiter: str, strict: bool = True) -> float:
     """The share of the first rows that have the most common width."""
-    split = split_rows(text, delimiter, padded=is_padded(text, delimiter), strict=strict)
+    split = split_rows(text, delimiter, padded=_is_padded(text, delimiter), strict=strict)
     try:
         filled = (row.cells for row in split if any(row.cells))
         rows = list(islice(filled, SAMPLE_ROWS))
@@ -95,21 +204,16 @@ def _regularity(text: str, delimiter: str, strict: bool = True) -> float:
     has_quoted_names = text.startswith('"')
     lacks_row_names = len(rows[0]) == width - 1 and (width > 2 or has_quoted_names)
     share = (widths[width] + lacks_row_names) / len(rows)
-    if delimiter != " ":
-        return share if len(rows[0]) > 1 or len(rows[-1]) > 1 or share > 0.5 or _is_one_block(rows, width) else 0
-
-    # Spaces also separate the words of a single column, so they need more evidence.
     last = next(cells for cells in reversed(rows) if len(cells) == width)
     has_values = has_quoted_names or any(map(is_number, last))
+    if delimiter != " ":  # a short table may stand between titles and notes
+        return (
+            share if len(rows[0]) > 1 or len(rows[-1]) > 1 or share > 0.5 or (has_values and widths[width] > 2) else 0
+        )
+
+    # Spaces also separate the words of a single column, so they need more evidence.
     has_other_delimiter = re.search(r"[\t;]|, ", text[:1000].split('"')[0])
     return share - 0.01 if has_values and share > 0.6 and not has_other_delimiter else 0
-
-
-def _is_one_block(rows: list[list[str]], width: int) -> bool:
-    """Whether the rows of this width stand together, as a short table with numbers does between titles and notes."""
-    positions = [position for position, cells in enumerate(rows) if len(cells) == width]
-    is_together = positions[-1] - positions[0] == len(positions) - 1
-    return len(positions) > 2 and is_together and any(map(is_number, rows[positions[-1]]))
 
 
 def with_tabs(text: str, delimiter: str) -> str | None:
@@ -120,9 +224,12 @@ def with_tabs(text: str, delimiter: str) -> str | None:
     if any("\t" in line for line in sample):
         is_aligned = delimiter == "\t" and (_repeats_tabs(sample) or _mixes_tabs_and_spaces(sample))
         return _split_at_blanks(text) if is_aligned else None
-    if delimiter not in " \t" and 10 * sum(delimiter in line for line in sample) > 9 * len(sample):
+    spaced = [line for line in sample if "  " in line]
+    if 2 * len(spaced) <= len(sample):
         return None
-    if 2 * sum("  " in line for line in sample) <= len(sample):
+    only_pads = sum(delimiter in line and not any(map(_WIDE_GAP.search, line.split(delimiter))) for line in spaced)
+    is_everywhere = 10 * sum(delimiter in line for line in sample) > 9 * len(sample)
+    if delimiter not in " \t" and (is_everywhere or 2 * only_pads > len(spaced)):
         return None
     return _split_at_gutters(text)
 
@@ -160,7 +267,7 @@ def _split_at_gutters(text: str) -> str | None:
     """Cut each line where all lines are blank, so that a cell may be empty or hold several words."""
     lines = ["" if is_rule(line) else line.rstrip() for line in split_lines(text)]
     rows = _table_rows(lines)
-    if len(rows) < 2 or max(len(lines[row]) for row in rows) > _LONGEST_LINE:
+    if len(rows) < 2 or max(len(lines[row]) for row in rows) > _MAX_ALIGNED_LINE:
         return None
     table = [lines[row] for row in rows]
     cells = [_FIELD.findall(line) for line in table]
@@ -174,58 +281,52 @@ def _split_at_gutters(text: str) -> str | None:
             return None
     for row, line in enumerate(lines):
         if is_marked([line]):  # which may be the header
-            lines[row] = "\t".join(line.split())
+            lines[row] = "\t".join(_names_in_comment(line, table[0]))
     for row, fields in zip(rows, cells, strict=True):
         lines[row] = "\t".join(fields)
     return "\n".join(lines) + "\n"
 
 
+def _names_in_comment(comment: str, record: str) -> list[str]:
+    """A comment's words. If they are spaced out, each is a name of its own only if it stands over its column."""
+    mark = re.split(r"[^#%\s]", comment)[0]
+    words = list(_FIELD.finditer(comment, len(mark)))
+    pairs = zip(words, _FIELD.finditer(record), strict=False)
+    if not _WIDE_GAP.search(comment) or all(a.start() <= b.end() and b.start() <= a.end() for a, b in pairs):
+        return comment.split()
+    return re.split(r"\s\s+", "# " + comment[len(mark) :])
+
+
 def _table_rows(lines: list[str]) -> list[int]:
-    """The lines from the first to the last with a wide gap, and their neighbours that have as many fields."""
-    filled = [row for row, line in enumerate(lines) if line and not is_marked([line])]
-    while filled and opens_note(lines[filled[-1]]):
-        filled.pop()
-    filled = _around_numbers(lines, filled)
-    gapped = [position for position, row in enumerate(filled) if _WIDE_GAP.search(lines[row])]
-    if not gapped:
-        return []
-    first = gapped[0]
-    last = gapped[-1]
-    while first > 0 and _goes_with(lines[filled[first - 1]], lines[filled[first]]):
-        first -= 1
-    while last + 1 < len(filled) and _goes_with(lines[filled[last + 1]], lines[filled[last]]):
-        last += 1
-    return filled[first : last + 1]
-
-
-def _around_numbers(lines: list[str], filled: list[int]) -> list[int]:
-    """Titles and notes may have wide gaps too. Drop those that an empty line parts from the header and the numbers."""
+    """The lines from the first record to the last, and their neighbours that line up with them."""
+    filled = [row for row, line in enumerate(lines) if line and not is_marked([line]) and not opens_note(line)]
     usual = _count_numbers(lines[filled[len(filled) // 2]]) if filled else 0
-    if not usual:
-        return filled
 
-    def has_numbers(position: int) -> bool:
-        return 3 * _count_numbers(lines[filled[position]]) >= usual
+    def is_record(position: int) -> bool:
+        line = lines[filled[position]]
+        return _WIDE_GAP.search(line) is not None and 3 * _count_numbers(line) >= usual
+
+    def goes_with(position: int, other: int) -> bool:
+        line, row = lines[filled[position]], lines[filled[other]]
+        has_as_many = len(line.split()) == len(row.split()) and usual > 0
+        is_spaced = _WIDE_GAP.search(line) or (line.startswith(" ") and len(line.split()) > 1)
+        is_adjacent = abs(filled[position] - filled[other]) == 1 or (position < other and is_record(other))
+        return is_adjacent and bool(len(line) == len(row) or has_as_many or is_spaced)
 
     positions = range(len(filled))
-    first = max(next(filter(has_numbers, positions)) - 1, 0)
-    while first > 0 and filled[first - 1] == filled[first] - 1:
+    first = next(filter(is_record, positions), None)
+    if first is None:
+        return []
+    last = next(filter(is_record, reversed(positions)))
+    while first > 0 and goes_with(first - 1, first):
         first -= 1
-    last = next(filter(has_numbers, reversed(positions)))
-    while last + 1 < len(filled) and filled[last + 1] == filled[last] + 1:
+    while last + 1 < len(filled) and goes_with(last + 1, last):
         last += 1
     return filled[first : last + 1]
 
 
 def _count_numbers(line: str) -> int:
     return sum(map(is_number, line.split()))
-
-
-def _goes_with(line: str, row: str) -> bool:
-    fields = line.split()
-    if len(line) == len(row) or (line.startswith(" ") and len(fields) > 1):
-        return True
-    return len(fields) == len(row.split()) and _count_numbers(line) + _count_numbers(row) > 0
 
 
 def _cuts(table: list[str]) -> list[int]:
@@ -265,60 +366,5 @@ def _are_aligned_values(cells: list[str]) -> bool:
 
 
 def _is_sound(cells: list[list[str]]) -> bool:
-    """Cuts in lines that do not line up leave one column, or several numbers in a cell."""
+    """Whether cuts gave a table. Lines that do not line up leave one column, or several numbers in a cell."""
     return len(cells[0]) > 1 and not any(_has_run_of_numbers("\t".join(row)) for row in cells[1:SAMPLE_ROWS])
-
-
-def read_delimited(decoded: Text, options: ReadOptions) -> Grid:
-    """The table in a text."""
-    text = decoded.text
-    delimiter = options.delimiter_character
-    if hint := _HINT_FOR_EXCEL.match(text):
-        text = text[hint.end() :]
-        delimiter = delimiter or hint[1]
-    if delimiter is None:
-        delimiter = find_delimiter(text)
-        if tabbed := with_tabs(text, delimiter):
-            text = tabbed
-            delimiter = "\t"
-    text = _mark_quoted_na(text, delimiter)
-    try:
-        return _read(decoded if text is decoded.text else Text(text), delimiter, options)
-    except BadQuotes:
-        return _read(Text(_repair_quotes(text, delimiter)), delimiter, options)
-
-
-def _repair_quotes(text: str, delimiter: str) -> str:
-    """R's write.table escapes a quote with a backslash, people pad quoted cells, and comments follow no rule."""
-    text = text.replace('\\"', '""')
-    text = re.sub(rf'" +(?=[{re.escape(delimiter)}\r\n]|$)', '"', text)
-    return _COMMENT.sub(_without_open_quotes, text)
-
-
-def _without_open_quotes(line: re.Match[str]) -> str:
-    """A line that starts with a mark may be a record, whose quotes come in pairs."""
-    is_comment = line[0].count('"') % 2 or line[0].lstrip(COMMENT_MARKS).startswith(" ")
-    return line[0].replace('"', "") if is_comment else line[0]
-
-
-def _read(decoded: Text, delimiter: str, options: ReadOptions) -> Grid:
-    text = decoded.text
-    from_r = delimiter != "," or text.startswith('"')
-    rows = split_rows(text, delimiter, padded=is_padded(text[: 2**16], delimiter))
-    layout = find_layout(rows, options.header, from_r=from_r)
-    if grid := plan_bulk(decoded, delimiter, layout, options):
-        return grid
-    rows = split_rows(text, delimiter, padded=is_padded(text, delimiter))
-    layout = find_layout(rows, options.header, from_r=from_r)
-    blocks, lines = collect(layout, chain(layout.body, rows))
-    return BlockGrid(blocks, lines, delimiter)
-
-
-def _mark_quoted_na(text: str, delimiter: str) -> str:
-    """Keep "NA" apart from a bare NA. Where numbers have quotes too, they say nothing about it."""
-    if '"' not in text:
-        return text
-    inner = rf"[^{re.escape(delimiter)}\r\n]"
-    if not re.search(rf"{re.escape(delimiter)}(?:NA|[-\d.]+)(?!{inner})", text[:100_000]):
-        return text
-    return re.sub(rf'NA(?<="NA)(?<!{inner}"NA)(?="(?!{inner}))', QUOTED_NA, text)  # an N is rarer than a quote

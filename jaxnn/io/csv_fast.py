@@ -1,10 +1,7 @@
-"""Running counts over long arrays of Booleans. NumPy's own go flag by flag; these take 64 at a time.
+"""Reads a regular table of delimited text with pandas' parser, which is many times faster than going row by row.
 
-Reading a regular table of delimited text with pandas' parser, which is many times faster than going row by row.
-
-Checking that delimited bytes are a plain rectangle, which pandas' parser then reads as the csv module would.
-
-That parser pads short rows, forgives stray quotes and drops leading zeros without a word, so those are looked for here.
+That parser pads short rows, forgives stray quotes and drops leading zeros without a word. So `survey` first checks that
+the bytes are a plain rectangle, which pandas then reads as the csv module would.
 """
 
 import io
@@ -12,7 +9,6 @@ import re
 import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -20,9 +16,9 @@ import pandas as pd
 from jaxnn.io.conventions import MISSING, NO_VALUE, AmbiguousCell, Array, Conventions, Parsed, fold_case
 from jaxnn.io.dates import are_year_ranges, is_date, read_date_bytes
 from jaxnn.io.infer import Grid, Parser
-from jaxnn.io.layout import COMMENT_MARKS, Layout, final_names, is_word, split_lines, split_rows
+from jaxnn.io.layout import COMMENT_MARKS, Layout, final_names, is_word
 from jaxnn.io.numbers import exact_floats, readings
-from jaxnn.io.source import ReadOptions, Text
+from jaxnn.io.source import ReadOptions
 
 _BLOCK_BYTES = 2**19  # small enough for the processor's cache
 _NEWLINE = ord("\n")
@@ -33,45 +29,13 @@ _ZERO = np.uint8(ord("0"))
 _DECIMAL = re.compile(r"\s*-?\d+([.,])\d+(?:e[-+]?\d+)?\s*", re.IGNORECASE)
 
 
-def count_before(flags: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """How many flags are set before each of the positions."""
-    words = _pack(flags)
-    word = positions >> 6
-    through_word = np.cumsum(np.bitwise_count(words), dtype=np.int64)[word]
-    from_position = np.bitwise_count(words[word] >> (positions & 63).astype(np.uint64))
-    return through_word - from_position
-
-
-def is_odd_so_far(flags: np.ndarray) -> np.ndarray:
-    """Whether an odd number of flags is set up to and including each position."""
-    words = _pack(flags)
-    for shift in (1, 2, 4, 8, 16, 32):
-        words ^= words << shift
-    is_odd_before = np.logical_xor.accumulate(words[:-1] >> 63 == 1)
-    words[1:] ^= is_odd_before * np.uint64(2**64 - 1)
-    return np.unpackbits(words.view(np.uint8), count=len(flags), bitorder="little").view(bool)
-
-
-def _pack(flags: np.ndarray) -> np.ndarray:
-    packed = np.packbits(flags, bitorder="little")
-    words = np.zeros(len(packed) // 8 + 1, "<u8")
-    words.view(np.uint8)[: len(packed)] = packed
-    return words
-
-
 @dataclass(frozen=True)
 class Survey:
     """What a regular table's bytes show. Columns are given by their positions."""
 
-    lines: np.ndarray
-    """How many lines stand before each row."""
-
-    zero_padded: set[int]
-    """The columns where digits may follow a leading zero."""
-
-    untidy: set[int]
-    """The columns whose text may need trimming, or accents joined to their letters."""
-
+    lines: np.ndarray  # how many lines stand before each row
+    zero_padded: set[int]  # the columns where digits may follow a leading zero
+    untidy: set[int]  # the columns whose text may need trimming, or accents joined to their letters
     last_row: str
 
 
@@ -90,7 +54,7 @@ def survey(data: bytes, start: int, end: int, delimiter: str, width: int) -> Sur
             return None
 
         row_ends = np.flatnonzero(is_newline & is_end)  # the first is the newline before the block's first row
-        if (np.diff(count_before(is_end, row_ends)) != width).any():
+        if (np.diff(_count_before(is_end, row_ends)) != width).any():
             return None
         if _has_odd_row(codes, row_ends[:-1] + 1, is_separator):
             return None
@@ -133,7 +97,7 @@ def _line_end(data: bytes, start: int, end: int) -> int:
 def _outside_quotes(codes: np.ndarray, is_separator: np.ndarray) -> np.ndarray | None:
     """The separators that end a cell. None if a quote neither starts a cell, nor ends it, nor is doubled."""
     is_quote = codes == _QUOTE
-    is_inside = is_odd_so_far(is_quote)
+    is_inside = _is_odd_so_far(is_quote)
     is_text = ~(is_separator | is_quote | (codes == _RETURN))
     # Outside quotes, no text may touch one.
     is_bare_text = is_text & ~is_inside
@@ -157,7 +121,7 @@ def _columns(is_found: np.ndarray, is_end: np.ndarray, width: int) -> np.ndarray
     """The column of each byte that was found. `is_found` leaves out the newlines around the block."""
     if not is_found.any():
         return np.zeros(0, int)
-    return (count_before(is_end, np.flatnonzero(is_found) + 1) - 1) % width
+    return (_count_before(is_end, np.flatnonzero(is_found) + 1) - 1) % width
 
 
 def _leading_zeros(block: bytes, is_separator: np.ndarray) -> np.ndarray:
@@ -182,23 +146,8 @@ def _untidy_bytes(block: bytes, is_end: np.ndarray) -> np.ndarray:
     return is_found
 
 
-def plan_bulk(decoded: Text, delimiter: str, layout: Layout, options: ReadOptions) -> Grid | None:
-    """The table, or None if anything below its header needs a closer look."""
-    width = len(layout.names)
-    if not layout.body or not delimiter.isascii() or delimiter == options.decimal or not _has_plain_start(layout):
-        return None
-    first_line = layout.body[0].line
-    start = len("".join(islice(split_lines(decoded.text), first_line - 1)).encode(errors="replace"))
-    data = decoded.utf8 or decoded.text.encode(errors="replace")
-    end = len(data) - len(data[-100:]) + len(data[-100:].rstrip(b"\r\n"))
-    found = survey(data, start, end, delimiter, width)
-    if found is None or not _ends_in_record(found.last_row, delimiter, layout):
-        return None
-    return BulkGrid(data, start, delimiter, layout, found)
-
-
 class BulkGrid(Grid):
-    """Columns that pandas read as `Parser` would, and the text of the others."""
+    """A table that pandas parses. Where it may have read a column unlike `Parser`, that column is kept as text."""
 
     delimiter: str
 
@@ -221,7 +170,7 @@ class BulkGrid(Grid):
         mark = options.decimal or _likely_mark(layout, self.delimiter)
         further_gaps = {*options.missing_spellings, *_gaps_among_values(layout)}.difference(MISSING)
         date_types = {} if options.missing_spellings else _date_types(layout)
-        as_text = found.zero_padded.intersection(layout.remarks.values).difference(date_types)
+        as_text = found.zero_padded.intersection(layout.schema.types).difference(date_types)
         if categories:
             as_text |= {position for position, name in enumerate(self.names) if fold_case(name) in categories}
         frame = self._parse(
@@ -237,9 +186,10 @@ class BulkGrid(Grid):
         for position, column in frame.items():
             name = self.names[position]
             kind = column.dtype.kind
+            may_hide_text = kind == "O" and (further_gaps or set(map(len, _first_cells(layout, position))) <= {2})
             if position in date_types and position not in as_text:
                 self.date_bytes[name] = column.to_numpy(date_types[position])
-            elif kind == "O" and _is_text(column) and not (further_gaps and column.hasnans):
+            elif kind == "O" and _is_text(column) and not (may_hide_text and column.hasnans):
                 self.strings[name] = column.array
                 if position not in found.untidy and _starts_with_words(layout, position):
                     self.finished[name] = Parsed(self.strings[name])
@@ -292,30 +242,16 @@ class BulkGrid(Grid):
             )
 
 
-def _has_plain_start(layout: Layout) -> bool:
-    """Whether the first rows are as wide as the header, and have something under each empty name."""
-    if any(len(row.cells) != len(layout.names) for row in layout.body):
-        return False
-    unnamed = [position for position, name in enumerate(layout.names) if not name]
-    return all(any(row.cells[position].strip() for row in layout.body) for position in unnamed)
-
-
-def _ends_in_record(last_row: str, delimiter: str, layout: Layout) -> bool:
-    last = next(split_rows(last_row, delimiter))
-    is_single_text = len(layout.names) == 1 and not layout.remarks.starts_with_value  # whose notes follow an empty line
-    return is_single_text or layout.remarks.is_record(last.cells)
-
-
 def _likely_mark(layout: Layout, delimiter: str) -> str:
     if delimiter == ",":
         return "."
-    cells = (row.cells[position] for row in layout.body for position in layout.remarks.values)
+    cells = (row.cells[position] for row in layout.body for position in layout.schema.types)
     marks = [match[1] for match in map(_DECIMAL.fullmatch, cells) if match]
     return "," if 2 * marks.count(",") > len(marks) else "."
 
 
 def _gaps_among_values(layout: Layout) -> set[str]:
-    return {row.cells[position] for row in layout.body for position in layout.remarks.values} & NO_VALUE
+    return {row.cells[position] for row in layout.body for position in layout.schema.types} & NO_VALUE
 
 
 def _first_cells(layout: Layout, position: int) -> set[str]:
@@ -330,7 +266,7 @@ def _starts_with_words(layout: Layout, position: int) -> bool:
 def _date_types(layout: Layout) -> dict[int, str]:
     """For each column that starts with dates, a type of byte strings with room to spare."""
     types = {}
-    for position in layout.remarks.values:
+    for position in layout.schema.types:
         cells = _first_cells(layout, position)
         if cells and all(is_date(cell) and cell.isascii() and cell == cell.strip() for cell in cells):
             lengths = set(map(len, cells))
@@ -381,3 +317,29 @@ def _is_text(column: pd.Series) -> bool:
     if column.dtype == object:
         return pd.api.types.infer_dtype(column) == "string"
     return isinstance(column.dtype, pd.StringDtype)
+
+
+def _count_before(flags: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """How many flags are set before each of the positions. It takes 64 at a time, unlike `np.cumsum`."""
+    words = _pack(flags)
+    word = positions >> 6
+    through_word = np.cumsum(np.bitwise_count(words), dtype=np.int64)[word]
+    from_position = np.bitwise_count(words[word] >> (positions & 63).astype(np.uint64))
+    return through_word - from_position
+
+
+def _is_odd_so_far(flags: np.ndarray) -> np.ndarray:
+    """Whether an odd number of flags is set up to and including each position."""
+    words = _pack(flags)
+    for shift in (1, 2, 4, 8, 16, 32):
+        words ^= words << shift
+    is_odd_before = np.logical_xor.accumulate(words[:-1] >> 63 == 1)
+    words[1:] ^= is_odd_before * np.uint64(2**64 - 1)
+    return np.unpackbits(words.view(np.uint8), count=len(flags), bitorder="little").view(bool)
+
+
+def _pack(flags: np.ndarray) -> np.ndarray:
+    packed = np.packbits(flags, bitorder="little")
+    words = np.zeros(len(packed) // 8 + 1, "<u8")
+    words.view(np.uint8)[: len(packed)] = packed
+    return words

@@ -1,13 +1,10 @@
-"""Ranges of years, such as 1960-64 or the season 2009-10, which have the form of a month.
-
-What a column of dates such as 01/02/03 means: the order of its three numbers, and its century.
-
-The dates and times that text spells.
+"""Parses dates and times, and infers what one cell leaves open: the order of day, month and year, and the century.
 
 Cells that differ only in their digits have the same form. One of them is matched against the patterns, and the digits
 of all are then read at once.
 """
 
+import datetime
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,16 +12,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from jaxnn._utils.messages import warn
 from jaxnn.io.conventions import OPEN, AmbiguousCell, Conventions, Parsed
 from jaxnn.io.timezones import find_zone, fixed_zone, offsets_on_clock
 
 _SETTING = {"dmy": "dayfirst=True", "mdy": "dayfirst=False", "ymd": "yearfirst=True"}
 _MONTH_LENGTHS = np.array([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 
-_USUAL_FIRST_YEAR = 1940
-_LATEST_YEAR = 2068
+_YEARS_AHEAD = 25  # how far new rows may lie after the training rows, if that is in the future
 
-_LONGEST = 60
+_MAX_CHARACTERS = 60
 _SPACES = str.maketrans("\xa0\u202f", "  ")
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH = {name[:letters]: month for month, name in enumerate(_MONTHS.split(), 1) for letters in (3, 4, 9)}
@@ -45,15 +42,17 @@ _DAYS = [
         r"(?:[a-z]+, )?(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- /]?(?P<month>[a-z]{3,9})[.,]?[- /]?(?P<year>\d{4}|\d\d)",
         r"(?:[a-z]+, )?(?P<month>[a-z]{3,9})\.?[- ](?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ](?P<year>\d{4})",
         r"(?P<month>[a-z]{3,9})[- ](?P<year>\d{4})",
+        r"(?P<year>\d{4})[-/ :]?q(?P<quarter>\d)",
+        r"q(?P<quarter>\d)[-/ ]?(?P<year>\d{4})",
     )
 ]
 
 _RANGE = re.compile(r"(\d{4})-(\d\d)", re.ASCII)
-_MOST_YEARS = 30
+_MAX_RANGE_YEARS = 30
 
 
 def calendar_days(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
-    """The days with these numbers, and NaT for one that no calendar has."""
+    """The dates with these years, months and days. One that no calendar has is NaT."""
     months = (year - 1970) * 12 + month - 1
     earliest = months.min()
     starts = np.arange(earliest, months.max() + 2).astype("datetime64[M]").astype("datetime64[D]").view(np.int64)
@@ -68,8 +67,12 @@ def in_century(years: np.ndarray, first_year: int) -> np.ndarray:
 
 
 def century_window(years: np.ndarray, cell: str) -> int:
-    """The first of the hundred years that a column's two-digit years stand for. A run of years stays together."""
-    present = np.unique(in_century(years, _USUAL_FIRST_YEAR))
+    """The first of the hundred years that a column's two-digit years stand for: those up to the present one.
+
+    A run of years is never split. If one runs through the present year, it goes where most of it lies in the past.
+    """
+    now = datetime.date.today().year
+    present = np.unique(in_century(years, now - 99))
     gaps = np.diff(present, prepend=present[-1] - 100)
     widest = gaps.argmax()
     if gaps[widest] < 2 * gaps[0]:
@@ -79,29 +82,25 @@ def century_window(years: np.ndarray, cell: str) -> int:
                 "Write the years with four digits.",
                 cell,
             )
-        return _USUAL_FIRST_YEAR
-    first = 2000 + int(present[widest]) % 100
-    last = first + 100 - int(gaps[widest])
-    lies_far_ahead = first >= 2030 and last >= 2045
-    if last > _LATEST_YEAR or lies_far_ahead:
-        return first - 100
+        return now - 99
+    first, last = int(present[widest]), int(present[widest - 1]) + 100
+    if last - now > now - first:
+        first, last = first - 100, last - 100
+    warn(f"The two-digit years of dates such as {cell!r} are read as {first} to {last}. If not, write all four digits.")
     return first
 
 
 def window_around(years: np.ndarray) -> int | None:
-    """The first of a hundred years that hold these, with more room after them than before. None if none do."""
-    first = int(years.min())
+    """The first of a hundred years that hold these, for new rows' two-digit years. None if they span more."""
     last = int(years.max())
-    spare = 99 - (last - first)
-    if spare < 0:
-        return None
-    end = min(last + 2 * spare // 3, max(last, _LATEST_YEAR))
-    return end - 99
+    spare = 99 - (last - int(years.min()))
+    end = min(last + 2 * spare // 3, max(last + _YEARS_AHEAD, datetime.date.today().year))
+    return end - 99 if spare >= 0 else None
 
 
 @dataclass(frozen=True)
 class ShortDates:
-    """The three numbers of each date as they are written. `cell` gives the text of one of them."""
+    """Dates such as 01/02/03, whose three numbers may stand in any order. `cell` gives the text of a row."""
 
     first: np.ndarray
     middle: np.ndarray
@@ -140,16 +139,16 @@ class ShortDates:
         return (day >= 1) & (month <= 12) & (day <= _MONTH_LENGTHS.take(month, mode="clip"))
 
     def _days(self, order: str) -> np.ndarray:
-        """Roughly, each date in days. That is enough to compare dates."""
+        """Each date as a rough count of days, which is enough to compare dates."""
         year, month, day = self.year_month_day(order)
-        return (in_century(year, _USUAL_FIRST_YEAR) * 12 + month) * 31 + day
+        return (in_century(year, 1940) * 12 + month) * 31 + day
 
     def _is_sorted(self, order: str) -> bool:
         steps = np.diff(self._days(order))
         return bool((steps >= 0).all() or (steps <= 0).all())
 
     def _is_much_closer(self, order: str, other: str) -> bool:
-        """Days that are taken for years scatter over three decades. Few dates may lie close by chance."""
+        """Whether the dates span far less time in this order. Days that are taken for years scatter over decades."""
         dates = len(np.unique(self._days(order)))
         return bool(np.ptp(self._days(order)) < np.ptp(self._days(other)) * (1 - 4 / dates))
 
@@ -163,7 +162,7 @@ class ShortDates:
         return any(self._is_much_closer(order, "ymd") for order in year_last) and not self._is_sorted("ymd")
 
     def _has_year_first(self, year_last: list[str]) -> bool:
-        """Most dates such as 24/01/31 can be read from either end, so only the whole column can tell."""
+        """Whether the year stands first. 24/01/31 can be read from either end, so only the whole column tells."""
         if not year_last:  # which may also be due to one slip among dates with the year last
             is_no_day = (self.first > 31) | (self.first == 0)
             return bool(is_no_day.mean() > 0.1) or self._is_much_closer("ymd", "dmy")
@@ -213,14 +212,6 @@ class ShortDates:
         )
 
 
-@dataclass(frozen=True)
-class _Form:
-    """Where the parts of a date stand in a cell."""
-
-    day: re.Match[str]
-    time: re.Match[str] | None
-
-
 class _Parts:
     """The numbers in each cell. Where `is_short`, `day` and `month` hold the first two in the order as written."""
 
@@ -258,9 +249,26 @@ def read_dates(cells: Sequence[str], order: str | None, fallback: Conventions) -
 
 
 def read_date_bytes(cells: np.ndarray, order: str | None, fallback: Conventions) -> Parsed | None:
-    """The same for an array of byte strings, which spares making a string of each cell."""
+    """`read_dates` for an array of byte strings, which spares making a string of each cell."""
     characters = np.ascontiguousarray(cells).view(np.uint8).reshape(len(cells), -1)
     return _read(characters, lambda row: cells[row].decode(), order, fallback)
+
+
+def read_compact_dates(numbers: np.ndarray) -> Parsed | None:
+    """Read numbers that all spell a day of 1900 to 2099 as YYYYMMDD. NaN is a missing date."""
+    if not len(numbers) or numbers[0] < 1900_00_00:
+        return None
+    is_filled = ~np.isnan(numbers)
+    filled = numbers[is_filled]
+    if not len(filled) or filled.min() < 1900_00_00 or filled.max() >= 2100_00_00 or (filled % 1).any():
+        return None
+    digits = filled.astype(np.int64)
+    years = digits // 10_000
+    times = np.full(len(numbers), "NaT", "datetime64[us]")
+    times[is_filled] = calendar_days(years, digits // 100 % 100, digits % 100)
+    if np.isnat(times[is_filled]).any():
+        return None
+    return Parsed(times, Conventions(first_year=window_around(years) or int(years.max()) - 99))
 
 
 def _read(
@@ -286,8 +294,9 @@ def _read(
     return Parsed(instants, Conventions(order=order, first_year=first_year, utc_offset=utc_offset), assumed, zone)
 
 
-def _form(cell: str) -> _Form | None:
-    if not 6 <= len(cell) <= _LONGEST:
+def _form(cell: str) -> tuple[re.Match[str], re.Match[str] | None] | None:
+    """Where the parts of the day, and of any time, stand in a cell."""
+    if not 6 <= len(cell) <= _MAX_CHARACTERS:
         return None
     time = _TIME.search(cell)
     end = time.start() if time else len(cell)
@@ -296,7 +305,7 @@ def _form(cell: str) -> _Form | None:
             month = day.groupdict().get("month", "")
             if month.isalpha() and month.lower() not in _MONTH:
                 return None
-            return _Form(day, time)
+            return day, time
     return None
 
 
@@ -308,9 +317,8 @@ def _split(characters: np.ndarray) -> _Parts | None:
         if form is None:
             return None
         digits = block - np.uint8(ord("0"))
-        if not _read_day(parts, rows, digits, form.day):
-            return None
-        if form.time and not _read_time(parts, rows, digits, form.time):
+        day, time = form
+        if not _read_day(parts, rows, digits, day) or (time and not _read_time(parts, rows, digits, time)):
             return None
     return parts
 
@@ -326,7 +334,7 @@ def _characters(cells: Sequence[str]) -> np.ndarray | None:
     ends = np.flatnonzero(codes == 0)
     lengths = np.diff(ends, prepend=-1)
     width = lengths.max()
-    if len(ends) != len(cells) or width > _LONGEST + 1:
+    if len(ends) != len(cells) or width > _MAX_CHARACTERS + 1:
         return None
     if lengths.min() == width:
         return codes.reshape(len(cells), width)
@@ -363,14 +371,16 @@ def _read_day(parts: _Parts, rows: np.ndarray | slice, digits: np.ndarray, match
         parts.day[rows] = _number(digits, match, "first")
         parts.month[rows] = _number(digits, match, "middle")
         return True
-    if groups["month"].isalpha():
+    if "quarter" in groups:
+        parts.month[rows] = 3 * _number(digits, match, "quarter") - 2
+    elif groups["month"].isalpha():
         parts.month[rows] = _MONTH[groups["month"].lower()]
     else:
         parts.month[rows] = _number(digits, match, "month")
     if "day" in groups:
         parts.day[rows] = _number(digits, match, "day")
         return True
-    return groups["month"].isalpha() or bool(np.isin(years // 100, (19, 20)).all())  # 4711-03 is a code
+    return groups.get("month", "").isalpha() or bool(np.isin(years // 100, (19, 20)).all())  # 4711-03 is a code
 
 
 def _read_time(parts: _Parts, rows: np.ndarray | slice, digits: np.ndarray, match: re.Match[str]) -> bool:
@@ -452,7 +462,7 @@ def are_year_ranges(cells: Iterable[str]) -> bool:
         year = int(match[1])
         ending = int(match[2])
         length = (ending - year) % 100
-        if not 1 <= length <= _MOST_YEARS or endings.setdefault(year, ending) != ending:
+        if not 1 <= length <= _MAX_RANGE_YEARS or endings.setdefault(year, ending) != ending:
             return False
         lengths.add(length)
     are_seasons = lengths == {1}

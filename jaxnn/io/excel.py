@@ -1,7 +1,4 @@
-"""Reading the table in an xlsx workbook.
-
-The cells of a worksheet as its author meant them, where openpyxl gives them only as they are stored.
-"""
+"""Reads the table in an xlsx workbook, with its merged cells, durations and uncomputed formulas."""
 
 import datetime
 import io
@@ -19,31 +16,32 @@ import numpy as np
 import openpyxl
 import pandas as pd
 from openpyxl.cell.read_only import ReadOnlyCell
-from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
+from openpyxl.utils.cell import coordinate_to_tuple, get_column_letter, range_boundaries
 from openpyxl.worksheet._read_only import ReadOnlyWorksheet as Sheet
 from openpyxl.worksheet.formula import ArrayFormula
 
+from jaxnn._utils.messages import warn
 from jaxnn.errors import FileError, JaxnnError, LimitError
 from jaxnn.io.conventions import NO_VALUE, Parsed, fold_case
 from jaxnn.io.infer import BlockGrid, Grid, Parser
 from jaxnn.io.layout import SAMPLE_ROWS, Layout, Row, collect, find_layout
+from jaxnn.io.source import ReadOptions
 
 MAX_SHEET_CELLS = 50_000_000
 
-Cells = dict[int, list[object]]
+Cells = dict[int, list[object]]  # the rows that hold something, by line; an empty cell is ""
 
 _FORMULA = rb"<f(?: [^>]*)?(?:/>|>[^<]*</f>)"
 _WITHOUT_RESULT = re.compile(_FORMULA + rb"(?:<v ?/>|<v></v>)?</c>")
 _WITH_ZERO = re.compile(_FORMULA + rb"<v>0</v>")
 _EMPTY_TEXT = re.compile(rb'<c r="(\w+)"[^>]* t="str"[^>]*>' + _FORMULA + rb"(?:<v ?/>|<v></v>)")
+_COMPUTE_ON_LOAD = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
 _MERGE = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 # Other characters are never written so: text such as a_x0020_b is meant as it stands.
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff])_")
 _NEEDS_ESCAPE = re.compile(rf"[\x00-\x08\x0b-\x1f]|(?={_ESCAPE.pattern})_")
 
 _DAY_ZERO = datetime.datetime(1899, 12, 31)
-
-"""The rows that hold something, by line. An empty cell is ""."""
 
 
 class Merge(NamedTuple):
@@ -53,24 +51,75 @@ class Merge(NamedTuple):
     columns: range
 
 
+class SheetGrid(BlockGrid):
+    """Cells in the types that a workbook stores."""
+
+    def typed(self, name: str, parser: Parser) -> Parsed | None:
+        """Durations and times of day, which have no spelling that `Parser` reads."""
+        cells = self.cells([name])[name]
+        if not any(isinstance(cell, datetime.time | datetime.timedelta) for cell in cells):
+            return None
+        gaps = NO_VALUE.union(parser.missing)
+        times = [None if str(cell).strip() in gaps else cell for cell in cells]
+        if all(isinstance(cell, datetime.time | None) for cell in times):
+            return Parsed(np.array(times, dtype=object))
+        durations = [_duration(cell) for cell in times]
+        if all(isinstance(cell, datetime.timedelta | None) for cell in durations):
+            return Parsed(pd.to_timedelta(durations).as_unit("us").to_numpy())
+        return None
+
+    def texts(self, name: str) -> tuple[Sequence[str], Collection[str]]:
+        cells = self.cells([name])[name]
+        return list(map(str, cells)), {str(cell) for cell in cells if type(cell) in (int, float)}
+
+
+def read_workbook(data: bytes, options: ReadOptions, max_bytes: int) -> tuple[Grid, list[Row]]:
+    """The cells of one sheet, as numbers, dates, Booleans and text, and the rows that were left out."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # about styles and charts
+            cells, merges = _load(data, options.sheet, max_bytes)
+    except (JaxnnError, MemoryError, Warning):
+        raise
+    except Exception as error:  # openpyxl passes on whatever zipfile, zlib and the XML parser raise
+        raise FileError(f"it is damaged, or an archive other than xlsx ({error}). Save it as xlsx or CSV.") from error
+    cells = {line: row for line, row in cells.items() if line > (options.skip or 0)}
+    width = max(map(len, cells.values()), default=0)
+    _check_size(width * len(cells))
+    margin = min(map(_first_filled, cells.values()), default=0)
+    for row in cells.values():
+        row.extend([""] * (width - len(row)))
+    for merge in merges:
+        _fill_down(cells, merge)
+
+    layout = find_layout(_rows(cells, margin), options)
+    layout = replace(layout, names=_with_groups(layout, cells, merges, margin))
+    first_line = layout.body[0].line if layout.body else max(cells) + 1
+    body = {line: row for line, row in cells.items() if line >= first_line}
+    named = {margin + position for position, name in enumerate(layout.names) if name}
+    for merge in merges:
+        _fill_across(body, merge, named)
+    return SheetGrid(*collect(layout, _rows(body, margin)), None), layout.left_out
+
+
 def escape(text: str) -> str:
-    """Text as a cell stores it. XML has no room for control characters, and loses a carriage return."""
+    """Escape text for a cell. XML has no room for control characters, and loses a carriage return."""
     return _NEEDS_ESCAPE.sub(lambda character: f"_x{ord(character[0]):04X}_", text)
 
 
-def check_size(cells: int) -> None:
+def _check_size(cells: int) -> None:
     """Refuse a sheet that would exhaust memory."""
     if cells > MAX_SHEET_CELLS:
         raise LimitError(f"its sheet spans more than {MAX_SHEET_CELLS:,} cells. Save the table as CSV or Parquet.")
 
 
-def stored_rows(sheet: Sheet) -> Iterator[tuple[int, list[object]]]:
+def _stored_rows(sheet: Sheet) -> Iterator[tuple[int, list[object]]]:
     """Each line that holds something, and its cells without the empty ones at its end."""
     sheet.reset_dimensions()  # the size that a file states is often wrong
     spanned = 0
     for line, row in enumerate(sheet.iter_rows(), 1):
         spanned += len(row) + 1
-        check_size(spanned)
+        _check_size(spanned)
         cells = [_value(cell) for cell in row]
         while cells and cells[-1] == "":
             cells.pop()
@@ -78,34 +127,25 @@ def stored_rows(sheet: Sheet) -> Iterator[tuple[int, list[object]]]:
             yield line, cells
 
 
-def merged_ranges(xml: bytes) -> list[Merge]:
-    """The merged cells in a sheet's XML."""
-    merges = []
-    for reference in _MERGE.findall(xml):
-        merge = _range(reference.decode())
-        if merge.lines and merge.columns:
-            merges.append(merge)
-    return merges
-
-
-def may_be_uncomputed(xml: bytes, has_placeholders: bool) -> bool:
-    """A quick look that spares most sheets a second reading."""
-    return bool(_WITHOUT_RESULT.search(xml) or (has_placeholders and _WITH_ZERO.search(xml)))
-
-
-def show_uncomputed(cells: Cells, formulas: Sheet, xml: bytes, has_placeholders: bool) -> Cells:
+def _show_uncomputed(cells: Cells, formulas: Sheet, xml: bytes, has_placeholders: bool) -> Cells:
     """Put its own text in the place of each formula that was never computed, lest it pass for a gap or a zero.
 
     Some programs store 0 for every formula, and ask for all to be computed on opening: such a workbook
-    `has_placeholders`. A column of formulas with any other result has been computed all the same.
+    `has_placeholders`. Its zeros count only in a column where most formulas have another result.
     """
     empty_texts = {coordinate_to_tuple(name.decode()) for name in _EMPTY_TEXT.findall(xml)}
     for column, texts in _formulas_by_column(formulas, cells).items():
         results = {line: _stored(cells, line, column) for line in texts}
-        are_placeholders = has_placeholders and all(result == "" or _is_zero(result) for result in results.values())
+        zeros = [line for line, result in results.items() if has_placeholders and _is_zero(result)]
+        are_placeholders = 2 * len(zeros) >= sum(result != "" for result in results.values())
+        if zeros and not are_placeholders:
+            warn(
+                f"The formula in cell {get_column_letter(column + 1)}{zeros[0]} gives 0, but the workbook asks to be "
+                "computed again, so that may be a placeholder. To be sure, open it in a spreadsheet and save it."
+            )
         for line, result in results.items():
             has_no_result = result == "" and (line, column + 1) not in empty_texts
-            if has_no_result or (are_placeholders and result != ""):
+            if has_no_result or (has_placeholders and are_placeholders and _is_zero(result)):
                 row = cells.setdefault(line, [])
                 row.extend([""] * (column + 1 - len(row)))
                 row[column] = texts[line]
@@ -139,7 +179,7 @@ def _stored(cells: Cells, line: int, column: int) -> object:
 
 
 def _is_zero(result: object) -> bool:
-    """A zero in any of the formats that a cell may have."""
+    """Whether a result is zero, in any of the formats that a cell may have."""
     return re.fullmatch(r"0+(\.0)?|0?0:00:00", str(result)) is not None
 
 
@@ -154,76 +194,21 @@ def _value(cell: ReadOnlyCell) -> object:
     return value
 
 
-class SheetGrid(BlockGrid):
-    """Cells in the types that a workbook stores."""
-
-    def typed(self, name: str, parser: Parser) -> Parsed | None:
-        """Durations and times of day, which have no spelling that `Parser` reads."""
-        cells = self.cells([name])[name]
-        if not any(isinstance(cell, datetime.time | datetime.timedelta) for cell in cells):
-            return None
-        gaps = NO_VALUE.union(parser.missing)
-        times = [None if str(cell).strip() in gaps else cell for cell in cells]
-        if all(isinstance(cell, datetime.time | None) for cell in times):
-            return Parsed(np.array(times, dtype=object))
-        durations = [_duration(cell) for cell in times]
-        if all(isinstance(cell, datetime.timedelta | None) for cell in durations):
-            return Parsed(pd.to_timedelta(durations).as_unit("us").to_numpy())
-        return None
-
-    def texts(self, name: str) -> tuple[Sequence[str], Collection[str]]:
-        cells = self.cells([name])[name]
-        return list(map(str, cells)), {str(cell) for cell in cells if type(cell) in (int, float)}
-
-    def without_last_row(self) -> Grid:
-        return SheetGrid(self._blocks_but_last(), self.lines[:-1], None)
-
-
-def read_workbook(data: bytes, sheet: str | int | None, header: bool | None, max_bytes: int) -> Grid:
-    """The cells of one sheet, as numbers, dates, Booleans and text."""
-    try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # about styles and charts
-            cells, merges = _load(data, sheet, max_bytes)
-    except (JaxnnError, MemoryError):
-        raise
-    except Exception as error:  # openpyxl passes on whatever zipfile, zlib and the XML parser raise
-        raise FileError(f"it is damaged, or an archive other than xlsx ({error}). Save it as xlsx or CSV.") from error
-    width = max(map(len, cells.values()), default=0)
-    check_size(width * len(cells))
-    margin = min(map(_first_filled, cells.values()), default=0)
-    for row in cells.values():
-        row.extend([""] * (width - len(row)))
-    for merge in merges:
-        _fill_down(cells, merge)
-
-    layout = find_layout(_rows(cells, margin), header, workbook=True)
-    tall_names = [merge.lines[-1] for merge in merges if merge.lines[0] == layout.header_line]
-    if (lowest := max(tall_names, default=0)) > layout.header_line and lowest in cells:  # a header of several rows
-        lower = {line: row for line, row in cells.items() if line >= lowest}
-        layout = find_layout(_rows(lower, margin), header, workbook=True)
-    layout = replace(layout, names=_with_groups(layout, cells, merges, margin))
-    first_line = layout.body[0].line if layout.body else max(cells) + 1
-    body = {line: row for line, row in cells.items() if line >= first_line}
-    named = {margin + position for position, name in enumerate(layout.names) if name}
-    for merge in merges:
-        _fill_across(body, merge, named)
-    blocks, lines = collect(layout, _rows(body, margin))
-    return SheetGrid(blocks, lines, None)
-
-
 def _load(data: bytes, wanted: str | int | None, max_bytes: int) -> tuple[Cells, list[Merge]]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sum(member.file_size for member in archive.infolist()) > max_bytes:
             raise LimitError(f"it unpacks to more than {max_bytes >> 20} MiB. Save the table as CSV or Parquet.")
         with closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as book:
             sheet = _choose(book.worksheets, wanted)
-            cells = dict(stored_rows(sheet))
+            cells = dict(_stored_rows(sheet))
             xml = archive.read(sheet._worksheet_path)  # openpyxl's quick mode gives no other way to the merged cells
-            has_placeholders = bool(book.calculation and book.calculation.fullCalcOnLoad)
-    if may_be_uncomputed(xml, has_placeholders):
+            has_placeholders = any(  # openpyxl's own flag is on where a file does not state it
+                _COMPUTE_ON_LOAD.search(archive.read(name)) for name in archive.namelist() if name.endswith("book.xml")
+            )
+    if _WITHOUT_RESULT.search(xml) or (has_placeholders and _WITH_ZERO.search(xml)):  # else spare a second reading
         with closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True)) as book:
-            cells = show_uncomputed(cells, book[sheet.title], xml, has_placeholders)
-    return cells, merged_ranges(xml)
+            cells = _show_uncomputed(cells, book[sheet.title], xml, has_placeholders)
+    return cells, [merge for reference in _MERGE.findall(xml) if all(merge := _range(reference.decode()))]
 
 
 def _choose(sheets: list[Sheet], wanted: str | int | None) -> Sheet:
@@ -244,7 +229,7 @@ def _titles(sheets: list[Sheet]) -> str:
 
 
 def _table_likeness(sheet: Sheet) -> tuple[bool, ...]:
-    rows = [[cell for cell in cells if cell != ""] for _, cells in islice(stored_rows(sheet), SAMPLE_ROWS)]
+    rows = [[cell for cell in cells if cell != ""] for _, cells in islice(_stored_rows(sheet), SAMPLE_ROWS)]
     wide = [cells for cells in rows if len(cells) > 1]
     numbers = sum(isinstance(cell, int | float) for cell in chain.from_iterable(wide))
     return bool(rows), sheet.sheet_state == "visible", len(wide) > 1, numbers > 1
@@ -257,7 +242,7 @@ def _first_filled(row: list[object]) -> int:
 def _rows(cells: Cells, margin: int) -> Iterator[Row]:
     for line, row in cells.items():
         values = row[margin:]
-        yield Row(line, list(map(str, values)), values)
+        yield Row(line, list(map(str, values)), values, follows_blank=line - 1 not in cells)
 
 
 def _lines_within(cells: Cells, lines: range) -> list[int]:
@@ -291,7 +276,7 @@ def _with_groups(layout: Layout, cells: Cells, merges: list[Merge], margin: int)
     names = list(layout.names)
     counts = Counter(names)
     for merge in merges:
-        if merge.lines[-1] == layout.header_line - 1 and merge.lines[0] in cells:
+        if merge.lines[-1] == layout.header.line - 1 and merge.lines[0] in cells:
             group = cells[merge.lines[0]][merge.columns.start :][:1]
             for position, name in enumerate(layout.names):
                 if name and counts[name] > 1 and margin + position in merge.columns:

@@ -1,8 +1,7 @@
-"""From a column of text to the numbers, dates, Booleans or categories that it spells.
+"""Infers the type of each column, and parses its text as numbers, dates, Booleans or categories.
 
-A file's cells before they are typed.
-
-Typing all columns of a file, so that what one of them proves settles what another leaves open.
+`Parser` reads one column, of a file or of a DataFrame. `type_columns` reads a file's whole `Grid` of cells, so that
+what one column proves about decimal marks and dates settles what another leaves open.
 """
 
 import re
@@ -27,23 +26,24 @@ from jaxnn.io.conventions import (
     Array,
     Conventions,
     Parsed,
+    are_two_letter_codes,
     fold_case,
     is_missing_value,
 )
-from jaxnn.io.dates import are_year_ranges, read_dates
+from jaxnn.io.dates import are_year_ranges, read_compact_dates, read_dates
 from jaxnn.io.numbers import has_codes, is_number, read_plain, readings, two_readings
 from jaxnn.io.source import ReadOptions
+from jaxnn.stats.sampling import sample_rows
 
-Kind = Literal["text", "value"] | None
+# What a column must be read as. With "value", 007 is a number and 2009-10 a month. With "date", so is 20240131.
+Kind = Literal["text", "value", "date"] | None
 
-_ANSWERS = frozenset(("None", "none", "NONE", "Nil", "nil", "NIL", QUOTED_NA))
-
-_STRAY_SAMPLE = 200
-
+# Some cells of a column. Text is joined by NULs, which takes far less memory than a string for each cell.
 Block = str | Sequence[object]
 
-"""What a column must be read as. With "value" 007 is a number and 2009-10 a month; with None the cells decide."""
-"""Gaps among values that are still categories in a column of their own."""
+# Missing among values, but categories in a column that holds nothing else.
+_ANSWERS = frozenset(("None", "none", "NONE", "Nil", "nil", "NIL", QUOTED_NA))
+_STRAY_SAMPLE = 200
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class Parser:
     order: str | None = None
     missing: Collection[str] = ()
     fallback: Conventions = OPEN
+    na_may_be_code: bool = True  # False for a file that quotes its codes, or writes NA for missing numbers
 
     def parse(self, cells: Sequence[str] | Array, kind: Kind = None, exact: Collection[str] = ()) -> Parsed:
         """Type one column. `exact` holds the cells that a workbook stored as numbers, which need no convention.
@@ -87,12 +88,23 @@ class Parser:
         rows = positions[column.codes]
         if kind is None and rows.min() < 0 and _would_lose_digits(parsed.values):
             return Parsed(self._text(column))
-        return replace(parsed, values=_take(parsed.values, rows))
+        return self.with_compact_dates(replace(parsed, values=_take(parsed.values, rows)), kind)
+
+    def with_compact_dates(self, parsed: Parsed, kind: Kind) -> Parsed:
+        """Turn numbers such as 20240131 into dates, unless the column held numbers in training."""
+        if parsed.values.dtype.kind not in "if" or (kind == "value" and self.fallback.first_year is None):
+            return parsed
+        return read_compact_dates(np.asarray(parsed.values)) or parsed
 
     def _values(self, cells: list[str], kind: Kind, exact: Collection[str]) -> Parsed | None:
         if kind is None and are_year_ranges(cells):
             return None
-        return self._numbers(cells, kind, exact) or _booleans(cells) or read_dates(cells, self.order, self.fallback)
+        expanded = numbers.expand_magnitudes(cells, are_numbers=kind is not None)
+        try:
+            parsed = self._numbers(expanded, kind, exact)
+        except AmbiguousCell as error:
+            raise AmbiguousCell(str(error), cells[expanded.index(error.cell)]) from None
+        return parsed or _booleans(cells) or read_dates(cells, self.order, self.fallback)
 
     def _numbers(self, cells: list[str], kind: Kind, exact: Collection[str]) -> Parsed | None:
         if not numbers.look_like_numbers(cells):
@@ -118,7 +130,7 @@ class Parser:
         return None if values is None else Parsed(values, spelling.settled, spelling.assumed)
 
     def _text_with_numbers(self, column: "_Column", is_filled: np.ndarray, exact: Collection[str]) -> Parsed:
-        """Text. If it is numbers around a stray word, they are respelled, so that the word alone stands out later."""
+        """A column of text. Numbers around a stray word are respelled, so that the word alone stands out later."""
         if not _is_mostly_numbers(column, is_filled):
             return Parsed(self._text(column))
         filled = list(compress(column.spellings, is_filled.tolist()))
@@ -135,6 +147,8 @@ class Parser:
         special = {QUOTED_NA: "NA"} | dict.fromkeys((*MISSING, *self.missing))
         if "NA" in self.missing:
             special[QUOTED_NA] = None
+        elif self.na_may_be_code and "NA" in column.spellings and are_two_letter_codes(column.spellings):
+            del special["NA"]
         found = special.keys() & column.spellings
         if column.as_given is not None and not found:
             return column.as_given
@@ -173,7 +187,7 @@ def _is_mostly_numbers(column: _Column, is_filled: np.ndarray) -> bool:
     if not any(map(is_number, islice(column.spellings, 20))):
         return False
     rows = column.codes[np.append(is_filled, False)[column.codes]]
-    sample = rows[:: len(rows) // _STRAY_SAMPLE + 1]
+    sample = rows[sample_rows(len(rows), _STRAY_SAMPLE)]
     return 2 * sum(is_number(column.spellings[code]) for code in sample) > len(sample)
 
 
@@ -194,8 +208,8 @@ class Grid(ABC):
 
     names: list[str]
     lines: Sequence[int] | np.ndarray
-    delimiter: str | None = None
-    """None for a workbook."""
+    delimiter: str | None = None  # None for a workbook
+    na_may_be_code = True
 
     @abstractmethod
     def cells(self, names: Collection[str]) -> Mapping[str, Sequence[object] | Array]:
@@ -222,15 +236,14 @@ class Grid(ABC):
             columns[name] = column.mask(is_quoted_na, "NA") if is_quoted_na.any() else column
         return pd.DataFrame(columns, copy=False)
 
-    def without_last_row(self) -> "Grid":
-        """The same table, one row shorter."""
-        return BlockGrid(self._blocks_but_last(), self.lines[:-1], self.delimiter)
-
-    def _blocks_but_last(self) -> dict[str, list["Block"]]:
-        return {name: [list(cells)[:-1]] for name, cells in self.cells(self.names).items()}
-
-
-"""Some cells of a column. Text is joined by NULs, which takes far less memory than a string for each cell."""
+    def without_rows(self, is_dropped: np.ndarray) -> "Grid":
+        """The table without the rows that a Boolean mask marks."""
+        is_kept = (~is_dropped).tolist()
+        blocks: dict[str, list[Block]] = {
+            name: [list(compress(cells, is_kept))] for name, cells in self.cells(self.names).items()
+        }
+        grid_type = type(self) if isinstance(self, BlockGrid) else BlockGrid
+        return grid_type(blocks, list(compress(self.lines, is_kept)), self.delimiter)
 
 
 class BlockGrid(Grid):
@@ -248,7 +261,7 @@ class BlockGrid(Grid):
         return {name: list(chain.from_iterable(map(unpack, self.blocks[name]))) for name in names}
 
     def typed(self, name: str, parser: Parser) -> Parsed | None:
-        """Bare numbers, whose different spellings it would not pay to look for."""
+        """A column of bare numbers, which is quicker to parse whole than by its distinct cells."""
         blocks = [block for block in self.blocks[name] if isinstance(block, str)]
         if not blocks or parser.missing or not is_number(blocks[0].partition("\0")[0]):
             return None
@@ -266,7 +279,7 @@ def unpack(block: Block) -> Sequence[object]:
 
 @dataclass(frozen=True)
 class Expected:
-    """What is known about columns beforehand, by their folded names. `needed` is None if all of them are."""
+    """What a model expects of columns, by their folded names. `needed` is None if all of them are."""
 
     needed: Collection[str] | None = None
     kinds: Mapping[str, Kind] = field(default_factory=dict)
@@ -289,7 +302,7 @@ class _Typing:
         self.expected = expected
         self.folded = {name: fold_case(name) for name in grid.names}
         self.parsed: dict[str, Parsed] = {}
-        self.doubts: dict[str, AmbiguousCell] = {}
+        self.ambiguous: dict[str, AmbiguousCell] = {}
 
     def run(self) -> dict[str, Parsed]:
         unconfirmed = []
@@ -299,7 +312,7 @@ class _Typing:
             if parsed is None:
                 self._parse(name, trained)
                 continue
-            self.parsed[name] = parsed
+            self.parsed[name] = parsed = self._parser(trained).with_compact_dates(parsed, self._kind(name))
             if parsed.assumed and parsed.settled.decimal:
                 unconfirmed.append(name)
         self._confirm(unconfirmed)
@@ -308,13 +321,13 @@ class _Typing:
         orders = self._proofs("order")
         has_year_first = "ymd" in orders.values()
         for name in self.grid.names:
-            if name in self.doubts or self.parsed[name].assumed:
+            if name in self.ambiguous or self.parsed[name].assumed:
                 self._settle(name, marks, orders)
             elif has_year_first and orders.get(name, "ymd") != "ymd":  # a few dates fit either end
                 self._parse(name, Conventions(order="ymd").otherwise(self._trained(name)))
-        for name, doubt in list(self.doubts.items()):
-            self._give_up(name, doubt)
-        return self._report(self.parser.decimal or _sole(marks))
+        for name, error in list(self.ambiguous.items()):
+            self._refuse_or_keep_text(name, error)
+        return self._with_file_mark(self.parser.decimal or _sole(marks))
 
     def _kind(self, name: str) -> Kind:
         return self.expected.kinds.get(self.folded[name])
@@ -328,11 +341,11 @@ class _Typing:
     def _parse(self, name: str, fallback: Conventions) -> None:
         texts, exact = self.grid.texts(name)
         self.parsed.pop(name, None)
-        self.doubts.pop(name, None)
+        self.ambiguous.pop(name, None)
         try:
             self.parsed[name] = self._parser(fallback).parse(texts, self._kind(name), exact)
-        except AmbiguousCell as doubt:
-            self.doubts[name] = doubt.with_traceback(None)
+        except AmbiguousCell as error:
+            self.ambiguous[name] = error.with_traceback(None)
 
     def _proofs(self, convention: str) -> dict[str, str]:
         """What each column proves about the decimal mark, or about the order of dates."""
@@ -344,7 +357,7 @@ class _Typing:
     def _confirm(self, names: list[str]) -> None:
         """Keep numbers that were read in bulk with a likely mark if nothing speaks against it, else read their text."""
         marks = set(self._proofs("decimal").values())
-        if not marks and not self.doubts and self.grid.delimiter != ";":
+        if not marks and not self.ambiguous and self.grid.delimiter != ";":
             marks = {"."}
         for name in names:
             parsed = self.parsed[name]
@@ -361,8 +374,8 @@ class _Typing:
         if cell := self._open_number(name):
             try:
                 mark = self._mark(name, cell, marks)
-            except AmbiguousCell as doubt:
-                self.doubts[name] = doubt
+            except AmbiguousCell as error:
+                self.ambiguous[name] = error
                 return
         self._parse(name, replace(trained, decimal=mark, order=order))
 
@@ -398,16 +411,16 @@ class _Typing:
             raise two_readings(cell)
         return mark
 
-    def _give_up(self, name: str, doubt: AmbiguousCell) -> None:
+    def _refuse_or_keep_text(self, name: str, error: AmbiguousCell) -> None:
         """An ambiguous column is an error if it is needed, and otherwise stays text."""
         texts, _ = self.grid.texts(name)
         if self.expected.needed is None or self.folded[name] in self.expected.needed:
-            row = [str(text).strip() for text in texts].index(doubt.cell)
-            raise FileError(f"column {name!r}, line {self.grid.lines[row]}: {doubt}")
+            row = [str(text).strip() for text in texts].index(error.cell)
+            raise FileError(f"column {name!r}, line {self.grid.lines[row]}: {error}")
         self.parsed[name] = self.parser.parse(texts, "text")
 
-    def _report(self, mark: str | None) -> dict[str, Parsed]:
-        """Whole numbers show no decimal mark, but new ones will have that of their file."""
+    def _with_file_mark(self, mark: str | None) -> dict[str, Parsed]:
+        """All columns. Whole numbers show no decimal mark, so they get the file's, which new rows may need."""
         columns = {name: self.parsed[name] for name in self.grid.names}
         of_file = Conventions(decimal=mark)
         for name, parsed in columns.items():
@@ -417,6 +430,6 @@ class _Typing:
 
 
 def _sole(proofs: dict[str, str]) -> str | None:
-    """What all proofs agree on."""
+    """The value that all proofs agree on, if any."""
     values = set(proofs.values())
     return values.pop() if len(values) == 1 else None

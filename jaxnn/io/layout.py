@@ -1,22 +1,16 @@
-"""What can be told about a few rows of a file, before its columns are typed.
+"""Finds the table among a file's rows, which may also hold titles, comments, units and notes.
 
-Finding the table among the rows of a file, and collecting its columns.
-
-Finding the names of the columns below a file's titles and comments.
-
-Splitting text into lines, and lines into cells.
-
-Telling a table's records from the comments among them and the notes below them.
+The records come first: they are the run of rows whose cells agree best with their columns' types. The header is the
+row above them that names most columns. If that leaves a doubt, the file is refused and the user says `skip=`. Any line
+that might have been a record and is left out is listed in `Layout.left_out`, for a warning.
 """
 
-import csv
-import io
 import re
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice, pairwise
-from statistics import median
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from jaxnn.errors import FileError
@@ -24,31 +18,29 @@ from jaxnn.io.conventions import NO_VALUE, QUOTED_NA
 from jaxnn.io.dates import is_date
 from jaxnn.io.infer import Block, unpack
 from jaxnn.io.numbers import is_number
+from jaxnn.io.source import ReadOptions
 
-SAMPLE_ROWS = 50
-
-_EDGE_COLUMNS = 50
-_TOP_ROWS = 9
-
+SAMPLE_ROWS = 80  # how many rows are looked at to find the delimiter and the header
 COMMENT_MARKS = "#%"
+NUMBER, DATE, WORD, GAP = "ndw "  # the types of a cell
+
+_MAX_TYPED_COLUMNS = 50  # a wider table is judged by its first columns
+_MAX_SAMPLE_CELLS = 10_000
+_BLOCK_ROWS = 256
+_SENTENCE_WORDS = 4
 
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/?A|[A-Z/0]+[!?])", re.IGNORECASE)
-_SPACED_MARK = re.compile(r"[#%]+(?:\s|$)")
-_SENTENCE_WORDS = 4
-_LETTERS = re.compile(r"[^\W\d]{3}")
+_QUALIFIED_NUMBER = re.compile(r"[<>≤≥~]=? ?-?[\d.,]+|-?[$€£]?[\d.,]+ ?[+kKMB]")
+_DIGITS = re.compile(r"\s*-?\d[-\d.,:/ ]*")
+_SPACED_MARK = re.compile(r"\s*[#%]+(?:\s|$)")
 _RULE = re.compile(r"\s*[-=_]{3,}[-=_ ]*\s*")
+_UNIT = re.compile(r"[(\[].*[)\]]")
+_PROSE = re.compile(r"the|of|at|by|from|and|for|is|are|with|.*:|\w{4,}[.,]|(?:\S+ ){4}.*| \S+ .*")
 _NOTE_SIGN = re.compile(
-    r"(?:(?:data )?sources?|notes?|footnotes?|n\.?b\.?|key|legend|quellen?|anmerkung(?:en)?|stand|fuentes?|notas?) ?:"
-    r"|[*†‡©¹²³]|\(c\) |copyright |\(?[1-9a-z]\) |\[\d\]|\(\d+ rows?\b|[-_=~`]{3,}",
+    r"\s*(?:(?:(?:data )?sources?|(?:foot)?notes?|n\.?b\.?|key|legend|quellen?|anmerkung(?:en)?|stand|fuentes?|notas?)"
+    r" ?:|[*†‡©¹²³]|\(c\) |copyright |\(?[1-9a-z]\) |\[\d\]|\(\d+ rows?\b|[-_=~`]{3,})",
     re.IGNORECASE,
 )
-
-_SAMPLE_CELLS = 5_000
-_MOST_COMMENTS = 10_000
-_MOST_NOTES = 200
-_BLOCK_ROWS = 256
-
-"""How many rows are looked at to find the delimiter and the header."""
 
 
 class Row(NamedTuple):
@@ -57,44 +49,32 @@ class Row(NamedTuple):
     line: int
     cells: list[str]
     values: Sequence[object] = ()
+    follows_blank: bool = False
+
+    def __str__(self) -> str:
+        text = ", ".join(filter(None, map(str.strip, self.cells))).replace(QUOTED_NA, "NA")
+        return f"line {self.line} ({text[:60] + '…' * (len(text) > 60)!r})"
 
 
-def count_filled(cells: Iterable[str]) -> int:
-    """How many cells hold more than spaces."""
-    return sum(map(bool, map(str.strip, cells)))
+@lru_cache(4096)
+def cell_type(cell: str) -> str:
+    """NUMBER, DATE, WORD or GAP. A cell such as <5 or #DIV/0! shows nothing about its row, and counts as a gap."""
+    cell = cell.strip()
+    if is_number(cell):
+        return NUMBER
+    if cell in NO_VALUE or _QUALIFIED_NUMBER.fullmatch(cell) or _SPREADSHEET_ERROR.fullmatch(cell):
+        return GAP
+    return DATE if is_date(cell) else WORD
 
 
 def is_value(cell: str) -> bool:
     """Whether a cell is a number or a date."""
-    return is_number(cell) or is_date(cell)
+    return cell_type(cell) in (NUMBER, DATE)
 
 
 def is_word(cell: str) -> bool:
     """Whether a cell is neither a value nor a gap."""
-    return cell.strip() not in NO_VALUE and not is_value(cell)
-
-
-def is_split_sentence(cells: Sequence[str]) -> bool:
-    """Whether a row looks like prose that was cut at its commas, each of which a space follows."""
-    rest = [cell for cell in cells[1:] if cell]
-    return bool(rest) and all(cell.startswith(" ") for cell in rest)
-
-
-def value_columns(rows: Sequence[Row]) -> list[int]:
-    """The positions of the columns that start with mostly numbers or dates. A wide table is judged by its edges."""
-    top = [row.cells for row in rows[:_TOP_ROWS]]
-    width = max(map(len, top), default=0)
-    positions = []
-    for position in sorted({*range(width)[:_EDGE_COLUMNS], *range(width)[-_EDGE_COLUMNS:]}):
-        column = [cell for cells in top if position < len(cells) and (cell := cells[position].strip()) not in NO_VALUE]
-        if 2 * sum(map(is_value, column)) > len(column):
-            positions.append(position)
-    return positions
-
-
-def cells_at(cells: Sequence[str], positions: Iterable[int]) -> list[str]:
-    """The cells at those positions that a row has, trimmed."""
-    return [cells[position].strip() for position in positions if position < len(cells)]
+    return cell_type(cell) == WORD
 
 
 def is_marked(cells: Sequence[str]) -> bool:
@@ -104,161 +84,347 @@ def is_marked(cells: Sequence[str]) -> bool:
 
 
 def is_rule(line: str) -> bool:
-    """Whether a line is only drawn, as under a header."""
+    """Whether a line is only dashes or the like, as under a header."""
     return _RULE.fullmatch(line) is not None
 
 
 def opens_note(text: str) -> bool:
-    """Whether a text starts as only a note does, such as with "Source:" or an asterisk."""
-    return _NOTE_SIGN.match(text.lstrip()) is not None
+    """Whether a text starts as a note does, such as with "Source:" or an asterisk."""
+    return _NOTE_SIGN.match(text) is not None
 
 
-class Remarks:
-    """Compares rows with the first records of a table that is `width` cells wide.
+def _count_filled(cells: Iterable[str]) -> int:
+    return sum(map(bool, map(str.strip, cells)))
 
-    To drop a record would lose data, so a row is a remark only if it is unlike those records in a way that remarks are.
-    """
 
-    def __init__(self, body: Sequence[Row], width: int, has_preamble: bool) -> None:
-        self.width = width
-        self.has_preamble = has_preamble
-        fitting = [row for row in body if self._fits(row.cells)]
-        records = [row for row in fitting if not is_marked(row.cells)] or fitting
-        self.values = value_columns(records)
-        self.starts_with_value = 0 in self.values
-        self.measures = [position for position in self.values if position > 0]
+def _count_values(cells: Sequence[str]) -> int:
+    return sum(map(is_value, cells[:_MAX_TYPED_COLUMNS]))
 
-        full = [row for row in records if any(map(str.strip, row.cells[1:]))]
-        typical = full or records
-        labels = [row.cells[0] for row in typical]
+
+def _has_spaced_cells(cells: Sequence[str]) -> bool:
+    return any(cells[1:]) and all(cell.startswith(" ") for cell in cells[1:] if cell)
+
+
+class Schema:
+    """The width and the column types that most of a file's first rows share, against which any row can be tested."""
+
+    def __init__(self, sample: list[Row], missing: Collection[str]) -> None:
+        self.missing = missing
+        rows = [row for row in sample if not (is_marked(row.cells) and _SPACED_MARK.match(row.cells[0]))] or sample
+        rows = [row for row in rows if len(row.cells) > 1 or not is_marked(row.cells)] or rows
+        weights: Counter[int] = Counter()
+        for row in rows:  # values weigh more than words, so that a short table outweighs a long preamble
+            weights[len(row.cells)] += _count_filled(row.cells) + 4 * _count_values(row.cells)
+        self.width = max(weights, key=weights.__getitem__)
+        table = [row.cells for row in rows if len(row.cells) == self.width][-2 * SAMPLE_ROWS :]
+        columns = list(zip(*table, strict=True))
+
+        self.types: dict[int, str] = {}  # the columns that hold mostly numbers, or mostly dates
+        self.clean: list[int] = []  # those of them in which a word is a surprise
+        for position, column in enumerate(columns[:_MAX_TYPED_COLUMNS]):
+            types = "".join(map(self._type, column)).replace(GAP, "")
+            usual = max(NUMBER, DATE, key=types.count)
+            if types and (2 * types.count(usual) >= len(types) or types.endswith(3 * usual)):
+                self.types[position] = usual
+                words = [cell for cell in column if self._type(cell) == WORD]
+                if types.count(usual + WORD) <= 2 and len(set(words)) == len(words):
+                    self.clean.append(position)
+
+        self.used = [p for p, column in enumerate(columns) if p in self.types or 2 * _count_filled(column) > len(table)]
+        self.is_padded = 2 * sum(map(_has_spaced_cells, table)) > len(table)
+        self.is_double_spaced = 2 * sum(row.follows_blank for row in rows) > len(rows)
+        labels = [cells[0] for cells in table if _count_filled(cells) > 1 and not self.is_sentence(cells)]
         self.label_words = max((len(label.split()) for label in labels), default=0)
-        self.is_padded = 2 * sum(is_split_sentence(row.cells) for row in typical) > len(typical)
-        self.has_blank_lines = any(below.line > above.line + 1 for above, below in pairwise(typical[:3]))
-        self.has_marked_labels = not self.starts_with_value and any(
-            is_marked(row.cells) and not _SPACED_MARK.match(row.cells[0]) for row in fitting
-        )
-        self.has_signed_labels = any(map(opens_note, labels[: len(labels) // 2]))
-        # Then a line of words with nothing beside it is no surprise.
-        self.has_bare_text = not self.starts_with_value and (not full or self.label_words >= _SENTENCE_WORDS)
+        self.has_signed_labels = any(map(opens_note, labels[: len(labels) // 2 + 1]))
+        self.has_bare_labels = any(_count_filled(cells) == 1 for cells in table[len(table) // 4 : len(table) // 2 + 1])
+        self.first_typed = min(self.types, default=None)
 
-    def is_comment(self, cells: Sequence[str]) -> bool:
-        """A row such as "#ff0000,3" or "% change,1.5" starts with a mark too, but is a record like the others."""
-        if not is_marked(cells):
-            return False
-        is_spaced = _SPACED_MARK.match(cells[0].lstrip()) is not None
-        if self.has_marked_labels and not is_spaced:
-            return False
-        if not self._fits(cells):
-            return True
-        if self.starts_with_value or (count_filled(cells) == 1 and self.width > 1):
-            return is_spaced or self.has_preamble
-        if self.measures:
-            return is_spaced and all(map(is_word, cells_at(cells, self.measures)))
-        return is_spaced and self._is_cut_at_commas(cells)
+    def _type(self, cell: str) -> str:
+        return GAP if cell.strip() in self.missing and is_word(cell) else cell_type(cell)
+
+    def fits(self, cells: Sequence[str]) -> bool:
+        """Whether a row has a cell for each column, and nothing beyond."""
+        return len(cells) > max(self.used, default=0) and not _count_filled(cells[self.width :])
+
+    def is_full(self, cells: Sequence[str]) -> bool:
+        """Whether a row fills every column that is in use, but perhaps the first, which may be an unnamed index."""
+        return self.fits(cells) and all(cells[position].strip() for position in self.used if position > 0)
+
+    def is_sentence(self, cells: Sequence[str]) -> bool:
+        """Whether a row looks like prose that was cut at its commas."""
+        return not self.is_padded and _has_spaced_cells(cells)
+
+    def is_set_off(self, row: Row) -> bool:
+        """Whether a blank line parts a row from those above."""
+        return row.follows_blank and not self.is_double_spaced
+
+    def compare(self, cells: Sequence[str], positions: Collection[int] | None = None) -> tuple[int, int]:
+        """How many of a row's cells have their column's type, and how many have another."""
+        found = {p: self._type(cells[p]) for p in (self.types if positions is None else positions) if p < len(cells)}
+        matches = sum(kind == self.types[position] for position, kind in found.items())
+        return matches, sum(kind != GAP for kind in found.values()) - matches
 
     def is_record(self, cells: Sequence[str]) -> bool:
-        """Whether a row holds data, so that any notes start below it."""
-        if count_filled(cells) < 2:
-            return is_value(cells[0]) or (self.width == 1 and not is_word(cells[0]))
-        if not self._fits(cells):  # a broken record must be reported
-            return 2 * sum(map(is_value, cells)) >= max(3, len(cells)) and not self._is_sentence(cells)
-        if self._is_sentence(cells) or (self.starts_with_value and opens_note(cells[0])):
+        """Whether a row is plainly data. If not, it may still be a record with gaps or stray words."""
+        is_typed = self.first_typed is not None and len(cells) == self.width
+        if is_typed and _DIGITS.fullmatch(cells[self.first_typed or 0]) and not opens_note(cells[0]):
+            return True  # nearly every row ends here
+        if not self.fits(cells) or self.is_comment(cells):
             return False
-        measured = [cell for cell in cells_at(cells, self.measures) if cell]
-        if measured:
-            return not all(map(is_word, measured))
-        if self.starts_with_value:
-            return not is_word(cells[0])
-        return True
+        if not self.types:
+            return not self.is_sentence(cells) and (
+                _count_filled(cells) > 1 or (self.width == 1 and not opens_note(cells[0]))
+            )
+        matches, clashes = self.compare(cells)
+        return matches > 0 and not (self.is_sentence(cells) and (clashes or opens_note(cells[0])))
 
-    def count_notes(self, rows: Sequence[Row]) -> int:
-        """How many of a table's last rows are notes. The first of `rows` is taken for a record."""
-        start = len(rows)
-        while start > 1 and not self.is_record(rows[start - 1].cells):
-            start -= 1
-        for position in range(start, len(rows)):
-            after_gap = rows[position].line > rows[position - 1].line + 1 and not self.has_blank_lines
-            if self._starts_notes(rows[position].cells, after_gap):
-                return len(rows) - position
-        return 0
+    def is_comment(self, cells: Sequence[str]) -> bool:
+        """Whether a row is a comment. The records "#ff0000,3" and "% change,1.5" start with a mark too."""
+        if not is_marked(cells):
+            return False
+        if not self.fits(cells) or 0 in self.types:
+            return True
+        if self.compare(cells)[0]:
+            return False
+        return _SPACED_MARK.match(cells[0]) is not None or _count_filled(cells) < min(2, self.width)
 
-    def _fits(self, cells: Sequence[str]) -> bool:
-        return len(cells) >= self.width and not count_filled(cells[self.width :])
-
-    def _is_cut_at_commas(self, cells: Sequence[str]) -> bool:
-        return not self.is_padded and is_split_sentence(cells)
-
-    def _is_sentence(self, cells: Sequence[str]) -> bool:
-        """Whether a row is prose with commas, and not a record that someone typed with spaces."""
-        if not self._is_cut_at_commas(cells) or not is_word(cells[0]):
+    def is_note(self, row: Row) -> bool:
+        """Whether a row below the last plain record starts the notes, and is neither a record nor a broken one."""
+        cells = row.cells
+        filled = _count_filled(cells)
+        is_sentence = self.is_sentence(cells)
+        clashes = self.compare(cells)[1]
+        fits = self.fits(cells)
+        if not is_sentence and (2 * _count_values(cells) > filled or (fits and filled > 1 and not clashes)):
             return False
         if opens_note(cells[0]):
-            return True
-        may_be_record = self._fits(cells) and not any(map(is_word, cells_at(cells, self.values)))
-        return len(cells[0].split()) > self.label_words and not may_be_record
-
-    def _starts_notes(self, cells: Sequence[str], after_gap: bool) -> bool:
-        text = " ".join(cells).strip()
-        if text in NO_VALUE:
+            return self.is_set_off(row) or not (fits and (self.has_signed_labels or self.has_bare_labels))
+        if not any(map(is_word, cells)):
             return False
-        fits = self._fits(cells)
-        if opens_note(text) and not (fits and self.has_signed_labels):
-            return after_gap or self.width > 1 or self.starts_with_value
-        first = cells[0].strip() or text
-        if not _LETTERS.search(first) or not is_word(first) or (fits and self.has_bare_text):
-            return False
-        if fits and count_filled(cells) > 1 and not self._is_sentence(cells):
-            return after_gap and len(text.split()) > self.width
-        return self._is_too_wordy(text if self.starts_with_value or after_gap else first, fits, after_gap)
-
-    def _is_too_wordy(self, text: str, fits: bool, after_gap: bool) -> bool:
-        """A line that was cut off, or a record with nothing but its label, must not pass for a note."""
-        words = len(text.split())
-        if words >= max(_SENTENCE_WORDS, self.label_words + 2):
+        if self.is_set_off(row) or (0 in self.types and self.width > 1 and (filled == 1 or is_sentence)):
             return True
-        if self.starts_with_value and not text[0].isdigit():
-            return after_gap or not fits or (words > 1 and self.width > 1)
-        if words <= self.label_words:
-            return after_gap and not fits
-        is_sentence = text.endswith(".") or words > self.label_words + 1
-        return after_gap or (is_sentence and not fits)
+        words = len("".join(cells).split()) if is_sentence else max(len(cell.split()) for cell in cells)
+        if not fits:
+            return words >= self.label_words + 2
+        return words >= max(_SENTENCE_WORDS, self.label_words + 3) and (clashes > 0 or not self.has_bare_labels)
 
 
-def without_preamble(rows: list[Row], has_header: bool) -> list[Row]:
-    """Drop the comments above the table. The last may be the header, as in "# x,y" or "#,name"."""
-    unmarked = [position for position, row in enumerate(rows) if not is_marked(row.cells)]
-    if not unmarked:
-        return rows
-    start = next((position for position in unmarked if count_filled(rows[position].cells) > 1), unmarked[0])
-    comments = [row for row in rows[:start] if is_marked(row.cells)]
-    if not comments:
-        return rows
-    table = [row for row in rows[start:] if not is_marked(row.cells)]
-    values = value_columns(table[1:] or table)
-    kept = []
-    over_values = cells_at(table[0].cells, values)
-    if any(map(is_value, over_values)) or not any(map(is_word, over_values)):  # so the first row may be data
-        while comments and _is_record(comments[-1], table[0], values):  # such as "#1,20"
-            kept.append(comments.pop())
-        if has_header and (header := _commented_header(comments, table)):
-            kept.append(header)
-    titles = [row for row in rows[:start] if not is_marked(row.cells)]
-    return sorted([*titles, *kept]) + rows[start:]
+@dataclass(frozen=True)
+class Layout:
+    """Where a table starts: its `names`, with "" for a column that has none, and the first rows of its `body`."""
+
+    names: list[str]
+    header: Row
+    body: list[Row]
+    schema: Schema
+    is_chosen: bool  # whether the user said where the table starts, so that another below it is no error
+    left_out: list[Row] = field(default_factory=list)
 
 
-def header_position(rows: list[Row]) -> int:
-    """Only sentences, and rows with fewer cells than the header, are ever passed over as titles."""
-    counts = [count_filled(row.cells) for row in rows]
-    sentences = [is_split_sentence(row.cells) for row in rows]
-    if any(sentences) and 2 * sum(sentences) < len(rows):
-        uncut = [1 if is_sentence else count for count, is_sentence in zip(counts, sentences, strict=True)]
-        position = _position_by_counts(rows, uncut)
-        if not sentences[position] and _is_plainly_header(rows[position], rows[position + 1 :]):
-            return position
-    return _position_by_counts(rows, counts)
+def find_layout(rows: Iterator[Row], options: ReadOptions, *, from_r: bool = False) -> Layout:
+    """Find the header in the first of `rows`. The rest of them, and `Layout.body`, are for `collect`.
+
+    `from_r` says that R may have written the file, so that a header one field short is a sign of row names.
+    """
+    sample = _sample(rows)
+    if not sample:
+        raise FileError(f"it is empty below line {options.skip}." if options.skip else "it is empty.")
+    schema = Schema(sample, options.missing_spellings)
+    table = [row for row in sample if not schema.is_comment(row.cells)] or sample
+    is_chosen = options.skip is not None
+    if options.header is False:
+        names = [f"V{position + 1}" for position in range(len(table[0].cells))]
+        return Layout(names, Row(0, []), sample[sample.index(table[0]) :], schema, is_chosen)
+
+    start = _first_record(table, schema)
+    left_out: list[Row] = []
+    if is_chosen:
+        header = _commented_header(sample[:1], table, schema, is_certain=True) or table[0]
+    else:
+        header = (
+            _choose_header(sample, table, start, schema, from_r)
+            if schema.clean
+            else _header_of_text(sample, table, schema, from_r)
+        )
+        left_out = _data_above(header, table, schema)
+    body = [row for row in sample if row.line > header.line]
+    if body and is_rule(" ".join(body[0].cells)):  # the header is underlined
+        del body[0]
+    while schema.clean and body and body[0].line < table[start].line and _is_subheader(body[0].cells, schema):
+        left_out.append(body.pop(0))
+
+    names = [cell.strip() for cell in header.cells]
+    if _lacks_row_names(names, body, from_r):
+        names = ["", *names]
+    if options.header is None and _is_data(names, body, schema):
+        raise FileError(
+            f"{header} holds values where the columns' names are expected. Say header=False (--no-header) to call them "
+            "V1, V2, ..., header=True (--header) if these are the names, or skip= (--skip) if they stand on another "
+            "line."
+        )
+    return Layout(names, header, body, schema, is_chosen, left_out)
 
 
-def lacks_row_names(names: list[str], body: Sequence[Row], from_r: bool) -> bool:
+def _filled_rows(rows: Iterable[Row]) -> Iterator[Row]:
+    """The rows that hold something. pandas writes a gap in a table of one column as two quotes, which count."""
+    follows_blank = False
+    for row in rows:
+        if row.cells == [""] or any(map(str.strip, row.cells)):
+            yield row._replace(follows_blank=True) if follows_blank else row
+            follows_blank = False
+        else:
+            follows_blank = True
+
+
+def _sample(rows: Iterator[Row]) -> list[Row]:
+    """The first rows. Comments do not count, and few rows of a wide table will do."""
+    sample = []
+    counted = 0
+    cells = 0
+    for row in _filled_rows(rows):
+        sample.append(row)
+        if not is_marked(row.cells) or (not _SPACED_MARK.match(row.cells[0]) and _count_values(row.cells)):
+            counted += 1
+            cells += _count_filled(row.cells)
+        if counted >= SAMPLE_ROWS or (counted >= 12 and cells > _MAX_SAMPLE_CELLS):
+            break
+    return sample
+
+
+def _first_record(table: list[Row], schema: Schema) -> int:
+    """The position at which the records start: that of the maximum-sum run of rows (Kadane's algorithm).
+
+    A row scores one for each cell that has its column's type, and loses one for each that has another.
+    """
+    best_total, best_start = 0, 0
+    total, start = 0, None
+    follows_record = False
+    for position, row in enumerate(table):
+        matches, clashes = schema.compare(row.cells, schema.clean) if schema.fits(row.cells) else (0, 0)
+        is_full = schema.is_full(row.cells)
+        total += matches - clashes
+        is_heading = is_full and clashes and not matches and (schema.is_set_off(row) or not follows_record)
+        if total < 0 or (is_heading and (clashes > 1 or schema.is_set_off(row))):
+            total, start = 0, None
+        elif start is None and total > 0:
+            start = position
+        if start is not None and total > best_total:
+            best_total, best_start = total, start
+        follows_record = is_full and matches > 0
+    return best_start
+
+
+def _choose_header(sample: list[Row], table: list[Row], start: int, schema: Schema, from_r: bool) -> Row:
+    """The row above the records that names most columns; else a comment, or a first row such as "land,2019,2020"."""
+
+    records = table[start:]
+    labels = {row.cells[0] for row in records if is_word(row.cells[0])}
+
+    def rank(row: Row) -> tuple[int, bool, bool]:
+        cells = [cell.strip() for cell in row.cells]
+        names = {cells[p] for p in schema.used if p < len(cells) and cells[p] and not _UNIT.fullmatch(cells[p])}
+        has_values, clashes = schema.compare(cells)
+        has_index = len(names) > 1 and not cells[0] and not has_values
+        count = len(names) + has_index - _count_filled(cells[schema.width :])
+        may_be_record = schema.fits(cells) and (not clashes or (clashes == 1 and row.cells[0] in labels))
+        if may_be_record or is_rule(" ".join(cells)):
+            count = min(count, 1)
+        return count, not has_values, not schema.is_sentence(row.cells)
+
+    def names_all(row: Row) -> bool:
+        return schema.is_full(row.cells) or (len(row.cells) == schema.width - 1 and rank(row)[0] > 1)
+
+    above = table[:start]
+    last_block = max((position for position, row in enumerate(above) if schema.is_set_off(row)), default=0)
+    if any(map(names_all, above[last_block:])):
+        above = above[last_block:]
+    best = max(map(rank, above), default=None)
+    candidates = [row for row in above if rank(row) == best]
+    full = [row for row in candidates if schema.is_full(row.cells)]
+    if all(schema.compare(row.cells)[0] for row in full) and (commented := _commented_header(sample, records, schema)):
+        return commented
+    if not full:
+        is_short = any(_lacks_row_names(row.cells, records, from_r) for row in candidates)
+        has_several_names = any(_count_filled(row.cells) > 1 for row in candidates)
+        if not is_short and not (has_several_names and _is_data(records[0].cells, records[1:], schema)):
+            return records[0]
+    if len({tuple(row.cells) for row in candidates}) > 1:
+        raise _unclear_header(candidates)
+    return candidates[-1]
+
+
+def _header_of_text(sample: list[Row], table: list[Row], schema: Schema, from_r: bool) -> Row:
+    """The header where no column tells names from records: a comment, or else the first row that is mostly filled."""
+    is_only_comment = sum(any(map(str.isalnum, "".join(row.cells))) for row in sample if row < table[0]) == 1
+    if (schema.is_record(table[0].cells) if schema.types else is_only_comment) and (
+        commented := _commented_header(sample, table, schema)
+    ):
+        return commented
+    for position, row in enumerate(table):
+        below = table[position + 1 :]
+        if _lacks_row_names(row.cells, below, from_r) and (len(row.cells) > 1 or row.cells[0].isidentifier()):
+            return row
+        if (
+            schema.fits(row.cells)
+            and 2 * _count_filled(row.cells) > len(schema.used)
+            and not schema.is_sentence(row.cells)
+        ):
+            if below and not schema.is_full(row.cells) and not _count_values(below[0].cells):
+                raise _unclear_header([row, below[0]])
+            return row
+    return table[0]
+
+
+def _data_above(header: Row, table: list[Row], schema: Schema) -> list[Row]:
+    """The lines above the header that might have been records. If they may be a table, the user must choose."""
+    above = [row for row in table if row < header and row.cells[0].strip() and not schema.is_sentence(row.cells)]
+    with_values = [row for row in above if _count_values(row.cells) > 1]
+    full = [row for row in above if schema.is_full(row.cells)]
+    if len(with_values) > 2 or any(schema.compare(row.cells) == (len(schema.types), 0) for row in full):
+        raise _unclear_header([above[0], header], "it may hold several tables, and ")
+    return [row for row in above if row in full or (_count_filled(row.cells) > 1 and _count_values(row.cells))]
+
+
+def _unclear_header(rows: list[Row], cause: str = "") -> FileError:
+    shown = rows if len(rows) <= 6 else rows[:3] + rows[-3:]
+    choices = "".join(f"\n  skip={row.line - 1} for {row}" for row in shown)
+    return FileError(
+        f"{cause}more than one line may be the header. Say how many lines stand above it with skip= (--skip). "
+        f"Any rows of units below it are then left out.{choices}"
+    )
+
+
+def _commented_header(sample: list[Row], records: list[Row], schema: Schema, is_certain: bool = False) -> Row | None:
+    """The last comment above the records, if it names each column, as "# x,y" or "#,name" does."""
+    comments = [row for row in sample if row.line < records[0].line and schema.is_comment(row.cells)]
+    worded = [row for row in comments if any(map(str.isalnum, "".join(row.cells)))]
+    if not worded:
+        return None
+    mark, *names = worded[-1].cells
+    first = mark.lstrip(COMMENT_MARKS + " ")
+    is_count = all(row.cells[0].isdigit() for row in records)  # above whole numbers, "# rooms" is a name
+    if not first and len(names) < schema.width:  # the mark is itself the name of a column of row numbers
+        if len(comments) > 1 and records[0].cells[0].strip() not in ("0", "1"):
+            return None
+        names.insert(0, mark)
+    elif first:
+        is_numpy_style = mark.startswith("# ") and len(mark.split()) == 2 and not is_count
+        names.insert(0, first if len(comments) > 1 or is_numpy_style else mark)
+    is_prose = any(map(_PROSE.fullmatch, names)) or (
+        not mark.strip(COMMENT_MARKS) and re.fullmatch("[A-Z][a-z]+( [a-z]+){2,}", " ".join(names)) is not None
+    )
+    if schema.is_sentence(names) or (not schema.types and len(mark.split()) > schema.width):
+        is_prose = is_prose or not _is_data(records[0].cells, records[1:], schema)
+    return Row(worded[-1].line, names) if schema.is_full(names) and (is_certain or not is_prose) else None
+
+
+def _is_subheader(cells: list[str], schema: Schema) -> bool:
+    """Whether a row holds units or descriptions. With a label and one stray word it may be a record."""
+    matches, clashes = schema.compare(cells, schema.clean)
+    return not matches and clashes >= min(2, sum(map(is_word, cells))) > 0
+
+
+def _lacks_row_names(names: list[str], body: Sequence[Row], from_r: bool) -> bool:
     """Whether the header lacks a field for the first column, as R's write.table leaves it."""
     if not body or len(body[0].cells) != len(names) + 1 or not any(row.cells[-1].strip() for row in body):
         return False
@@ -268,125 +434,29 @@ def lacks_row_names(names: list[str], body: Sequence[Row], from_r: bool) -> bool
     return mostly_long and len(set(first)) == len(first) and (from_r or counts_rows)
 
 
-def is_data(names: list[str], body: Sequence[Row]) -> bool:
-    """Whether the supposed header is like the rows below it. Years or wavelengths next to a name are a header."""
-    over_values = cells_at(names, value_columns(body or [Row(0, names)]))
-    if not over_values or any(map(is_word, over_values)):
+def _is_data(cells: list[str], body: Sequence[Row], schema: Schema) -> bool:
+    """Whether a supposed header is like the records. Years or wavelengths in order, next to a name, are a header."""
+    names = [cell.strip() for cell in cells]
+    matches, clashes = schema.compare(names)
+    if clashes or not matches:
         return False
-    numbers = [name for name in names if is_number(name)]
-    if not numbers:
-        return False
+    numbers = list(filter(is_number, names))
     if len(numbers) > 1 and numbers == [str(number) for number in range(len(numbers))]:  # pandas' names for an array
         return False
-    if not all(name.isdigit() and len(name) in (3, 4) for name in numbers):
+    whole = [int(name) for name in numbers if name.isdigit() and len(name) in (3, 4)]
+    are_years = all(1800 <= year <= 2100 for year in whole)
+    is_series = sorted(set(whole)) in (whole, whole[::-1]) and (are_years or len(whole) > 2)
+    if not numbers or len(whole) < len(numbers) or not is_series:
         return True
     words = {position: name for position, name in enumerate(names) if name and not is_value(name)}
-    return all(any(cells_at(row.cells, [position]) == [name] for row in body) for position, name in words.items())
-
-
-def _is_record(comment: Row, model: Row, values: list[int]) -> bool:
-    others = cells_at(comment.cells, [position for position in values if position > 0])
-    return 0 not in values and len(comment.cells) == len(model.cells) and any(map(is_value, others))
-
-
-def _commented_header(comments: list[Row], table: list[Row]) -> Row | None:
-    """The comment that names the columns, if any. A rule or an empty comment may follow it."""
-    worded = [row for row in comments if any(map(str.isalnum, "".join(row.cells)))] or comments
-    if not worded:
-        return None
-    line, cells, _ = worded[-1]
-    first = table[0].cells
-    if not cells[0].strip(COMMENT_MARKS + " ") and len(cells) == len(first) + 1:  # the mark stands before a space
-        cells = cells[1:]
-    elif len(comments) > 1 or _is_numpy_style(cells[0], table):
-        cells = [cells[0].lstrip(COMMENT_MARKS + " ") or cells[0], *cells[1:]]
-    if len(cells) != len(first) and not (count_filled(cells) == count_filled(first) > 1):
-        return None
-    if count_filled(cells) == 1 < count_filled(first) and first[0].strip():  # a comment that a spreadsheet padded
-        return None
-    is_prose = is_split_sentence(cells) and not is_split_sentence(first)
-    if not value_columns(table[1:] or table):
-        is_prose = is_prose or len(worded) > 1 or len(worded[-1].cells[0].split()) > min(3, len(first))
-    if is_prose and not is_data([cell.strip() for cell in first], table[1:]):
-        return None
-    return Row(line, cells)
-
-
-def _is_numpy_style(name: str, table: list[Row]) -> bool:
-    """Whether "# x" is a comment's mark and a name. Above whole numbers it is a count, as in "# rooms"."""
-    return name.startswith("# ") and len(name.split()) == 2 and not all(row.cells[0].isdigit() for row in table)
-
-
-def _is_plainly_header(row: Row, body: list[Row]) -> bool:
-    return all(is_word(cell) for cell in row.cells if cell.strip()) and bool(value_columns(body))
-
-
-def _position_by_counts(rows: list[Row], counts: list[int]) -> int:
-    fullest = counts.index(max(counts))
-    if fullest == 0:
-        return 0
-    row = rows[fullest]
-    above = rows[fullest - 1]
-
-    names_all_but_first = not above.cells[0].strip() and counts[fullest - 1] == counts[fullest] - 1
-    is_aligned = all(map(str.strip, above.cells[1 : len(row.cells)]))
-    if names_all_but_first and is_aligned and max(counts[: fullest - 1], default=0) < 2:
-        return fullest - 1
-
-    widest_title = max(counts[:fullest])
-    if median(counts[fullest + 1 :] or [0]) > widest_title and not is_value(row.cells[0]):
-        after_gap = row.line > above.line + 1
-        if _is_plainly_header(row, rows[fullest + 1 :]) or (after_gap and widest_title <= 2):
-            return fullest
-
-    first = next(position for position, count in enumerate(counts) if count > 1)
-    is_numbered = len(rows[first].cells) == 2 and rows[first].cells[0].strip() == "1"
-    if first > 0 and is_numbered and len(rows[first - 1].cells) == 1:  # R's row names beside a single column
-        return first - 1
-    return first
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The header's `names`, with "" for a column that has none, and the first rows below it."""
-
-    names: list[str]
-    header_line: int
-    body: list[Row]
-    remarks: Remarks
-
-
-def find_layout(rows: Iterator[Row], header: bool | None, *, workbook: bool = False, from_r: bool = False) -> Layout:
-    """Take the first of `rows`. `from_r` says that a header one field short is a sign of row names."""
-    sample = _sample(rows)
-    if not sample:
-        raise FileError("it is empty.")
-    table = without_preamble(sample, has_header=header is not False)
-    has_preamble = len(table) < len(sample)
-    if header is False:
-        names = [f"V{position + 1}" for position in range(len(table[0].cells))]
-        return Layout(names, 0, table, Remarks(table, len(names), has_preamble))
-
-    position = header_position(table)
-    names = [cell.strip() for cell in table[position].cells]
-    body = table[position + 1 :]
-    if body and is_rule(" ".join(body[0].cells)):  # the header is underlined
-        body = body[1:]
-    if not workbook and lacks_row_names(names, body, from_r):
-        names = ["", *names]
-    if header is None and is_data(names, body):
-        raise FileError(
-            f"line {table[position].line} holds values such as {next(filter(is_number, names))!r} where the columns' "
-            "names are expected. Say header=False (--no-header) to call them V1, V2, ..., or header=True (--header)."
-        )
-    return Layout(names, table[position].line, body, Remarks(body, len(names), has_preamble))
+    return all(any(row.cells[position : position + 1] == [name] for row in body) for position, name in words.items())
 
 
 def collect(layout: Layout, rows: Iterable[Row]) -> tuple[dict[str, list[Block]], list[int]]:
     """The named columns of all `rows` below the header, and the line of each record."""
     blocks: list[list[Block]] = [[] for _ in layout.names]
     lines: list[int] = []
-    records = _fit_to_header(_without_remarks(rows, layout), layout.names)
+    records = _fit_to_header(_records(rows, layout), layout)
     while batch := list(islice(records, _BLOCK_ROWS)):
         lines.extend(row.line for row in batch)
         if batch[0].values:
@@ -409,97 +479,67 @@ def final_names(names: Sequence[str]) -> list[str]:
     return names
 
 
-def _sample(rows: Iterator[Row]) -> list[Row]:
-    """The first rows that hold something. Comments at the top do not count, and few rows of a wide table will do."""
-    sample = []
-    comments = 0
-    cells = 0
+def _records(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
+    """The rows but for comments, repeated headers and the notes at the end, which go to `layout.left_out`."""
+    schema = layout.schema
+    header = layout.header.cells if schema.width > 1 and any(map(is_word, layout.header.cells)) else None
+    held: list[Row] = []  # rows that are records only if a plain record follows
+    rows = _filled_rows(rows)
     for row in rows:
-        filled = count_filled(row.cells)
-        if not filled and row.cells != [""]:
+        if row.cells == [""] and schema.width > 1:
             continue
-        sample.append(row)
-        if is_marked(row.cells) and len(sample) - comments <= 3 and comments < _MOST_COMMENTS:
-            comments += 1
-            continue
-        cells += filled
-        counted = len(sample) - comments
-        if counted >= SAMPLE_ROWS or (counted >= 6 and cells > _SAMPLE_CELLS):
+        if held and _starts_table(held, row, layout):
+            if not layout.is_chosen:
+                raise _unclear_header([layout.header, held[-1]], "it holds several tables, so ")
+            held += [row, *rows]
             break
-    return sample
+        may_be_note = held and (2 * _count_filled(row.cells) <= schema.width or schema.compare(row.cells)[1])
+        if schema.is_record(row.cells) and not may_be_note and row.cells != header:
+            for earlier in held:
+                if earlier.cells == header:  # as on each page of a report
+                    layout.left_out.append(earlier)
+                else:
+                    yield earlier
+            held.clear()
+            yield row
+        elif schema.is_comment(row.cells):
+            layout.left_out.append(row)
+        else:
+            held.append(row)
+    end = next((p for p, row in enumerate(held) if row.cells == header or schema.is_note(row)), len(held))
+    layout.left_out.extend(held[end:])
+    yield from held[:end]
 
 
-def _without_remarks(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
-    """Leave out empty rows, comments, and the notes at the end, for which the last rows are held back."""
-    is_single_column = len(layout.names) == 1
-    held: deque[Row] = deque()
-    for row in rows:
-        start = row.cells[0].lstrip()[:1] if row.cells else ""
-        if not start:
-            is_gap = is_single_column and row.cells == [""]  # how pandas writes one in a table of one column
-            if not is_gap and not count_filled(row.cells):
-                continue
-        elif not start.isalnum() and layout.remarks.is_comment(row.cells):
-            continue
-        held.append(row)
-        if len(held) > _MOST_NOTES:
-            yield held.popleft()
-    yield from islice(held, len(held) - layout.remarks.count_notes(list(held)))
+def _starts_table(held: list[Row], row: Row, layout: Layout) -> bool:
+    """Whether the last of the `held` rows is the header of another table, and `row` its first record."""
+    schema = layout.schema
+    names = held[-1].cells
+    is_apart = any(schema.is_set_off(one) or _count_filled(one.cells) == 1 for one in held)
+    if not is_apart or len(row.cells) != len(names) or _count_filled(names) < max(2, len(names) - 1):
+        return False
+    if names == layout.header.cells:
+        return True
+    are_names = not schema.is_sentence(names) and not _count_values(names)
+    return are_names and _count_values(row.cells) > 1 and (not schema.fits(names) or schema.compare(names)[1] > 1)
 
 
-def _fit_to_header(rows: Iterable[Row], names: list[str]) -> Iterator[Row]:
+def _fit_to_header(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
     """Make each row as wide as the header, if that loses nothing."""
-    width = len(names)
-    needed = max((position + 1 for position, name in enumerate(names) if name), default=0)
+    width = len(layout.names)
+    needed = max((position + 1 for position, name in enumerate(layout.names) if name), default=0)
     for row in rows:
         if len(row.cells) == width:
             yield row
-        elif len(row.cells) >= needed and not count_filled(row.cells[width:]):
+        elif len(row.cells) >= needed and not _count_filled(row.cells[width:]):
             yield Row(row.line, row.cells[:width] + [""] * (width - len(row.cells)))
         else:
             raise FileError(
                 f"line {row.line} has {len(row.cells)} fields, but the header has {width}. Correct or delete that "
                 "line, put quotes around cells that contain the delimiter, or name another with delimiter= "
-                "(--delimiter)."
+                "(--delimiter). If the header was mistaken, say how many lines stand above it with skip= (--skip)."
             )
 
 
 def _is_empty(column: list[Block]) -> bool:
-    return not any(count_filled(map(str, unpack(block))) for block in column)
-
-
-class BadQuotes(FileError):
-    """A quote is not closed where its cell ends."""
-
-
-def split_lines(text: str) -> Iterator[str]:
-    """The lines of a text, with their ends."""
-    start = 0
-    while start < len(text):  # in blocks, since StringIO takes four bytes a character
-        end = text.find("\n", start + 2**14) + 1 or len(text)
-        yield from io.StringIO(text[start:end], newline="")
-        start = end
-
-
-def is_padded(text: str, delimiter: str) -> bool:
-    """Whether spaces stand before quotes, and must be skipped for those to count."""
-    return '"' in text and f'{delimiter} "' in text
-
-
-def split_rows(text: str, delimiter: str, *, padded: bool = False, strict: bool = True) -> Iterator[Row]:
-    """The cells of each row. A space as the delimiter stands for any run of spaces."""
-    lines = split_lines(text)
-    if delimiter == " ":
-        lines = (line.rstrip(" \r\n") + "\n" for line in lines)
-        padded = True
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, strict=strict)
-    start = 1
-    try:
-        for cells in reader:
-            yield Row(start, cells)
-            start = reader.line_num + 1
-    except csv.Error as error:
-        raise BadQuotes(
-            f"a quote on line {start} is not closed at the end of its cell, or the cell is too long ({error}). "
-            'Write a quote inside a cell twice, as in "5"" disk".'
-        ) from None
+    return not any(_count_filled(map(str, unpack(block))) for block in column)

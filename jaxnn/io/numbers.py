@@ -1,4 +1,4 @@
-"""The numbers that text spells."""
+"""Parses numbers as people write them: with either decimal mark, thousands separators, currencies or percents."""
 
 import io
 import re
@@ -12,7 +12,7 @@ import pandas as pd
 
 from jaxnn.io.conventions import OPEN, AmbiguousCell, Conventions
 
-_LONG = 2**14
+_MIN_CHARACTERS_FOR_PANDAS = 2**14
 _PLAIN = re.compile(r"-?\d+(?:[.,]\d+)?")
 _DIGIT_OR_INFINITY = re.compile(r"\d|inf", re.IGNORECASE)
 _NUMBER = {
@@ -27,9 +27,11 @@ _TYPOGRAPHY = str.maketrans("−–－．，\xa0\u202f\u2009", "---.,   ")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
 _CURRENCY = re.compile(r"^([-+]?)[$€£¥₹] ?| ?[$€£¥₹]$")
 _LIST_LABEL = re.compile(r"\(\d+\)|\d+-")
+_MAGNITUDE = re.compile(r"(?<=\d) ?([kKMB])(?=[) $€£]*$)")
+_EXPONENTS = {"k": "e3", "K": "e3", "M": "e6", "B": "e9"}
 
 # These two search cells that have a NUL on either side.
-_NOT_THOUSANDS = re.compile(r"\.(?:(?!\d{3}\0)|(?<=\d{4}\.)|(?<=\D\.)|(?<=\D0\.))")
+_NOT_THOUSANDS = re.compile(r"\.(?:(?!\d{3}(?:e[369])?\0)|(?<=\d{4}\.)|(?<=\D\.)|(?<=\D0\.))")
 _CODE = re.compile(r"\x000\d+\0")
 
 
@@ -68,8 +70,20 @@ def readings(cell: str) -> dict[str, str]:
 
 
 def look_like_numbers(cells: Sequence[str]) -> bool:
-    """A quick look at the first cells. Labels such as (1) and (2) count only beside other numbers."""
+    """Whether the first cells are numbers. Labels such as (1) and (2) count only beside other numbers."""
     return all(map(is_number, cells[:20])) and not all(map(_LIST_LABEL.fullmatch, cells))
+
+
+def expand_magnitudes(cells: list[str], are_numbers: bool) -> list[str]:
+    """Respell 29.65K as 29.65e3, and likewise M and B. Codes such as 12B and 3M need more evidence than a letter."""
+    if not is_number(_MAGNITUDE.sub("", cells[0])) or not re.search("[kKMB]", "".join(cells)):
+        return cells
+    matches = list(map(_MAGNITUDE.search, cells))
+    letters = {match[1].upper() if match else "" for match in matches}
+    has_decimals = any(match and not {".", ","}.isdisjoint(match.string) for match in matches)
+    if not (are_numbers or has_decimals or ("K" in letters and len(letters) > 1)):
+        return cells
+    return [_MAGNITUDE.sub(lambda letter: _EXPONENTS[letter[1]], cell) for cell in cells]
 
 
 def has_codes(joined: str) -> bool:
@@ -78,7 +92,7 @@ def has_codes(joined: str) -> bool:
 
 
 def read_plain(joined: str, decimal: str | None) -> tuple[np.ndarray, Conventions] | None:
-    """The quick way for cells of bare digits, joined by NULs. None if they need the closer look of `spell`."""
+    """Parse cells of bare digits, joined by NULs, quickly. None if they need the closer look of `spell`."""
     marks = joined.encode(errors="replace").translate(None, b"0123456789+-eE\0").decode(errors="replace")
     mark = marks[:1]
     if mark not in ("", ".", decimal or ",") or marks.strip(mark):
@@ -87,7 +101,7 @@ def read_plain(joined: str, decimal: str | None) -> tuple[np.ndarray, Convention
         joined = joined.replace(",", ".")
     if mark and not _NOT_THOUSANDS.search(f"\0{joined}\0"):
         return None
-    values = to_array(joined.split("\0")) if len(joined) < _LONG else _parse_long(joined)
+    values = to_array(joined.split("\0")) if len(joined) < _MIN_CHARACTERS_FOR_PANDAS else _parse_long(joined)
     if values is None:
         return None
     return values, Conventions(decimal=mark or None)

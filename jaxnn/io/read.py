@@ -1,33 +1,36 @@
-"""Reading a table from delimited text, xlsx or Parquet. The content tells which, not the name."""
+"""`read_table`: reads a file into a DataFrame. The content tells the format, not the name."""
 
 import re
-import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from jaxnn._utils.messages import some, warn
 from jaxnn._utils.validation import suggests_keywords
-from jaxnn.errors import FileError, JaxnnWarning, LimitError, SettingError
+from jaxnn.errors import FileError, LimitError, SettingError
 from jaxnn.io.conventions import Conventions, Parsed, fold_case, note_conventions
 from jaxnn.io.csv import read_delimited
 from jaxnn.io.infer import Expected, Grid, Kind, Parser, type_columns
-from jaxnn.io.parquet import read_parquet
+from jaxnn.io.layout import Row
 from jaxnn.io.source import Missing, ReadOptions, Source, decode, gunzip, load, name_of
+from jaxnn.io.typed_formats import read_typed_format
 
 MAX_UNPACKED_BYTES = 2 * 2**30
 
-_TOTAL = re.compile(r"(grand )?totals?|sum|summe|gesamt|totaal|totale|somme|suma|итого|合计|合計", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"(?i)\b(?:(?:sub)?totals?|sum|(?:zwischen)?summe|(?:ins)?gesamt|totaal|totale|somme|suma|итого)\b|[合小][计計]"
+)
+_MEAN = re.compile(r"(?i)(?:average|mean):?")
 
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """A file's typed table. `conventions_of` tells what its columns settled."""
+    """A file's typed `table`, and a function that gives its `cells` as they were typed."""
 
     table: pd.DataFrame
     cells: Callable[[], pd.DataFrame]
-    """Gives the same rows and columns as they were typed: strings from text, and the types of xlsx and Parquet."""
 
 
 @suggests_keywords
@@ -42,9 +45,12 @@ def read_table(
     yearfirst: bool | None = None,
     missing: Missing = None,
     header: bool | None = None,
+    skip: int | None = None,
     columns: Collection[str] | None = None,
 ) -> pd.DataFrame:
-    """Read delimited text (also gzipped), xlsx or Parquet into a DataFrame of numbers, dates, Booleans and text.
+    """Read delimited text, xlsx, Parquet, Stata, SPSS, SAS or ARFF into a DataFrame of numbers, dates and text.
+
+    Lines that are no records, such as units, notes and totals, are left out with a warning that names them.
 
     Args:
         source: A path, "-" for standard input, or a file opened in binary mode.
@@ -56,6 +62,7 @@ def read_table(
         yearfirst: True if 24/01/31 is in 2024 and the column does not show it.
         missing: Further spellings of a missing value, such as ["?", "-999"].
         header: False calls the columns V1, V2, ...; True accepts names that look like values.
+        skip: The number of lines above the header. Needed if more than one line may be the header.
         columns: The columns that will be used. Any other stays text if it is ambiguous, and is no error.
 
     Raises:
@@ -68,7 +75,7 @@ def read_table(
     """
     if columns is not None and not pd.api.types.is_list_like(columns):
         raise SettingError(f"columns must be a list of names, not {columns!r}.")
-    options = ReadOptions(sheet, encoding, delimiter, decimal, dayfirst, yearfirst, missing, header)
+    options = ReadOptions(sheet, encoding, delimiter, decimal, dayfirst, yearfirst, missing, header, skip)
     return read_file(source, options, columns=columns).table
 
 
@@ -106,24 +113,27 @@ def _folded(names: Collection[str]) -> set[str]:
 
 
 def _read(source: Source, options: ReadOptions, expected: Expected) -> Reading:
-    grid = _open(source, options)
-    if isinstance(grid, Reading):
-        return grid
+    opened = _open(source, options)
+    if isinstance(opened, Reading):
+        return opened
+    grid, left_out = opened
     grid.load(options, {name for name, kind in expected.kinds.items() if kind == "text"})
-    parser = Parser(options.decimal, options.order, options.missing_spellings)
+    parser = Parser(options.decimal, options.order, options.missing_spellings, na_may_be_code=grid.na_may_be_code)
     parsed = type_columns(grid, parser, expected)
-    if len(grid.lines) > 2 and _ends_in_totals(list(parsed.values())):
-        message = f"Line {grid.lines[-1]} of {name_of(source)} holds totals, and is left out."
-        warnings.warn(message, JaxnnWarning, stacklevel=4)
-        grid = grid.without_last_row()
+    if left_out:
+        warn(f"These lines of {name_of(source)} are no records, and are left out: {some(sorted(left_out))}.")
+    if totals := _find_totals(list(parsed.values()), len(grid.lines)):
+        lines = [Row(grid.lines[row], [label]) for row, label in totals.items()]
+        warn(f"These lines of {name_of(source)} hold totals or means, and are left out: {some(lines)}.")
+        grid = grid.without_rows(np.isin(np.arange(len(grid.lines)), list(totals)))
         parsed = type_columns(grid, parser, expected)
     table = pd.DataFrame({name: one.column for name, one in parsed.items()}, copy=False)
     note_conventions(table, {name: one.settled for name, one in parsed.items()})
     return Reading(table, grid.as_typed)
 
 
-def _open(source: Source, options: ReadOptions) -> Grid | Reading:
-    """The file's cells or, since Parquet's need no typing, its whole reading."""
+def _open(source: Source, options: ReadOptions) -> tuple[Grid, list[Row]] | Reading:
+    """The file's cells and the lines that were left out or, for a format that stores its types, the whole reading."""
     data = load(source)
     # Real tables shrink to a tenth or so; only a file made to exhaust memory comes near 200 to 1.
     max_bytes = min(MAX_UNPACKED_BYTES, max(2**27, 200 * len(data)))
@@ -134,20 +144,38 @@ def _open(source: Source, options: ReadOptions) -> Grid | Reading:
     if data.startswith(b"PK\x03\x04"):
         from jaxnn.io.excel import read_workbook  # openpyxl is slow to import
 
-        return read_workbook(data, options.sheet, options.header, max_bytes)
+        return read_workbook(data, options, max_bytes)
     if options.sheet is not None:
         raise SettingError("sheet applies to xlsx workbooks only, and this file is none. Leave it out.")
-    if data.startswith(b"PAR1") and b"\0" in data[:1000]:
-        table, cells = read_parquet(data, options.missing_spellings)
+    if typed := read_typed_format(data, options):
+        table, cells = typed
         return Reading(table, cells.copy)
     return read_delimited(decode(data, options.encoding), options)
 
 
-def _ends_in_totals(columns: list[Parsed]) -> bool:
-    """Whether the last row is labelled as a total, and is the sum of a column."""
-    last_row = (column.values[-1] for column in columns if column.values.dtype.kind == "O")
-    labels = [cell for cell in last_row if isinstance(cell, str)]
-    if len(labels) != 1 or not _TOTAL.fullmatch(labels[0].rstrip(": ")):
-        return False
-    numbers = [column.values for column in columns if column.values.dtype.kind in "if"]
-    return any(values[-1] != 0 and np.isclose(np.nansum(values[:-1]), values[-1], 1e-3, 0) for values in numbers)
+def _find_totals(columns: list[Parsed], rows: int) -> dict[int, str]:
+    """The label of each row that is called a total or a mean, and whose numbers bear that out."""
+    texts = [column.values for column in columns if column.values.dtype.kind == "O"]
+    measures = [column.values for column in columns if column.values.dtype.kind in "if"]
+    if rows < 3 or not measures:
+        return {}
+    ends = [(row, str(cells[row])) for cells in texts for row in (0, rows - 2, rows - 1)]
+    means = {row: cell for row, cell in ends if row and _MEAN.fullmatch(cell)}
+    if not means and not any(_TOTAL.search(cell) for _, cell in ends):
+        return {}
+    labels = {row: cell for cells in texts for row, cell in enumerate(cells) if _TOTAL.search(str(cell))} | means
+    labelled = sorted(labels)
+    values = np.column_stack(measures).astype(float)
+    records = np.where(np.isin(np.arange(rows), labelled)[:, None], np.nan, values)
+    sums = np.pad(np.nancumsum(records, 0), ((1, 0), (0, 0)))
+    totals = {}
+    for position, row in enumerate(labelled):
+        if row in means:
+            expected = sums[-1:] / np.isfinite(records).sum(0).clip(1)
+        else:  # of the whole table, or of the rows since one of the last totals, since groups may be nested
+            expected = np.vstack([sums[-1], sums[row] - sums[[0, *labelled[max(0, position - 100) : position]]]])
+        is_stated = np.nan_to_num(values[row]) != 0
+        matches = (np.isclose(expected, values[row], 1e-3, 0) & is_stated).sum(1).max()
+        if 3 * matches >= max(1, is_stated.sum()):  # other columns may hold years or ratios
+            totals[row] = labels[row]
+    return totals if 2 * len(totals) >= len(labels) else {}  # among many labels, a few match by chance

@@ -1,7 +1,4 @@
-"""From a path or an open file to its bytes, and from bytes to text.
-
-What a user may say about a file.
-"""
+"""The options for reading a file, and the first steps: loading its bytes, unpacking and decoding them."""
 
 import gzip
 import io
@@ -27,6 +24,8 @@ Source = str | os.PathLike[str] | BinaryIO
 _USUAL_ENCODINGS = ("utf-8", "windows-1252")
 _NAME_ENCODING = "name its encoding with encoding= (--encoding)"
 
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # it would print what our error says better
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -40,6 +39,7 @@ class ReadOptions:
     yearfirst: bool | None = None
     missing: Missing = None
     header: bool | None = None
+    skip: int | None = None
 
     def __post_init__(self) -> None:
         for setting in ("decimal", "delimiter", "encoding"):
@@ -50,6 +50,8 @@ class ReadOptions:
             value = getattr(self, setting)
             if not pd.api.types.is_scalar(value) or value not in (None, True, False):
                 raise SettingError(f"{setting} must be True or False, not {value!r}.")
+        if self.skip is not None and not (pd.api.types.is_integer(self.skip) and self.skip >= 0):
+            raise SettingError(f"skip must be the number of lines above the header, not {self.skip!r}.")
         if self.decimal not in (None, ".", ","):
             raise SettingError(f'decimal must be "." or ",", not {self.decimal!r}.')
         if self.yearfirst and self.dayfirst:
@@ -77,10 +79,6 @@ class ReadOptions:
     def missing_spellings(self) -> tuple[str, ...]:
         """`missing` as text."""
         return other_gaps(self.missing)
-
-
-# It would print what the error says better.
-logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 class Text(NamedTuple):

@@ -1,4 +1,4 @@
-"""Time zones. A zone is "" for UTC, a name such as "Europe/Oslo", or a fixed offset such as "+0530"."""
+"""Time zones and their offsets. A zone is "" for UTC, a name such as "Europe/Oslo", or an offset such as "+0530"."""
 
 import datetime
 import functools
@@ -8,10 +8,13 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from jaxnn.errors import DataError
+from jaxnn.stats.sampling import sample_rows
+
 UTC = ""
 KNOWN_DAYS = (-25_000, 100_000)  # since 1970: the years 1901 to 2243, beyond which a clock counts as unchanged
 
-_MOST_TIMES_COMPARED = 1000
+_MAX_TIMES_COMPARED = 1000
 # Many zones share their summer time. These lend it their names.
 _USUAL_ZONES = (
     "Europe/Berlin",
@@ -35,11 +38,18 @@ def fixed_zone(minutes: int) -> str:
 
 
 def as_tzinfo(zone: str) -> datetime.tzinfo:
+    """The zone as Python represents it."""
     if zone == UTC:
         return datetime.UTC
     if zone[0] in "+-":
         return datetime.datetime.strptime(zone, "%z").tzinfo or datetime.UTC
-    return zoneinfo.ZoneInfo(zone)
+    try:
+        return zoneinfo.ZoneInfo(zone)
+    except zoneinfo.ZoneInfoNotFoundError:
+        raise DataError(
+            f"The time zone {zone!r} is unknown, since this machine's database of zones is missing or old. "
+            "Install it with: pip install --upgrade tzdata"
+        ) from None
 
 
 def in_zone(instants: np.ndarray, zone: str) -> pd.DatetimeIndex:
@@ -66,8 +76,7 @@ def find_zone(instants: np.ndarray, minutes: np.ndarray) -> str:
     """
     if minutes.min() == minutes.max():
         return fixed_zone(int(minutes[0]))
-    spaced = np.linspace(0, len(instants) - 1, min(len(instants), _MOST_TIMES_COMPARED)).astype(int)
-    rows = np.argsort(instants, kind="stable")[spaced]
+    rows = np.argsort(instants, kind="stable")[sample_rows(len(instants), _MAX_TIMES_COMPARED)]
     written = [
         instant.replace(tzinfo=datetime.UTC).astimezone(datetime.timezone(datetime.timedelta(minutes=ahead)))
         for instant, ahead in zip(_known(instants[rows]).tolist(), minutes[rows].tolist(), strict=True)
@@ -83,7 +92,7 @@ def find_zone(instants: np.ndarray, minutes: np.ndarray) -> str:
         if most == len(written):
             break
         if _explains(zone, typical) and (explained := sum(_explains(zone, time) for time in written)) > most:
-            best = zone.key
+            best = str(zone)
             most = explained
     return best
 
@@ -92,17 +101,17 @@ def _known(instants: np.ndarray) -> np.ndarray:
     return np.clip(instants.astype("datetime64[s]"), *np.array(KNOWN_DAYS, "datetime64[D]"))
 
 
-def _explains(zone: zoneinfo.ZoneInfo, time: datetime.datetime) -> bool:
+def _explains(zone: datetime.tzinfo, time: datetime.datetime) -> bool:
     return time.astimezone(zone).utcoffset() == time.utcoffset()
 
 
-def _named_zones() -> Iterator[zoneinfo.ZoneInfo]:
-    """The usual ones come first, and mostly spare the search through all."""
-    yield from map(zoneinfo.ZoneInfo, _USUAL_ZONES)
+def _named_zones() -> Iterator[datetime.tzinfo]:
+    """All zones. The usual ones come first, which mostly spares loading the others."""
+    yield from map(as_tzinfo, _USUAL_ZONES)
     yield from _all_zones()
 
 
 @functools.cache
 def _all_zones() -> list[zoneinfo.ZoneInfo]:
-    """Those of places. Names such as "localtime" mean something else on each machine."""
+    """The zones of places. Names such as "localtime" mean something else on each machine."""
     return [zoneinfo.ZoneInfo(name) for name in sorted(zoneinfo.available_timezones()) if "/" in name]

@@ -1,4 +1,4 @@
-"""Writing a table to CSV, xlsx or Parquet, so that its text never becomes a spreadsheet formula."""
+"""Writes a table to CSV, xlsx or Parquet, so that its text never becomes a spreadsheet formula."""
 
 import csv
 import datetime
@@ -19,7 +19,8 @@ from jaxnn._utils.files import replacing
 from jaxnn.errors import FileError, LimitError
 from jaxnn.io.numbers import is_number
 
-_FORMULA = re.compile(r"(?!-\d+(?:[.,]\d+)?$)\s*[=+\-@]")  # most negative numbers need no closer look
+# Signs alone, such as - and +/-, compute nothing, and most negative numbers need no closer look.
+_FORMULA = re.compile(r"(?!-\d+(?:[.,]\d+)?$|[-+=@/\s]*$)\s*[=+\-@]")
 
 
 def write_table(frame: pd.DataFrame, destination: str | os.PathLike[str] | None = None) -> None:
@@ -47,6 +48,11 @@ def write_table(frame: pd.DataFrame, destination: str | os.PathLike[str] | None 
                 packed.writelines(blocks)
         else:
             file.writelines(blocks)
+
+
+def stores_types(destination: str | os.PathLike[str] | None) -> bool:
+    """Whether the format for this name tells numbers and dates from text."""
+    return str(destination).lower().endswith((".xlsx", ".parquet"))
 
 
 def _print(frame: pd.DataFrame) -> None:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import numpy as np
 import pandas as pd
 import pytest
@@ -92,7 +93,7 @@ def test_a_file_comes_before_a_bundled_table_and_only_used_columns_must_be_clear
 def test_predict_hands_back_the_cells_as_typed():
     typed = "id;x;size;note\n00007;1,50;2;=1+1\n00008;;3,0;Zoë\n"
     result = cells(run("predict classifier.jaxnn -", typed.encode("cp1252")).stdout)
-    assert result.iloc[:, :4].to_numpy().tolist() == [["00007", "1,50", "2", "'=1+1"], ["00008", "", "3,0", "Zoë"]]
+    assert result.iloc[:, :4].to_numpy().tolist() == [["00007", "1.50", "2", "'=1+1"], ["00008", "", "3.0", "Zoë"]]
     expected = jaxnn.load("classifier.jaxnn").predict_proba({"x": [1.5, None], "size": [2, 3]})
     np.testing.assert_allclose(result.iloc[:, 5:].astype(float), expected)
 
@@ -209,8 +210,42 @@ def test_predict_writes_each_rows_leading_reasons(name):
     for position, row in result.iterrows():
         own = table[row["prediction"]] if table.columns.nlevels > 1 else table
         own = own.iloc[position].drop("baseline")
-        assert [abs(row["contribution_1"]), abs(row["contribution_2"])] == pytest.approx(own.abs().nlargest(2).tolist())
-        assert row["contribution_1"] == pytest.approx(own[row["reason_1"]])
+        expected = own.abs().nlargest(2) if name == "regressor" else own[own > 0].nlargest(2)
+        assert row[["reason_1", "reason_2"]].dropna().tolist() == expected.index.tolist()
+        contributions = row[["contribution_1", "contribution_2"]].dropna().tolist()
+        assert contributions == pytest.approx(own[expected.index].tolist())
+
+
+def test_the_reasons_for_either_of_two_classes_speak_for_it():
+    rng = np.random.default_rng(0)
+    loans = pd.DataFrame(rng.normal(size=(300, 3)), columns=["debt", "arrears", "income"])
+    loans["bad"] = loans.debt + loans.arrears - loans.income + rng.logistic(size=300) > 0
+    loans.to_csv("loans.csv", index=False)
+    run(f"fit loans.csv 'bad ~ .' {QUICK} -o loans.jaxnn")
+    line = "predict loans.jaxnn - --reasons 3 --background loans.csv"
+    new = "debt,arrears,income\n2.5,1.5,3\n-2.5,-1.5,-3\n"
+    result = cells(run(line, new).stdout)[["prediction", "reason_1", "reason_2", "reason_3"]]
+    assert result.to_numpy().tolist() == [["True", "debt", "arrears", ""], ["False", "debt", "arrears", ""]]
+    assert cells(run(f"{line} --threshold 0.99", new).stdout).reason_1[0] == "income"
+
+
+PASSED = "id;x;size;stock;day;phone\n007;0,5;1;1.000;31.01.2024;+4712345678\n008;1,5;2;;01.02.2024;+4712345679\n"
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.xlsx", "out.parquet"])
+def test_what_passes_through_keeps_its_meaning(name):
+    run(f"predict classifier.jaxnn - -o {name} --skip 1", "Title;one;two;three;four;five\n" + PASSED)
+    readers = {"out.xlsx": lambda path: pd.read_excel(path, dtype=object), "out.parquet": pd.read_parquet}
+    first = readers.get(name, jaxnn.read_table)(name).iloc[0]
+    assert [*first[:4], pd.Timestamp(first["day"])] == ["007", 0.5, 1, 1000, pd.Timestamp(2024, 1, 31)]
+    assert name == "out.csv" or first["phone"] == "+4712345678"
+
+
+def test_a_star_in_a_formula_is_never_expanded(monkeypatch):
+    calls = []
+    monkeypatch.setattr(click.Command, "main", lambda *_, **given: calls.append(given))
+    main()
+    assert calls == [{"windows_expand_args": False}]
 
 
 def test_reasons_need_a_background_which_is_never_overwritten():

@@ -13,6 +13,8 @@ from jaxnn import read_table
 from jaxnn.errors import FileError
 from jaxnn.io.read import read_file
 
+pytestmark = pytest.mark.filterwarnings("ignore:These lines")
+
 KINDS = [
     ["1", "25", "-3", "0", "+4"],
     ["1.5", "0.25", "1e-3", "2", "3."],
@@ -20,6 +22,9 @@ KINDS = [
     ["1,5", "0,25", "3"],
     ["a", "b c", "São", "Sa\u0303o", "None", 'x"y', "p,q", "one\ntwo", " a", "a\xa0"],
     ["TRUE", "false"],
+    ["US", "DE", "NA"],
+    ["20240131", "20231201"],
+    ["1.5K", "20M"],
     ["2024-01-31", "2023-12-01 09:05"],
     ["31/01/2024", "01/02/2024"],
     ["9007199254740993", "18446744073709551615", "1"],

@@ -9,11 +9,12 @@ import pandas as pd
 import pytest
 
 from jaxnn import read_table
-from jaxnn.errors import FileError
+from jaxnn.errors import DataError, FileError, JaxnnWarning
 from jaxnn.io.conventions import Conventions, conventions_of
 from jaxnn.io.infer import Parser
 from jaxnn.io.read import read_file
 from jaxnn.io.source import ReadOptions
+from jaxnn.io.timezones import as_tzinfo
 
 MARCH_5 = pd.Timestamp(2022, 3, 5)
 MAY_3 = pd.Timestamp(2022, 5, 3)
@@ -116,22 +117,44 @@ def test_short_dates_that_fit_either_end_are_ambiguous():
     assert column_of(days.strftime("%y-%m-%d"), yearfirst=True).tolist() == days.tolist()
 
 
-@pytest.mark.parametrize(
-    "years",
-    [
-        range(1950, 1996),
-        range(1925, 2006),
-        range(1932, 1961),
-        range(1970, 2025),
-        range(2025, 2056),
-        [1970, 2024],
-        [1955],
-        [2031],
-    ],
-    ids=str,
-)
-def test_a_run_of_two_digit_years_stays_together(years):
-    assert column_of(f"15-Jun-{year % 100:02}" for year in years).dt.year.tolist() == list(years)
+NOW = pd.Timestamp.today().year
+
+
+def years_of(years):
+    return column_of(f"15-Jun-{year % 100:02}" for year in years).dt.year.tolist()
+
+
+@pytest.mark.parametrize("ages", [range(30, 76), range(66, 96), range(56), [2, 56], [71], [98]], ids=str)
+def test_two_digit_years_lie_in_the_past(ages):
+    years = [NOW - age for age in ages]
+    assert years_of(years) == years
+
+
+@pytest.mark.parametrize(("first", "last"), [(-102, -22), (-102, -70), (-7, 3)])
+def test_a_run_of_years_through_the_present_one_stays_together_and_is_named(first, last):
+    years = list(range(NOW + first, NOW + last + 1))
+    with pytest.warns(JaxnnWarning, match=f"read as {years[0]} to {years[-1]}"):
+        assert years_of(years) == years
+
+
+def test_new_two_digit_years_lie_in_the_future_only_if_training_came_close_to_it():
+    new = f"x,z\n15/06/{(NOW + 2) % 100:02},a\n"
+    assert read_after(f"x,y\n15/06/{NOW - 70},1\n15/06/{NOW - 30},1\n", new).year == NOW - 98
+    assert read_after(f"x,y\n15/06/{NOW - 5},1\n15/06/{NOW},1\n", new).year == NOW + 2
+
+
+def test_eight_digits_are_dates_unless_they_were_numbers_in_training():
+    def new_cell(training):
+        conventions = conventions_of(read_file(stream(training)).table)
+        return read_file(stream("x,z\n20220305,a\n"), values=["x"], conventions=conventions).table["x"].item()
+
+    assert new_cell("x,y\n20210131,1\n,2\n") == MARCH_5
+    assert new_cell("x,y\n20210131,1\n20210132,2\n") == 20220305
+
+
+def test_a_zone_that_this_machine_lacks_names_the_cause():
+    with pytest.raises(DataError, match=r"'Europe/Nowhere'.*tzdata"):
+        as_tzinfo("Europe/Nowhere")
 
 
 def test_two_digit_years_that_cover_a_century_are_ambiguous():

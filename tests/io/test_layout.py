@@ -1,4 +1,4 @@
-"""The table is found among comments and notes, and under columns that are lined up by blanks."""
+"""The table is found among titles, comments, units and notes, and no line of it is left out without a word."""
 
 import io
 
@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from jaxnn import read_table
-from jaxnn.errors import FileError
+from jaxnn.errors import FileError, JaxnnWarning
 
 YEARS = "year,n\n2001,1\n2002,2\n"
 LANDS = "land,n\nPeru,1\nChad,2\n"
@@ -16,6 +16,11 @@ WORDS = "name,city\nAnn,Rome\nBo,Oslo\n"
 
 def values(text, **settings):
     return read_table(io.BytesIO(text.encode()), **settings).to_dict("list")
+
+
+def values_but(left_out, text, **settings):
+    with pytest.warns(JaxnnWarning, match=f"left out: {left_out}"):
+        return values(text, **settings)
 
 
 @pytest.mark.parametrize("table", [YEARS, LANDS, WORDS, "x\n1\n2\n", "a;b\n1,5;2\n", "land,2019,2020\nPeru,1,2\n"])
@@ -37,7 +42,7 @@ def test_comments_above_the_table(comments, table):
 @pytest.mark.parametrize("table", [YEARS, LANDS])
 @pytest.mark.parametrize("comment", ["# checked", "% units: m, s", "# a,b", "#end"])
 def test_comments_among_the_rows(comment, table):
-    assert values(table.replace("\n", f"\n{comment}\n")) == values(table)
+    assert values_but("line 2", table.replace("\n", f"\n{comment}\n")) == values(table)
 
 
 @pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
@@ -64,6 +69,11 @@ def test_a_header_in_a_comment(above, delimiter):
         "answer,n\na) yes,1\nb) no,2\nc) maybe,\n",
         "review,stars\n" + "good,\n" * 60 + "not what I had hoped for,\nfine,\n",
         WORDS + "Note: call back,Bonn\n",
+        "land,x,y\nChad,1.5,2\nIran,,\nMali,3.5,5\nPeru,4.5,4\nSaint Kitts and Nevis,,\nTogo,,\n",
+        "town,n\nAyr,about 5\nRome,7\nAyr,8\n",
+        "name,n\nAnn,<5\nBo,7\nCy,8\nDi,absent\n",
+        "health,visits\n" + "average,2\npoor,2\naverage,2\ngood,5\n" * 9,
+        "shop,2023 Q1,2023 Q2\na,1,2\nb,3,4\n",
     ],
 )
 def test_what_only_looks_like_a_remark_is_kept(text):
@@ -84,12 +94,12 @@ def test_what_only_looks_like_a_remark_is_kept(text):
     ids=range(6),
 )
 def test_notes_under_the_table(notes, table):
-    assert values("Table 7\n" + table + notes) == values(table)
+    assert values_but("line [56]", "Table 7\n" + table + notes) == values(table)
 
 
 @pytest.mark.parametrize("table", [YEARS, LANDS])
 def test_notes_that_a_spreadsheet_padded(table):
-    assert values(table + ",\nData are provisional,\n") == values(table)
+    assert values_but("line 5", table + ",\nData are provisional,\n") == values(table)
 
 
 @pytest.mark.parametrize("text", [LANDS + "San Mar", YEARS + "200", YEARS + "See the note\n2003,3\n"])
@@ -109,7 +119,8 @@ def test_a_printed_table(settings):
         }
     )
     text = f"Table A.  Our towns\n\n{table.to_string(index=False, **settings)}\n\nSource:  a survey of 2024\n"
-    pd.testing.assert_frame_equal(read_table(io.BytesIO(text.encode())), table)
+    with pytest.warns(JaxnnWarning, match="Source"):
+        pd.testing.assert_frame_equal(read_table(io.BytesIO(text.encode())), table)
 
 
 @pytest.mark.parametrize(
@@ -140,3 +151,106 @@ def test_columns_aligned_by_spaces_and_a_tab():
     text = '18.0   8   307.0\t"chevrolet chevelle"\n9.5   4   97.50\t"ford"\n'
     expected = {"V1": [18, 9.5], "V2": [8, 4], "V3": [307, 97.5], "V4": ["chevrolet chevelle", "ford"]}
     assert values(text, header=False) == expected
+
+
+LEVELS = [20.5 + day / 4 for day in range(12)]
+DAYS = "".join(f"2020-03-{day:02},{level},{day}\n" for day, level in enumerate(LEVELS, 1))
+NAMES = "day,level,n\n"
+TOA5 = '"TOA5","Hill","CR1000","1001","CR1000.Std.30","CPU:hill.CR1","2002","Hourly"\n'
+
+
+@pytest.mark.parametrize(
+    "above",
+    [
+        "Table: 4711\nLevels by day,\n,Water,\n",
+        ",Water,Water\n",
+        "This file is from Smith, Jones, and Partners.\n\n",
+        "".join(f"key {number},text\n" for number in range(30)),
+        "# a remark\n" * 10_005,
+        TOA5,
+    ],
+    ids=range(6),
+)
+@pytest.mark.filterwarnings("ignore:These lines.*TOA5")
+def test_the_header_is_the_row_above_the_records_that_names_their_columns(above):
+    assert values(above + NAMES + DAYS) == values(NAMES + DAYS)
+
+
+@pytest.mark.parametrize("units", ["UTC,m,m\n", ",(m),(count)\n", "-,$,-\n", "TS,m,m\n,Avg,Avg\n"])
+def test_units_are_left_out(units):
+    assert values_but("line 2", NAMES + units + DAYS) == values(NAMES + DAYS)
+
+
+@pytest.mark.filterwarnings("ignore:These lines")
+@pytest.mark.parametrize(
+    ("head", "skip"),
+    [
+        (NAMES + "YYYY-MM-DD,10^6 sq km,count\n", 0),
+        (NAMES + 'Start Date,"How high,\nin all?",How many?\n"{""Id"":1}","{""Id"":2}","{""Id"":3}"\n', 0),
+        ("Series,Yield,Count\nUnit:,Percent,One\nMultiplier:,1,1\nCurrency:,NA,NA\n" + NAMES, 4),
+        (TOA5 + NAMES + "TS,m,RN\n,Avg,\n", 1),
+    ],
+    ids=range(4),
+)
+def test_several_rows_that_may_be_the_header_are_quoted_and_skip_chooses(head, skip):
+    with pytest.raises(FileError, match=rf"(?s)--skip.*skip={skip} for line {skip + 1} \('day, level, n'\)"):
+        values(head + DAYS)
+    assert values(head + DAYS, skip=skip) == values(NAMES + DAYS)
+
+
+def test_skip_finds_the_header_of_a_table_of_words():
+    assert values("site;Hill\n\nobserver,Ann\n" + WORDS, skip=3) == values(WORDS)
+    assert values("a\nb\n1,2\n", skip=2, header=False) == {"V1": [1], "V2": [2]}
+    with pytest.raises(FileError, match="empty below line 9"):
+        values(WORDS, skip=9)
+
+
+def test_a_spelling_of_missing_in_the_first_record_is_no_header():
+    assert np.isnan(values("name,n\nAnn,absent\nBo,1\nCy,2\n", missing="absent")["n"][0])
+
+
+@pytest.mark.parametrize(
+    "comment", ["# Monthly mean level\n", "# Free to use\n#\n#        monthly   full days\n"], ids=["prose", "askew"]
+)
+def test_the_words_of_a_comment_do_not_name_columns_by_chance(comment):
+    with pytest.raises(FileError, match="header=False"):
+        values(comment + "".join(f" 2001    {level:6.2f}     18\n" for level in LEVELS))
+
+
+def test_numbers_padded_with_spaces_under_prose():
+    rows = "".join(f"2015{month:02}, {level:7.2f}, {0.2:7.2f}\n" for month, level in enumerate(LEVELS, 1))
+    text = f"Made from our database.\nBills are from Smith, Inc.\n\n,Market,Bill\n{rows}\nCopyright 2022\n"
+    assert values_but("line 18", text)["Market"] == LEVELS
+
+
+@pytest.mark.parametrize("between", ["\n", ",,\nAnnual,,\n", "\nAnnual\n"])
+@pytest.mark.parametrize("second", [NAMES + DAYS[:36], "year,a,b\n2020,1,2\n2021,3,4\n", "p,q,r,s\n1,2,3,4\n"])
+def test_two_tables_are_never_joined_and_skip_chooses_one(between, second):
+    text = NAMES + DAYS + between + second
+    skip = 13 + between.count("\n")
+    with pytest.raises(FileError, match=f"(?s)several tables.*skip=0 .*skip={skip} "):
+        values(text)
+    assert values_but("line 15", text, skip=0) == values(NAMES + DAYS)
+    assert values(text, skip=skip) == values(second)
+
+
+def test_a_header_that_each_page_repeats_is_left_out():
+    assert values_but("line 14", (NAMES + DAYS) * 2)["level"] == LEVELS * 2
+
+
+@pytest.mark.parametrize("notes", [",The last level is an estimate,\n", ",,\nSource,UN,\nYear,2020,\n"])
+def test_notes_under_their_columns(notes):
+    assert values_but("line 1[45]", NAMES + DAYS + notes) == values(NAMES + DAYS)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "North,a,10\nNorth,b,12\nNorth Total,,22\nSouth,c,20\nSouth,d,22\nSouth Total,,42\nGrand Total,,64\n",
+        "Total,,64\nNorth,a,10\nNorth,b,12\nSouth,c,20\nSouth,d,22\n",
+        "North,a,10\nNorth,b,12\nSouth,c,20\nSouth,d,22\nSum,,64\nAverage,,16\n",
+    ],
+    ids=range(3),
+)
+def test_totals_and_means_are_left_out(rows):
+    assert values_but("line", "region,shop,sales\n" + rows)["sales"] == [10, 12, 20, 22]

@@ -90,6 +90,7 @@ SAME = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:These lines.*Exported")
 @pytest.mark.parametrize("name", SAME)
 def test_files_as_people_save_them(name):
     assert_frame_equal(read(SAME[name]), EXPECTED)
@@ -149,7 +150,7 @@ def test_small_and_odd_tables(content, expected):
 
 
 def test_a_remark_beside_the_table_is_not_taken_for_its_header():
-    table = read(workbook(s=[["a", "b"], ["p", 1], [], ["q", "none yet", "ask"], ["r", 3], ["s", 4]]))
+    table = read(workbook(s=[["a", "b"], ["p", 1], [], ["q", "none yet", "ask"], ["r", 3], ["s", 4]]), skip=0)
     assert table["a"].tolist() == ["p", "q", "r", "s"]
 
 
@@ -158,7 +159,7 @@ def test_a_gap_in_a_single_column_keeps_its_row():
 
 
 def test_a_row_of_totals_is_left_out_with_a_warning():
-    with pytest.warns(JaxnnWarning, match="Line 5 .* totals"):
+    with pytest.warns(JaxnnWarning, match="totals.*line 5"):
         assert_frame_equal(read(CLEAN + "Total,1234.25,46203,\n"), EXPECTED)
     assert len(read(CLEAN + "Total,7,8,\n")) == 4
 
@@ -227,7 +228,7 @@ def test_paths_that_are_no_files(tmp_path):
         read_table(tmp_path / "absent.csv")
 
 
-@pytest.mark.parametrize("setting", ["encoding", "delimiter", "decimal", "dayfirst", "header", "sheet"])
+@pytest.mark.parametrize("setting", ["encoding", "delimiter", "decimal", "dayfirst", "header", "sheet", "skip"])
 def test_bad_settings(setting):
     with pytest.raises(SettingError, match=setting):
         read(CLEAN, **{setting: "nonsense"})
@@ -278,6 +279,7 @@ def test_a_long_table_matches_its_source():
     assert_frame_equal(read(table.to_csv(index=False)), table, check_exact=True)
 
 
+@pytest.mark.filterwarnings("ignore::jaxnn.JaxnnWarning")
 @given(st.binary(max_size=40) | st.text('ab01,;\t "\n\r.-NA', max_size=40))
 @example('""\n')
 def test_any_content_gives_a_table_or_an_error_of_ours(content):
@@ -316,3 +318,10 @@ def test_text_that_cannot_be_decoded_is_never_merged():
     with pytest.raises(FileError, match="encoding="):
         read(content)
     assert values(content, encoding="cp932")["place"] == ["北海道", "青森", "千葉", "静岡"]
+
+
+@pytest.mark.parametrize(
+    ("content", "gaps"), [("c,n\nUS,1\nNA,2\n", 0), ('"c","n"\n"US",1\nNA,2\n', 1), ("c,n\nUS,NA\nNA,2\nDE,3\n", 1)]
+)
+def test_na_among_two_letter_codes_is_a_code_unless_the_file_shows_otherwise(content, gaps):
+    assert read(content)["c"].isna().sum() == gaps

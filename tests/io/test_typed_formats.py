@@ -1,14 +1,17 @@
-"""Workbooks and Parquet files keep the types that they store."""
+"""Workbooks, Parquet and statistical programs' files keep the types that they store."""
 
 import datetime
 import decimal
 import io
+import sys
+import zipfile
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pyreadstat
 import pytest
 import xlsxwriter
 from click.testing import CliRunner
@@ -16,6 +19,7 @@ from click.testing import CliRunner
 import jaxnn
 from jaxnn import read_table
 from jaxnn.cli import main
+from jaxnn.errors import FileError, JaxnnWarning
 from jaxnn.io.read import read_file
 from jaxnn.io.write import write_table
 
@@ -85,7 +89,9 @@ def test_a_merged_cell_belongs_to_each_row_and_column_that_it_covers():
         ["Source: our own count"],
     ]
     merged = ["A1:D1", "A2:A3", "B2:B3", "C2:D2", "A4:A5", "C5:D5", "A6:A7", "A8:D8"]
-    assert {name: listed(column) for name, column in read_table(by_openpyxl(rows, merged)).items()} == {
+    with pytest.warns(JaxnnWarning, match="line 8"):
+        table = read_table(by_openpyxl(rows, merged))
+    assert {name: listed(column) for name, column in table.items()} == {
         "region": ["North", "North", "South", "South"],
         "year": [2023, 2024, 2023, 2024],
         "new": [1, 3, 5, None],
@@ -111,12 +117,79 @@ def test_an_array_formula_that_was_never_computed_is_not_zeros():
     assert listed(read_table(file)["y"]) == ["=A2:A4*2"] * 3
 
 
-def test_a_computed_zero_is_a_zero():
+def with_results(*results):
     def fill(_, sheet):
-        for row in (1, 2, 3):
-            sheet.write_formula(row, 1, f"=A{row + 1}-1", None, row - 1)
+        for row, result in enumerate(results, 1):
+            sheet.write_formula(row, 1, f"=A{row + 1}-1", None, result)
 
-    assert listed(read_table(by_xlsxwriter(fill))["y"]) == [0, 1, 2]
+    return by_xlsxwriter(fill)
+
+
+def test_zeros_that_excel_computed_are_numbers():
+    with zipfile.ZipFile(with_results(0, 0, 0)) as draft, zipfile.ZipFile(file := io.BytesIO(), "w") as saved:
+        for name in draft.namelist():
+            saved.writestr(name, draft.read(name).replace(b' fullCalcOnLoad="1"', b""))
+    assert listed(read_table(io.BytesIO(file.getvalue()))["y"]) == [0, 0, 0]
+
+
+def test_a_zero_that_may_be_a_placeholder_never_passes_silently():
+    assert listed(read_table(with_results(0, 1, 0))["y"]) == ["=A2-1", "1", "=A4-1"]
+    with pytest.warns(JaxnnWarning, match="formula in cell B2"):
+        assert listed(read_table(with_results(0, 1, 2))["y"]) == [0, 1, 2]
+
+
+def test_skip_counts_the_rows_of_a_sheet():
+    rows = [["site", "Hill"], [], ["observer", "Ann"], ["plant", "colour"], ["rose", "red"]]
+    assert read_table(by_openpyxl(rows), skip=3).to_dict("list") == {"plant": ["rose"], "colour": ["red"]}
+
+
+SURVEY = pd.DataFrame({"health": [3.0, 1, 9], "trust": [0.0, 4, 10], "day": [DAY, None, DAY], "town": ["Åre", "", "b"]})
+LABELS = {"health": {1: "poor", 2: "fair", 3: "good", 9: "refused"}, "trust": {0: "none", 10: "full"}}
+
+
+def test_spss_labels_missing_values_and_dates(tmp_path):
+    about = {"missing_ranges": {"health": [9]}, "variable_measure": {"health": "ordinal"}}
+    pyreadstat.write_sav(SURVEY, tmp_path / "t", variable_value_labels=LABELS, **about)
+    table = read_table(tmp_path / "t")
+    assert table["health"].dtype == pd.CategoricalDtype(["poor", "good"], ordered=True)
+    day = pd.Timestamp(DAY)
+    expected = [["good", "poor", None], [0, 4, 10], [day, None, day], ["Åre", None, "b"]]
+    assert [listed(column) for _, column in table.items()] == expected
+
+
+def test_stata_labels_and_a_labelled_code_for_missing(tmp_path):
+    pyreadstat.write_dta(SURVEY, tmp_path / "t", variable_value_labels=LABELS)
+    assert listed(read_table(tmp_path / "t")["health"]) == ["good", "poor", "refused"]
+    for missing in (9, "refused"):
+        assert listed(read_table(tmp_path / "t", missing=missing)["health"]) == ["good", "poor", None]
+
+
+@pytest.mark.parametrize(
+    ("program", "write"),
+    [
+        ("Stata", lambda table, path: table.to_stata(path, write_index=False)),
+        ("Stata", pyreadstat.write_dta),
+        ("SPSS", lambda table, path: pyreadstat.write_sav(table, path, compress=True)),
+        ("SPSS", pyreadstat.write_por),
+        ("SAS", pyreadstat.write_xport),
+    ],
+)
+def test_a_statistical_file_is_read_or_its_fault_is_named(program, write, tmp_path, monkeypatch):
+    write(pd.DataFrame({"X": [1.5, np.nan, 3]}), path := tmp_path / "t")
+    assert listed(read_table(path)["X"]) == [1.5, None, 3]
+    with pytest.raises(FileError, match=f"{program} file is damaged"):
+        read_table(io.BytesIO(path.read_bytes()[:130]))
+    monkeypatch.setitem(sys.modules, "pyreadstat", None)
+    with pytest.raises(FileError, match=f"{program}.*stats-files"):
+        read_table(path)
+
+
+def test_arff():
+    head = b"% Plants\n@relation plants\n\n@attribute height numeric\n@attribute kind {b,a}\n"
+    table = read_table(io.BytesIO(head + b"@data\n1.5,a\n?,?\n2,b\n"))
+    assert [listed(column) for _, column in table.items()] == [[1.5, None, 2], ["a", None, "b"]]
+    with pytest.raises(FileError, match="ARFF"):
+        read_table(io.BytesIO(head + b"@attribute note string\n@data\n1,a,b\n"))
 
 
 def test_escaped_characters(tmp_path):

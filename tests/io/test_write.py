@@ -27,7 +27,7 @@ TABLE = pd.DataFrame(
         "day": pd.to_datetime(["2024-01-31", None, "2024-02-01"]).as_unit("us"),
     }
 )
-FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", "-"]
+FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", "-A1"]
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.csv.gz", "t.tsv.gz", "T.XLSX", "t.parquet", "t"])
@@ -40,7 +40,7 @@ def test_round_trip(name, tmp_path):
 
 @pytest.mark.parametrize("dtype", [object, "string", "category"])
 def test_text_in_csv_is_no_formula(dtype, capsysbinary):
-    harmless = ["-1.5", "-1,5", "+3", "-1e-5", "-1.234,5", "a=b", "a\r=b", "é"]
+    harmless = ["-", "+/-", "-1.5", "-1,5", "+3", "-1e-5", "-1.234,5", "a=b", "a\r=b", "é"]
     write_table(pd.DataFrame({"=name": FORMULAS + harmless}, dtype=dtype))
     rows = csv.reader(io.StringIO(capsysbinary.readouterr().out.decode(), newline=""))
     assert [cell for (cell,) in rows] == ["'=name", *("'" + cell for cell in FORMULAS), *harmless]
@@ -95,7 +95,7 @@ def test_replacing_keeps_permissions_and_links(tmp_path):
 
 KILLED_WHILE_WRITING = """
 import os, signal, sys
-from jaxnn._plumbing.atomic import replacing
+from jaxnn._utils.files import replacing
 
 if sys.argv[2] == "named":
     vars(os).pop("O_TMPFILE", None)
