@@ -56,18 +56,18 @@ RPROP_VARIATIONS = {  # each differs from SHORT_RPROP in one thing
 }
 
 
-def probability(net: core.Network, point: jax.Array, x: np.ndarray) -> jax.Array:
-    return jnp.asarray(core.forward(net, core.unflatten(net, point), x))
+def probability(net: core.Network, flat: jax.Array, x: np.ndarray) -> jax.Array:
+    return jnp.asarray(core.forward(net, core.unflatten(net, flat), x))
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def solve(method: Method, max_steps: int, point: jax.Array) -> tuple[Lane, jax.Array]:
+def solve(method: Method, max_steps: int, flat: jax.Array) -> tuple[Lane, jax.Array]:
     """The engine's training loop with one more reason to stop: every point is right. Also counts those that are."""
     problem = make_problem(method.solver, Rows(X.T, Y.T, np.full_like(Y.T, 1 / len(Y))), len(Y))
     hyperparameters: core.Dials = core.Dials(learning_rate=method.learning_rate, tolerance=0.0, max_steps=max_steps)
 
     def points_right(lane: Lane) -> jax.Array:
-        return jnp.sum(jnp.abs(probability(method.net, lane.point, X) - Y) < method.allowed_error)
+        return jnp.sum(jnp.abs(probability(method.net, lane.result, X) - Y) < method.allowed_error)
 
     def step_until_solved(lane: Lane) -> Lane:
         lane = step(method.net, method.solver, problem, hyperparameters, lane)
@@ -75,7 +75,7 @@ def solve(method: Method, max_steps: int, point: jax.Array) -> tuple[Lane, jax.A
         status = jnp.where(points_right(lane) == len(Y), core.Status.STOPPED_EARLY, termination.status)
         return lane._replace(progress=lane.progress._replace(termination=termination._replace(status=status)))
 
-    lane = init_lane(problem.layout(method.net), method.solver, hyperparameters, method.start_scale * point)
+    lane = init_lane(problem.layout(method.net), method.solver, hyperparameters, method.start_scale * flat)
     lane = loop(step_until_solved, lane, max_steps)
     return lane, points_right(lane)
 
@@ -85,8 +85,8 @@ def race(methods: dict[str, Method], starts: jax.Array, max_steps: int) -> pd.Da
 
     def run(name: str) -> pd.DataFrame:
         rows = []
-        for index, point in enumerate(starts):
-            lane, right = jax.device_get(solve(methods[name], max_steps, point))
+        for index, flat in enumerate(starts):
+            lane, right = jax.device_get(solve(methods[name], max_steps, flat))
             rows.append(
                 {
                     "method": name,
@@ -94,8 +94,8 @@ def race(methods: dict[str, Method], starts: jax.Array, max_steps: int) -> pd.Da
                     "steps": int(lane.progress.termination.steps),
                     "train_accuracy": right / len(Y),
                     "solved": right == len(Y),
-                    "largest_weight": np.abs(lane.point).max(),
-                    "point": lane.point,
+                    "largest_weight": np.abs(lane.result).max(),
+                    "flat_params": lane.result,
                 }
             )
         return pd.DataFrame(rows)
@@ -125,7 +125,7 @@ def picture(results: pd.DataFrame, max_steps: int) -> Figure:
     curves.set(xscale="log", xlabel="Steps", ylabel="Share of starts solved", ylim=(-0.02, 1.02))
     style.legend(curves, *curves.get_legend_handles_labels(), loc="upper left")
 
-    best = results.sort_values(["train_accuracy", "steps"], ascending=[False, True])["point"].iloc[0]
+    best = results.sort_values(["train_accuracy", "steps"], ascending=[False, True])["flat_params"].iloc[0]
     grid = np.meshgrid(*[np.linspace(-7, 7, 250)] * 2)
     surface = jax.jit(probability, static_argnums=0)(NET, best, np.stack(grid, -1).reshape(-1, 2))
     colors = np.array([style.NEGATIVE, style.POSITIVE])
@@ -144,9 +144,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     results = race(SOLVERS, starts, max_steps)
     print(summary(results).round(3).to_string(na_rep="-"))
     print("\nPublished: about 20,000 steps for backpropagation, 7,900 for Quickprop and 4,987 for Rprop.")
-    tables = {"results": results.drop(columns="point")}
+    tables = {"results": results.drop(columns="flat_params")}
     if not options.quick:
-        tables["rprop"] = race(RPROP_VARIATIONS, starts, max_steps).drop(columns="point")
+        tables["rprop"] = race(RPROP_VARIATIONS, starts, max_steps).drop(columns="flat_params")
         print("\nRprop with steps up to 0.01, and one thing changed:")
         print(summary(tables["rprop"]).round(3).to_string(na_rep="-"))
     write(options.out, **tables, solvers=picture(results, max_steps))

@@ -1,4 +1,4 @@
-"""The pure functions, for your own `jit`, `vmap` and `grad`, and the engine that runs them in batches.
+"""Networks as pytrees and pure functions, for your own `jit`, `vmap` and `grad`, and the engine that trains many.
 
 >>> import jax
 >>> net = Network((4, 5, 3), activation="relu", loss="cross_entropy")
@@ -51,8 +51,8 @@ __all__ = [
     "weight_map",
 ]
 
-# The engine imports JAX, which predicting does not need.
-_IN_ENGINE = {
+# These are imported on first use, since their modules import JAX, which predicting does not need.
+_LAZY_MODULES = {
     "AdamW": "optim.solver",
     "Dials": "optim.solver",
     "Regularization": "optim.adamw",
@@ -65,9 +65,9 @@ _IN_ENGINE = {
 
 
 def __getattr__(name: str) -> object:
-    if name not in _IN_ENGINE:
+    if name not in _LAZY_MODULES:
         raise AttributeError(f"module 'jaxnn.core' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"jaxnn.core.{_IN_ENGINE[name]}"), name)
+    return getattr(importlib.import_module(f"jaxnn.core.{_LAZY_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,12 +1,11 @@
-"""Local connections and shared weights: the first convolutional networks, as a weight map on dense layers.
+"""Constraints on the weights: monotone networks, and weight maps, which fix weights or tie them together.
 
-Networks whose output can only rise, or only fall, with some of the inputs. The signs of their weights see to it.
+In a monotone network every unit has a *direction*: it rises with the output (1), falls with it (−1), or sees no
+constrained input (0). A weight between two directed units has the product of their directions as its sign. With units
+of both directions, even a convex activation can bend either way (Runje and Shankaranarayana 2023).
 
-Every unit has a *direction*: it rises with the wanted output (1), falls with it (−1), or sees none of those inputs (0).
-A weight between two directed units has the product of their directions as its sign. With units of both directions, even
-a convex activation can bend either way (Runje and Shankaranarayana 2023).
-
-A map that says of each weight whether it is free, fixed, or tied to others.
+A weight map says of each weight whether it is free, fixed or tied to others. That is enough for locally connected and
+convolutional layers.
 """
 
 import itertools
@@ -20,22 +19,22 @@ import numpy as np
 from jaxnn._utils.arrays import Array, namespace
 from jaxnn._utils.validation import suggests_keywords
 from jaxnn.core.embeddings import CategoryEmbedding, Gate, PiecewiseLinearEmbedding
-from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, LayerParams, Memo, Shortcut, Wrapper
-from jaxnn.core.network import Network, Params, flatten, unflatten
+from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, Shortcut, Wrapper
+from jaxnn.core.network import Network, flatten, unflatten
+from jaxnn.core.types import LayerParams, Memo, Params
 from jaxnn.errors import SettingError
 
-Signs: TypeAlias = dict[str, np.ndarray]  # for some parameters, each number's: 1, −1, 0 or `FREE`
+Signs: TypeAlias = dict[str, np.ndarray]  # for each constrained array, its entries' signs: 1, −1, 0 or `FREE`
 
-FREE = 2
+FREE = 2  # in place of a sign
 RISING_ACTIVATIONS = ("identity", "logistic", "tanh", "relu", "softplus")
-ROUNDING = 0.01  # of the corner of |v|, so that L-BFGS can come to rest at a weight of 0
-
-FIXED = -1
+SMOOTHING = 0.01  # rounds the corner of |v|, so that L-BFGS can come to rest at a weight of 0
+FIXED = -1  # in place of a label, in a weight map
 
 
 @dataclass(frozen=True, eq=False)
 class Signed(Wrapper[Layer]):
-    """A layer whose weights are sign · |v|, where v is what training moves."""
+    """A layer with sign-constrained weights, each sign · |v|, where v is the parameter that is trained."""
 
     signs: Signs
 
@@ -52,19 +51,19 @@ class Signed(Wrapper[Layer]):
 
     @staticmethod
     def _constrained(v: Array, signs: np.ndarray) -> tuple[Array, Array]:
-        """The weights, and their derivative. The corner lies just below 0, where a start at 0 would stick."""
+        """The weights, and their derivative in v. The corner of |v| is just below 0, or a start at 0 would stick."""
         xp = namespace(v)
         is_free = signs == FREE
         sign = xp.broadcast_to(xp.asarray(signs, v.dtype), v.shape)
-        size = xp.sqrt((v + ROUNDING) ** 2 + ROUNDING**2)
-        weights = sign * xp.maximum(size - ROUNDING, 0)
+        size = xp.sqrt((v + SMOOTHING) ** 2 + SMOOTHING**2)
+        weights = sign * xp.maximum(size - SMOOTHING, 0)
         is_free = xp.broadcast_to(is_free, v.shape)
-        return xp.where(is_free, v, weights), xp.where(is_free, 1, sign * (v + ROUNDING) / size)
+        return xp.where(is_free, v, weights), xp.where(is_free, 1, sign * (v + SMOOTHING) / size)
 
 
 @dataclass(frozen=True)
 class MonotoneNetwork(Network):
-    """How the network `inner` is trained, so that its one output moves with each input in its direction, if not 0."""
+    """The network `inner` with sign constraints, which make its one output monotone in the inputs with a direction."""
 
     kind = "monotone"
     inner: Network = field(kw_only=True)
@@ -74,7 +73,7 @@ class MonotoneNetwork(Network):
     def of(cls, free: Network, directions: tuple[int, ...]) -> Self:
         shape = {one.name: getattr(free, one.name) for one in fields(Network)}
         net = cls(**shape, inner=free, directions=directions)
-        _ = net.body  # an activation that cannot keep the promise is reported now
+        _ = net.body  # reports now an activation that is not monotone
         return net
 
     @cached_property
@@ -82,7 +81,7 @@ class MonotoneNetwork(Network):
         layers = []
         below = np.array(self.directions)
         for layer in self.free.body:
-            signs, below = _direct(layer, _Place(below, is_last=layer is self.free.body[-1]))
+            signs, below = _constrain(layer, _Context(below, is_last=layer is self.free.body[-1]))
             layers.append(Signed(layer, signs))
         return tuple(layers)
 
@@ -94,18 +93,18 @@ class MonotoneNetwork(Network):
     def free(self) -> Network:
         return self.inner
 
-    def freed(self, points: np.ndarray) -> np.ndarray:
-        pairs = zip(self.layers, unflatten(self, points), strict=True)
+    def freed(self, flat: np.ndarray) -> np.ndarray:
+        pairs = zip(self.layers, unflatten(self, flat), strict=True)
         params = [layer.weights(arrays) if isinstance(layer, Signed) else arrays for layer, arrays in pairs]
-        return np.asarray(flatten(params, points.ndim - 1))
+        return np.asarray(flatten(params, flat.ndim - 1))
 
 
-class _Place(NamedTuple):
+class _Context(NamedTuple):
     below: np.ndarray  # the direction of each of a layer's inputs
     is_last: bool
 
     @property
-    def kinds_of_unit(self) -> list[int]:
+    def unit_directions(self) -> list[int]:
         """The directions that the layer's units take in turn."""
         if self.is_last:
             return [1]
@@ -117,69 +116,69 @@ def _signs(units: np.ndarray, inputs: np.ndarray) -> np.ndarray:
 
 
 @singledispatch
-def _direct(layer: object, place: _Place) -> tuple[Signs, np.ndarray]:
+def _constrain(layer: object, context: _Context) -> tuple[Signs, np.ndarray]:
     """The signs of a layer's parameters, and the directions of its outputs."""
     raise NotImplementedError(f"{type(layer).__name__} does not say how it keeps a network monotone.")
 
 
-@_direct.register
-def _dense(layer: Dense, place: _Place) -> tuple[Signs, np.ndarray]:
+@_constrain.register
+def _dense(layer: Dense, context: _Context) -> tuple[Signs, np.ndarray]:
     if layer.activation not in RISING_ACTIVATIONS:
         name = getattr(layer.activation, "__name__", layer.activation)
         raise SettingError(
             f"monotone needs an activation that is known never to fall, which {name} is not. "
             f"Use {', '.join(RISING_ACTIVATIONS[1:])}."
         )
-    units = np.resize(place.kinds_of_unit, layer.units)
-    return {"w": _signs(units, place.below)}, units
+    units = np.resize(context.unit_directions, layer.units)
+    return {"w": _signs(units, context.below)}, units
 
 
-@_direct.register
-def _shortcut(layer: Shortcut, place: _Place) -> tuple[Signs, np.ndarray]:
-    signs, units = _direct(layer.layer, place)
-    return signs, np.concatenate([place.below, units])
+@_constrain.register
+def _shortcut(layer: Shortcut, context: _Context) -> tuple[Signs, np.ndarray]:
+    signs, units = _constrain(layer.layer, context)
+    return signs, np.concatenate([context.below, units])
 
 
-@_direct.register
-def _beside(layer: Beside | Join, place: _Place) -> tuple[Signs, np.ndarray]:
-    return _direct(layer.layer, place)
+@_constrain.register
+def _beside(layer: Beside | Join, context: _Context) -> tuple[Signs, np.ndarray]:
+    return _constrain(layer.layer, context)
 
 
-@_direct.register
-def _fork(layer: Fork, place: _Place) -> tuple[Signs, np.ndarray]:
-    return {"w": _signs(np.ones(layer.outputs), place.below[: layer.inputs])}, place.below
+@_constrain.register
+def _fork(layer: Fork, context: _Context) -> tuple[Signs, np.ndarray]:
+    return {"w": _signs(np.ones(layer.outputs), context.below[: layer.inputs])}, context.below
 
 
-@_direct.register
-def _gate(layer: Gate, place: _Place) -> tuple[Signs, np.ndarray]:
-    """It rises from 0 on, and a rectified network gives it nothing less."""
-    return {}, place.below
+@_constrain.register
+def _gate(layer: Gate, context: _Context) -> tuple[Signs, np.ndarray]:
+    """Swish rises for inputs from 0 on, and in a rectified network it gets no others."""
+    return {}, context.below
 
 
-@_direct.register
-def _vectors(layer: CategoryEmbedding, place: _Place) -> tuple[Signs, np.ndarray]:
-    signs, others = _direct(layer.beside, place._replace(below=place.below[: -layer.categorical]))
+@_constrain.register
+def _category_embedding(layer: CategoryEmbedding, context: _Context) -> tuple[Signs, np.ndarray]:
+    signs, others = _constrain(layer.beside, context._replace(below=context.below[: -layer.categorical]))
     return signs, np.pad(others, (layer.categorical * layer.width, 0))
 
 
-@_direct.register
-def _embedding(layer: PiecewiseLinearEmbedding, place: _Place) -> tuple[Signs, np.ndarray]:
-    """Each curve of a directed input rises with it."""
+@_constrain.register
+def _piecewise_linear_embedding(layer: PiecewiseLinearEmbedding, context: _Context) -> tuple[Signs, np.ndarray]:
+    """Each dimension of a directed input's embedding rises with that input."""
     at = np.array(layer.embedded, int)
-    positive = np.where(place.below == 0, FREE, 1)
-    curves = np.repeat(place.below[at], layer.width)
-    return {"gain": positive, "mix": positive[at, None, None]}, np.concatenate([place.below, curves])
+    positive = np.where(context.below == 0, FREE, 1)
+    of_embeddings = np.repeat(context.below[at], layer.width)
+    return {"gain": positive, "mix": positive[at, None, None]}, np.concatenate([context.below, of_embeddings])
 
 
 class WeightMap(NamedTuple):
-    """What `weight_map` and `patch_map` return. Solvers move its free values.
+    """A map from the free values that a solver moves to all weights, made by `weight_map` or `patch_map`.
 
     Attributes:
-        links: The positions in the flat network of the weights that are trained.
-        source: For each of those, the free value that it takes.
-        constants: Every weight of the flat network, with zero at the links.
+        links: The positions in the flat parameters of the weights that are trained.
+        source: For each link, the free value that it takes.
+        constants: The flat parameters, with zero at the links.
         first: For each free value, the first weight that takes it.
-        is_first: The same, as a mask of the flat network.
+        is_first: A mask of the flat parameters, which is true at `first`.
 
     Examples:
         >>> tied = core.weight_map(np.array([0, 0, 1, core.FIXED]))
@@ -194,17 +193,17 @@ class WeightMap(NamedTuple):
     is_first: Array
 
     def expand(self, free: Array) -> Array:
-        """The network's whole point. In NumPy, leading axes are kept."""
+        """The flat parameters for these free values. In NumPy, leading axes are kept."""
         if isinstance(free, np.ndarray):
-            point = np.tile(np.asarray(self.constants, free.dtype), (*free.shape[:-1], 1))
-            point[..., self.links] = free[..., self.source]
-            return point
+            flat = np.tile(np.asarray(self.constants, free.dtype), (*free.shape[:-1], 1))
+            flat[..., self.links] = free[..., self.source]
+            return flat
         constants = namespace(free).asarray(self.constants, free.dtype)
         return constants.at[self.links].set(free[self.source], unique_indices=True)
 
-    def once(self, point: Array) -> Array:
-        """The point with zeros for all but one link of each free value: what the penalty counts."""
-        return point * self.is_first
+    def once(self, flat: Array) -> Array:
+        """Sets to 0 all but the first link of each free value, so that the penalty counts it once."""
+        return flat * self.is_first
 
     def collect(self, gradient: Array) -> Array:
         """The backward pass of `expand`: a free value's derivative is the sum of its links'."""
@@ -214,7 +213,7 @@ class WeightMap(NamedTuple):
 
 @suggests_keywords
 def weight_map(labels: Params | Array, constants: Params | Array | None = None) -> WeightMap:
-    """Builds the map from a whole number for each weight, laid out like the parameters or flat.
+    """Builds a weight map from an integer label for each weight, laid out like the parameters or flat.
 
     Weights with the same label are tied, and a label of its own makes a weight free. A weight labelled `FIXED`
     keeps its value in `constants`, which has the same layout and by default holds zeros.

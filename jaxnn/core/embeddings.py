@@ -1,7 +1,4 @@
-"""Learned vectors for levels. They are looked up and not multiplied, so their cost follows the rows.
-
-The automatic model's network: numbers pass through learned curves, and hidden units drop out at random.
-"""
+"""The automatic model's network, and its layers: embeddings of categories and of numbers, and SiLU with dropout."""
 
 import itertools
 from collections.abc import Callable, Iterable
@@ -13,24 +10,24 @@ import numpy as np
 from jaxnn._utils.arrays import Array, namespace
 from jaxnn._utils.stored import stored
 from jaxnn._utils.validation import methods_suggest_keywords, refuse, whole_number
-from jaxnn.core.kernels import add_at, dot, fast_logistic, scramble
-from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, LayerParams, Memo, Parameter, Role
+from jaxnn.core.kernels import add_at, dot, fast_logistic, random_bits
+from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, Parameter, Role
 from jaxnn.core.network import Network, flatten, unflatten
+from jaxnn.core.types import LayerParams, Memo
 from jaxnn.errors import SettingError
 
-SPREAD = 0.03  # of the vectors at the start
-MASK = 17  # added to a step's seed, apart from what the other layers add
-
-RAMPS = 24
+EMBEDDING_INIT_SCALE = 0.03  # the standard deviation of an embedding table at the start
+CATEGORY_DROPOUT_STREAM = 17  # added to a step's seed; inputs add 0, and each `Gate` its position
+RAMPS = 24  # the bins of a piecewise-linear embedding
 
 
 @dataclass(frozen=True)
 class CategoryEmbedding:
-    """Gives the vectors of the cells that the last `categorical` inputs number, then what `beside` makes of the others.
+    """An embedding table for the last `categorical` inputs, which hold ids. The layer `beside` takes the other inputs.
 
-    Cell g is grouping g's "unknown". In training it stands in for a row's own cell with that cell's chance `dropout`.
-    Where that chance is high for cells of few rows, the network does not lean on them, and "unknown" learns what a
-    rare cell is like.
+    The output is the embeddings, then that layer's output. Id j stands for an unknown category of the j-th categorical
+    input. In training, category dropout replaces an id by it, with the chance that the array "dropout" gives for the
+    id. If that is high for rare categories, the network does not lean on them, and "unknown" learns what they are like.
     """
 
     beside: Layer[Array, Array]
@@ -47,7 +44,11 @@ class CategoryEmbedding:
         }
 
     def start(self, noise: LayerParams) -> LayerParams:
-        return {**self.beside.start(noise), "dropout": 0 * noise["dropout"] + 0.1, "table": SPREAD * noise["table"]}
+        return {
+            **self.beside.start(noise),
+            "dropout": 0 * noise["dropout"] + 0.1,
+            "table": EMBEDDING_INIT_SCALE * noise["table"],
+        }
 
     def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Array, Memo]:
         xp = namespace(below)
@@ -55,39 +56,39 @@ class CategoryEmbedding:
         ids = below[..., -self.categorical :, :].clip(0, self.vocabulary - 1).astype(np.int32)
         if dropout is not None:
             counters = xp.arange(ids.size, dtype=np.int32).reshape(ids.shape)
-            chance = scramble(dropout.seed + MASK, counters).astype(below.dtype) / 2.0**31
+            chance = random_bits(dropout.seed + CATEGORY_DROPOUT_STREAM, counters).astype(below.dtype) / 2.0**31
             unknown = xp.arange(self.categorical, dtype=np.int32)[:, None]
             ids = xp.where(chance < params["dropout"][ids], unknown, ids)
-        vectors = _look_up(params["table"], ids).swapaxes(-1, -2)
-        vectors = vectors.reshape(*below.shape[:-2], self.categorical * self.width, below.shape[-1])
-        return xp.concatenate([vectors, others], axis=-2), (ids, *memo)
+        embeddings = _look_up(params["table"], ids).swapaxes(-1, -2)
+        embeddings = embeddings.reshape(*below.shape[:-2], self.categorical * self.width, below.shape[-1])
+        return xp.concatenate([embeddings, others], axis=-2), (ids, *memo)
 
     def backward(self, params: LayerParams, memo: Memo, error: Array) -> tuple[LayerParams, Array]:
         xp = namespace(error)
-        of_vectors, of_others = xp.split(error, [self.categorical * self.width])
-        of_vectors = of_vectors.reshape(self.categorical, self.width, -1).swapaxes(1, 2)
+        of_embeddings, of_others = xp.split(error, [self.categorical * self.width])
+        of_embeddings = of_embeddings.reshape(self.categorical, self.width, -1).swapaxes(1, 2)
         gradient, below = self.beside.backward(params, memo[1:], of_others)
-        gradient["table"] = add_at(xp.zeros_like(params["table"]), memo[0], of_vectors, "promise_in_bounds")
+        gradient["table"] = add_at(xp.zeros_like(params["table"]), memo[0], of_embeddings, "promise_in_bounds")
         return gradient, xp.pad(below, ((0, self.categorical), (0, 0)))
 
 
 def _look_up(table: Array, ids: Array) -> Array:
-    """(..., groupings, rows, width). With a leading axis of members, each reads its own table."""
+    """The embeddings, (..., categorical, rows, width). With a leading axis of members, each reads its own table."""
     if table.ndim == 2:
         return table[ids]
     return table[np.arange(len(table))[:, None, None], ids]
 
 
-def survivors(seed: Array, rate: Array, like: Array) -> Array:
-    """A mask like `like`: 0 with chance `rate`, and otherwise 1 / (1 − rate), so that its mean is 1."""
+def dropout_mask(seed: Array, rate: Array, like: Array) -> Array:
+    """An inverted-dropout mask in the shape of `like`: 0 with chance `rate`, and otherwise 1 / (1 − rate)."""
     xp = namespace(like)
     counters = xp.arange(like.size, dtype=np.int32).reshape(like.shape)
-    chance = scramble(seed, counters).astype(like.dtype) / 2.0**31
+    chance = random_bits(seed, counters).astype(like.dtype) / 2.0**31
     return xp.where(chance >= rate, 1 / (1 - rate), 0).astype(like.dtype)
 
 
 def ramps_between(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The slopes and shifts of ramps that rise from −1 to 1 between neighbouring edges. Between equal edges, 0."""
+    """The slope and shift of each bin's encoding, which rises from −1 to 1 across the bin. In an empty bin it is 0."""
     widths = np.diff(edges)
     widths = np.where(widths > 1e-6, widths, np.inf)
     return 2 / widths, -(edges[..., 1:] + edges[..., :-1]) / widths
@@ -95,10 +96,12 @@ def ramps_between(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class PiecewiseLinearEmbedding:
-    """Gives each input a learned gain, and adds `width` learned piecewise-linear curves of each embedded input.
+    """Piecewise-linear embeddings of numbers (Gorishniy et al. 2022), and a learned gain for every input.
 
-    A curve is a mix of fixed ramps (Gorishniy et al. 2022). It can follow a sharp step, which a smooth network learns
-    only slowly. An input and its curves share one gain, so the network can switch a column off as a whole.
+    An embedded input x is encoded by clip(slope · x + shift, −1, 1) for each of `ramps` fixed bins. A learned affine
+    map, "mix" and "level", takes that to `width` numbers. These can follow a sharp step, which a smooth network learns
+    only slowly. The output is the inputs, then the embeddings, each times its input's gain, so that one gain can
+    switch a column off as a whole.
     """
 
     inputs: int
@@ -118,7 +121,7 @@ class PiecewiseLinearEmbedding:
         }
 
     def start(self, noise: LayerParams) -> LayerParams:
-        """With ramps evenly over [−3, 3]. Where the inputs are known, put them between their quantiles."""
+        """The bins lie evenly over [−3, 3]. A caller that knows the inputs can move them to their quantiles."""
         slope, shift = ramps_between(np.linspace(-3, 3, self.ramps + 1)[None])
         return {
             "gain": 0 * noise["gain"] + 1,
@@ -130,35 +133,35 @@ class PiecewiseLinearEmbedding:
 
     def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Array, Memo]:
         xp = namespace(below)
-        at = np.array(self.embedded, int)
-        ramps = (params["slope"][..., None] * below[..., at, None, :] + params["shift"][..., None]).clip(-1, 1)
-        curves = dot(params["mix"], ramps) + params["level"][..., None]
-        mask = xp.ones_like(below) if dropout is None else survivors(dropout.seed, dropout.inputs, below)
+        embedded = np.array(self.embedded, int)
+        encoded = (params["slope"][..., None] * below[..., embedded, None, :] + params["shift"][..., None]).clip(-1, 1)
+        embeddings = dot(params["mix"], encoded) + params["level"][..., None]
+        mask = xp.ones_like(below) if dropout is None else dropout_mask(dropout.seed, dropout.inputs, below)
         gain = params["gain"][..., None] * mask
-        scaled = gain[..., at, None, :] * curves
-        scaled = scaled.reshape(*below.shape[:-2], len(at) * self.width, below.shape[-1])
-        return xp.concatenate([gain * below, scaled], axis=-2), (below, ramps, curves, mask, gain)
+        scaled = gain[..., embedded, None, :] * embeddings
+        scaled = scaled.reshape(*below.shape[:-2], len(embedded) * self.width, below.shape[-1])
+        return xp.concatenate([gain * below, scaled], axis=-2), (below, encoded, embeddings, mask, gain)
 
     def backward(self, params: LayerParams, memo: Memo, error: Array) -> tuple[LayerParams, Array]:
-        below, ramps, curves, mask, gain = memo
-        at = np.array(self.embedded, int)
+        below, encoded, embeddings, mask, gain = memo
+        embedded = np.array(self.embedded, int)
         direct = error[: self.inputs]
-        through_curves = error[self.inputs :].reshape(curves.shape)
-        delta = through_curves * gain[at, None]
-        gain_by_curves = (through_curves * curves * mask[at, None]).sum((1, 2))
+        of_embeddings = error[self.inputs :].reshape(embeddings.shape)
+        delta = of_embeddings * gain[embedded, None]
+        gain_by_embeddings = (of_embeddings * embeddings * mask[embedded, None]).sum((1, 2))
         gradient = {
-            "gain": add_at((direct * below * mask).sum(1), at, gain_by_curves),
+            "gain": add_at((direct * below * mask).sum(1), embedded, gain_by_embeddings),
             "level": delta.sum(2),
-            # δ · rampsᵀ, which XLA runs faster curve by curve
-            "mix": namespace(delta).concatenate([dot(ramps, one[..., None]).mT for one in delta.swapaxes(0, 1)], 1),
+            # δ · encodedᵀ, which XLA runs faster one dimension at a time
+            "mix": namespace(delta).concatenate([dot(encoded, one[..., None]).mT for one in delta.swapaxes(0, 1)], 1),
         }
-        through_ramps = dot(params["mix"].mT, delta) * params["slope"][..., None] * (namespace(ramps).abs(ramps) < 1)
-        return gradient, add_at(direct * gain, at, through_ramps.sum(1))
+        of_encoded = dot(params["mix"].mT, delta) * params["slope"][..., None] * (namespace(encoded).abs(encoded) < 1)
+        return gradient, add_at(direct * gain, embedded, of_encoded.sum(1))
 
 
 @dataclass(frozen=True)
 class Gate:
-    """h = z · logistic(β z), then dropout. β is fixed but traced, so SiLU (1) and ReLU (large) share one program."""
+    """Swish, h = z · logistic(β z), then dropout. β is a traced constant: 1 gives SiLU, and a large one ReLU."""
 
     position: int  # among the network's gates, which each need a mask of their own
 
@@ -171,15 +174,15 @@ class Gate:
 
     def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Array, Memo]:
         sharpened = params["sharpness"][..., None] * below
-        opening = fast_logistic(sharpened)
-        kept = opening
+        sigmoid = fast_logistic(sharpened)
+        kept = sigmoid
         if dropout is not None:
-            kept = opening * survivors(dropout.seed + self.position, dropout.hidden, below)
-        return below * kept, (sharpened, opening, kept)
+            kept = sigmoid * dropout_mask(dropout.seed + self.position, dropout.hidden, below)
+        return below * kept, (sharpened, sigmoid, kept)
 
     def backward(self, params: LayerParams, memo: Memo, error: Array) -> tuple[LayerParams, Array]:
-        sharpened, opening, kept = memo
-        return {}, error * kept * (1 + sharpened * (1 - opening))
+        sharpened, sigmoid, kept = memo
+        return {}, error * kept * (1 + sharpened * (1 - sigmoid))
 
 
 @methods_suggest_keywords
@@ -253,7 +256,7 @@ class EmbeddedNetwork(Network):
 
     @property
     def looked_up(self) -> int:
-        """The numbers that the vectors give. They come ahead of the inputs."""
+        """The number of outputs of the category embeddings, which come first in the first layer's output."""
         return self.categorical * self.embedding_width
 
     @property
@@ -261,31 +264,35 @@ class EmbeddedNetwork(Network):
         return max(super().widest, len(self.embedded) * self.ramps)
 
     def widened(self, size: Callable[[int], int]) -> tuple["EmbeddedNetwork", np.ndarray, np.ndarray]:
-        """A network with room to spare, which tables of about one shape share. It reads its embedded inputs first.
+        """This network with padded inputs and vocabulary, so that tables of about one shape share a program.
+
+        Args:
+            size: Rounds a count up.
 
         Returns:
-            That network, the place of each input among its inputs, and of each weight in its point.
+            The padded network, whose embedded inputs come first; the position of each true input among its inputs;
+            and the position of each true parameter among its flat parameters.
         """
         count = len(self.embedded)
         others = np.setdiff1d(np.arange(self.sizes[0] - self.categorical), self.embedded)
-        curved = size(count) if count else 0
-        room = curved + (size(len(others)) if len(others) else 0)
+        padded_count = size(count) if count else 0
+        numeric = padded_count + (size(len(others)) if len(others) else 0)
         wide = replace(
             self,
-            sizes=(room + self.categorical, *self.sizes[1:]),
-            embedded=tuple(range(curved)),
+            sizes=(numeric + self.categorical, *self.sizes[1:]),
+            embedded=tuple(range(padded_count)),
             vocabulary=size(self.vocabulary) if self.vocabulary else 0,
         )
         places = np.empty(count + len(others), int)
         places[list(self.embedded)] = np.arange(count)
-        places[others] = curved + np.arange(len(others))
+        places[others] = padded_count + np.arange(len(others))
         direct = np.append(np.arange(self.looked_up), self.looked_up + places)
-        curves = self.looked_up + room + np.arange(count * self.width)
+        embeddings = self.looked_up + numeric + np.arange(count * self.width)
 
         positions = unflatten(wide, np.arange(wide.weight_count))
-        embedding, fork, dense, *_ = positions
+        first, fork, dense, *_ = positions
         for name, (shape, role) in self.layers[0].parameters.items():
-            embedding[name] = embedding[name][places if role is Role.GAIN else slice(shape[0])]
+            first[name] = first[name][places if role is Role.GAIN else slice(shape[0])]
         fork["w"] = fork["w"][:, direct]
-        dense["w"] = dense["w"][:, np.append(direct, curves)]
-        return wide, np.append(places, room + np.arange(self.categorical)), np.asarray(flatten(positions))
+        dense["w"] = dense["w"][:, np.append(direct, embeddings)]
+        return wide, np.append(places, numeric + np.arange(self.categorical)), np.asarray(flatten(positions))

@@ -1,17 +1,33 @@
-"""Arithmetic, written the way XLA runs it fastest. The tricks for speed stay here, out of the mathematics.
+"""Array operations in the form that XLA runs fastest, which keeps the tricks for speed out of the mathematics.
 
-NumPy arrays, which may have leading axes of members, take the plain way.
+NumPy arrays take the plain form.
 """
 
 import functools
 import math
 import operator
+from collections.abc import Iterable
+from types import ModuleType
 
 import numpy as np
 
 from jaxnn._utils.arrays import FEW, Array, logistic, namespace
+from jaxnn.core.types import Params
 
-MANY = 32  # units
+MAX_UNITS_SUMMED_BY_PRODUCT = 31  # `row_sum` is used up to here, and XLA's own sum beyond
+
+
+def common_namespace(arrays: Iterable[Array]) -> ModuleType:
+    """`numpy` if all of the arrays are NumPy's, and else `jax.numpy`."""
+    return next((namespace(array) for array in arrays if not isinstance(array, np.ndarray)), np)
+
+
+def in_one_namespace(params: Params, x: Array) -> tuple[Params, Array]:
+    """Converts the parameters and x to JAX arrays, unless all of them are NumPy's."""
+    xp = common_namespace([x, *(array for layer in params for array in layer.values())])
+    if xp is np:
+        return params, x
+    return [{name: xp.asarray(array) for name, array in layer.items()} for layer in params], xp.asarray(x)
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -23,19 +39,19 @@ def dot(a: Array, b: Array) -> Array:
 
 
 def product(a: Array, b: Array) -> Array:
-    """a @ b. XLA fuses a short sum with its neighbours, but runs even a tiny matrix product as a call of its own."""
+    """a @ b, written out if the sum is short: XLA fuses that, but runs even a tiny matrix product as its own call."""
     if isinstance(b, np.ndarray) or max(a.ndim, b.ndim) > 2 or len(b) > FEW:
         return dot(a, b)
     return functools.reduce(operator.add, (a[:, i, None] * b[i, None] for i in range(len(b))))
 
 
-def over_rows(a: Array, b: Array) -> tuple[Array, Array]:
+def sums_over_rows(a: Array, b: Array) -> tuple[Array, Array]:
     """a @ b.T and a.sum(1): the two sums over the table's rows that a layer's gradient needs."""
     if isinstance(a, np.ndarray):
         return dot(a, b.T), a.sum(1)
     xp = namespace(a)
     if len(b) > FEW:
-        return dot(a, b.T), row_sum(a) if 1 < len(a) < MANY else a.sum(1)
+        return dot(a, b.T), row_sum(a) if 1 < len(a) <= MAX_UNITS_SUMMED_BY_PRODUCT else a.sum(1)
     if len(a) > FEW or len(b) <= 2:
         both = dot(a, xp.concatenate([b, xp.ones_like(b[:1])]).T)
         return both[:, :-1], both[:, -1]
@@ -59,7 +75,7 @@ def add_at(whole: Array, positions: Array, part: Array, mode: str | None = None)
 
 
 def fast_logistic(z: Array) -> Array:
-    """1 / (1 + exp(−z))."""
+    """The logistic sigmoid, 1 / (1 + exp(−z)), by a rational approximation."""
     if isinstance(z, np.ndarray):
         return logistic(z)
     if z.dtype == np.float64:
@@ -85,8 +101,8 @@ def _exp64(x: Array) -> Array:
     return power * (even + odd) / (even - odd)
 
 
-def scramble(seed: Array, counter: Array) -> Array:
-    """A random-looking 31-bit number for each counter. It compiles and runs much faster than `jax.random`."""
+def random_bits(seed: Array, counter: Array) -> Array:
+    """Counter-based random numbers of 31 bits, by an integer hash. It compiles and runs faster than `jax.random`."""
     bits = seed.astype(np.uint32) * np.uint32(0x9E3779B9) + counter.astype(np.uint32)
     for multiplier in (0x85EBCA6B, 0xC2B2AE35):
         bits = (bits ^ (bits >> 15)) * np.uint32(multiplier)

@@ -1,8 +1,7 @@
-"""Layers, each a (forward, backward) pair. Activations are (units, rows): with rows last, vector registers fill.
+"""The layers, each with a forward and a backward pass, and the activation functions.
 
-Training runs `forward` on JAX arrays. Predicting runs it on NumPy arrays, with a leading axis of members.
-
-Activations, each a (value, derivative) pair.
+Activations are (units, rows): with rows last, vector registers fill. Both passes run on JAX arrays, for training, and
+on NumPy arrays, for predicting and explaining. `forward` also takes a leading axis of members.
 """
 
 from collections.abc import Callable
@@ -13,20 +12,20 @@ from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from jaxnn._utils.arrays import Array, namespace, through_jax
-from jaxnn.core.kernels import fast_logistic, over_rows, product
+from jaxnn.core.backprop import dense_backward, dense_forward
+from jaxnn.core.kernels import fast_logistic, product, sums_over_rows
+from jaxnn.core.types import LayerParams, Memo
 from jaxnn.errors import SettingError
 
 ActivationLike: TypeAlias = str | Callable[..., Array]
 
-LayerParams: TypeAlias = dict[str, Array]
-Memo: TypeAlias = tuple[Array, ...]
 Below = TypeVar("Below")
 Above = TypeVar("Above")
 Inner = TypeVar("Inner", bound="Layer")
 
 
 class Activation(NamedTuple):
-    """`value(z)` is h = σ(z). `derivative(z, h)` is σ'(z), from whichever of the two is cheaper."""
+    """An activation function. `value(z)` is h = σ(z), and `derivative(z, h)` is σ'(z), from the cheaper of z and h."""
 
     value: Callable[[Array], Array]
     derivative: Callable[[Array, Array], Array]
@@ -43,15 +42,15 @@ ACTIVATIONS = {
 
 
 def get_activation(activation: object) -> Activation:
-    """The pair for a name, or for an elementwise JAX function, which JAX then differentiates."""
+    """The activation of this name, or that of an elementwise JAX function, which JAX then differentiates."""
     if callable(activation):
-        return _own(activation)
+        return _from_function(activation)
     if not isinstance(activation, str) or activation not in ACTIVATIONS:
         raise SettingError(f"Unknown activation {activation!r}. Use {', '.join(ACTIVATIONS)} or a JAX function.")
     return ACTIVATIONS[activation]
 
 
-def _own(function: Callable[[Array], Array]) -> Activation:
+def _from_function(function: Callable[[Array], Array]) -> Activation:
     def derivative(z: Array, h: Array) -> Array:
         import jax
 
@@ -71,11 +70,11 @@ class Role(Enum):
     """How training treats a parameter."""
 
     WEIGHT = auto()  # the penalty and the weight decay apply
-    BIAS = auto()  # free
-    GAIN = auto()  # switches an input on or off
-    NUMERIC_EMBEDDING = auto()  # shapes an input
-    CATEGORY_EMBEDDING = auto()  # stands for a level
-    CONSTANT = auto()  # set at the start, and never moved
+    BIAS = auto()  # neither applies
+    GAIN = auto()  # scales an input, and so can switch it off
+    NUMERIC_EMBEDDING = auto()  # a coefficient of a piecewise-linear embedding
+    CATEGORY_EMBEDDING = auto()  # an entry of an embedding table
+    CONSTANT = auto()  # set at the start, and never trained
 
 
 class Parameter(NamedTuple):
@@ -84,33 +83,33 @@ class Parameter(NamedTuple):
 
 
 class Dropout(NamedTuple):
-    """One training step's randomness, for the layers that drop units, and the shares that they drop."""
+    """The dropout of one training step."""
 
     seed: Array
-    hidden: Array
-    inputs: Array
+    hidden: Array  # the chance that a hidden unit is dropped
+    inputs: Array  # the chance that an input is dropped
 
 
 class Layer(Protocol[Below, Above]):
-    """One step of a network. Static and hashable."""
+    """The interface of a layer. A layer is static and hashable: its parameters are passed to it."""
 
     @property
     def parameters(self) -> dict[str, Parameter]:
         """The shape and role of each of its arrays."""
 
     def start(self, noise: LayerParams) -> LayerParams:
-        """A random start near zero, from standard normal noise of those shapes."""
+        """Initial parameters, from standard normal noise in the shapes of `parameters`."""
 
     def forward(self, params: LayerParams, below: Below, dropout: Dropout | None) -> tuple[Above, Memo]:
         """The layer's output, and a memo of what `backward` needs."""
 
     def backward(self, params: LayerParams, memo: Memo, error: Above) -> tuple[LayerParams, Below]:
-        """From the loss's derivative in the output, those in the input and in each parameter that is no constant."""
+        """The loss's gradients in the trained parameters and in the input, from `error`, its gradient in the output."""
 
 
 @dataclass(frozen=True)
 class Dense:
-    """h = σ(W · below + b)."""
+    """A fully connected layer, h = σ(W · below + b)."""
 
     inputs: int
     units: int
@@ -124,20 +123,15 @@ class Dense:
         return {name: values / self.inputs**0.5 for name, values in noise.items()}
 
     def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Array, Memo]:
-        z = product(params["w"], below) + params["b"][..., None]
-        h = get_activation(self.activation).value(z)
-        return h, (below, z, h)
+        return dense_forward(get_activation(self.activation), params, below)
 
     def backward(self, params: LayerParams, memo: Memo, error: Array) -> tuple[LayerParams, Array]:
-        below, z, h = memo
-        delta = error * get_activation(self.activation).derivative(z, h)
-        dw, db = over_rows(delta, below)  # δ · belowᵀ, and δ summed over rows
-        return {"b": db, "w": dw}, product(params["w"].T, delta)
+        return dense_backward(get_activation(self.activation), params, memo, error)
 
 
 @dataclass(frozen=True, eq=False)
 class Wrapper(Generic[Inner]):
-    """A layer whose parameters are those of the one that it holds."""
+    """The base of layers that wrap another layer, and have its parameters."""
 
     layer: Inner
 
@@ -150,7 +144,7 @@ class Wrapper(Generic[Inner]):
 
 
 class Shortcut(Wrapper[Dense]):
-    """Hands a layer's input on above its output, so that every later layer sees it too."""
+    """A skip connection by concatenation: the output is the layer's input, then its units."""
 
     def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Array, Memo]:
         h, memo = self.layer.forward(params, below, dropout)
@@ -164,7 +158,7 @@ class Shortcut(Wrapper[Dense]):
 
 @dataclass(frozen=True)
 class Shared:
-    """Puts parameters that are the same for all rows, such as a dispersion, after a network's outputs."""
+    """Appends parameters that all rows share, such as a dispersion, to the network's outputs."""
 
     count: int
 
@@ -185,15 +179,15 @@ class Shared:
 
 
 class Forked(NamedTuple):
-    """What passes between a `Fork` and its `Join`."""
+    """The two branches between a `Fork` and its `Join`."""
 
-    main: Array
-    path: Array
+    main: Array  # through the hidden layers
+    path: Array  # the linear skip path
 
 
 @dataclass(frozen=True)
 class Fork:
-    """Starts a linear path from its first `inputs` inputs to the outputs."""
+    """Starts a linear skip path, from the first `inputs` inputs straight to the network's outputs."""
 
     inputs: int
     outputs: int
@@ -211,14 +205,14 @@ class Fork:
 
     def backward(self, params: LayerParams, memo: Memo, error: Forked) -> tuple[LayerParams, Array]:
         (taken,) = memo
-        dw, _ = over_rows(error.path, taken)
+        dw, _ = sums_over_rows(error.path, taken)
         direct = product(params["w"].T, error.path)
         others = len(error.main) - self.inputs
         return {"w": dw}, error.main + namespace(direct).pad(direct, ((0, others), (0, 0)))
 
 
 class Beside(Wrapper[Layer[Array, Array]]):
-    """A layer beside the path that a `Fork` started."""
+    """Applies a layer to the main branch, and hands the skip path on unchanged."""
 
     def forward(self, params: LayerParams, below: Forked, dropout: Dropout | None) -> tuple[Forked, Memo]:
         h, memo = self.layer.forward(params, below.main, dropout)
@@ -230,7 +224,7 @@ class Beside(Wrapper[Layer[Array, Array]]):
 
 
 class Join(Wrapper[Layer[Array, Array]]):
-    """A layer to whose output that path is added."""
+    """Applies a layer to the main branch, and adds the skip path to its output."""
 
     def forward(self, params: LayerParams, below: Forked, dropout: Dropout | None) -> tuple[Array, Memo]:
         h, memo = self.layer.forward(params, below.main, dropout)

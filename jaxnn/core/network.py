@@ -1,57 +1,39 @@
-"""Penalties on the weights, each a (value, derivative) pair.
-
-A network's static description, its parameters, and the forward pass.
-"""
+"""A network's static description, its parameters as a pytree or flat, and its outputs."""
 
 import itertools
 import math
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from types import ModuleType
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxnn._utils.arrays import Array, namespace, standard_promotion
+from jaxnn._utils.arrays import Array, standard_promotion
 from jaxnn._utils.validation import methods_suggest_keywords, suggests_keywords
+from jaxnn.core.backprop import PENALTIES, Penalty, propagate
+from jaxnn.core.kernels import common_namespace, in_one_namespace
 from jaxnn.core.layers import (
     ActivationLike,
     Dense,
-    Dropout,
     Forked,
     Layer,
-    LayerParams,
-    Memo,
     Role,
     Shared,
     Shortcut,
     get_activation,
 )
-from jaxnn.errors import DataError, SettingError
+from jaxnn.core.types import LayerParams, Params, rows_last
+from jaxnn.errors import SettingError
 from jaxnn.families import Family, LossLike, for_classes, get_family
 
 if TYPE_CHECKING:
     import jax
 
 
-Params: TypeAlias = Sequence[LayerParams]
 INITS = ("fan_in", "normal")
-
-
-class Penalty(NamedTuple):
-    """`value(w)` and `derivative(w)`, elementwise. The objective adds decay · Σ value(w)."""
-
-    value: Callable[[Array], Array]
-    derivative: Callable[[Array], Array]
-
-
-PENALTIES = {
-    "l2": Penalty(lambda w: w**2 / 2, lambda w: w),
-    "elimination": Penalty(lambda w: w**2 / (1 + w**2) / 2, lambda w: w / (1 + w**2) ** 2),
-}
 
 
 def get_penalty(penalty: object) -> Penalty:
@@ -70,7 +52,7 @@ class Network:
         activation: A name or an elementwise JAX function, or one of them for each hidden layer.
         loss: A name, a quantile's level, or a JAX function of (output, target). It also sets the output function:
             softmax for "cross_entropy" (logistic with one output), exp for "poisson", otherwise none.
-        penalty: "l2" is ½ Σ w², and "elimination" is ½ Σ w² / (1 + w²). Biases are free.
+        penalty: "l2" is ½ Σ w², and "elimination" is ½ Σ w² / (1 + w²). Biases are not penalized.
         shortcuts: Whether each layer also sees the inputs and every earlier layer, in that order.
         output_activation: Applied to the last layer before the loss sees it. "softmax" turns any loss into one
             on probabilities; cross-entropy has it built in.
@@ -113,7 +95,7 @@ class Network:
 
     @property
     def activations(self) -> tuple[ActivationLike, ...]:
-        """One for each layer, the last included."""
+        """The activation of each layer, the last included."""
         last = "identity" if self.output_activation == "softmax" else self.output_activation
         if isinstance(self.activation, str) or callable(self.activation):
             return (*[self.activation] * (len(self.sizes) - 2), last)
@@ -121,6 +103,7 @@ class Network:
 
     @cached_property
     def layers(self) -> tuple[Layer, ...]:
+        """The body, then any parameters of the loss that all rows share."""
         if self.family.shared:
             return (*self.body, Shared(self.family.shared))
         return self.body
@@ -145,9 +128,17 @@ class Network:
         arrays = (parameter for layer in self.layers for _, parameter in sorted(layer.parameters.items()))
         return tuple((role, math.prod(shape)) for shape, role in arrays)
 
+    @cached_property
+    def weight_matrices(self) -> tuple[tuple[int, str], ...]:
+        """The layer and the name of each array that the penalty applies to."""
+        named = (
+            (depth, name, one) for depth, layer in enumerate(self.layers) for name, one in layer.parameters.items()
+        )
+        return tuple((depth, name) for depth, name, one in named if one.role is Role.WEIGHT)
+
     @property
     def weight_count(self) -> int:
-        """The length of its point, biases included."""
+        """The number of parameters, biases included."""
         return sum(size for _, size in self.roles)
 
     @property
@@ -157,26 +148,26 @@ class Network:
 
     @property
     def widest(self) -> int:
-        """The most numbers that a layer holds for one row."""
+        """The size of the largest array that a layer computes for one row."""
         return max(self.sizes)
 
     @property
     def free(self) -> "Network":
-        """The network that is kept once training has ended: this one, without any constraint on its weights."""
+        """This network without any constraint on its weights, which is what a fitted model keeps."""
         return self
 
-    def freed(self, points: np.ndarray) -> np.ndarray:
-        """The same networks as points of `free`."""
-        return points
+    def freed(self, flat: np.ndarray) -> np.ndarray:
+        """Converts flat parameters, (..., weights), to those with which `free` computes the same function."""
+        return flat
 
 
 def flatten(params: Sequence[Mapping[str, Array]] | Array, lane_axes: int = 0) -> Array:
-    """The parameters as one vector, a *point*: layer by layer, each layer's arrays in order of name.
+    """The flat parameters: one vector, layer by layer, with each layer's arrays in order of name.
 
     The first `lane_axes` axes are kept, and NumPy arrays stay NumPy arrays.
 
     Args:
-        params: Its weights, as `init` lays them out.
+        params: Its parameters, as `init` lays them out.
         lane_axes: The number of leading axes to keep.
 
     Examples:
@@ -187,15 +178,15 @@ def flatten(params: Sequence[Mapping[str, Array]] | Array, lane_axes: int = 0) -
     """
     arrays = [layer[name] for layer in params for name in sorted(layer)] if isinstance(params, Sequence) else [params]
     flat = [array.reshape(*array.shape[:lane_axes], math.prod(array.shape[lane_axes:])) for array in arrays]
-    return _common_namespace(arrays).concatenate(flat, axis=-1)
+    return common_namespace(arrays).concatenate(flat, axis=-1)
 
 
 def unflatten(net: Network, point: Array) -> tuple[LayerParams, ...]:
-    """The inverse of `flatten`. Leading axes are kept.
+    """The parameter pytree of flat parameters: the inverse of `flatten`. Leading axes are kept.
 
     Args:
         net: The network's shape and loss.
-        point: (..., weights).
+        point: The flat parameters, (..., weights).
 
     Examples:
         >>> net = core.Network((2, 3, 1), "tanh")
@@ -215,7 +206,7 @@ def unflatten(net: Network, point: Array) -> tuple[LayerParams, ...]:
 
 
 def start_from(net: Network, noise: Array, scheme: str) -> Array:
-    """Turns standard normal noise, (..., weights), into random starts."""
+    """Turns standard normal noise, (..., weights), into initial flat parameters."""
     if scheme not in INITS:
         raise SettingError(f"Unknown init {scheme!r}. Use {' or '.join(INITS)}.")
     starts = []
@@ -230,7 +221,7 @@ def start_from(net: Network, noise: Array, scheme: str) -> Array:
 @suggests_keywords
 @standard_promotion()
 def init(net: Network, key: "jax.Array", scheme: str = "fan_in", dtype: "jax.typing.DTypeLike" = float) -> Params:
-    """A random start: for each layer a dict of "w", (units, inputs), and "b", (units,).
+    """Random initial parameters: a tuple with a dict for each layer, of "w", (units, inputs), and "b", (units,).
 
     "fan_in" draws near zero, from N(0, 1 / inputs of the layer). "normal" draws from N(0, 1).
 
@@ -238,7 +229,7 @@ def init(net: Network, key: "jax.Array", scheme: str = "fan_in", dtype: "jax.typ
         net: The network's shape and loss.
         key: A JAX random key.
         scheme: "fan_in" or "normal".
-        dtype: Of the weights.
+        dtype: The parameters' dtype, in which all arithmetic is then done.
 
     Examples:
         >>> net = core.Network((2, 3, 1), "tanh")
@@ -252,52 +243,13 @@ def init(net: Network, key: "jax.Array", scheme: str = "fan_in", dtype: "jax.typ
     return unflatten(net, start_from(net, noise, scheme))
 
 
-def rows_last(array: ArrayLike, columns: int, name: str) -> "jax.Array":
-    """A user's (rows, columns) array in JAX, in the layout of the layers."""
-    import jax.numpy as jnp
-
-    values = jnp.asarray(array)
-    if values.ndim != 2 or values.shape[1] != columns:
-        raise DataError(f"{name} has shape {values.shape}, but this network needs (rows, {columns}).")
-    return values.T
-
-
-def in_one_namespace(params: Params, x: Array) -> tuple[Params, Array]:
-    """Converts the parameters and x to JAX arrays, unless all of them are NumPy's."""
-    xp = _common_namespace([x, *(array for layer in params for array in layer.values())])
-    if xp is np:
-        return params, x
-    return [{name: xp.asarray(array) for name, array in layer.items()} for layer in params], xp.asarray(x)
-
-
-def _common_namespace(arrays: Sequence[Array]) -> ModuleType:
-    return next((namespace(array) for array in arrays if not isinstance(array, np.ndarray)), np)
-
-
-def propagate(
-    net: Network, params: Params, h: Array, offset: Array | None = None, dropout: Dropout | None = None
-) -> tuple[Array, list[Memo]]:
-    """The forward pass, for inputs h with rows last. Returns the last layer's z, and each layer's memo.
-
-    It runs in NumPy if all arrays are NumPy's, and else in JAX. `params` and h may share a leading axis of members.
-    """
-    params, h = in_one_namespace(params, h)
-    memos = []
-    for layer, arrays in zip(net.layers, params, strict=True):
-        h, memo = layer.forward(arrays, h, dropout)
-        memos.append(memo)
-    if offset is not None:
-        h = h + offset
-    return h, memos
-
-
 @standard_promotion()
 def forward(net: Network, params: Params, x: ArrayLike) -> Array:
-    """The outputs, (rows, outputs), for x, (rows, inputs). Under cross-entropy they are probabilities.
+    """The predictions, (rows, outputs), for x, (rows, inputs). Under cross-entropy they are probabilities.
 
     Args:
         net: The network's shape and loss.
-        params: Its weights, as `init` lays them out.
+        params: Its parameters, as `init` lays them out.
         x: The inputs, (rows, inputs).
 
     Examples:
@@ -312,11 +264,11 @@ def forward(net: Network, params: Params, x: ArrayLike) -> Array:
 
 @standard_promotion()
 def neurons(net: Network, params: Params, x: ArrayLike) -> list[Array]:
-    """What each layer takes in, (rows, its inputs): x, then the output of each hidden layer.
+    """The input of each layer, (rows, its inputs): x, then the output of each hidden layer.
 
     Args:
         net: The network's shape and loss.
-        params: Its weights, as `init` lays them out.
+        params: Its parameters, as `init` lays them out.
         x: The inputs, (rows, inputs).
 
     Examples:

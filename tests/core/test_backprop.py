@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from jaxnn import core
+from jaxnn.core.backprop import PENALTIES
 from jaxnn.core.layers import ACTIVATIONS
-from jaxnn.core.network import PENALTIES
 from jaxnn.errors import DataError, SettingError
 from tests.core import reference
 
@@ -86,10 +86,10 @@ def test_backprop_runs_under_vmap_over_starts_and_decays(float64):
 
 
 def test_the_backward_pass_can_itself_be_differentiated(float64):
-    (x, y), point = reference.table(SMALL, 21), core.flatten(reference.starts(SMALL))
+    (x, y), flat = reference.table(SMALL, 21), core.flatten(reference.starts(SMALL))
     by_hand = jax.jacrev(lambda p: core.flatten(core.backprop(SMALL, core.unflatten(SMALL, p), x, y, 0.1)[1]))
     by_jax = jax.hessian(lambda p: core.objective(SMALL, core.unflatten(SMALL, p), x, y, 0.1))
-    assert_allclose(jax.jit(by_hand)(point), jax.jit(by_jax)(point), atol=1e-10)
+    assert_allclose(jax.jit(by_hand)(flat), jax.jit(by_jax)(flat), atol=1e-10)
 
 
 def test_starts_have_the_spread_of_their_scheme():

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxnn import core
-from jaxnn.core.embeddings import RAMPS, EmbeddedNetwork, PiecewiseLinearEmbedding, ramps_between, survivors
+from jaxnn.core.embeddings import RAMPS, EmbeddedNetwork, PiecewiseLinearEmbedding, dropout_mask, ramps_between
 from jaxnn.core.optim.adamw import Regularization, adamw
 from jaxnn.core.optim.base import FlatLayout
 from jaxnn.errors import SettingError
@@ -15,16 +15,16 @@ pytestmark = pytest.mark.usefixtures("float64")
 rng = np.random.default_rng(0)
 
 
-def test_a_curve_interpolates_linearly_between_the_edges():
+def test_an_embedding_interpolates_linearly_between_the_edges():
     edges, mix, x = np.sort(rng.normal(size=RAMPS + 1)), rng.normal(size=RAMPS), np.linspace(-4, 4, 50)
     slope, shift = ramps_between(edges[None])
     weights = {"gain": np.ones(1), "mix": mix[None, None], "level": np.zeros((1, 1)), "slope": slope, "shift": shift}
-    curve = PiecewiseLinearEmbedding(1, (0,), 1).forward(weights, x[None], None)[0][1]
-    assert_allclose(curve, np.interp(x, edges, 2 * np.append(0, mix.cumsum()) - mix.sum()), atol=1e-10)
+    embedding = PiecewiseLinearEmbedding(1, (0,), 1).forward(weights, x[None], None)[0][1]
+    assert_allclose(embedding, np.interp(x, edges, 2 * np.append(0, mix.cumsum()) - mix.sum()), atol=1e-10)
 
 
 def test_dropout_keeps_the_mean_and_draws_afresh_for_each_seed():
-    first, second = (np.asarray(survivors(jnp.int32(seed), 0.25, jnp.ones((200, 200)))).ravel() for seed in (5, 6))
+    first, second = (np.asarray(dropout_mask(jnp.int32(seed), 0.25, jnp.ones((200, 200)))).ravel() for seed in (5, 6))
     assert (first.mean(), np.mean(first == 0)) == pytest.approx((1, 0.25), abs=0.01)
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.02
 

@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose
 from onnx import helper
 
 from jaxnn import core
-from jaxnn.core.backprop import input_gradient
+from jaxnn.core.backprop import input_gradient, propagate
 from jaxnn.core.constraints import MonotoneNetwork
 from jaxnn.core.embeddings import EmbeddedNetwork
 from jaxnn.core.layers import ACTIVATIONS, Dropout, Role
-from jaxnn.core.network import propagate, start_from
+from jaxnn.core.network import start_from
 from jaxnn.export.onnx_ops import OPSETS, Graph, export_layer, export_network
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -23,7 +23,7 @@ NETWORKS = {
     "rectified": EmbeddedNetwork((5, 4, 1), embedded=(1,), is_rectified=True),
     "shared": core.Network((5, 3, 1), "tanh", "negative_binomial"),
     "embedded": EmbeddedNetwork((5, 9, 7, 3), embedded=(0, 3, 4), width=2),
-    "vectors": EmbeddedNetwork((5, 4, 2), embedded=(1,), ramps=5, categorical=2, vocabulary=4, embedding_width=3),
+    "categories": EmbeddedNetwork((5, 4, 2), embedded=(1,), ramps=5, categorical=2, vocabulary=4, embedding_width=3),
     "nothing embedded": EmbeddedNetwork((5, 4, 1)),
 }
 NOT_EXPORTED = {
@@ -39,10 +39,10 @@ def net(request):
 
 
 def example(net, members=3):
-    """Points a little away from a start, and inputs."""
+    """Flat parameters a little away from a start, and inputs."""
     rng = np.random.default_rng(0)
-    points = start_from(net, rng.normal(size=(members, net.weight_count)), "fan_in")
-    return points + rng.normal(0, 0.2, points.shape), rng.normal(size=(net.sizes[0], 11))
+    members_flat = start_from(net, rng.normal(size=(members, net.weight_count)), "fan_in")
+    return members_flat + rng.normal(0, 0.2, members_flat.shape), rng.normal(size=(net.sizes[0], 11))
 
 
 def assert_close(ours, expected):
@@ -57,13 +57,13 @@ def test_each_is_here():
 
 @pytest.mark.parametrize("drops", [False, True])
 def test_backward_equals_jax_for_all_but_the_constants(net, drops):
-    (point, *_), x = example(net)
+    (flat, *_), x = example(net)
     dropout = Dropout(jnp.int32(7), jnp.asarray(0.3), jnp.asarray(0.2)) if drops else None
 
     @jax.jit
-    def both_ways(point, h):
+    def both_ways(flat, h):
         pairs = []
-        for layer, params in zip(net.layers, core.unflatten(net, point), strict=True):
+        for layer, params in zip(net.layers, core.unflatten(net, flat), strict=True):
             h, pull_back, memo = jax.vjp(
                 lambda p, h, layer=layer: layer.forward(p, h, dropout), params, h, has_aux=True
             )
@@ -73,7 +73,7 @@ def test_backward_equals_jax_for_all_but_the_constants(net, drops):
             pairs.append((layer.backward(params, memo, error), (moved, below)))
         return pairs
 
-    for by_hand, by_jax in both_ways(point, x):
+    for by_hand, by_jax in both_ways(flat, x):
         assert_close(by_hand, by_jax)
 
 
@@ -112,25 +112,32 @@ def test_forward_takes_an_axis_of_members_under_jit_grad_and_vmap(net):
 
 
 def test_forward_is_the_same_in_jax_in_numpy_for_many_members_and_in_onnx(net):
-    points, x = example(net)
-    in_jax = jax.jit(jax.vmap(lambda point, x: propagate(net, core.unflatten(net, point), x)[0], (0, None)))(points, x)
-    in_numpy, _ = propagate(net, core.unflatten(net, points), np.stack([x] * len(points)))
+    members_flat, x = example(net)
+    in_jax = jax.jit(jax.vmap(lambda flat, x: propagate(net, core.unflatten(net, flat), x)[0], (0, None)))(
+        members_flat, x
+    )
+    in_numpy, _ = propagate(net, core.unflatten(net, members_flat), np.stack([x] * len(members_flat)))
     assert type(in_numpy) is np.ndarray
     assert_close(in_numpy, in_jax)
 
     graph = Graph(reserved=[])
-    graph.output("z", export_network(graph, net, points[0], graph.constant(x.T)), float, net.family.sums)
+    graph.output(
+        "z",
+        export_network(graph, net, core.unflatten(net, members_flat[0]), graph.constant(x.T)),
+        float,
+        net.family.sums,
+    )
     opsets = [helper.make_opsetid(*pair) for pair in OPSETS.items()]
     model = helper.make_model(graph.proto, opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets))
     assert_close(onnxruntime.InferenceSession(model.SerializeToString()).run(None, {})[0].T, in_numpy[0])
 
 
 def test_training_leaves_the_constants_as_they_are(net):
-    points, x = example(net, members=1)
+    members_flat, x = example(net, members=1)
     y = np.ones((x.shape[1], net.family.target_width))
-    trained = core.train_batch(net, core.unflatten(net, points), x.T, y, solver="gd", decay=0.1, max_steps=3)
+    trained = core.train_batch(net, core.unflatten(net, members_flat), x.T, y, solver="gd", decay=0.1, max_steps=3)
     is_constant = np.repeat([role is Role.CONSTANT for role, _ in net.roles], [size for _, size in net.roles])
-    has_moved = core.flatten(trained.params, 1)[0] != points[0]
+    has_moved = core.flatten(trained.params, 1)[0] != members_flat[0]
     assert has_moved.any()
     assert not has_moved[is_constant].any()
 
@@ -138,13 +145,13 @@ def test_training_leaves_the_constants_as_they_are(net):
 @pytest.mark.parametrize("name", [name for name, net in NETWORKS.items() if isinstance(net, EmbeddedNetwork)])
 def test_a_widened_network_computes_the_same(name):
     net = NETWORKS[name]
-    (point, *_), x = example(net)
+    (flat, *_), x = example(net)
     x = x.clip(-3, 3)
     wide, inputs, weights = net.widened(lambda count: 2 * count + 1)
-    wide_point = np.zeros(wide.weight_count)
-    wide_point[weights] = point
+    wide_flat = np.zeros(wide.weight_count)
+    wide_flat[weights] = flat
     wide_x = np.zeros((wide.sizes[0], x.shape[1]))
     wide_x[inputs] = x
     assert_close(
-        propagate(wide, core.unflatten(wide, wide_point), wide_x)[0], propagate(net, core.unflatten(net, point), x)[0]
+        propagate(wide, core.unflatten(wide, wide_flat), wide_x)[0], propagate(net, core.unflatten(net, flat), x)[0]
     )

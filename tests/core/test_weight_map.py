@@ -20,20 +20,20 @@ MAP = core.weight_map(LABELS, CONSTANTS)
 
 def test_tied_weights_move_by_the_sum_of_their_gradients_and_fixed_ones_stay(float64):
     start = reference.starts(NET)
-    tied, point = [label == LABELS for label in set(LABELS) - {core.FIXED}], CONSTANTS.copy()
+    tied, flat = [label == LABELS for label in set(LABELS) - {core.FIXED}], CONSTANTS.copy()
     for group in tied:
-        point[group] = core.flatten(start)[group][0]
+        flat[group] = core.flatten(start)[group][0]
     is_penalized = np.repeat(*zip(*NET.roles, strict=True)) == Role.WEIGHT
     for _ in range(9):
-        gradient = reference.gradient(NET, core.unflatten(NET, point), X, Y, 0)
+        gradient = reference.gradient(NET, core.unflatten(NET, flat), X, Y, 0)
         for group in tied:
-            point[group] -= 0.1 * (gradient[group].sum() + 0.01 * is_penalized[group][0] * point[group][0])
+            flat[group] -= 0.1 * (gradient[group].sum() + 0.01 * is_penalized[group][0] * flat[group][0])
 
     settings = {"solver": "gd", "weight_map": MAP, "decay": 0.01, "learning_rate": 0.1, "max_steps": 10}
     alone = jax.device_get(jax.jit(lambda start: core.train(NET, start, X, Y, **settings))(start))
     batched = core.train_batch(NET, reference.lane(start, None), X, Y, **settings)
     for trained in (core.flatten(alone.params), core.flatten(batched.params)):
-        assert_allclose(trained, point, atol=1e-12)
+        assert_allclose(trained, flat, atol=1e-12)
         assert_array_equal(trained[LABELS == core.FIXED], CONSTANTS[LABELS == core.FIXED])
 
 

@@ -18,11 +18,11 @@ from jaxnn.core.engine.program import retrace_user_code
 from jaxnn.core.engine.tiles import run_tile, take
 from jaxnn.core.engine.tiling import Tile, Tiling, broadcast_hyperparameters, exact_tiling, stack_problems
 from jaxnn.core.engine.train import Problem, Trained
-from jaxnn.core.network import Network, Params, flatten, unflatten
+from jaxnn.core.network import Network, flatten, unflatten
 from jaxnn.core.optim.adamw import Regularization
 from jaxnn.core.optim.solver import Dials, Solver, SolverLike, as_solver
 from jaxnn.core.predict import objectives
-from jaxnn.core.types import Rows, Termination
+from jaxnn.core.types import Params, Rows, Termination
 from jaxnn.errors import DataError
 
 Key = TypeVar("Key")

@@ -15,23 +15,23 @@ from jaxnn.core.optim.lbfgs import SUFFICIENT_DECREASE
 from jaxnn.core.optim.solver import Dials, Solver
 from jaxnn.core.types import Rows, Status, Termination, null_model
 
-MOST_WORK = 8e7  # multiply-adds in one step of a tile
-MOST_STEPS = 40
-NUDGE = 1e-6  # of z, to find the loss's curvature from its gradient
+MAX_WORK = 8e7  # multiply-adds in one step of a tile
+MAX_STEPS = 40
+DIFFERENCE_STEP = 1e-6  # relative to z, for the loss's curvature as a finite difference of its gradient
 RIDGE = 1e-9  # on a Hessian with a unit diagonal, which softmax or collinear inputs make singular
 
 
 class Solved(NamedTuple):
-    """Arrays are (folds, lanes, ...), or (lanes, ...) for one fold."""
+    """The result of Newton's method. Arrays are (folds, lanes, ...), or (lanes, ...) for one fold."""
 
-    points: np.ndarray
+    flat_params: np.ndarray
     termination: Termination[np.ndarray]
-    path: np.ndarray  # the objective at each of `MOST_STEPS` steps, and NaN after the last
+    path: np.ndarray  # the objective at each of `MAX_STEPS` steps, and NaN after the last
 
 
 def solve(tile: Tile) -> Solved | None:
-    """None if the tile is not of that kind, or if a lane does not converge. Its own solver must then do the work."""
-    if not _suits(tile):
+    """Solves a tile of small linear models. None for any other tile, or if a lane does not converge."""
+    if not _is_small_and_linear(tile):
         return None
     folds = []
     for fold in range(len(tile.starts)):
@@ -41,21 +41,21 @@ def solve(tile: Tile) -> Solved | None:
         if folds[-1] is None:
             return None
     solved: Solved = jax.tree.map(lambda *each: np.stack(each), *folds)
-    return solved._replace(points=solved.points.astype(tile.starts.dtype))
+    return solved._replace(flat_params=solved.flat_params.astype(tile.starts.dtype))
 
 
-def _suits(tile: Tile) -> bool:
+def _is_small_and_linear(tile: Tile) -> bool:
     net = tile.net
     inputs, *_, outputs = net.sizes
     is_linear = type(net) is Network and net.layers == (Dense(inputs, outputs),) and net.penalty == "l2"
     # By the padded rows and the most lanes, so that all of a job's tiles decide alike.
     rows = tile.problem.rows.weights.size
     work = tile.tiling.lanes * (rows + net.weight_count) * (net.weight_count**2 + 400 * outputs**2)
-    return is_linear and tile.solver == Solver("lbfgs") and is_spelled_out(net) and work <= MOST_WORK
+    return is_linear and tile.solver == Solver("lbfgs") and is_spelled_out(net) and work <= MAX_WORK
 
 
-class _Found(NamedTuple):
-    """At each lane's weights, which are (lanes, outputs, 1 + inputs) with the biases first."""
+class _Evaluation(NamedTuple):
+    """The objective at each lane's weights, which are (lanes, outputs, 1 + inputs) with the biases first."""
 
     value: np.ndarray
     gradient: np.ndarray
@@ -70,27 +70,27 @@ class _Objective:
         self.family = net.family
         self.x = np.vstack([np.ones_like(rows.weights), rows.x])
         self.y = np.tile(rows.y, len(decay))  # a family sees the lanes as more rows
-        (self.shares,) = rows.weights
+        (self.row_weights,) = rows.weights
         self.offset = 0.0 if rows.offset is None else rows.offset[:, None]
         self.decay = np.zeros((len(decay), net.sizes[-1], len(self.x)))
         self.decay[..., 1:] = decay[:, None, None]
 
-    def at(self, weights: np.ndarray) -> _Found:
+    def at(self, weights: np.ndarray) -> _Evaluation:
         z = (weights @ self.x).swapaxes(0, 1) + self.offset
         losses = np.reshape(self.family.loss(z.reshape(len(z), -1), self.y), z.shape[1:])
         error = self._error(z)
-        value = losses @ self.shares + (self.decay * weights**2).sum((1, 2)) / 2
-        gradient = (error * self.shares).swapaxes(0, 1) @ self.x.T + self.decay * weights
-        return _Found(value, gradient, z, error)
+        value = losses @ self.row_weights + (self.decay * weights**2).sum((1, 2)) / 2
+        gradient = (error * self.row_weights).swapaxes(0, 1) @ self.x.T + self.decay * weights
+        return _Evaluation(value, gradient, z, error)
 
-    def newton_step(self, found: _Found) -> np.ndarray:
+    def newton_step(self, current: _Evaluation) -> np.ndarray:
         """−H⁻¹ · gradient, where H is the sum over rows of the loss's curvature in z times x xᵀ, plus the decay."""
-        lanes, outputs, inputs = found.gradient.shape
+        lanes, outputs, inputs = current.gradient.shape
         blocks = np.empty((lanes, outputs, inputs, outputs, inputs))
         for output in range(outputs):
-            nudge = np.zeros_like(found.z)
-            nudge[output] = NUDGE * (1 + np.abs(found.z[output]))
-            curvature = self.shares * (self._error(found.z + nudge) - found.error) / nudge[output]
+            shift = np.zeros_like(current.z)
+            shift[output] = DIFFERENCE_STEP * (1 + np.abs(current.z[output]))
+            curvature = self.row_weights * (self._error(current.z + shift) - current.error) / shift[output]
             blocks[:, :, :, output] = (curvature.swapaxes(0, 1)[:, :, None] * self.x) @ self.x.T
         identity = np.eye(outputs * inputs)
         hessian = blocks.reshape(lanes, *identity.shape)
@@ -99,9 +99,9 @@ class _Objective:
         hessian += self.decay.reshape(lanes, -1, 1) * identity
         diagonal = hessian.diagonal(axis1=1, axis2=2)[..., None]
         unit = np.sqrt(np.where(diagonal == 0, 1, diagonal))
-        balanced = hessian / unit / unit.mT + RIDGE * identity
-        step = np.linalg.solve(balanced, -found.gradient.reshape(unit.shape) / unit) / unit
-        return step.reshape(found.gradient.shape)
+        scaled = hessian / unit / unit.mT + RIDGE * identity
+        step = np.linalg.solve(scaled, -current.gradient.reshape(unit.shape) / unit) / unit
+        return step.reshape(current.gradient.shape)
 
     def _error(self, z: np.ndarray) -> np.ndarray:
         return np.reshape(self.family.gradient(z.reshape(len(z), -1), self.y), z.shape)
@@ -113,36 +113,36 @@ def _minimise(net: Network, rows: Rows[np.ndarray], hyperparameters: Dials[np.nd
     rows = rows.map(lambda array: array[:, counted].astype(float))
     objective = _Objective(net, rows, hyperparameters.decay)
     weights = np.zeros_like(objective.decay)
-    shares = rows.weights / objective.shares.sum()
-    weights[..., 0] = null_model(net.family, rows._replace(weights=shares)).intercept
-    found = objective.at(weights)
+    row_weights = rows.weights / objective.row_weights.sum()
+    weights[..., 0] = null_model(net.family, rows._replace(weights=row_weights)).intercept
+    current = objective.at(weights)
     steps = np.ones(len(weights), np.int32)
     length = np.ones(len(weights))
-    path = np.full((len(weights), MOST_STEPS), np.nan)
-    is_level = np.zeros(len(weights), bool)  # whether a step would gain less than rounding
-    while (steps <= np.minimum(hyperparameters.max_steps, MOST_STEPS)).all():
+    path = np.full((len(weights), MAX_STEPS), np.nan)
+    is_flat = np.zeros(len(weights), bool)  # whether a step would gain less than rounding
+    while (steps <= np.minimum(hyperparameters.max_steps, MAX_STEPS)).all():
         check_cancelled()
-        path[np.arange(len(path)), steps - 1] = found.value
-        largest = np.abs(found.gradient).max((1, 2))
-        converged = np.isfinite(found.value) & ((largest <= hyperparameters.tolerance) | is_level)
+        path[np.arange(len(path)), steps - 1] = current.value
+        largest = np.abs(current.gradient).max((1, 2))
+        converged = np.isfinite(current.value) & ((largest <= hyperparameters.tolerance) | is_flat)
         if converged.all():
-            points = flatten([{"b": weights[..., 0], "w": weights[..., 1:]}], lane_axes=1)
-            termination = Termination(found.value, steps, np.full_like(steps, Status.CONVERGED), largest)
-            return Solved(np.asarray(points), termination, path)
+            flat_params = flatten([{"b": weights[..., 0], "w": weights[..., 1:]}], lane_axes=1)
+            termination = Termination(current.value, steps, np.full_like(steps, Status.CONVERGED), largest)
+            return Solved(np.asarray(flat_params), termination, path)
         try:
-            step = objective.newton_step(found)
+            step = objective.newton_step(current)
         except np.linalg.LinAlgError:
             return None
-        slope = (step * found.gradient).sum((1, 2))
-        is_level |= np.abs(slope) <= 4 * np.finfo(float).eps * np.abs(found.value)
-        stays = converged | is_level
+        slope = (step * current.gradient).sum((1, 2))
+        is_flat |= np.abs(slope) <= 4 * np.finfo(float).eps * np.abs(current.value)
+        stays = converged | is_flat
         if not (stays | (slope < 0)).all():
             return None
         trial = np.where(stays[:, None, None], weights, weights + length[:, None, None] * step)
         tried = objective.at(trial)
-        accepts = stays | (tried.value <= found.value + SUFFICIENT_DECREASE * length * slope)
+        accepts = stays | (tried.value <= current.value + SUFFICIENT_DECREASE * length * slope)
         weights[accepts] = trial[accepts]
-        found = tried if accepts.all() else objective.at(weights)
+        current = tried if accepts.all() else objective.at(weights)
         length = np.where(accepts, 1, length / 4)
         steps += ~stays
     return None

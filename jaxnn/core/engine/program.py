@@ -1,4 +1,4 @@
-"""Compiling, keeping and dropping what JAX runs. Nothing else in jaxnn calls `jax.jit`."""
+"""Compiles JAX programs, and caches them in memory and on disk. Nothing else in jaxnn calls `jax.jit`."""
 
 import hashlib
 import os
@@ -24,11 +24,11 @@ Inputs = TypeVar("Inputs")
 Outputs = TypeVar("Outputs")
 Options: TypeAlias = dict[str, bool | int]
 
-MOST_KEPT = 50  # executables: each holds hundreds of memory maps, of which a process may have only so many
+MAX_IN_MEMORY = 50  # executables: each holds hundreds of memory maps, of which a process may have only so many
 # On a CPU these cut the time to compile by a sixth, and the programs run as fast.
 CPU_OPTIONS: Options = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
 # These cut it by another third, and the programs run about a tenth slower.
-HASTY_OPTIONS: Options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 2}
+FAST_COMPILE_OPTIONS: Options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 2}
 # A GPU would otherwise add up a level's gradients in any order, and pick its kernels by the clock, so the same seed
 # would give other models. Without those trials it also compiles two to four times as fast.
 GPU_OPTIONS: Options = {"xla_gpu_deterministic_ops": True}
@@ -43,7 +43,7 @@ class Program(ABC, Generic[Inputs, Outputs]):
     within a process and through the cache on disk.
     """
 
-    reuses_first_input: ClassVar[bool] = False  # whether the outputs may overwrite it
+    donates_first_input: ClassVar[bool] = False  # whether the outputs may overwrite it
 
     @property
     def is_brief(self) -> bool:
@@ -52,51 +52,49 @@ class Program(ABC, Generic[Inputs, Outputs]):
 
     @abstractmethod
     def compute(self, inputs: Inputs) -> Outputs:
-        """What is traced. `inputs` is a named tuple of pytrees."""
+        """The function that is traced. `inputs` is a named tuple of pytrees."""
 
     def __call__(self, inputs: Inputs) -> Outputs:
-        """Runs it, inside `computing`."""
+        """Runs the program. Call it inside `computing`."""
         assert isinstance(inputs, tuple)
         return self.executable(inputs)(*inputs)
 
     def executable(self, inputs: Inputs) -> Compiled:
-        """What runs it on the fields of any inputs of these shapes."""
+        """The executable for inputs of these shapes, which takes their fields as its arguments."""
         assert isinstance(inputs, tuple)
         leaves, structure = jax.tree.flatten(inputs)
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        kept = _keep((self, structure, shapes, jax.enable_x64.value, jax.default_device.value))
-        with kept.lock:  # so that workers that need it at the same time compile it once
-            if kept.executable is None or kept.is_in_doubt:
-                self._provide(kept, inputs, layout=repr((structure, shapes, self._options())))
-            assert kept.executable is not None
-            return kept.executable
+        entry = _entry((self, structure, shapes, jax.enable_x64.value, jax.default_device.value))
+        with entry.lock:  # so that workers that need it at the same time compile it once
+            if entry.executable is None or entry.may_be_stale:
+                self._load_or_compile(entry, inputs, layout=repr((structure, shapes, self._options())))
+            assert entry.executable is not None
+            return entry.executable
 
     def source(self, inputs: Inputs) -> str:
-        """What it computes, as StableHLO."""
+        """The program's text in StableHLO."""
         return _text(self._lower(inputs))
 
-    def _provide(self, kept: "_Kept", inputs: Inputs, layout: str) -> None:
-        """Loads or compiles the executable. A user's own function is known only by what it computes."""
+    def _load_or_compile(self, entry: "_Entry", inputs: Inputs, layout: str) -> None:
+        """A program with a user's function in it is traced first, since only its text identifies it."""
         lowered = None if compilation_cache.is_spelled_out(self) else self._lower(inputs)
         device = _device()
-        name = compilation_cache.cache_key(layout + (repr(self) if lowered is None else _text(lowered)), device)
-        if name != kept.name:
-            kept.executable = compilation_cache.load(name, device) or self._compile(
-                lowered or self._lower(inputs), name
-            )
-        kept.name = name
-        kept.has_users_code = lowered is not None
-        kept.is_in_doubt = False
+        key = compilation_cache.cache_key(layout + (repr(self) if lowered is None else _text(lowered)), device)
+        if key != entry.key:
+            entry.executable = compilation_cache.load(key, device) or self._compile(lowered or self._lower(inputs), key)
+        entry.key = key
+        entry.has_user_code = lowered is not None
+        entry.may_be_stale = False
 
     def _options(self) -> Options:
         if platform() != "cpu":
             return GPU_OPTIONS
-        return CPU_OPTIONS | HASTY_OPTIONS if self.is_brief else CPU_OPTIONS
+        return CPU_OPTIONS | FAST_COMPILE_OPTIONS if self.is_brief else CPU_OPTIONS
 
-    def _compile(self, lowered: Lowered, name: str) -> Compiled:
+    def _compile(self, lowered: Lowered, key: str) -> Compiled:
         executable = _with_known_options(lowered, self._options())
         if "custom_call" not in lowered.as_text():  # which would lead to code that only this process has
-            compilation_cache.store(name, executable)
+            compilation_cache.store(key, executable)
         return executable
 
     def _lower(self, inputs: Inputs) -> Lowered:
@@ -108,12 +106,12 @@ class Program(ABC, Generic[Inputs, Outputs]):
 
         # And a name of its own, so that it never comes from JAX's cache on disk, whose programs cannot be stored again.
         compute.__name__ = f"program_{secrets.token_hex(8)}"
-        return jax.jit(compute, donate_argnums=(0,) if self.reuses_first_input else ()).lower(*inputs)
+        return jax.jit(compute, donate_argnums=(0,) if self.donates_first_input else ()).lower(*inputs)
 
 
 def _text(lowered: Lowered) -> str:
-    """Later releases of JAX keep the large arrays that a function reads beside its text, and offer no other way in."""
-    constants = [np.asarray(as_numbers(array)) for array in lowered._lowering.const_args]  # type: ignore[arg-type]
+    """The StableHLO, and hashes of the large constants that later releases of JAX keep outside of it."""
+    constants = [np.asarray(key_bits(array)) for array in lowered._lowering.const_args]  # type: ignore[arg-type]
     digests = [hashlib.sha256(array.tobytes()).hexdigest() for array in constants]
     return "\n".join([re.sub(r"program_[0-9a-f]{16}", "program", lowered.as_text()), *digests])
 
@@ -122,13 +120,13 @@ def is_key(array: jax.Array) -> bool:
     return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
-def as_numbers(array: jax.Array) -> jax.Array:
-    """NumPy cannot hold a random key, only its bits."""
+def key_bits(array: jax.Array) -> jax.Array:
+    """A random key's bits, which NumPy can hold. Other arrays are returned unchanged."""
     return jax.random.key_data(array) if is_key(array) else array
 
 
 def _with_known_options(lowered: Lowered, options: Options) -> Compiled:
-    """Options come and go between releases of jaxlib, which names the first one that it does not know."""
+    """Compiles without the options that this release of jaxlib lacks, of which its error names the first."""
     try:
         return lowered.compile(options)  # type: ignore[arg-type]
     except jax.errors.JaxRuntimeError as error:
@@ -138,33 +136,35 @@ def _with_known_options(lowered: Lowered, options: Options) -> Compiled:
         return _with_known_options(lowered, known)
 
 
-class _Kept:
+class _Entry:
+    """An executable in memory, with its key in the compilation cache."""
+
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.executable: Compiled | None = None
-        self.name = ""
-        self.has_users_code = False
-        self.is_in_doubt = False
+        self.key = ""
+        self.has_user_code = False
+        self.may_be_stale = False
 
 
-_kept: OrderedDict[Hashable, _Kept] = OrderedDict()
+_in_memory: OrderedDict[Hashable, _Entry] = OrderedDict()
 
 
-def _keep(key: Hashable) -> _Kept:
-    """The place for an executable. The one that was used longest ago makes room."""
+def _entry(key: Hashable) -> _Entry:
+    """The entry for this key, new if need be. The least recently used one is evicted."""
     with _lock:
-        kept = _kept.setdefault(key, _Kept())
-        _kept.move_to_end(key)
-        while len(_kept) > MOST_KEPT:
-            _kept.popitem(last=False)
-        return kept
+        entry = _in_memory.setdefault(key, _Entry())
+        _in_memory.move_to_end(key)
+        while len(_in_memory) > MAX_IN_MEMORY:
+            _in_memory.popitem(last=False)
+        return entry
 
 
 def retrace_user_code() -> None:
     """Has each user's function traced again before its next use, since a variable that it reads may have changed."""
     with _lock:
-        for kept in _kept.values():
-            kept.is_in_doubt = kept.has_users_code
+        for entry in _in_memory.values():
+            entry.may_be_stale = entry.has_user_code
 
 
 def _device() -> jax.Device:
@@ -183,14 +183,14 @@ def platform() -> str:
 
 @contextmanager
 def computing(dtype: DTypeLike) -> Iterator[None]:
-    """The rules that programs are written for. They hold in this thread alone, whatever the user's own are."""
+    """Sets the precision and the promotion rules that programs are written for, in this thread alone."""
     _refuse_fork()
     with jax.enable_x64(np.dtype(dtype) == np.float64), standard_promotion():
         yield
 
 
 def _refuse_fork() -> None:
-    """A forked process would wait for ever on the threads of its parent's JAX."""
+    """Raises an error in a forked process, which would wait for ever on its parent's JAX threads."""
     global _process_that_started_jax
     if _process_that_started_jax is None:
         _process_that_started_jax = os.getpid()

@@ -1,11 +1,10 @@
-"""The tiler: how the lanes of a job are cut into *tiles*, each of which one worker trains.
+"""The shapes of tiles. A *tile* is the set of lanes that one worker trains with one compiled program.
 
 Training amplifies rounding, so every shape and count here depends on the job and the kind of device alone: never on
 the number of cores or the clock.
 
-Pads a tile to one of a few sizes, so that tables of about one size share a program.
-
-Added rows weigh nothing. Added inputs are zero, so their weights start at zero, have no gradient, and stay there.
+A tile is padded to one of a few sizes, so that tables of about one size share a program. Added rows have weight 0.
+Added inputs are 0, so their weights start at 0, have no gradient, and stay there.
 """
 
 import dataclasses
@@ -25,97 +24,93 @@ from jaxnn.core.network import Network, flatten, unflatten
 from jaxnn.core.optim.solver import Dials, Solver
 from jaxnn.core.types import Rows
 
-FEWEST_ROWS = 256  # of a coarse grain
-FEWEST_INPUTS = 8
+MIN_COARSE_ROWS = 256
+MIN_COARSE_INPUTS = 8
 
-# Bytes of activations in a tile: enough to be worth a step's overhead, what stays in a core's cache, and a GPU's fill.
-SMALL_TILE = 2**17
-CPU_TILE = 2**19
-GPU_TILE = 2**28
-FEW_SLOTS = 4
-MOST_CPU_SLOTS = 16
-ROUNDS = 8  # lanes per slot in a tile: more would idle less at the end, but leave fewer tiles to share out
+SMALL_TILE_BYTES = 2**17  # of activations: enough to be worth a step's overhead
+CPU_TILE_BYTES = 2**19  # what stays in a core's cache
+GPU_TILE_BYTES = 2**28  # what keeps a GPU busy
+FEW_SLOTS = 4  # that even a small job may fill
+MAX_CPU_SLOTS = 16
+MAX_LANES_PER_SLOT = 8  # more would idle less at the end, but leave fewer tiles to share out
 BURST_WORK = 2e9  # multiply-adds: a fraction of a second, so that Ctrl-C is felt
-LONGEST_BURST = 1000  # steps
-# A load of 1.
+MAX_BURST_STEPS = 1000
+# The jobs that have a `_load` of 1, up to which they are padded coarsely.
 SMALL_STEP = 6e6  # multiply-adds in one step of all lanes
 SMALL_TABLE = 2**13  # cells, for mini-batches
-MEDIUM_LOAD = 16
+MAX_MEDIUM_LOAD = 16
 
 
 class Grain(Enum):
-    """How far apart the sizes lie. The less work a job has, the more padding is worth it to save a compilation."""
+    """The granularity of padding. The less work a job has, the more padding is worth it to save a compilation."""
 
-    COARSE = 1  # sizes from one power of two to the next
+    COARSE = 1  # the number of sizes from one power of two to the next
     MEDIUM = 4
-    FINE = None  # only what `batches` adds to any rows
+    FINE = None  # only what `block_shape` adds to any rows
 
     def rows(self, count: int) -> int:
         blocks, size = block_shape(count)
         if self is Grain.FINE or blocks > 1:
             return blocks * size
         if self is Grain.COARSE:
-            size = max(size, FEWEST_ROWS)
+            size = max(size, MIN_COARSE_ROWS)
         return round_up(size, self.value)
 
     def inputs(self, count: int) -> int:
         if self is Grain.FINE or count == 0:
             return count
         if self is Grain.COARSE:
-            count = max(count, FEWEST_INPUTS)
+            count = max(count, MIN_COARSE_INPUTS)
         return round_up(count, self.value)
 
 
 @runtime_checkable
 class Widens(Protocol):
-    """A kind of network that says how it is padded. Other subclasses of `Network` keep their inputs as they are."""
+    """A network that can pad its own inputs. Other subclasses of `Network` keep their inputs as they are."""
 
     def widened(self, size: Callable[[int], int]) -> tuple[Network, np.ndarray, np.ndarray]:
-        """The network with each count that follows the table passed through `size`, and the places of `Widened`."""
+        """The fields of `Widened`, after `size` has rounded up each count that depends on the table."""
 
 
 class Widened(NamedTuple):
+    """A network with padded inputs, and where the true network lies in it."""
+
     net: Network
-    solver: Solver
-    inputs: np.ndarray  # the place of each true input among the wide network's
-    weights: np.ndarray  # and of each true weight in its point
+    inputs: np.ndarray  # the position of each true input among its inputs
+    weights: np.ndarray  # the position of each true parameter among its flat parameters
 
-    def points(self, true: np.ndarray) -> np.ndarray:
-        return _placed(true, self.weights, self.net.weight_count, axis=-1)
+    def flat_params(self, true: np.ndarray) -> np.ndarray:
+        return _scatter(true, self.weights, self.net.weight_count, axis=-1)
 
-    def problem(self, true: Problem) -> Problem:
-        axis = -1 if self.solver.batch_size else -2
-        x = _placed(true.rows.x, self.inputs, self.net.sizes[0], axis)
+    def problem(self, true: Problem, solver: Solver) -> Problem:
+        axis = -1 if solver.batch_size else -2
+        x = _scatter(true.rows.x, self.inputs, self.net.sizes[0], axis)
         return true._replace(rows=true.rows._replace(x=x))
 
 
 def widen(net: Network, solver: Solver, grain: Grain) -> Widened | None:
-    """None if it stays as it is. A user's own solver does, since it might move or count the added weights."""
+    """The padded network, or None for no padding, as with a user's optimizer, which must see the true parameters."""
     if grain is Grain.FINE or not isinstance(solver.method, str):
         return None
-    return _widen(net, solver, grain)
+    return _widen(net, grain)
 
 
 @functools.lru_cache(64)
-def _widen(net: Network, solver: Solver, grain: Grain) -> Widened | None:
+def _widen(net: Network, grain: Grain) -> Widened | None:
     if isinstance(net, Widens):
-        wide, inputs, weights = net.widened(grain.inputs)
-    elif type(net) is Network:
-        wide, inputs, weights = _widened_plain(net, grain.inputs(net.sizes[0]))
-    else:
-        return None
-    return Widened(wide, solver, inputs, weights)
+        return Widened(*net.widened(grain.inputs))
+    return _widened_plain(net, grain.inputs(net.sizes[0])) if type(net) is Network else None
 
 
-def _widened_plain(net: Network, inputs: int) -> tuple[Network, np.ndarray, np.ndarray]:
+def _widened_plain(net: Network, inputs: int) -> Widened:
     wide = dataclasses.replace(net, sizes=(inputs, *net.sizes[1:]))
     places = unflatten(wide, np.arange(wide.weight_count))
     for layer in places[: len(net.sizes) - 1] if net.shortcuts else places[:1]:
         layer["w"] = np.delete(layer["w"], slice(net.sizes[0], inputs), axis=1)
-    return wide, np.arange(net.sizes[0]), np.asarray(flatten(places))
+    return Widened(wide, np.arange(net.sizes[0]), np.asarray(flatten(places)))
 
 
-def _placed(array: np.ndarray, places: np.ndarray, size: int, axis: int) -> np.ndarray:
+def _scatter(array: np.ndarray, places: np.ndarray, size: int, axis: int) -> np.ndarray:
     shape = list(array.shape)
     shape[axis] = size
     wide = np.zeros(shape, array.dtype)
@@ -139,11 +134,13 @@ class Tiling(NamedTuple):
                 yield slice(fold, fold + self.folds), slice(lane, lane + self.lanes)
 
     def pausing_every(self, steps: int) -> "Tiling":
-        """The same, with bursts that end on, or just after, each multiple of `steps`."""
-        return self._replace(burst=_even_share(steps, self.burst))
+        """This tiling, with bursts that end on, or just after, each multiple of `steps`."""
+        return self._replace(burst=_even_part(steps, self.burst))
 
 
 class Tile(NamedTuple):
+    """All that a worker needs to train some lanes in some folds."""
+
     net: Network
     solver: Solver
     tiling: Tiling
@@ -170,16 +167,16 @@ def _load(net: Network, solver: Solver, rows: int, lanes: int) -> float:
 def _grain(load: float) -> Grain:
     if load <= 1:
         return Grain.COARSE
-    return Grain.MEDIUM if load <= MEDIUM_LOAD else Grain.FINE
+    return Grain.MEDIUM if load <= MAX_MEDIUM_LOAD else Grain.FINE
 
 
 def _work_of_row(net: Network) -> int:
-    """In multiply-adds, forward and backward."""
+    """The multiply-adds for one row, forward and backward."""
     return 3 * net.weight_count + 50 * sum(net.sizes[1:])
 
 
 def exact_tiling(net: Network, solver: Solver, rows: int, folds: int, lanes: int, dtype: DTypeLike) -> Tiling:
-    """The tiling on the default device, for just this network and solver."""
+    """The tiling on the default device, without padding to shared sizes."""
     units = sum(net.sizes[1:])
     itemsize = np.dtype(dtype).itemsize
     rows_at_once = solver.batch_size or block_shape(rows)[1]
@@ -187,30 +184,32 @@ def exact_tiling(net: Network, solver: Solver, rows: int, folds: int, lanes: int
     folds_at_once = 1
     if platform() != "cpu":
         fold_bytes = itemsize * rows * net.sizes[0] + lanes * lane_bytes
-        if folds * fold_bytes <= GPU_TILE:
+        if folds * fold_bytes <= GPU_TILE_BYTES:
             folds_at_once = folds
-        slots = GPU_TILE // lane_bytes
+        slots = GPU_TILE_BYTES // lane_bytes
     elif solver.batch_size:
         # Each lane has its own batch, so slots share nothing but the overhead of a step.
-        slots = min(SMALL_TILE // lane_bytes, MOST_CPU_SLOTS)
+        slots = min(SMALL_TILE_BYTES // lane_bytes, MAX_CPU_SLOTS)
     else:
         slots = _full_batch_slots(net, folds * lanes, lane_bytes)
-    slots = round_up(_even_share(lanes, max(slots, 1)), MOST_CPU_SLOTS // 2)
+    slots = round_up(_even_part(lanes, max(slots, 1)), MAX_CPU_SLOTS // 2)
     step_work = folds_at_once * slots * (solver.batch_size or rows) * _work_of_row(net)
-    rounds = min(ROUNDS, 2 * slots - 1)  # one slot never idles
-    burst = int(np.clip(BURST_WORK // step_work, 1, LONGEST_BURST))
-    return Tiling(folds_at_once, _even_share(lanes, rounds * slots), slots, burst)
+    lanes_per_slot = min(MAX_LANES_PER_SLOT, 2 * slots - 1)  # one slot never idles
+    burst = int(np.clip(BURST_WORK // step_work, 1, MAX_BURST_STEPS))
+    return Tiling(folds_at_once, _even_part(lanes, lanes_per_slot * slots), slots, burst)
 
 
 def _full_batch_slots(net: Network, lanes: int, lane_bytes: int) -> int:
     # A small job gives up slots, so that it has tiles for several cores.
-    slots = min(CPU_TILE // lane_bytes, max(lanes // (3 * ROUNDS), SMALL_TILE // lane_bytes, FEW_SLOTS))
+    slots = min(
+        CPU_TILE_BYTES // lane_bytes, max(lanes // (3 * MAX_LANES_PER_SLOT), SMALL_TILE_BYTES // lane_bytes, FEW_SLOTS)
+    )
     # The first layer of all slots is one product on their shared inputs, which pays even beyond the cache.
     slots = int(np.clip(net.sizes[0] // net.sizes[1], slots, max(slots, FEW_SLOTS)))
-    return min(slots, MOST_CPU_SLOTS)
+    return min(slots, MAX_CPU_SLOTS)
 
 
-def _even_share(total: int, most: int) -> int:
+def _even_part(total: int, most: int) -> int:
     """The size of the fewest equal parts of `total` that are no larger than `most`."""
     parts = -(-total // most)
     return -(-total // parts)
@@ -228,11 +227,11 @@ def stack_problems(solver: Solver, folds: Sequence[Rows], length: int, weight_ma
 
 
 def broadcast_hyperparameters(hyperparameters: Dials, shape: tuple[int, ...], dtype: DTypeLike) -> Dials[np.ndarray]:
-    """Gives every dial one shape and a fixed type, so that no value can cause another compilation."""
+    """Gives every hyperparameter one shape and a fixed type, so that no value can cause another compilation."""
     numbers = jax.tree.map(
-        lambda dial: np.asarray(dial, dtype), hyperparameters, is_leaf=lambda dial: type(dial) in (list, tuple)
+        lambda values: np.asarray(values, dtype), hyperparameters, is_leaf=lambda values: type(values) in (list, tuple)
     )
     typed = numbers._replace(
         max_steps=np.asarray(hyperparameters.max_steps, np.int32), seed=np.asarray(hyperparameters.seed, np.int32)
     )
-    return jax.tree.map(lambda dial: np.broadcast_to(dial, shape), typed)
+    return jax.tree.map(lambda values: np.broadcast_to(values, shape), typed)

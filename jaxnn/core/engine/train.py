@@ -1,6 +1,6 @@
-"""How training rows are laid out, and which of them a step sees.
+"""The training loop, and the layout of the rows that it reads.
 
-The one training loop. A *lane* is one network in training; it stops by itself and says why.
+A *lane* is one network in training, with its own start and hyperparameters. It stops by itself, and reports why.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,32 +18,32 @@ from numpy.typing import ArrayLike
 from jaxnn._utils import arrays
 from jaxnn._utils.arrays import standard_promotion
 from jaxnn._utils.validation import passes_on_to
-from jaxnn.core.backprop import as_rows, loss_and_gradient, objective, penalize, total_penalty
+from jaxnn.core.backprop import loss_and_gradient, objective, penalize, total_penalty
 from jaxnn.core.constraints import WeightMap
 from jaxnn.core.engine.program import is_key
-from jaxnn.core.kernels import scramble
+from jaxnn.core.kernels import random_bits
 from jaxnn.core.layers import Dropout
-from jaxnn.core.network import Network, Params, flatten, unflatten
+from jaxnn.core.network import Network, flatten, unflatten
 from jaxnn.core.optim.adamw import Regularization
 from jaxnn.core.optim.base import FlatLayout, check_same_shape
-from jaxnn.core.optim.solver import Dials, Evaluation, Progress, Solver, SolverLike, as_solver, judge
-from jaxnn.core.types import Rows, Status, Termination
+from jaxnn.core.optim.solver import Dials, Evaluation, Progress, Solver, SolverLike, as_solver, update_progress
+from jaxnn.core.types import Params, Rows, Status, Termination, as_rows
 from jaxnn.errors import SettingError
 
 # More rows are taken a block at a time, so that a step's memory does not grow with the table. With a power of two,
 # the columns of a block would compete for the same lines of the cache.
 BLOCK = 4080
-FEWEST_STORED = 512  # rows from which mini-batches are drawn
+MIN_STORED_ROWS = 512  # that mini-batches are drawn from, padding included
 
 
 def round_up(count: int, sizes: int) -> int:
-    """The next of `sizes` evenly spaced sizes from one power of two to the next."""
+    """Rounds up to a bucket, of which there are `sizes`, evenly spaced, from one power of two to the next."""
     step = max(1, 2 ** (count - 1).bit_length() // (2 * sizes))
     return -(-count // step) * step
 
 
 def pad(rows: Rows, length: int) -> Rows:
-    """Adds rows that weigh nothing. Their targets repeat the last row's, since a user's loss may be infinite at 0."""
+    """Pads with rows of weight 0. They repeat the last row's targets, since a user's loss may be infinite at 0."""
 
     def padded(array: arrays.Array, mode: str = "constant") -> arrays.Array:
         missing = length - array.shape[-1]
@@ -69,26 +69,26 @@ def in_blocks(rows: Rows, length: int) -> Rows:
 def row_by_row(rows: Rows, length: int) -> Rows:
     """Pads to at least `length`, and lays each array out as (rows, columns), from which mini-batches are gathered."""
     # Mini-batches never see the padding, so more of it lets tables of about one length share a program.
-    padded = min(round_up(max(length, FEWEST_STORED), 2), length - length % -BLOCK)
+    padded = min(round_up(max(length, MIN_STORED_ROWS), 2), length - length % -BLOCK)
     return pad(rows, padded).map(lambda array: array.T)
 
 
 def mini_batch(stored: Rows[Array], count: Array, size: int, seed: Array, step: Array) -> Rows[Array]:
     """The mini-batch of a step, from the first `count` rows, weighted to estimate the loss on all of them.
 
-    The rows are dealt into `size` piles. In each epoch every pile is read round from a new random place, and a
-    batch takes the next row of each. So an epoch sees every row, with no permutation to compute or carry.
+    The rows are dealt into `size` strata. In each epoch every stratum is read cyclically from a new random position,
+    and a batch takes the next row of each. So an epoch sees every row, with no permutation to compute or carry.
     """
     depth = -(-count // size)
-    epoch = scramble(seed, step // depth)
-    pile = jnp.arange(size, dtype=jnp.int32)
-    chosen = (epoch % count + pile + size * ((scramble(epoch, pile) % depth + step) % depth)) % count
+    epoch = random_bits(seed, step // depth)
+    stratum = jnp.arange(size, dtype=jnp.int32)
+    chosen = (epoch % count + stratum + size * ((random_bits(epoch, stratum) % depth + step) % depth)) % count
     batch = stored.map(lambda array: array.at[chosen].get(mode="promise_in_bounds").T)
     return batch._replace(weights=batch.weights * (count.astype(batch.weights.dtype) / size))
 
 
 class Problem(NamedTuple):
-    """What the lanes of one fold share."""
+    """The training data that the lanes of one fold share."""
 
     rows: Rows  # in blocks for full-batch solvers, and row by row for mini-batches
     row_count: Array  # without the padding
@@ -99,8 +99,10 @@ class Problem(NamedTuple):
 
 
 class Lane(NamedTuple):
-    point: Array  # the answer so far: the free weights as one vector, since each carried array costs time
-    trial: Array  # the point to evaluate next
+    """What the loop carries for one network. Parameters are flat; under a weight map, they are its free values."""
+
+    result: Array  # the parameters that it would end with now
+    trial: Array  # the parameters to evaluate next
     solver_state: object  # a pytree
     progress: Progress
 
@@ -112,19 +114,19 @@ def make_problem(solver: Solver, rows: Rows, length: int, weight_map: WeightMap 
 
 
 def expand(net: Network, weight_map: WeightMap | None, free: Array) -> tuple[Params, Params]:
-    """The parameters at a point, and the same as the penalty sees them."""
+    """The parameter pytree, and a copy for the penalty, in which a tied weight counts once."""
     if weight_map is None:
         params = unflatten(net, free)
         return params, params
-    point = weight_map.expand(free)
-    return unflatten(net, point), unflatten(net, weight_map.once(point))
+    flat = weight_map.expand(free)
+    return unflatten(net, flat), unflatten(net, weight_map.once(flat))
 
 
 def evaluate(
-    net: Network, solver: Solver, problem: Problem, hyperparameters: Dials, step: Array, point: Array
+    net: Network, solver: Solver, problem: Problem, hyperparameters: Dials, step: Array, free: Array
 ) -> tuple[Array, Array]:
-    """The objective, and its gradient as a vector like `point`."""
-    params, penalized = expand(net, problem.weight_map, point)
+    """The objective, and its gradient as a vector like `free`."""
+    params, penalized = expand(net, problem.weight_map, free)
     if solver.batch_size:
         batch = mini_batch(problem.rows, problem.row_count, solver.batch_size, hyperparameters.seed, step)
         loss, gradients = loss_and_gradient(net, params, batch, _dropout(hyperparameters, step))
@@ -142,7 +144,7 @@ def _dropout(hyperparameters: Dials, step: Array) -> Dropout | None:
         return None
     hidden = jnp.asarray(hyperparameters.regularization.dropout)
     inputs = jnp.asarray(hyperparameters.regularization.input_dropout)
-    return Dropout(scramble(step, hyperparameters.seed), hidden, inputs)
+    return Dropout(random_bits(step, hyperparameters.seed), hidden, inputs)
 
 
 def _over_blocks(net: Network, params: Params, blocks: Rows) -> tuple[arrays.Array, Params]:
@@ -163,14 +165,14 @@ def init_lane(layout: FlatLayout, solver: Solver, hyperparameters: Dials, start:
     zero = jnp.int32(0)
     status = jnp.where(hyperparameters.max_steps > 0, Status.RUNNING, Status.OUT_OF_STEPS).astype(jnp.int32)
     termination = Termination(objective=unknown, steps=zero, status=status, largest_gradient=unknown)
-    progress = Progress(termination, first=unknown, record=unknown, idle=zero)
-    with _blaming(solver):
+    progress = Progress(termination, first=unknown, best=unknown, since_best=zero)
+    with _explaining_optax_errors(solver):
         return Lane(start, start, solver.transformation(hyperparameters, layout).init(start), progress)
 
 
 @contextmanager
-def _blaming(solver: Solver) -> Iterator[None]:
-    """Says what a user's own transformation is given, if it fails on that."""
+def _explaining_optax_errors(solver: Solver) -> Iterator[None]:
+    """If a user's optax optimizer fails, says what it was given."""
     try:
         yield
     except Exception as error:
@@ -183,31 +185,31 @@ def _blaming(solver: Solver) -> Iterator[None]:
         ) from error
 
 
-def _as_before(before: Array, after: Array) -> Array:
-    """What the loop carries must keep its shape and type."""
+def _like_carry(before: Array, after: Array) -> Array:
+    """Casts a new value to the old one's dtype, since a loop's carry must keep its shape and type."""
     check_same_shape(before, after)
     return after if is_key(before) else jnp.asarray(after, before.dtype)
 
 
 def step(net: Network, solver: Solver, problem: Problem, hyperparameters: Dials, lane: Lane) -> Lane:
-    """One evaluation of the objective and its gradient, and one move. A finished lane's answer stays as it is."""
+    """One evaluation of the objective and its gradient, and one update. A finished lane's result stays as it is."""
     steps = lane.progress.termination.steps
 
-    def at(point: Array) -> tuple[Array, Array]:
-        return evaluate(net, solver, problem, hyperparameters, steps, point)
+    def at(free: Array) -> tuple[Array, Array]:
+        return evaluate(net, solver, problem, hyperparameters, steps, free)
 
     value, gradient = at(lane.trial)
-    with _blaming(solver):
+    with _explaining_optax_errors(solver):
         update = solver.transformation(hyperparameters, problem.layout(net)).update(
-            gradient, lane.solver_state, lane.trial, value=value, grad=gradient, value_fn=lambda point: at(point)[0]
+            gradient, lane.solver_state, lane.trial, value=value, grad=gradient, value_fn=lambda free: at(free)[0]
         )
-        move, solver_state = jax.tree.map(_as_before, (lane.trial, lane.solver_state), tuple(update))
+        change, solver_state = jax.tree.map(_like_carry, (lane.trial, lane.solver_state), tuple(update))
     epoch = problem.row_count // solver.batch_size if solver.batch_size else 1
-    found = Evaluation(value, gradient, hyperparameters.tolerance, epoch)
-    progress, accepts = judge(solver.stopping_rule, lane.progress, found, hyperparameters.max_steps)
+    evaluation = Evaluation(value, gradient, hyperparameters.tolerance, epoch)
+    progress, accepts = update_progress(solver.stopping_rule, lane.progress, evaluation, hyperparameters.max_steps)
     return Lane(
-        point=jnp.where(accepts, solver.answer(lane.point, lane.trial, steps + 1), lane.point),
-        trial=lane.trial + move,
+        result=jnp.where(accepts, solver.running_result(lane.result, lane.trial, steps + 1), lane.result),
+        trial=lane.trial + change,
         solver_state=solver_state,
         progress=progress,
     )
@@ -216,7 +218,7 @@ def step(net: Network, solver: Solver, problem: Problem, hyperparameters: Dials,
 def loop(take_step: Callable[[Lane], Lane], lanes: Lane, steps: Array | int, stragglers: Array | int = 0) -> Lane:
     """Steps one lane, or many together, `steps` times or until no more than `stragglers` are still running."""
 
-    def goes_on(carry: tuple[Array, Lane]) -> Array:
+    def continues(carry: tuple[Array, Lane]) -> Array:
         taken, lanes = carry
         running = lanes.progress.termination.status == Status.RUNNING
         return (taken < steps) & (running.sum() > stragglers)
@@ -225,7 +227,7 @@ def loop(take_step: Callable[[Lane], Lane], lanes: Lane, steps: Array | int, str
         taken, lanes = carry
         return taken + 1, take_step(lanes)
 
-    _, lanes = jax.lax.while_loop(goes_on, advance, (jnp.int32(0), lanes))
+    _, lanes = jax.lax.while_loop(continues, advance, (jnp.int32(0), lanes))
     return lanes
 
 
@@ -263,14 +265,15 @@ def train(
 
     Args:
         net: The network's shape and loss.
-        params: Its weights, as `init` lays them out.
+        params: The initial parameters, as `init` lays them out.
         x: The inputs, (rows, inputs).
         y: The targets, (rows, outputs).
-        solver: A name, an optax transformation, or a `Solver`, which can also set a batch size.
+        solver: A name, an optax transformation, or a `Solver` or `AdamW`, which can also set a batch size.
         weights: One for each row.
         weight_map: Which weights are fixed or tied. Tied weights start from the first of them.
-        **settings: Any of `Dials`: decay, learning_rate, tolerance, max_steps, seed. They may be traced.
-            A step is one evaluation, and the answer is a point that was evaluated: n steps make n − 1 moves.
+        **settings: Any of `Dials`: decay, learning_rate, tolerance, max_steps, seed, regularization. They may be
+            traced. A step is one evaluation, and the result is parameters that were evaluated, so n steps make
+            n − 1 updates.
 
     Returns:
         `params`, `objective`, `steps` and `status`, by name or to unpack.
@@ -299,9 +302,9 @@ def train(
         init_lane(problem.layout(net), solver, hyperparameters, start),
         hyperparameters.max_steps,
     )
-    params, penalized = expand(net, weight_map, lane.point)
+    params, penalized = expand(net, weight_map, lane.result)
     termination = lane.progress.termination
-    if solver.batch_size:  # the loop's own objective is of a few rows
+    if solver.batch_size:  # the loop's own objective is that of its last mini-batches
         value = objective(net, params, x, y, 0.0, weights) + hyperparameters.decay * total_penalty(net, penalized)
         termination = termination._replace(objective=jnp.asarray(value))
     return Trained(params, termination)

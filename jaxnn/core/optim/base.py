@@ -15,7 +15,8 @@ from jax.flatten_util import ravel_pytree
 
 from jaxnn._utils import arrays
 from jaxnn.core.layers import Role
-from jaxnn.core.network import Network, Params, flatten, unflatten
+from jaxnn.core.network import Network, flatten, unflatten
+from jaxnn.core.types import Params
 
 if TYPE_CHECKING:
     import optax

@@ -1,4 +1,4 @@
-"""Resilient backpropagation, as an optax transformation."""
+"""Rprop, resilient backpropagation, in the variants of R's neuralnet."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -39,28 +39,29 @@ def rprop(
     with the smallest absolute gradient or the smallest size.
 
     Args:
-        first_size: Of every weight's step.
-        variant: As `neuralnet`'s `algorithm` names it.
-        factors: By which a step shrinks and grows.
-        limits: Of a step's size.
+        first_size: The first step size of every weight.
+        variant: "rprop+", "rprop-", "sag" or "slr", as for `neuralnet`'s `algorithm`.
+        factors: The factors by which a step size shrinks and grows.
+        limits: The smallest and the largest step size.
 
     Examples:
         >>> solver = core.Solver(core.rprop(first_size=0.05))
     """
-    return to_optax(rprop_steps(first_size, variant, factors, limits))
+    return to_optax(flat_rprop(first_size, variant, factors, limits))
 
 
-def rprop_steps(
+def flat_rprop(
     first_size: ArrayLike,
     variant: str = "rprop+",
     factors: tuple[float, float] = FACTORS,
     limits: tuple[float, float] = LIMITS,
 ) -> Transformation[RpropState]:
+    """`rprop` on flat parameters."""
     if variant not in VARIANTS:
         raise SettingError(f"Unknown variant {variant!r} of Rprop. Use one of {', '.join(VARIANTS)}.")
 
-    def init(point: Array) -> RpropState:
-        return RpropState(jnp.full_like(point, first_size), jnp.zeros_like(point))
+    def init(params: Array) -> RpropState:
+        return RpropState(jnp.full_like(params, first_size), jnp.zeros_like(params))
 
     def update(
         gradient: Array, state: RpropState, params: Array | None = None, **_: object

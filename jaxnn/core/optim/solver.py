@@ -1,6 +1,6 @@
-"""The solvers. Each is an optax transformation, built from a lane's own traced settings.
+"""Solvers, their traced hyperparameters, and their stopping rules.
 
-When a lane stops. There is a rule for each kind of solver, and `judge` adds what holds for all of them.
+A `Solver` is static. For each lane it builds an optimizer from that lane's `Dials`, and names the rule that stops it.
 """
 
 from collections.abc import Callable
@@ -16,8 +16,8 @@ from jaxnn.core.layers import Role
 from jaxnn.core.optim.adamw import Regularization, adamw
 from jaxnn.core.optim.base import FlatLayout, Transformation, from_optax, is_optax, named_optax
 from jaxnn.core.optim.fista import fista
-from jaxnn.core.optim.lbfgs import lbfgs_steps, rounding
-from jaxnn.core.optim.rprop import rprop_steps
+from jaxnn.core.optim.lbfgs import flat_lbfgs, rounding_error
+from jaxnn.core.optim.rprop import flat_rprop
 from jaxnn.core.types import Status, Termination
 from jaxnn.errors import SettingError
 
@@ -25,111 +25,23 @@ if TYPE_CHECKING:
     import optax
 
 
-SEARCH_PATIENCE = 20  # steps without progress after which a line search has reached the limit of its precision
-EPOCH_PATIENCE = 10  # the same for mini-batches, in epochs
-SHORTEST_EPOCH = 25  # steps: fewer would leave the running mean of the objective too noisy
-BLOW_UP = 100  # a lane that ends this many times above its start has diverged, even if it is still finite
+LINE_SEARCH_PATIENCE = 20  # steps without progress after which a line search has reached the limit of its precision
+EPOCH_PATIENCE = 10  # epochs without progress after which mini-batches stop
+MIN_EPOCH_STEPS = 25  # fewer would leave the running mean of the objective too noisy
+DIVERGENCE_FACTOR = 100  # a lane that ends this many times above its start has diverged, even if it is still finite
+AVERAGED_STEPS = 33  # the newest parameters weigh 1/33 in `AdamW`'s moving average
 
-Dial = TypeVar("Dial")
-AVERAGED_STEPS = 33
+Value = TypeVar("Value")
 SOLVERS: dict[str, Callable[..., Transformation]] = {
-    "lbfgs": lambda learning_rate, **options: lbfgs_steps(**options),
-    "rprop": rprop_steps,
+    "lbfgs": lambda learning_rate, **options: flat_lbfgs(**options),
+    "rprop": flat_rprop,
     "adam": partial(named_optax, "adam"),
     "gd": partial(named_optax, "sgd"),
 }
 
 
-class Progress(NamedTuple):
-    """What the rules remember of a lane."""
-
-    termination: Termination[Array]
-    first: Array  # the objective at the start
-    record: Array  # the lowest objective so far
-    idle: Array  # steps since then
-
-
-class Evaluation(NamedTuple):
-    """What a step found at its trial point."""
-
-    value: Array
-    gradient: Array
-    tolerance: Array
-    epoch: Array | int  # the steps in which all rows are seen
-
-
-class Verdict(NamedTuple):
-    accepts: Array  # the trial point, as the lane's answer
-    converged: Array
-    objective: Array
-    largest_gradient: Array
-    record: Array
-    idle: Array
-
-
-Rule: TypeAlias = Callable[[Progress, Evaluation], Verdict]
-
-
-def small_gradient(progress: Progress, found: Evaluation) -> Verdict:
-    """For full batches: no derivative is larger than the tolerance."""
-    largest = jnp.abs(found.gradient).max()
-    return Verdict(jnp.bool(True), largest <= found.tolerance, found.value, largest, progress.record, progress.idle)
-
-
-def lowest_point(progress: Progress, found: Evaluation) -> Verdict:
-    """For a line search: the same at its lowest point, or else it finds none lower but for rounding."""
-    margin = rounding(found.value)
-    accepts = jnp.isfinite(found.value) & (found.value <= progress.record + margin)
-    largest = jnp.abs(found.gradient).max()
-    record, idle = _against_record(progress, found.value, margin)
-    converged = (accepts & (largest <= found.tolerance)) | (idle >= SEARCH_PATIENCE)
-    return Verdict(accepts, converged, found.value, largest, record, idle)
-
-
-def level_mean(progress: Progress, found: Evaluation) -> Verdict:
-    """For mini-batches, whose gradient is too noisy to stop on: the objective's mean over an epoch stops falling."""
-    termination = progress.termination
-    epoch = jnp.maximum(found.epoch, SHORTEST_EPOCH)
-    span = jnp.minimum(termination.steps + 1, epoch).astype(found.value.dtype)
-    mean = jnp.where(
-        termination.steps == 0, found.value, termination.objective + (found.value - termination.objective) / span
-    )
-    record, idle = _against_record(progress, mean, found.tolerance)
-    converged = (found.tolerance > 0) & (idle >= EPOCH_PATIENCE * epoch)
-    return Verdict(jnp.bool(True), converged, mean, termination.largest_gradient, record, idle)
-
-
-def _against_record(progress: Progress, value: Array, margin: Array) -> tuple[Array, Array]:
-    improves = value < progress.record - margin
-    return jnp.where(improves, value, progress.record), jnp.where(improves, 0, progress.idle + 1)
-
-
-def judge(rule: Rule, progress: Progress, found: Evaluation, max_steps: Array) -> tuple[Progress, Array]:
-    """The lane's progress after one more step, and whether it accepts the trial point. A finished lane stays put."""
-    termination = progress.termination
-    verdict = rule(progress, found)
-    running = termination.status == Status.RUNNING
-    accepts = running & verdict.accepts
-    steps = termination.steps + 1
-    first = jnp.where(steps == 1, found.value, progress.first)
-    objective = jnp.where(accepts, verdict.objective, termination.objective)
-
-    ends = verdict.converged | (steps >= max_steps)
-    blew_up = objective - first > BLOW_UP * (jnp.abs(first) + 1)
-    status = jnp.where(verdict.converged, Status.CONVERGED, Status.OUT_OF_STEPS)
-    status = jnp.where(ends, status, Status.RUNNING)
-    status = jnp.where(~jnp.isfinite(objective) | (ends & blew_up), Status.DIVERGED, status)
-    termination = Termination(
-        objective=objective,
-        steps=jnp.where(running, steps, termination.steps),
-        status=jnp.where(running, status, termination.status).astype(jnp.int32),
-        largest_gradient=jnp.where(accepts, verdict.largest_gradient, termination.largest_gradient),
-    )
-    return Progress(termination, first, verdict.record, verdict.idle), accepts
-
-
-class Dials(NamedTuple, Generic[Dial]):
-    """The settings in which networks that train together may differ. They are traced, so they compile nothing.
+class Dials(NamedTuple, Generic[Value]):
+    """The traced hyperparameters, in which networks that train together may differ. A new value compiles nothing.
 
     `train` and `train_batch` take them as keywords.
 
@@ -137,8 +49,8 @@ class Dials(NamedTuple, Generic[Dial]):
         decay: The weight of the penalty.
         learning_rate: For "adam" and "gd"; for "rprop", the first step size.
         tolerance: The largest absolute gradient at which a network has converged.
-        max_steps: Evaluations of the objective and its gradient.
-        seed: Of the order of mini-batches, and of dropout.
+        max_steps: The most evaluations of the objective and its gradient.
+        seed: The seed of the order of mini-batches, and of dropout.
         regularization: A `Regularization`, for the solver `AdamW`.
 
     Examples:
@@ -146,18 +58,18 @@ class Dials(NamedTuple, Generic[Dial]):
         500
     """
 
-    decay: Dial = 0.0  # type: ignore[assignment]
-    learning_rate: Dial = 0.1  # type: ignore[assignment]
-    tolerance: Dial = 1e-4  # type: ignore[assignment]
-    max_steps: Dial = 500  # type: ignore[assignment]
-    seed: Dial = 0  # type: ignore[assignment]
+    decay: Value = 0.0  # type: ignore[assignment]
+    learning_rate: Value = 0.1  # type: ignore[assignment]
+    tolerance: Value = 1e-4  # type: ignore[assignment]
+    max_steps: Value = 500  # type: ignore[assignment]
+    seed: Value = 0  # type: ignore[assignment]
     regularization: Regularization | None = None
 
 
 @methods_suggest_keywords
 @dataclass(frozen=True)
 class Solver:
-    """How to minimise. Static and hashable.
+    """An optimization method, with its batch size and options. Static and hashable.
 
     Args:
         method: "lbfgs", "rprop", "adam", "gd", or an optax transformation. The latter sees the parameter pytree.
@@ -185,11 +97,11 @@ class Solver:
             )
 
     @property
-    def stopping_rule(self) -> Rule:
+    def stopping_rule(self) -> "StoppingRule":
         if self.batch_size:
-            return level_mean
+            return mean_plateaus
         if self.method == "lbfgs":
-            return lowest_point
+            return line_search_stalls
         return small_gradient
 
     def hyperparameters(self, settings: dict[str, Any]) -> Dials:
@@ -203,11 +115,12 @@ class Solver:
             raise SettingError("regularization applies only to solver=core.AdamW(). For other solvers, use decay.")
         return Dials(**settings | {"regularization": regularization})
 
-    def answer(self, so_far: Array, trial: Array, steps: Array) -> Array:
-        """The lane's answer once `trial` has been accepted."""
+    def running_result(self, so_far: Array, trial: Array, steps: Array) -> Array:
+        """The parameters that the lane would end with, once `trial` has been accepted."""
         return trial
 
     def transformation(self, hyperparameters: Dials[Array], layout: FlatLayout) -> Transformation:
+        """The optimizer of one lane."""
         if isinstance(self.method, str):
             return SOLVERS[self.method](hyperparameters.learning_rate, **dict(self.options))
         return from_optax(self.method, layout)
@@ -248,7 +161,7 @@ class AdamW(Solver):
     def __post_init__(self) -> None:
         object.__setattr__(self, "batch_size", whole_number("batch_size", self.batch_size))
 
-    def answer(self, so_far: Array, trial: Array, steps: Array) -> Array:
+    def running_result(self, so_far: Array, trial: Array, steps: Array) -> Array:
         return so_far + (trial - so_far) / jnp.minimum(steps, AVERAGED_STEPS).astype(trial.dtype)
 
     def transformation(self, hyperparameters: Dials[Array], layout: FlatLayout) -> Transformation:
@@ -266,3 +179,99 @@ class Lasso(Solver):
     def transformation(self, hyperparameters: Dials[Array], layout: FlatLayout) -> Transformation:
         regularization = hyperparameters.regularization or Regularization()
         return fista(jnp.asarray(regularization.sparsity), layout.mask(Role.WEIGHT))
+
+
+class Progress(NamedTuple):
+    """What the stopping rules remember of a lane."""
+
+    termination: Termination[Array]
+    first: Array  # the objective at the start
+    best: Array  # the lowest objective so far
+    since_best: Array  # steps since then
+
+
+class Evaluation(NamedTuple):
+    """The objective and its gradient at a step's trial parameters, and the settings to judge them by."""
+
+    value: Array
+    gradient: Array
+    tolerance: Array
+    epoch: Array | int  # the steps in which all rows are seen
+
+
+class Verdict(NamedTuple):
+    """A stopping rule's judgement of one step."""
+
+    accepts: Array  # whether the trial parameters enter the lane's result
+    converged: Array
+    objective: Array
+    largest_gradient: Array
+    best: Array
+    since_best: Array
+
+
+StoppingRule: TypeAlias = Callable[[Progress, Evaluation], Verdict]
+
+
+def small_gradient(progress: Progress, evaluation: Evaluation) -> Verdict:
+    """The rule for full batches: stop once no derivative is larger than the tolerance."""
+    largest = jnp.abs(evaluation.gradient).max()
+    return Verdict(
+        jnp.bool(True), largest <= evaluation.tolerance, evaluation.value, largest, progress.best, progress.since_best
+    )
+
+
+def line_search_stalls(progress: Progress, evaluation: Evaluation) -> Verdict:
+    """The rule for L-BFGS: keep the best parameters, and stop once their gradient is small or no better are found."""
+    margin = rounding_error(evaluation.value)
+    accepts = jnp.isfinite(evaluation.value) & (evaluation.value <= progress.best + margin)
+    largest = jnp.abs(evaluation.gradient).max()
+    best, since_best = _track_best(progress, evaluation.value, margin)
+    converged = (accepts & (largest <= evaluation.tolerance)) | (since_best >= LINE_SEARCH_PATIENCE)
+    return Verdict(accepts, converged, evaluation.value, largest, best, since_best)
+
+
+def mean_plateaus(progress: Progress, evaluation: Evaluation) -> Verdict:
+    """The rule for mini-batches, whose gradient is noisy: stop once the objective's running mean stops falling."""
+    termination = progress.termination
+    epoch = jnp.maximum(evaluation.epoch, MIN_EPOCH_STEPS)
+    span = jnp.minimum(termination.steps + 1, epoch).astype(evaluation.value.dtype)
+    mean = jnp.where(
+        termination.steps == 0,
+        evaluation.value,
+        termination.objective + (evaluation.value - termination.objective) / span,
+    )
+    best, since_best = _track_best(progress, mean, evaluation.tolerance)
+    converged = (evaluation.tolerance > 0) & (since_best >= EPOCH_PATIENCE * epoch)
+    return Verdict(jnp.bool(True), converged, mean, termination.largest_gradient, best, since_best)
+
+
+def _track_best(progress: Progress, value: Array, margin: Array) -> tuple[Array, Array]:
+    improves = value < progress.best - margin
+    return jnp.where(improves, value, progress.best), jnp.where(improves, 0, progress.since_best + 1)
+
+
+def update_progress(
+    rule: StoppingRule, progress: Progress, evaluation: Evaluation, max_steps: Array
+) -> tuple[Progress, Array]:
+    """The lane's progress after one more step, and whether it accepts the trial. A finished lane is unchanged."""
+    termination = progress.termination
+    verdict = rule(progress, evaluation)
+    running = termination.status == Status.RUNNING
+    accepts = running & verdict.accepts
+    steps = termination.steps + 1
+    first = jnp.where(steps == 1, evaluation.value, progress.first)
+    objective = jnp.where(accepts, verdict.objective, termination.objective)
+
+    ends = verdict.converged | (steps >= max_steps)
+    blew_up = objective - first > DIVERGENCE_FACTOR * (jnp.abs(first) + 1)
+    status = jnp.where(verdict.converged, Status.CONVERGED, Status.OUT_OF_STEPS)
+    status = jnp.where(ends, status, Status.RUNNING)
+    status = jnp.where(~jnp.isfinite(objective) | (ends & blew_up), Status.DIVERGED, status)
+    termination = Termination(
+        objective=objective,
+        steps=jnp.where(running, steps, termination.steps),
+        status=jnp.where(running, status, termination.status).astype(jnp.int32),
+        largest_gradient=jnp.where(accepts, verdict.largest_gradient, termination.largest_gradient),
+    )
+    return Progress(termination, first, verdict.best, verdict.since_best), accepts

@@ -22,7 +22,7 @@ STARTS, DECAYS = reference.starts(NET, LANES), np.linspace(0, 0.1, LANES)
 TABLES = [reference.table(NET, rows, seed=rows) for rows in (37, 22, 30)]
 
 
-def points(lanes):
+def flat_params(lanes):
     return core.flatten(jax.device_get(lanes.params), lanes.steps.ndim)
 
 
@@ -33,7 +33,7 @@ def test_a_lane_in_a_batch_equals_the_network_trained_alone(solver, float64):
     train = jax.jit(lambda start, decay, seed: core.train(NET, start, X, Y, decay=decay, seed=seed, **settings))
     for i in range(LANES):
         alone = train(reference.lane(STARTS, i), DECAYS[i], i)
-        assert_allclose(points(lanes)[i], points(alone), rtol=0, atol=1e-9)
+        assert_allclose(flat_params(lanes)[i], flat_params(alone), rtol=0, atol=1e-9)
         assert_allclose(lanes.objective[i], alone.objective, rtol=0, atol=1e-9)
         assert (lanes.steps[i], lanes.status[i]) == (int(alone.steps), int(alone.status))
     assert (lanes.steps == 20).all()
@@ -55,12 +55,12 @@ def test_batched_loss_and_gradient_equal_numpy_at_large_odd_sizes(sizes, loss, r
     decays = np.linspace(0, 0.1, lanes)
     settings = {"solver": "gd", "learning_rate": 1, "decay": decays, "tolerance": 0}
     at_start, moved = (core.train_batch(net, starts, x, y, max_steps=steps, **settings) for steps in (1, 2))
-    outputs = predict(net, points(at_start), x.T).swapaxes(1, 2)
-    assert points(moved).dtype == dtype
+    outputs = predict(net, flat_params(at_start), x.T).swapaxes(1, 2)
+    assert flat_params(moved).dtype == dtype
     for i in range(lanes):
         start = reference.lane(starts, i)
         assert_allclose(at_start.objective[i], reference.objective(net, start, x, y, decays[i]), rtol=tolerance)
-        gradient = points(at_start)[i] - points(moved)[i]
+        gradient = flat_params(at_start)[i] - flat_params(moved)[i]
         assert_allclose(gradient, reference.gradient(net, start, x, y, decays[i]), rtol=0, atol=tolerance)
         assert_allclose(outputs[i], reference.forward(net, start, x), rtol=0, atol=1e-11)
 
@@ -69,14 +69,14 @@ def test_train_runs_under_vmap_with_row_weights_as_repeats(float64):
     repeats, settings = np.resize([2, 0, 1, 3], len(X)), {"max_steps": 20, "tolerance": 0}
     train = jax.vmap(lambda start, decay: core.train(NET, start, X, Y, weights=repeats, decay=decay, **settings))
     repeated = core.train_batch(NET, STARTS, X.repeat(repeats, 0), Y.repeat(repeats, 0), decay=DECAYS, **settings)
-    assert_allclose(points(jax.jit(train)(STARTS, DECAYS)), points(repeated), atol=1e-8)
+    assert_allclose(flat_params(jax.jit(train)(STARTS, DECAYS)), flat_params(repeated), atol=1e-8)
 
 
 def test_a_summed_loss_is_the_mean_loss_times_the_rows():
     settings = {"solver": "gd", "max_steps": 20, "tolerance": 0}
     mean = core.train_batch(NET, STARTS, X, Y, decay=0.01, learning_rate=0.37, **settings)
     summed = core.train_batch(NET, STARTS, X, Y, decay=0.37, learning_rate=0.01, summed=True, **settings)
-    assert_allclose(points(summed), points(mean), atol=1e-12)
+    assert_allclose(flat_params(summed), flat_params(mean), atol=1e-12)
     assert_allclose(summed.objective, 37 * mean.objective)
 
 
@@ -86,7 +86,7 @@ def test_tables_of_different_lengths_equal_each_table_alone(solver):
     together = core.train_batch(NET, starts, *zip(*TABLES, strict=True), **settings)
     for i in (0, 2):
         alone = core.train_batch(NET, reference.lane(starts, i), *TABLES[i], **settings)
-        assert_allclose(points(together)[i], points(alone), atol=1e-9)
+        assert_allclose(flat_params(together)[i], flat_params(alone), atol=1e-9)
         assert_allclose(together.objective[i], alone.objective, atol=1e-9)
 
 
@@ -103,7 +103,7 @@ def test_a_tile_of_several_folds_and_few_slots_equals_tiles_of_one_fold(monkeypa
     assert sorted(finished) == [3 * 17, 3 * 23]
     assert_array_equal(lanes.steps, max_steps)
     assert_array_equal(lanes.status, expected.status)
-    assert_allclose(points(lanes), points(expected), atol=1e-9)
+    assert_allclose(flat_params(lanes), flat_params(expected), atol=1e-9)
 
 
 @pytest.mark.parametrize("solver", ["gd", "lbfgs", core.Solver("adam", batch_size=8)], ids=str)
@@ -112,7 +112,7 @@ def test_a_lane_that_starts_from_nan_is_marked_and_harms_no_other(solver):
     spoilt[3, 5] = np.nan
     sound, lanes = (core.train_batch(NET, s, X, Y, solver=solver) for s in (STARTS, core.unflatten(NET, spoilt)))
     assert_array_equal(np.flatnonzero(lanes.status == core.Status.DIVERGED), [3])
-    assert_array_equal(np.delete(points(lanes), 3, 0), np.delete(points(sound), 3, 0))
+    assert_array_equal(np.delete(flat_params(lanes), 3, 0), np.delete(flat_params(sound), 3, 0))
 
 
 def test_lanes_that_blow_up_are_marked_and_harm_no_other():
@@ -122,18 +122,18 @@ def test_lanes_that_blow_up_are_marked_and_harm_no_other():
     lanes = core.train_batch(NET, STARTS, X, Y, solver="gd", decay=0.1, learning_rate=rates, max_steps=50)
     assert_array_equal(np.flatnonzero(lanes.status == core.Status.DIVERGED), [1, 6])
     assert_array_equal(np.isfinite(lanes.objective[[1, 6]]), [False, True])
-    assert_array_equal(points(lanes)[rates == 0.1], points(sound)[rates == 0.1])
+    assert_array_equal(flat_params(lanes)[rates == 0.1], flat_params(sound)[rates == 0.1])
 
 
 def test_the_number_of_threads_changes_no_bit():
     starts, results = reference.starts(NET, 3, LANES), []
     for threads in (1, 3):
         with ThreadPoolExecutor(threads) as pool:
-            results.append(points(core.train_batch(NET, starts, *zip(*TABLES, strict=True), executor=pool)))
+            results.append(flat_params(core.train_batch(NET, starts, *zip(*TABLES, strict=True), executor=pool)))
     assert_array_equal(*results)
 
 
-def test_other_dials_starts_and_data_compile_nothing(compilations):
+def test_other_hyperparameters_starts_and_data_compile_nothing(compilations):
     def activation(z):
         return jax.numpy.tanh(z)
 
@@ -156,10 +156,10 @@ def test_arrays_that_do_not_fit_the_network_are_refused():
 def test_a_straggler_moves_to_a_smaller_program_and_ends_the_same(monkeypatch):
     settings = {"solver": "gd", "learning_rate": 0.01, "tolerance": 0, "max_steps": [5, 9000] + [7] * (LANES - 2)}
     slots, burst = [], tiles.Burst.executable
-    monkeypatch.setattr(tiles.Burst, "executable", lambda *both: slots.append(both[1].is_fresh.size) or burst(*both))
+    monkeypatch.setattr(tiles.Burst, "executable", lambda *both: slots.append(both[1].is_new.size) or burst(*both))
     moved = core.train_batch(NET, STARTS, X, Y, **settings)
     assert min(slots) < max(slots)
-    monkeypatch.setattr(tiles, "LONG_TAIL", np.inf)
+    monkeypatch.setattr(tiles, "MAX_HALF_IDLE_STEPS", np.inf)
     stayed = core.train_batch(NET, STARTS, X, Y, **settings)
     assert_array_equal(moved.steps, settings["max_steps"])
     assert_allclose(core.flatten(moved.params, 1), core.flatten(stayed.params, 1), atol=1e-9)

@@ -44,7 +44,7 @@ class Applied(program.Program):
 
 def in_a_new_process(function):
     """As far as programs go."""
-    program._kept.clear()
+    program._in_memory.clear()
     return np.asarray(Applied(function)(Number(np.float32(2))))
 
 
@@ -55,7 +55,7 @@ def times(factor):
 @pytest.fixture
 def folder(tmp_path, monkeypatch, compilations):
     monkeypatch.setattr(compilation_cache, "_chosen_folder", None)
-    monkeypatch.setattr(program, "_kept", type(program._kept)())
+    monkeypatch.setattr(program, "_in_memory", type(program._in_memory)())
     monkeypatch.setenv("JAXNN_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
 

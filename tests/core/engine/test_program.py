@@ -29,19 +29,19 @@ def unseen_network():
 
 def examples(net, seed=0, rows=8):
     rng = np.random.default_rng(seed)
-    point, x, y = rng.normal(size=net.weight_count), rng.normal(size=(rows, 2)), rng.uniform(size=(rows, 1))
+    flat, x, y = rng.normal(size=net.weight_count), rng.normal(size=(rows, 2)), rng.uniform(size=(rows, 1))
     hyperparameters = broadcast_hyperparameters(core.Dials(decay=seed / 10), (1, 1), float)
     lanes = jax.tree.map(
         lambda leaf: np.zeros((1, 1, *leaf.shape), leaf.dtype),
-        jax.eval_shape(lambda: init_lane(FlatLayout(net), SOLVER, core.Dials(), point)),
+        jax.eval_shape(lambda: init_lane(FlatLayout(net), SOLVER, core.Dials(), flat)),
     )
     problem = stack_problems(SOLVER, [Rows(x.T, y.T, np.full((1, rows), 1 / rows))], rows)
-    slots = Slots(lanes, problem, hyperparameters, np.ones((1, 1), bool), point[None, None], np.array([3, 0], np.int32))
+    slots = Slots(lanes, problem, hyperparameters, np.ones((1, 1), bool), flat[None, None], np.array([3, 0], np.int32))
     return {
         Burst: (Burst(net, SOLVER), slots),
-        GeneralizedWeights: (GeneralizedWeights(net), AtRows(point, x)),
-        Curvature: (Curvature(net), AtRows(point, x, y)),
-        OneFit: (OneFit(net, SOLVER), Example(point, x, y)),
+        GeneralizedWeights: (GeneralizedWeights(net), AtRows(flat, x)),
+        Curvature: (Curvature(net), AtRows(flat, x, y)),
+        OneFit: (OneFit(net, SOLVER), Example(flat, x, y)),
     }
 
 
@@ -66,7 +66,7 @@ def test_it_compiles_once_for_each_shape_and_computes_what_jax_does(kind, compil
 
 
 def test_the_one_used_longest_ago_is_dropped_whole(kind, monkeypatch):
-    monkeypatch.setattr(program, "MOST_KEPT", 1)
+    monkeypatch.setattr(program, "MAX_IN_MEMORY", 1)
     net = unseen_network()
     one, inputs = examples(net)[kind]
     one(inputs)
