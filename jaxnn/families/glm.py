@@ -15,19 +15,28 @@ from jaxnn.families.classification import BinaryCrossEntropy
 from jaxnn.families.scores import MIN_PROBABILITY, NUMBER_SCORES, Score, log_ratio
 from jaxnn.ops import Apply, Operation
 
-MIN_MEAN = 1e-12
+MIN_MEAN = 1e-12  # in a family's unit
+MAX_MEAN_COUNT = 10.0  # in the Poisson loss's unit
+WHOLE = 1e-6  # the rounding error within which a number counts as whole
 REWEIGHTINGS = 8  # steps of iteratively reweighted least squares, for the negative binomial's intercept
 SHIFT = 8  # added to the argument of log Γ, so that Stirling's series gives eleven digits
 
 ONE_TRIAL = BinaryCrossEntropy(1)
 
 
+@dataclass(frozen=True)
 class LogLink(Family):
-    """A family with the log link, μ = exp(z). Effects multiply the mean, and so does `offset(log(exposure))`."""
+    """A family with the log link, μ = exp(z). Effects multiply the mean, and so does `offset(log(exposure))`.
+
+    The loss measures y and μ in a unit that is learned from the response. So a decay, a step size and a tolerance
+    mean the same whether the table holds cents or millions, and only the bias depends on that.
+    """
 
     is_standardised = False
     multiplies = True
     bounds = (0, math.inf)
+    # The unit of each response, or one for all.
+    typical: tuple[float, ...] | float = field(default=1.0, kw_only=True, metadata=stored("typical"))
 
     @property
     def link(self) -> tuple[Operation, ...]:
@@ -38,16 +47,48 @@ class LogLink(Family):
         """The variance grows as this power of the mean."""
         return 1
 
+    def adapted(self, y: np.ndarray, weights: np.ndarray) -> Self:
+        return replace(self, typical=tuple((self._learn_unit(one, weights) or 1.0) for one in y))
+
     def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
         observed = (y * np.exp((1 - self.variance_power) * offset)) @ weights
         expected = np.exp((2 - self.variance_power) * offset) @ weights
-        return np.log(np.where(observed > 0, observed, MIN_MEAN) / expected)
+        return np.log(np.where(observed > 0, observed / expected, MIN_MEAN * self._units))
 
     def is_valid(self, y: np.ndarray) -> np.ndarray:
         return y >= 0
 
     def noise_scale(self, predictions: np.ndarray) -> np.ndarray:
-        return np.maximum(predictions, MIN_MEAN) ** (self.variance_power / 2)
+        return np.maximum(predictions, MIN_MEAN * self._units.min()) ** (self.variance_power / 2)
+
+    def _learn_unit(self, y: np.ndarray, weights: np.ndarray) -> float:
+        """One response's unit, which must be proportional to the response."""
+        return float(np.average(y, weights=weights))
+
+    @property
+    def _units(self) -> np.ndarray:
+        return np.resize(self.typical, self.width)
+
+    def _in_units(self, log_mean: Array, y: Array) -> tuple[Array, Array]:
+        units = self._units[:, None]
+        return log_mean - np.log(units).astype(log_mean.dtype), y / units.astype(log_mean.dtype)
+
+
+def _count_step(y: np.ndarray) -> float:
+    """The step in which `y` counts: 1 for ordinary counts, and 0.001 for the same counts given in thousands.
+
+    Values that are not multiples of one step count in the smallest of them.
+    """
+    distinct = np.unique(np.append(y, 0))
+    if len(distinct) == 1:
+        return 1.0
+    gaps = np.diff(distinct)
+    step = gaps[gaps > WHOLE * distinct[1]].min()
+    for unit in (step, 1.0):
+        counts = distinct[1:] / unit
+        if (np.abs(counts - counts.round()) <= WHOLE * np.minimum(counts, 1)).all():
+            return float(unit)
+    return float(distinct[1])
 
 
 def poisson_deviance(mean: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -63,10 +104,16 @@ class Poisson(LogLink):
     metric = "deviance"
 
     def loss(self, z: Array, y: Array) -> Array:
+        z, y = self._in_units(z, y)
         return unit_sum(namespace(z).exp(z) - y * z)[0]
 
     def gradient(self, z: Array, y: Array) -> Array:
+        z, y = self._in_units(z, y)
         return namespace(z).exp(z) - y
+
+    def _learn_unit(self, y: np.ndarray, weights: np.ndarray) -> float:
+        # The loss's curvature is the mean count, which would otherwise swamp any decay.
+        return max(_count_step(y), float(np.average(y, weights=weights)) / MAX_MEAN_COUNT)
 
 
 def gamma_deviance(mean: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -104,7 +151,6 @@ class Tweedie(LogLink):
 
     The loss is half the deviance, y²⁻ᵖ / ((1 − p) (2 − p)) − y μ¹⁻ᵖ / (1 − p) + μ²⁻ᵖ / (2 − p).
 
-    The response is taken in units of its `typical` size, so that a decay means the same in any currency.
     """
 
     name = "tweedie"
@@ -112,7 +158,6 @@ class Tweedie(LogLink):
     needs = "amounts of zero or more, and above zero for a power above 2"
     metric = "deviance"
     power: float = field(default=1.5, metadata=stored("power"))
-    typical: float = field(default=1.0, metadata=stored("typical"))
 
     def __post_init__(self) -> None:
         if self.power <= 1 or self.power == 2:
@@ -129,16 +174,13 @@ class Tweedie(LogLink):
     def variance_power(self) -> float:
         return self.power
 
-    def adapted(self, y: np.ndarray, weights: np.ndarray) -> Self:
-        return replace(self, typical=float(np.average(y.mean(0), weights=weights)))
-
     def loss(self, z: Array, y: Array) -> Array:
-        return unit_sum(self._half_deviance(z - float(np.log(self.typical)), y / self.typical))[0]
+        return unit_sum(self._half_deviance(*self._in_units(z, y)))[0]
 
     def gradient(self, z: Array, y: Array) -> Array:
         xp = namespace(z)
-        z = z - float(np.log(self.typical))
-        return xp.exp((2 - self.power) * z) - y / self.typical * xp.exp((1 - self.power) * z)
+        z, y = self._in_units(z, y)
+        return xp.exp((2 - self.power) * z) - y * xp.exp((1 - self.power) * z)
 
     def is_valid(self, y: np.ndarray) -> np.ndarray:
         return y >= 0 if self.power < 2 else y > 0
@@ -162,6 +204,7 @@ class NegativeBinomial(LogLink):
     """Negative binomial regression (NB2), for overdispersed counts, whose variance is μ + μ²/θ.
 
     The loss is the negative log likelihood, up to a term in y. z holds log μ, and then log θ, which all rows share.
+    The likelihood is one of counts, so its unit is the step in which the response counts: usually 1.
     """
 
     name = "negative_binomial"
@@ -179,11 +222,15 @@ class NegativeBinomial(LogLink):
 
     def loss(self, z: Array, y: Array) -> Array:
         log_mean, log_theta = namespace(z).split(z, 2)
+        log_mean, y = self._in_units(log_mean, y)
         return unit_sum(_negative_binomial_loss(log_mean, log_theta, y))[0]
 
     def gradient(self, z: Array, y: Array) -> Array:
         xp = namespace(z)
-        mean, theta = xp.split(xp.exp(z), 2)
+        log_mean, log_theta = xp.split(z, 2)
+        log_mean, y = self._in_units(log_mean, y)
+        mean = xp.exp(log_mean)
+        theta = xp.exp(log_theta)
         in_mean = theta * (mean - y) / (mean + theta)
         start = theta + SHIFT
         # ψ(y + θ) − ψ(θ)
@@ -195,7 +242,7 @@ class NegativeBinomial(LogLink):
         """The intercept at θ = 1, where training starts. It is Poisson's, with each row weighted by 1 / (1 + μ)."""
         found = super().intercept(y, weights, offset)
         for _ in range(REWEIGHTINGS):
-            damping = 1 / (1 + np.exp(found[:, None] + offset))
+            damping = 1 / (1 + np.exp(found[:, None] + offset) / self._units[:, None])
             found = super().intercept(y * damping, weights, offset + np.log(damping))
         return found
 
@@ -205,14 +252,20 @@ class NegativeBinomial(LogLink):
 
     def deviance(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         mean, theta = np.split(predictions, 2, axis=-1)
+        mean = mean / self._units
+        y = y / self._units
         return weights @ (2 * (log_ratio(y, mean) - (y + theta) * np.log1p((y - mean) / (mean + theta))))
 
     def log_likelihood(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         from scipy.special import gammaln  # which is slow to import
 
+        y = y / self._units
         left_out = y * np.log1p(y) - y - gammaln(y + 1)
         log_mean, log_theta = np.split(np.log(predictions), 2, axis=-1)
-        return weights @ (left_out - _negative_binomial_loss(log_mean, log_theta, y))
+        return weights @ (left_out - _negative_binomial_loss(log_mean - np.log(self._units), log_theta, y))
+
+    def _learn_unit(self, y: np.ndarray, weights: np.ndarray) -> float:
+        return _count_step(y)
 
     scores = (
         *NUMBER_SCORES,

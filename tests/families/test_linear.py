@@ -106,5 +106,39 @@ def test_the_constant_is_learned_from_each_folds_own_rows(table, response, loss)
 def test_survival_ranks_and_weighs_as_cox_does(table):
     model = jaxnn.fit("Surv(days, died) ~ a + b", table, **LINEAR)
     cox = sm.PHReg(table.days, table[["a", "b"]], table.died).fit()
-    assert_allclose(model.weights()[0].iloc[1:, 0], cox.params, rtol=0.05)
+    assert_allclose(model.weights()[0].iloc[1:, 0], cox.params, rtol=0.01)
     assert model.predict(table).corr(table[["a", "b"]] @ cox.params, "spearman") < -0.9995
+
+
+@pytest.mark.parametrize(
+    ("response", "loss"),
+    [
+        ("visits", "poisson"),
+        ("cost", "poisson"),
+        ("visits", "negative_binomial"),
+        ("cost", "gamma"),
+        ("total", "tweedie"),
+    ],
+)
+def test_a_penalized_fit_does_not_depend_on_the_unit(table, response, loss):
+    def predictions(unit):
+        scaled = table.assign(y=unit * table[response])
+        settings = {"loss": loss, "weights": "w", "hidden": [], "decay": 0.1, "folds": None}
+        return jaxnn.fit("y ~ a + b + offset(log(years))", scaled, **settings).predict(table) / unit
+
+    usual = predictions(1)
+    for unit in (1e-15, 3.7e9):
+        assert_allclose(predictions(unit), usual, rtol=2e-3)
+
+
+def test_tiny_rates_give_the_poisson_regression(table):
+    rates = table.assign(y=1e-6 * table.visits / table.years)
+    glm = sm.GLM(rates.y, with_constant(rates), sm.families.Poisson()).fit(tol=1e-14)
+    model = jaxnn.fit("y ~ a + b", rates, loss="poisson", hidden=[], decay=1e-4, folds=None)
+    assert_allclose(model.predict(rates), glm.fittedvalues, rtol=1e-3)
+
+
+def test_each_of_several_responses_has_its_own_unit(table):
+    both = table.assign(millions=1e6 * table.visits)
+    predicted = jaxnn.fit("visits + millions ~ a", both, loss="poisson", hidden=[], decay=1, folds=None).predict(both)
+    assert_allclose(predicted.millions, 1e6 * predicted.visits, rtol=1e-3)
