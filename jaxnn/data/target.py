@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxnn._utils.messages import listing
+from jaxnn._utils.messages import listing, warn
 from jaxnn.data.columns import Notation, locate, parse_column, read_quantities, require_domain, transform
 from jaxnn.data.formula import TOTAL, Variable, quote
 from jaxnn.data.frames import Names
@@ -200,6 +200,8 @@ def _ordered(variable: Variable, cells: pd.Series, missing: tuple[str, ...], gra
         ranks = [LevelReader(grades, ()).code(level) for level in levels]
         if min(ranks, default=0) < 0:
             raise DataError(f"{variable.name!r} holds {levels[np.argmin(ranks)]!r}, which ordered() does not list.")
+        if unused := [grade for rank, grade in enumerate(grades) if rank not in ranks]:
+            warn(f"No row of {variable.name!r} has {listing(unused, 'or')}, so the model leaves that grade out.")
         levels = tuple(levels[position] for position in np.argsort(ranks))
     elif not has_order(cells) and any(isinstance(level, str) for level in levels):
         parsed = parse_column(pd.Series(levels, name=cells.name), Notation(missing))
@@ -281,10 +283,8 @@ def _read_events(cells: pd.Series, missing: tuple[str, ...]) -> np.ndarray:
     codes, levels = find_levels(cells, missing)
     texts = [trimmed(level).lower() for level in levels]
     if (is_wrong := np.array([text not in _YES | _NO for text in texts] + [False])[codes]).any():
-        level = levels[codes[is_wrong.argmax()]]
-        value = f'"{level}"' if isinstance(level, str) else spelling(level)
         raise DataError(
             f"{locate(cells, is_wrong.argmax())}, but the event of Surv() must be yes or no: 1 or 0, or "
-            f"True or False. Say which value is the event, as in Surv(time, {quote(str(cells.name))} == {value})."
+            f"True or False. Say which of {listing(levels)} is the event: Surv(time, {quote(str(cells.name))} == ...)."
         )
     return np.array([text in _YES for text in texts] + [np.nan], float)[codes]

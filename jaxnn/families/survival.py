@@ -1,12 +1,14 @@
-"""The time to an event, which may be censored. The hazard is constant between knots (Holford 1980).
+"""Survival analysis of right-censored times: the proportional hazards family, Kaplan-Meier, and the scores.
 
-A prediction is the restricted mean time, up to the last knot, and then the chance of surviving each knot.
+The model is Kalbfleisch and Prentice's (1973), S(t | x) = S₀(t)ʳ for a hazard ratio r, which is exact for tied times
+and tends to Cox's for continuous ones. The baseline S₀ is the Kaplan-Meier curve of the training rows.
 
-The statistics of times that may be censored. Each takes the rows' `times`, `events` (1 or 0) and `weights`.
+The functions take each row's `times`, `events` (1, or 0 if it is censored) and `weights`.
 """
 
 import math
 from dataclasses import dataclass, field, replace
+from decimal import ROUND_CEILING, Context
 from functools import cached_property
 from typing import Self
 
@@ -18,21 +20,31 @@ from jaxnn.families.base import Family
 from jaxnn.families.scores import Score
 from jaxnn.ops import Apply, Clip, Mix, Operation
 
-EVENTS_BETWEEN_KNOTS = 15
-FEWEST_KNOTS = 3
-MOST_KNOTS = 20
+MAX_VERTICES = 256  # of the baseline curve
+MAX_INTERVALS = 20  # in each of which a row has one hazard ratio
+SPLINE_SIZES = (4, 10)  # the fewest and most nodes of the spline that corrects the baseline
+TIMES_PER_SPLINE_NODE = 3  # distinct event times
 DRIFT = 0.5  # the size of the outputs that change the hazard over time, beside the one that is proportional
-NODES = 4  # of Gauss's rule for the area under one interval's curve
-LARGEST_LOG_RATIO = 100.0  # beyond which an infinite hazard would meet a time of 0
-SMALLEST = 1e-300
+NODES = 4  # of the Gauss rule for the area under one interval's curve
+CERTAIN = 40.0  # the jump in cumulative hazard that stands for infinity, where a curve falls to 0
+MAX_LOG_RATIO = 100.0  # beyond which an infinite hazard would meet a time of 0
+MIN_JUMP = 1e-12
+TINY = 1e-300
+NEWTON_STEPS = 12
 RISK_GROUPS = 3
+BRIER_SPAN = 0.95  # the share of the baseline's fall that the Brier score covers: too few rows remain for the rest
+
+
+def discrete_hazards(times: np.ndarray, events: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct times, and at each the share of the rows at risk that have the event."""
+    distinct, position = np.unique(times, return_inverse=True)
+    at_risk = np.bincount(position, weights)[::-1].cumsum()[::-1]
+    return distinct, np.bincount(position, weights * events) / np.where(at_risk > 0, at_risk, 1)
 
 
 def kaplan_meier(times: np.ndarray, events: np.ndarray, weights: np.ndarray, at: np.ndarray) -> np.ndarray:
-    """The share that survives beyond each of `at`."""
-    distinct, position = np.unique(times, return_inverse=True)
-    at_risk = np.bincount(position, weights)[::-1].cumsum()[::-1]
-    hazards = np.bincount(position, weights * events) / np.where(at_risk > 0, at_risk, 1)
+    """The Kaplan-Meier estimate of the share that survives beyond each of `at`."""
+    distinct, hazards = discrete_hazards(times, events, weights)
     return np.append(1, np.cumprod(1 - hazards))[np.searchsorted(distinct, at, "right")]
 
 
@@ -65,28 +77,36 @@ def integrated_brier(
 ) -> np.ndarray:
     """The Brier score of `survival`, (..., rows, at), averaged over time (Graf et al. 1999). The weights sum to 1.
 
-    A row whose state is known counts for those that were censored: by 1 over the chance of not having been.
+    Each row whose state is known is weighted by the inverse of its probability of not having been censored.
     """
-    is_within = at < times.max()
+    is_within = at < times[weights > 0].max()
     if not is_within.any():
         return np.full(survival.shape[:-2], np.nan)
     at = at[is_within]
     survival = survival[..., is_within]
-    watched = kaplan_meier(times, 1 - events, weights, at)
-    watched_until_event = kaplan_meier(times, 1 - events, weights, np.nextafter(times, -np.inf))
+    # An event precedes a censoring at the same time, so its row is no longer at risk of that censoring.
+    exits = np.where(events > 0, np.nextafter(times, -np.inf), times)
+    uncensored = kaplan_meier(exits, 1 - events, weights, at)
+    uncensored_at_exit = kaplan_meier(exits, 1 - events, weights, exits)
     is_alive = times[:, None] > at
-    of_failed = (events / np.where(watched_until_event > 0, watched_until_event, np.inf))[:, None]
-    brier = weights @ (np.where(is_alive, 1 / watched, of_failed) * (is_alive - survival) ** 2)
+    of_failed = (events / np.where(uncensored_at_exit > 0, uncensored_at_exit, np.inf))[:, None]
+    brier = weights @ (np.where(is_alive, 1 / uncensored, of_failed) * (is_alive - survival) ** 2)
     from_start = np.concatenate([np.zeros_like(brier[..., :1]), brier], axis=-1)
     return np.trapezoid(from_start, np.append(0, at)) / at[-1]
 
 
 @dataclass(frozen=True)
 class Survival(Family):
-    """In interval j the hazard is `hazards`[j] · exp(η + drift + baselineⱼ).
+    """The time to an event. A prediction is the restricted mean time, and then the chance of surviving each knot.
 
-    z holds η; then `drifts` outputs for polynomials in j, with which hazards need not be proportional; and then the
-    baseline, which all rows share. The targets hold each interval's expected events at `hazards`, then the observed.
+    Between two knots, a row's cumulative hazard is the baseline's times a ratio r = exp(η + drift + correction).
+    z holds η; then `drifts` outputs for polynomials in time, with which hazards need not be proportional; and then the
+    correction, a linear spline in time that all rows share. It turns the baseline, which is the curve of all rows
+    together, into that of one row. At z = 0 the curve is the baseline, which maximises the null model's likelihood.
+
+    The loss is the negative log likelihood, r H − log(1 − exp(−r J)), where H is the baseline hazard that the row
+    survived and J the jump at its event. A censored row has only the first term. The targets hold each interval's
+    part of H, then a one-hot code of the event's interval, and then J.
     """
 
     name = "survival"
@@ -98,9 +118,15 @@ class Survival(Family):
     first_output = "log hazard"
     metric = "log_likelihood"
     lacks_intervals = "a censored time has no residuals. Use predict_survival, which gives its whole distribution"
-    knots: tuple[float, ...] = field(default=(1.0,), metadata=stored("knots"))
-    hazards: tuple[float, ...] = field(default=(1.0,), metadata=stored("hazards"))  # of a model without predictors
+    knots: tuple[float, ...] = field(default=(1.0,), metadata=stored("knots"))  # the ends of the intervals
+    hazards: tuple[float, ...] = field(default=(1.0,), metadata=stored("hazards"))  # each one's mean baseline hazard
     drifts: int = field(default=2, metadata=stored("drifts"))
+    # The baseline's cumulative hazard jumps at each vertex, and rises linearly from one to the next.
+    # Without vertices it has the constant `hazards`, which is the piecewise exponential model.
+    vertices: tuple[float, ...] = field(default=(), metadata=stored("vertices"))
+    rises: tuple[float, ...] = field(default=(), metadata=stored("rises"))  # on the way to each vertex
+    jumps: tuple[float, ...] = field(default=(), metadata=stored("jumps"))
+    spline_size: int = field(default=0, metadata=stored("spline_size"))  # 0 for a free correction in each interval
 
     @property
     def outputs(self) -> int:
@@ -108,114 +134,167 @@ class Survival(Family):
 
     @property
     def shared(self) -> int:
-        return len(self.knots)
+        return self.spline_size - 1 if self.spline_size else len(self.knots)
 
     @property
     def target_width(self) -> int:
-        return 2 * len(self.knots)
+        return 2 * self._intervals + 1
 
     @property
     def predicted(self) -> int:
         return 1 + len(self.knots)
 
     @cached_property
-    def _edges(self) -> np.ndarray:
-        return np.array([0, *self.knots])
-
-    @cached_property
-    def _to_log_ratios(self) -> Mix:
-        place = np.linspace(-1, 1, len(self.knots))
-        polynomials = np.polynomial.legendre.legvander(place, self.drifts) * [1, *[DRIFT] * self.drifts]
-        return Mix(np.column_stack([polynomials, np.eye(len(self.knots))]))
-
-    @cached_property
     def link(self) -> tuple[Operation, ...]:
         count = len(self.knots)
-        lengths = np.diff(self._edges)[:, None]
-        nodes, weights = np.polynomial.legendre.leggauss(NODES)
-        times = np.append(self._edges[:-1, None] + lengths * (nodes + 1) / 2, self.knots)
-        cumulative = Mix(-self._exposures(times) * np.array(self.hazards))
-        area = np.pad((lengths * weights / 2).ravel(), (0, count))
-        at_knots = np.eye(len(times))[-count:]
-        finite = Clip(np.full(count, -np.inf), np.full(count, LARGEST_LOG_RATIO))
-        return self._to_log_ratios, finite, Apply("exp"), cumulative, Apply("exp"), Mix(np.vstack([area, at_knots]))
+        to_log_ratios = Mix(np.pad(self._to_log_ratios.matrix, [(0, count - self._intervals), (0, 0)]))
+        finite = Clip(np.full(count, -np.inf), np.full(count, MAX_LOG_RATIO))
+        nodes, weights = self._area_rule()
+        cumulative = Mix(-self._by_interval(np.append(nodes, self._at_knots)))
+        area_and_knots = np.vstack([np.pad(weights, (0, count)), np.eye(count, len(nodes) + count, len(nodes))])
+        return to_log_ratios, finite, Apply("exp"), cumulative, Apply("exp"), Mix(area_and_knots)
 
     def simplest(self) -> Self:
         return replace(self, drifts=0)
 
     def adapted(self, y: np.ndarray, weights: np.ndarray) -> Self:
+        """Sets the baseline and the knots. They depend only on the weighted distribution, so a weight equals copies."""
         times, events = y
-        count = int(np.clip(events.sum() // EVENTS_BETWEEN_KNOTS, FEWEST_KNOTS, MOST_KNOTS))
-        inner = np.quantile(times[events > 0], np.arange(1, count) / count)
-        last_event = times[events > 0].max()
-        knots = [knot for knot in np.unique(list(map(_rounded_up, inner))).tolist() if 0 < knot < last_event]
-        family = replace(self, knots=(*knots, _rounded_up(times.max())))
-        weights = weights / weights.mean()
-        observed = (weights * events) @ family._interval(times)
-        hazards = np.maximum(observed, 0.5) / (weights @ family._exposures(times))
-        return replace(family, hazards=tuple(hazards.tolist()))
+        distinct, hazards = discrete_hazards(times, events, weights)
+        event_times = distinct[hazards > 0]
+        with np.errstate(divide="ignore"):
+            jumps = np.minimum(-np.log1p(-hazards[hazards > 0]), CERTAIN)
+        vertices, rises, kept_jumps = (tuple(array.tolist()) for array in _thinned(event_times, jumps))
+        knots = _knots(event_times, jumps, times.max())
+        family = replace(self, knots=knots, vertices=vertices, rises=rises, jumps=kept_jumps)
+        lengths = np.diff(knots, prepend=0)
+        mean_hazards = np.diff(family._at_knots, prepend=0) / np.where(lengths > 0, lengths, 1)
+        size = min(family._intervals, int(np.clip(len(event_times) // TIMES_PER_SPLINE_NODE, *SPLINE_SIZES)))
+        return replace(family, hazards=tuple(mean_hazards.tolist()), spline_size=size)
 
     def targets(self, y: np.ndarray, center: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        times, events = y
-        observed = events * (times <= self.knots[-1]) * self._interval(times).T
-        return np.vstack([(self._exposures(times) * self.hazards).T, observed])
+        return np.vstack(self._targets(*y))
 
     def loss(self, z: Array, y: Array) -> Array:
-        xp = namespace(z)
-        expected, observed = xp.split(y, 2)
-        log_ratios = self._to_log_ratios(z)
-        return unit_sum(expected * xp.exp(log_ratios) - observed * log_ratios)[0]
+        return _negative_log_likelihood(self._to_log_ratios(z), *self._split(y))
 
     def gradient(self, z: Array, y: Array) -> Array:
         xp = namespace(z)
-        expected, observed = xp.split(y, 2)
-        return Mix(self._to_log_ratios.matrix.T)(expected * xp.exp(self._to_log_ratios(z)) - observed)
+        survived, event, jump = self._split(y)
+        log_ratios = self._to_log_ratios(z)
+        slope = _event_slope(jump * xp.exp(unit_sum(event * log_ratios)))
+        return Mix(self._to_log_ratios.matrix.T)(survived * xp.exp(log_ratios) - event * slope)
 
     def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
-        expected, observed = (half.sum(0) for half in np.split(y, 2))
-        ratio = max(observed @ weights, 0.5 / len(weights)) / ((expected * np.exp(offset[0])) @ weights)
-        return np.array([np.log(ratio), *[0] * self.drifts])
+        """By Newton's method, from the closed form for continuous times."""
+        survived, event, jump = (part.sum(0) for part in self._split(y))
+        ratios = np.exp(offset[0])
+        eta = np.log((event @ weights or 0.5 / len(weights)) / (((survived + jump / 2) * ratios) @ weights + MIN_JUMP))
+        for _ in range(NEWTON_STEPS if jump @ weights else 0):
+            expected = (survived * ratios * np.exp(eta)) @ weights
+            own_jump = jump * ratios * np.exp(eta)
+            slope = event * _event_slope(own_jump)
+            curvature = expected + (slope * (own_jump + slope - 1)) @ weights
+            eta -= np.clip((expected - slope @ weights) / max(curvature, MIN_JUMP), -1, 1)
+        return np.array([eta, *[0] * self.drifts])
 
     def survival(self, predictions: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """The chance of surviving each of `times`: (rows, times). Beyond the last knot its hazard goes on."""
-        exposures = self._exposures(times)
-        exposures[:, -1] += np.maximum(times - self.knots[-1], 0)
-        return np.exp(-self._hazards(predictions) @ exposures.T)
+        """The chance of surviving each of `times`, (rows, times). Beyond the last knot, its mean hazard goes on."""
+        baseline = self._by_interval(np.add(*self._baseline(np.minimum(times, self.knots[-1]))))
+        baseline[:, -1] += self.hazards[-1] * np.maximum(times - self.knots[-1], 0)
+        return np.exp(-self._ratios(predictions) @ baseline.T)
 
     def calibration(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The mean predicted curve and Kaplan-Meier's, at the knots: (risk groups from the highest, 2, knots)."""
         usable = np.flatnonzero(np.isfinite(predictions[:, 0]) & (weights > 0))
+        _, rank = np.unique(predictions[usable, 0], return_inverse=True)
+        shares = np.bincount(rank, weights[usable]) / weights[usable].sum()
+        groups = np.digitize(shares.cumsum() - shares / 2, np.arange(1, RISK_GROUPS) / RISK_GROUPS)[rank]
+        knots = np.array(self.knots)
         curves = []
-        for rows in np.array_split(usable[predictions[usable, 0].argsort()], min(RISK_GROUPS, len(usable))):
+        for rows in (usable[groups == group] for group in np.unique(groups)):
             times, events = y[rows].T
-            observed = kaplan_meier(times, events, weights[rows], self._edges[1:])
-            is_known = (self._edges[1:] <= _rounded_up(times.max())) | (observed == 0)
+            observed = kaplan_meier(times, events, weights[rows], knots)
+            is_known = (knots <= _rounded_up(times.max())) | (observed == 0)
             curves.append([np.average(predictions[rows, 1:], 0, weights[rows]), np.where(is_known, observed, np.nan)])
         return np.array(curves)
 
-    def _exposures(self, times: np.ndarray) -> np.ndarray:
-        """The time that each spends in each interval: (times, knots)."""
-        return np.clip(times[:, None] - self._edges[:-1], 0, np.diff(self._edges))
+    @property
+    def _intervals(self) -> int:
+        """The number of intervals with a hazard ratio. A last one in which the curve just falls to 0 has none."""
+        return len(self.knots) - (len(self.knots) > 1 and self.jumps[-1:] == (CERTAIN,))
 
-    def _interval(self, times: np.ndarray) -> np.ndarray:
-        """Indicators of the one in which each ends: (times, knots)."""
-        return np.eye(len(self.knots))[np.searchsorted(self.knots[:-1], times)]
+    @cached_property
+    def _to_log_ratios(self) -> Mix:
+        place = np.linspace(-1, 1, self._intervals)
+        polynomials = np.polynomial.legendre.legvander(place, self.drifts) * [1, *[DRIFT] * self.drifts]
+        size = self.spline_size or self._intervals
+        hats = np.column_stack([np.interp(place, np.linspace(-1, 1, size), node) for node in np.eye(size)])
+        return Mix(np.column_stack([polynomials, hats[:, size - self.shared :]]))  # the bias stands for the first hat
 
-    def _hazards(self, predictions: np.ndarray) -> np.ndarray:
-        cumulative = -np.log(np.maximum(predictions[..., 1:], SMALLEST))
-        return np.maximum(np.diff(cumulative, prepend=0) / np.diff(self._edges), SMALLEST)
+    def _baseline(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The baseline's cumulative hazard just before each of `times`, and its jump there."""
+        if not self.vertices:
+            cumulative = np.cumsum([0, *(self.hazards * np.diff(self.knots, prepend=0))])
+            return np.interp(times, [0, *self.knots], cumulative), np.zeros(len(times))
+        jumped = np.cumsum([0, *self.jumps])
+        before = jumped[np.searchsorted(self.vertices, times)]
+        after = jumped[np.searchsorted(self.vertices, times, "right")]
+        return np.interp(times, self.vertices, np.cumsum(self.rises)) + before, after - before
+
+    @cached_property
+    def _at_knots(self) -> np.ndarray:
+        return np.add(*self._baseline(np.array(self.knots)))
+
+    def _by_interval(self, cumulative: np.ndarray) -> np.ndarray:
+        """Splits each cumulative baseline hazard into its parts in the intervals, (values, knots)."""
+        edges = np.append(0, self._at_knots)
+        return np.clip(cumulative[:, None] - edges[:-1], 0, np.diff(edges))
+
+    def _area_rule(self) -> tuple[np.ndarray, np.ndarray]:
+        """A quadrature for the area under a curve: its nodes as cumulative baseline hazards, and its weights."""
+        corners = np.unique([0, *self.vertices, *self.knots])
+        nodes, weights = np.polynomial.legendre.leggauss(NODES)
+        lengths = np.diff(corners)[:, None]
+        times = (corners[:-1, None] + lengths * (nodes + 1) / 2).ravel()
+        durations = (lengths * weights / 2).ravel()
+        cumulative, _ = self._baseline(times)
+        # The time before the first event is a part of its own, so that it counts in full at any hazard ratio.
+        parts = np.where(cumulative > 0, np.searchsorted(self.knots, times), -1)
+        rules = [_gauss_rule(cumulative[parts == part], durations[parts == part]) for part in np.unique(parts)]
+        return np.concatenate([nodes for nodes, _ in rules]), np.concatenate([weights for _, weights in rules])
+
+    def _targets(self, times: np.ndarray, events: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Their three parts, each with the rows last. A row that outlasts the intervals is censored at their end."""
+        event = events * (np.searchsorted(self.knots, times) == np.arange(self._intervals)[:, None])
+        before, jump = self._baseline(times)
+        event_jump = jump * event.sum(0)
+        survived = self._by_interval(before + jump - event_jump).T[: self._intervals]
+        return survived, event, event_jump[None]
+
+    def _split(self, y: Array) -> list[Array]:
+        return list(namespace(y).split(y, [self._intervals, 2 * self._intervals]))
+
+    def _ratios(self, predictions: np.ndarray) -> np.ndarray:
+        """Each interval's hazard ratio, from the chances of surviving the knots."""
+        cumulative = -np.log(np.maximum(predictions[..., 1:], TINY))
+        return np.maximum(np.diff(cumulative, prepend=0) / np.diff(self._at_knots, prepend=0), TINY)
 
     def concordance(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.apply_along_axis(concordance, -1, predictions[..., 0], y[:, 0], y[:, 1], weights)
 
     def integrated_brier(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return integrated_brier(predictions[..., 1:], self._edges[1:], y[:, 0], y[:, 1], weights)
+        times, events = y.T
+        fallen = -np.expm1(-self._at_knots)
+        count = 1 + np.searchsorted(fallen, BRIER_SPAN * fallen[-1])
+        return integrated_brier(predictions[..., 1 : 1 + count], np.array(self.knots[:count]), times, events, weights)
 
     def log_likelihood(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        times, events = y.T
-        hazards = self._hazards(predictions)
-        observed = (events * (times <= self.knots[-1]))[:, None] * self._interval(times)
-        return (observed * np.log(hazards) - self._exposures(times) * hazards).sum(-1) @ weights
+        """An event's density takes its interval's mean baseline hazard, since a new time may fall between jumps."""
+        survived, event, jump = self._targets(*y.T)
+        log_ratios = np.log(self._ratios(predictions)[..., : self._intervals]).swapaxes(-2, -1)
+        log_hazard = np.log(self.hazards[: self._intervals]) @ event
+        return (log_hazard - _negative_log_likelihood(log_ratios, survived, event, jump)) @ weights
 
     scores = (
         Score(
@@ -242,10 +321,67 @@ class Survival(Family):
     )
 
 
-def _rounded_up(time: float) -> float:
-    """To three digits, so that a knot is no row's own time."""
-    if time <= 0:
-        return 0.0
-    places = 2 - math.floor(math.log10(time))
-    nearest = round(float(time), places)
-    return nearest if nearest >= time else round(nearest + 10.0**-places, places)
+def _negative_log_likelihood(log_ratios: Array, survived: Array, event: Array, jump: Array) -> Array:
+    """r H − log((1 − exp(−r J)) / J) for each row. At J = 0, the second term is log r, as in Cox's model."""
+    xp = namespace(log_ratios)
+    at_event = unit_sum(event * log_ratios)
+    own_jump = jump * xp.exp(at_event) + MIN_JUMP
+    return (unit_sum(survived * xp.exp(log_ratios)) - at_event - xp.log(-xp.expm1(-own_jump) / own_jump))[..., 0, :]
+
+
+def _event_slope(own_jump: Array) -> Array:
+    """The derivative of log(1 − exp(−r J)) in log r, which is r J / (exp(r J) − 1)."""
+    xp = namespace(own_jump)
+    own_jump = own_jump + MIN_JUMP
+    return own_jump * xp.exp(-own_jump) / -xp.expm1(-own_jump)
+
+
+def _progress(jumps: np.ndarray) -> np.ndarray:
+    """How far along a curve is after each jump, up to 1: the mean of its shares of the whole fall and hazard.
+
+    By the fall alone, the long tail of the last survivors would get too few vertices and knots.
+    """
+    cumulative = np.where(jumps < CERTAIN, jumps, 0).cumsum() + TINY
+    fallen = -np.expm1(-cumulative)
+    return np.asarray((fallen / fallen[-1] + cumulative / cumulative[-1]) / 2)
+
+
+def _thinned(times: np.ndarray, jumps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The vertices, rises and jumps of a step function's cumulative hazard, thinned to about `MAX_VERTICES`.
+
+    The first, the last and the large steps are kept. Runs of small ones become straight lines, whose vertices lie
+    halfway between two events and so are no row's own time.
+    """
+    if len(times) <= MAX_VERTICES:
+        return times, np.zeros(len(times)), jumps
+    falls = np.diff(-np.expm1(-jumps.cumsum()), prepend=0)
+    is_kept = falls >= falls.sum() / MAX_VERTICES
+    is_kept[[0, -1]] = True
+    ends_a_run = (np.diff(np.floor(MAX_VERTICES * _progress(jumps)), prepend=0) > 0) | np.roll(is_kept, -1)
+    halfway = (times[:-1] + times[1:]) / 2
+    vertices = np.union1d(times[is_kept], halfway[(ends_a_run & ~is_kept)[:-1]])
+    vertex = np.searchsorted(vertices, times)
+    return vertices, np.bincount(vertex, jumps * ~is_kept), np.bincount(vertex, jumps * is_kept)
+
+
+def _knots(times: np.ndarray, jumps: np.ndarray, last_time: float) -> tuple[float, ...]:
+    """Quantiles of the event times, and then `last_time`. They are rounded up, but never past the next event's knot."""
+    ends = np.searchsorted(_progress(jumps), (np.arange(1, MAX_INTERVALS) + 1e-9) / MAX_INTERVALS)
+    if jumps[-1] == CERTAIN:  # the fall to 0 is an interval of its own
+        ends = np.append(ends, max(len(times) - 2, 0))
+    exact = times[np.union1d(ends, [len(times) - 1])]
+    rounded = (np.array([_rounded_up(time, digits) for time in (*exact[:-1], last_time)]) for digits in range(3, 18))
+    return tuple(next(knots for knots in rounded if (knots[:-1] < exact[1:]).all()).tolist())
+
+
+def _rounded_up(time: float, digits: int = 3) -> float:
+    return float(Context(digits, ROUND_CEILING).create_decimal(str(float(time))))
+
+
+def _gauss_rule(points: np.ndarray, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes and weights of Gaussian quadrature for a discrete measure (Golub and Welsch 1969)."""
+    count = min(NODES, len(np.unique(points)))
+    powers = np.vander(points - points.mean(), count, increasing=True)
+    polynomials, _ = np.linalg.qr(np.sqrt(masses)[:, None] * powers)
+    nodes, vectors = np.linalg.eigh(polynomials.T * points @ polynomials)
+    return nodes, masses.sum() * vectors[0] ** 2

@@ -45,6 +45,7 @@ EACH = [
     get_family("ordinal", 4),
     get_family("ordinal", 4).simplest(),
     get_family("survival", 1),
+    get_family("survival", 1).simplest(),
     FAMILIES["tweedie"](1, power=3.0),
     *(for_classes(get_family("squared", width)) for width in (1, 3)),
     CrossEntropyOfOutputs(3),

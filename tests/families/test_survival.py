@@ -1,8 +1,10 @@
 import io
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from statsmodels.duration.survfunc import SurvfuncRight
@@ -12,7 +14,10 @@ from jaxnn import plots
 from jaxnn.cli.commands import main
 from jaxnn.estimators import NeuralNetRegressor
 from jaxnn.families import survival
+from tests.golden.add_missing import with_more_kinds
 
+GOLDEN = Path(__file__).parents[1] / "golden"
+LINEAR = {"hidden": [], "decay": 0, "folds": None}
 SHAPES = np.array([0.6, 3.0])
 
 
@@ -63,6 +68,101 @@ def test_the_brier_score_under_censoring_is_that_without():
     weights = np.full(len(rates), 1 / len(rates))
     found = survival.integrated_brier(curves, at, np.minimum(failure, censoring), 1.0 * (failure < censoring), weights)
     assert found == pytest.approx(np.trapezoid(np.r_[0, whole], np.r_[0, at]) / 1.5, rel=0.02)
+
+
+def followed(times, until, **columns):
+    return pd.DataFrame({**columns, "t": np.minimum(times, until), "d": (times <= until).astype(int)})
+
+
+def kaplan_meier(rows, times):
+    curve = SurvfuncRight(rows.t, rows.d)
+    return np.append(1, curve.surv_prob)[np.searchsorted(curve.surv_times, times, "right")]
+
+
+SAMPLES = {
+    "few": lambda rng: followed(rng.exponential(1, 15), rng.exponential(2, 15)),
+    "whole months": lambda rng: followed(rng.geometric(0.3, 400), rng.integers(1, 13, 400)),
+    "none censored": lambda rng: followed(rng.geometric(0.3, 100) / 12, np.inf),
+    "one event time": lambda rng: followed(np.full(40, 5), rng.integers(1, 9, 40)),
+    "events at zero": lambda rng: followed(np.where(rng.random(1000) < 0.4, 0, rng.exponential(10, 1000)), 30),
+    "a late start": lambda rng: followed(1e6 + rng.weibull(2, 1000), 1e6 + rng.uniform(0, 3, 1000)),
+    "a long tail": lambda rng: followed(rng.lognormal(0, 2, 1000), np.inf),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_where_no_predictor_matters_the_curve_is_kaplan_meiers(name):
+    rows = SAMPLES[name](np.random.default_rng(0))
+    model = jaxnn.fit("Surv(t, d) ~ x", pd.concat([rows.assign(x=0), rows.assign(x=1)]), **LINEAR)
+    distinct = np.unique(rows.t)
+    times = np.unique([0, *distinct, *np.nextafter(distinct, 0), *(distinct[1:] + distinct[:-1]) / 2])
+    curve = model.predict_survival({"x": [0]}, times).to_numpy()[0]
+    is_thinned = rows.t[rows.d == 1].nunique() > survival.MAX_VERTICES
+    assert_allclose(curve, kaplan_meier(rows, times), atol=0.008 if is_thinned else 1e-5)
+    assert (curve[times < rows.t[rows.d == 1].min()] == 1).all()
+    area = np.diff([0, *distinct, model.fitted.scorer.family.knots[-1]]) @ kaplan_meier(rows, [-1, *distinct])
+    assert model.predict({"x": [0]}).item() == pytest.approx(area, rel=0.01)
+
+
+def test_whole_months_give_the_discrete_time_hazards_model():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=600)
+    rows = followed(rng.geometric(-np.expm1(-0.4 * np.exp(x))), rng.integers(1, 5, 600), x=x)
+    months = rows.loc[rows.index.repeat(rows.t)].assign(month=lambda d: d.groupby(level=0).cumcount() + 1)
+    inputs = pd.get_dummies(months[["x", "month"]], columns=["month"], dtype=float)
+    link = sm.families.links.CLogLog()
+    glm = sm.GLM(months.d * (months.month == months.t), inputs, sm.families.Binomial(link)).fit()
+    model = jaxnn.fit("Surv(t, d) ~ x", rows, **LINEAR)
+    assert model.weights()[0].loc["x"].item() == pytest.approx(glm.params["x"], rel=1e-3)
+    assert model.evaluate(rows).log_likelihood == pytest.approx(glm.llf / len(rows), rel=1e-5)
+
+
+@pytest.mark.parametrize("per_month", [1, 100])
+def test_a_life_table_is_fitted_and_scored_as_its_rows_are(per_month):
+    rng = np.random.default_rng(0)
+    stage = rng.integers(0, 4, 2000)
+    failure = rng.geometric(0.08 * 1.5**stage / per_month)
+    rows = followed(failure, per_month * rng.integers(2, 12, 2000), stage=stage)
+    table = rows.value_counts().rename("n").reset_index()
+    expanded = jaxnn.fit("Surv(t, d) ~ stage", rows, **LINEAR)
+    weighted = jaxnn.fit("Surv(t, d) ~ stage", table, weights="n", **LINEAR)
+    assert_allclose(weighted.predict_survival(table), expanded.predict_survival(table), atol=5e-4)
+    assert_allclose(weighted.evaluate(table), expanded.evaluate(rows), rtol=1e-4)
+    for one, other in zip(plots.survival(weighted, table).lines, plots.survival(expanded, rows).lines, strict=True):
+        assert_allclose(one.get_ydata(), other.get_ydata(), atol=5e-4)
+
+
+def test_censoring_that_ties_with_events_leaves_the_brier_score_alone():
+    """Every pair of a failure and a censoring time occurs, weighted by its chance."""
+    failure, censoring = np.indices((7, 6)).reshape(2, -1) + 1.0
+    weights = 0.7**failure * 0.6**censoring
+    weights /= weights.sum()
+    at = np.arange(1.0, 6)
+    curves = np.tile(0.8**at, (len(weights), 1))
+    censored = survival.integrated_brier(curves, at, np.minimum(failure, censoring), failure <= censoring, weights)
+    whole = weights @ (curves - (failure[:, None] > at)) ** 2
+    assert censored == pytest.approx(np.trapezoid(np.r_[0, whole], np.r_[0, at]) / 5)
+
+
+def test_a_long_tables_baseline_keeps_few_of_its_times(model, patients):
+    family = model.fitted.scorer.family
+    assert patients.days.isin([*family.vertices, *family.knots]).sum() < 10
+    assert not patients.days[~patients.died].isin([*family.vertices, *family.knots]).any()
+
+
+def test_a_saved_piecewise_exponential_model_keeps_its_curves():
+    model = jaxnn.load(GOLDEN / "2-survival.jaxnn")
+    rows = with_more_kinds(jaxnn.read_table(GOLDEN / "rows.csv"))
+    knots = np.array([0, *model.fitted.scorer.family.knots])
+    at_knots = model.predict_survival(rows, knots).to_numpy()
+    halfway = model.predict_survival(rows, (knots[1:] + knots[:-1]) / 2)
+    assert_allclose(halfway, np.sqrt(at_knots[:, 1:] * at_knots[:, :-1]), rtol=1e-9)
+
+
+def test_the_message_does_not_guess_the_event(patients):
+    table = patients.assign(status=np.where(patients.died, "dead", "alive"))
+    with pytest.raises(jaxnn.JaxnnError, match="which of 'alive' and 'dead' is the event"):
+        jaxnn.fit("Surv(days, status) ~ arm", table)
 
 
 def test_hazards_need_not_be_proportional(model):

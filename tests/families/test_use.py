@@ -111,6 +111,8 @@ def test_a_formula_can_list_the_grades(table):
     assert list(model.classes) == GRADES
     with pytest.raises(jaxnn.JaxnnError, match="holds 'best', which ordered"):
         jaxnn.fit('ordered(grade, "poor", "fair", "good") ~ x', text, **QUICK)
+    with pytest.warns(jaxnn.JaxnnWarning, match="No row of 'grade' has 'fine'"):
+        jaxnn.fit('ordered(grade, "poor", "fair", "fine", "good", "best") ~ x', text, **QUICK)
 
 
 def test_a_frequency_table_is_no_harder_than_its_rows():
