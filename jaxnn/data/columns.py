@@ -1,8 +1,7 @@
-"""Settings that give a value for each row, such as weights and groups: a column's name, or an array.
+"""Parses a column of any pandas type to float64: numbers as they are, dates as days since 1970 in UTC, NaN for gaps.
 
-The clock that a column of times is on. Zones are named as in `files.zones`, and None stands for no zone.
-
-A column of any pandas type as float64: numbers as they are, dates as days since 1970 in UTC, NaN for gaps.
+Time zones are named as in `io.timezones`, and None stands for no zone. The `read_row_*` functions and those after them
+read the settings that give a value for each row, such as `weights` and `time`.
 """
 
 import bisect
@@ -28,6 +27,7 @@ from jaxnn.io.infer import Kind, Parser
 from jaxnn.io.numbers import is_number
 from jaxnn.io.timezones import KNOWN_DAYS, UTC, find_zone, offsets_at, offsets_on_clock
 from jaxnn.ops import Apply
+from jaxnn.stats.sampling import sample_rows
 
 DAY = np.timedelta64(1, "D")
 _SAMPLE = 200
@@ -36,7 +36,7 @@ _AS_CATEGORIES = "For categories, put factor() around the column's name."
 _MINUTES_IN_A_DAY = 1440
 _BRITISH_SUMMER = 60  # minutes ahead of UTC
 _ENDS_IN_ZONE = re.compile(r":\d\d[.\d]* ?(?:[ap]m)? ?(?:z|utc|gmt|([-+])(\d\d):?(\d\d)?)\s*$", re.IGNORECASE)
-_YEARS_AROUND = 50  # the training rows, for which a model keeps the changes of the clock
+_YEARS_AROUND = 50  # before and after the training rows, for which a model keeps the changes of the clock
 _QUARTER_HOURS = np.arange(1, 97) / 96
 
 RowValues: TypeAlias = str | ArrayLike
@@ -166,7 +166,7 @@ def _times(cells: pd.Series) -> np.ndarray:
 
 
 def _first_seconds(periods: pd.Series) -> pd.Series:
-    """pandas 2's own `to_timestamp` gives nanoseconds, which reach only from 1677 to 2262."""
+    """The start of each period. pandas 2's `to_timestamp` gives nanoseconds, which reach only from 1677 to 2262."""
     return pd.Series(periods.array.asfreq("s", how="start").asi8.view("datetime64[s]"))
 
 
@@ -223,7 +223,7 @@ def _refuse_strays(cells: pd.Series, notation: Notation) -> None:
     gaps = NO_VALUE.union(notation.missing)
     filled = np.array([text not in gaps for text in texts] + [False])[codes]
     rows = codes[filled]
-    sample = [texts[code] for code in rows[:: len(rows) // _SAMPLE + 1]]
+    sample = [texts[code] for code in rows[sample_rows(len(rows), _SAMPLE)]]
     for kind, has_form in (("number", is_number), ("date", is_date)):
         if 2 * sum(map(has_form, sample)) <= len(sample):
             continue
@@ -248,13 +248,13 @@ def _refuse_strays(cells: pd.Series, notation: Notation) -> None:
 
 
 def _are_mostly_real_dates(texts: list[str]) -> bool:
-    """Of different texts that have the form of a date, as ranges of years and some codes do too."""
-    sample = texts[:: len(texts) // _SAMPLE + 1]
+    """Whether most of these texts are dates. Ranges of years and some codes only have the form of one."""
+    sample = [texts[position] for position in sample_rows(len(texts), _SAMPLE)]
     return not are_year_ranges(texts) and 2 * sum(time_of(text) is not None for text in sample) >= len(sample)
 
 
 def zone_of(cells: pd.Series, days: np.ndarray) -> str | None:
-    """That of a training column, which was parsed to `days`."""
+    """The time zone of a training column, which was parsed to `days`."""
     tzinfo = getattr(cells.dropna().iloc[-1], "tzinfo", None)
     if name := getattr(tzinfo, "key", None) or getattr(tzinfo, "zone", None):  # of zoneinfo, or of pytz
         return UTC if name == "UTC" else str(name)
@@ -288,7 +288,7 @@ def may_have_changed(cells: pd.Series, notation: Notation, zone: str) -> bool:
 
 
 def _says_utc(cell: object) -> bool:
-    """By name, and not as +00:00."""
+    """Whether a cell gives UTC by name, and not as +00:00."""
     if isinstance(cell, str):
         return cell.rstrip()[-1].isalpha()
     return str(getattr(cell, "tzinfo", None)) == "UTC"
@@ -389,6 +389,7 @@ def read_row_labels(setting: str, given: RowValues, table: pd.DataFrame, rows: n
 
 
 def read_weights(given: RowValues | None, table: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
+    """The weights of `rows`, which are 1 if none are given."""
     if given is None:
         return np.ones(rows.sum())
     cells = read_row_values("weights", given, table, rows)

@@ -1,8 +1,6 @@
-"""A formula's text as tokens, a place among them, and the message for a formula that goes wrong there.
+"""R's formula language, as far as a network needs it: a tokenizer, a parser and the expansion into terms.
 
-A formula as a value, and the terms that it expands to. `grammar.parse` makes one from text.
-
-Parses the part of R's formula language that a network needs. A formula is never evaluated.
+A formula is never evaluated. Its grammar is:
 
 formula  = left "~" sum
 left     = response ("+" response)* | "ordered(" name ("," text)* ")" | "Surv(" name "," response ")"
@@ -38,6 +36,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 BACKTICKS = "If it is part of a column's name, put the name in backticks: `like this`."
+# What to write in place of syntax that is not supported.
 INSTEAD = {
     "^": "For interactions write a*b, and for a power add a column that holds it.",
     "/": "For nesting write a + a:b, and for a ratio add a column that holds it.",
@@ -175,7 +174,7 @@ class Token(NamedTuple):
 
 
 class Tokens:
-    """Read from left to right."""
+    """A formula's tokens, with a cursor and the error messages that quote it."""
 
     def __init__(self, text: str) -> None:
         self.text = text

@@ -1,4 +1,4 @@
-"""Whatever users hand over as a table becomes a DataFrame, whose columns are then found by name."""
+"""Converts any table to a pandas DataFrame, aligns rows by their index, and finds columns by name."""
 
 import difflib
 import os

@@ -1,7 +1,4 @@
-"""A column of any pandas type as codes of its levels.
-
-New cells as the levels that training found, however they were typed or stored.
-"""
+"""The levels of a categorical column: finding them in training, and matching new cells to them across types."""
 
 import datetime
 import math
@@ -37,7 +34,7 @@ def spelling(label: Label) -> str:
 
 
 def trimmed(label: Label) -> str:
-    """Outer spaces make no other level."""
+    """A level as text without outer spaces, which make no other level."""
     return spelling(label).strip()
 
 
@@ -66,7 +63,7 @@ def find_levels(cells: pd.Series, missing: tuple[str, ...]) -> tuple[np.ndarray,
 
 
 def _one_for_each_text(labels: Iterable[Label]) -> list[Label]:
-    """Of the labels that are one level, the text without outer spaces, or else the first."""
+    """One label for each level: the spelling without outer spaces, or else the first."""
     chosen: dict[str, Label] = {}
     for label in labels:
         text = trimmed(label)
@@ -84,7 +81,7 @@ def has_order(cells: pd.Series) -> bool:
 
 
 def _order(label: Label) -> tuple[bool, Label]:
-    """Numbers come before text."""
+    """The sort key that puts numbers before text."""
     if isinstance(label, str):
         return True, label.strip()
     return False, label
@@ -143,7 +140,7 @@ class LevelReader:
         return np.array([*map(self.code, labels), GAP], np.int32)[codes]
 
     def code(self, label: Label) -> int:
-        """The same for one label."""
+        """One label's position among the levels, or `GAP` or `UNSEEN`."""
         if (text := spelling(label)) in self.by_spelling:
             return self.by_spelling[text]
         if (text := trimmed(label)) in self.by_trimmed:
@@ -183,7 +180,7 @@ class LevelReader:
 
     @cached_property
     def _times(self) -> np.ndarray:
-        """NaT for a level that is no date."""
+        """Each level as a time, or NaT if it is no date."""
         return np.array([time_of(spelling(level)) for level in self.levels], "datetime64[us]")
 
     @cached_property

@@ -1,6 +1,6 @@
-"""Which rows train and which are held out: folds for cross-validation, and a share for validation.
+"""Cross-validation folds and validation splits: random, stratified, grouped or forward in time.
 
-Finds rows that are copies of each other, as oversampling or a join makes them. Folds must not part those.
+Also finds duplicate rows, as oversampling or a join makes them, which a split must keep together.
 """
 
 import copy
@@ -17,19 +17,19 @@ from numpy.typing import ArrayLike
 
 from jaxnn.errors import SettingError
 
-MOST_GROUPS_WEIGHED = 2000  # one by one; the smaller ones are dealt out like rows
+MAX_BALANCED_GROUPS = 2000  # the largest, which are placed one by one; the others are dealt out like rows
 
-FIRST_COLUMNS = 4
-ROOM = 20  # possible rows for each real one, above which equal rows are no coincidence
-MEASURED = 20  # different values, from which a column with fractions could hold any number
-RARE_AGREEMENT = 0.05
-SPARSE = 0.5  # the share of the different rows that occur once, from which new rows tend to be unseen anyway
-AGREEMENT = 0.7  # beyond chance, of the responses of rows with equal predictors
+FIRST_COLUMNS = 4  # of a wide table, which often tell all rows apart
+MIN_COMBINATIONS_PER_ROW = 20  # possible rows for each real one, above which equal rows are no coincidence
+MIN_CONTINUOUS_VALUES = 20  # different values, from which a column with fractions could hold any number
+RARE_AGREEMENT = 0.05  # the chance of two equal responses, below which equal rows must be copies
+MIN_SINGLETON_SHARE = 0.5  # of the different rows, from which new rows tend to be unseen anyway
+MIN_AGREEMENT = 0.7  # beyond chance, of the responses of rows with equal predictors
 
 
 @runtime_checkable
 class Splitter(Protocol):
-    """As scikit-learn's are."""
+    """A cross-validation splitter with scikit-learn's interface."""
 
     def split(self, X: np.ndarray, y: np.ndarray, **groups: np.ndarray) -> Iterable[tuple[np.ndarray, np.ndarray]]: ...
 
@@ -99,7 +99,7 @@ def forward_folds(count: int, times: np.ndarray) -> tuple[Fold, ...]:
 def hold_out(
     share: float, *, rows: int, classes: np.ndarray | None = None, groups: ArrayLike | None = None, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of the rows that train, and of about `share` of the rows, which are only watched."""
+    """The positions of the rows that train, and of about `share` of the rows, which validate."""
     if not isinstance(share, Real) or not 0 < float(share) < 1:
         raise SettingError(f"validation={share!r} cannot be: give a share between 0 and 1, such as 0.2, or a table.")
     group_codes = None if groups is None else _factorize(groups, "groups", rows)[0]
@@ -162,7 +162,7 @@ def _deal(
 
 
 def _keep_every_class_in_training(parts: np.ndarray, strata: np.ndarray) -> None:
-    """A class that is only watched could never be predicted, so one of its rows trades places with a common one."""
+    """A class that is only in the validation rows is never learned, so one of its rows trades places."""
     for stratum in np.setdiff1d(strata, strata[parts == 0]):
         trained = np.bincount(strata[parts == 0])
         if trained.max() > 1:
@@ -177,7 +177,7 @@ def _deal_groups(shares: np.ndarray, strata: np.ndarray, groups: np.ndarray, rng
     shuffled = rng.permutation(len(counts))
     order = shuffled[np.argsort(-counts.sum(axis=1)[shuffled], kind="stable")]
     parts = np.empty(len(counts), int)
-    order, small = np.split(order, [MOST_GROUPS_WEIGHED])
+    order, small = np.split(order, [MAX_BALANCED_GROUPS])
     if len(small):
         kinds, _ = pd.factorize(counts[small].argmax(1) + counts.shape[1] * counts[small].sum(1))
         parts[small] = _deal(shares, max(len(small), 2), np.resize(kinds, max(len(small), 2)), None, 0)[: len(small)]
@@ -237,14 +237,16 @@ def find_copies(columns: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray | No
     """
     if _are_plainly_different(columns):
         return None
-    alike = _codes(columns)
+    alike = _row_codes(columns)
     sizes = np.bincount(alike)
     if len(sizes) == len(alike):
         return None
-    if _combinations(columns) < np.log(ROOM * len(sizes)) and (len(sizes) < ROOM or np.mean(sizes == 1) < SPARSE):
+    if _log_combinations(columns) < np.log(MIN_COMBINATIONS_PER_ROW * len(sizes)) and (
+        len(sizes) < MIN_COMBINATIONS_PER_ROW or np.mean(sizes == 1) < MIN_SINGLETON_SHARE
+    ):
         return None
-    responses = _codes(list(y.T))
-    equal = _codes([alike, responses])
+    responses = _row_codes(list(y.T))
+    equal = _row_codes([alike, responses])
     if equal.max() + 1 == len(equal):
         return None
     shares = np.bincount(responses) / len(responses)
@@ -255,41 +257,41 @@ def find_copies(columns: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray | No
     repeated = sizes[alike] > 1
     agreement = np.mean((np.bincount(equal)[equal[repeated]] - 1) / (sizes[alike[repeated]] - 1))
     by_chance = shares @ shares
-    return alike if agreement - by_chance > AGREEMENT * (1 - by_chance) else None
+    return alike if agreement - by_chance > MIN_AGREEMENT * (1 - by_chance) else None
 
 
 def find_cells(columns: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray | None:
-    """Of a frequency table, which has a weighted row for each response in each cell: the cells' codes. Otherwise None.
+    """The cell of each row, if this is a frequency table with a weighted row for each response in each cell.
 
     A fold that holds out one of a cell's rows has learned that this very response never occurs there.
     """
     if _are_plainly_different(columns):
         return None
-    cells = _codes(columns)
+    cells = _row_codes(columns)
     sizes = np.bincount(cells)
-    has_one_of_each = _codes([cells, *y.T]).max() + 1 == len(cells)
-    has_few_responses = _codes(list(y.T)).max() < 2 * sizes.max()
+    has_one_of_each = _row_codes([cells, *y.T]).max() + 1 == len(cells)
+    has_few_responses = _row_codes(list(y.T)).max() < 2 * sizes.max()
     return cells if has_one_of_each and has_few_responses and np.median(sizes) > 1 and len(sizes) > 1 else None
 
 
 def _are_plainly_different(columns: Sequence[np.ndarray]) -> bool:
     """Whether the first columns of a wide table tell all its rows apart, which spares hashing the others."""
-    return len(columns) > 2 * FIRST_COLUMNS and _codes(columns[:FIRST_COLUMNS]).max() + 1 == len(columns[0])
+    return len(columns) > 2 * FIRST_COLUMNS and _row_codes(columns[:FIRST_COLUMNS]).max() + 1 == len(columns[0])
 
 
-def _codes(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """Equal for equal rows, and counted from 0."""
+def _row_codes(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """A code for each row, counted from 0 and equal for equal rows."""
     hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns)), copy=False), index=False)
     codes, _ = pd.factorize(hashes)
     return codes
 
 
-def _combinations(columns: Sequence[np.ndarray]) -> float:
+def _log_combinations(columns: Sequence[np.ndarray]) -> float:
     """The logarithm of the number of different rows that the columns allow."""
     total = 0.0
     for values in columns:
         distinct = pd.unique(values)
-        if len(distinct) >= MEASURED and (distinct % 1 > 0).any():
+        if len(distinct) >= MIN_CONTINUOUS_VALUES and (distinct % 1 > 0).any():
             return np.inf
         total += np.log(len(distinct))
     return total

@@ -1,4 +1,4 @@
-"""The kinds of column, one in each file, and what turns a table of them into a network's inputs."""
+"""Feature encoding: an `Encoder` for each kind of column, and the preprocessor that makes a network's inputs."""
 
 import numpy as np
 import pandas as pd

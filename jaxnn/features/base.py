@@ -1,6 +1,12 @@
-"""What a kind of column must say about itself.
+"""`Encoder`, the interface of a kind of column, and the `Feature`s and `Axis`es that an encoder makes.
 
-The ways in which one column sorts rows into bins. A grouping crosses one or more of them.
+| Encoder | Parses a cell to | Features |
+|---|---|---|
+| `numeric.Number` | The number | The number, with outliers clipped and flagged |
+| `categorical.Category` | The code of its level | One-hot encoding, and target encoding for many levels |
+| `categorical.Grade` | The code of its level | Thermometer encoding |
+| `datetime.Date` | Days since 1970 | The trend, calendar fields, Fourier terms and special days |
+| `datetime.Clock` | Hours since midnight | The hour and its Fourier terms |
 """
 
 from abc import ABC, abstractmethod
@@ -15,29 +21,31 @@ from jaxnn._utils.stored import stored
 from jaxnn.data.columns import Notation, Quantities
 from jaxnn.data.levels import Label
 from jaxnn.ops import Apply, Lookup, Operation, Steps, run
+from jaxnn.stats.binning import quantile_starts
+from jaxnn.stats.outliers import sorted_known
 
-FEW_VALUES = 32  # up to which a number's own values are coarse enough to cross with others
+MAX_CROSSED_VALUES = 32  # up to which a number's own values are coarse enough to cross with others
 QUANTILES = 16
-ROWS_PER_VALUE = 5  # on average, from which a number's values count as repeating
+MIN_ROWS_PER_VALUE = 5  # on average, from which a number's values count as repeating
 
 
 class Form(StrEnum):
-    """What a feature's numbers are like, which decides how they are scaled."""
+    """The type of a feature's values, which decides how they are scaled."""
 
     NUMBER = "number"  # in the column's own units: centred and scaled
     SCORE = "score"  # continuous, and already of about unit size: centred
     INDICATOR = "indicator"  # 0 or 1: centred
-    WAVE = "wave"  # a sine: centred
-    TREND = "trend"  # time, which `adapt_trend` scales: left as it is
-    KEY = "key"  # names a cell of a grouping: left as it is
+    WAVE = "wave"  # a Fourier term: centred
+    TREND = "trend"  # time, which `fit_trend` scales: left as it is
+    KEY = "key"  # identifies a cell of a feature cross: left as it is
 
 
 @dataclass(frozen=True, eq=False)
 class Feature:
-    """Some numbers, its *parts*, that `operations` compute from one cell of `column`. Each has a name."""
+    """One or more numbers, called *parts*, that `operations` compute from a cell of `column`."""
 
     column: str
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # of the parts, for display
     form: Form
     operations: tuple[Operation, ...] = ()
 
@@ -47,10 +55,11 @@ class Feature:
 
 
 class Axis(NamedTuple):
-    """One way in which a column sorts rows into bins. Its feature gives each row's bin, by its last table."""
+    """A binning of one column, for use in feature crosses. The last operation of its feature gives a row's bin."""
 
     feature: Feature
-    can_cross: bool = True  # False if it is too fine, or too special, to be tried with others
+    can_cross: bool = True  # False if it is too fine, or too special, to be crossed with others
+    is_by_value: bool = False  # whether each value of a number has a bin of its own
 
     @property
     def name(self) -> str:
@@ -58,10 +67,11 @@ class Axis(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of bins."""
         return len(self._last.table)
 
     def labelled(self, labels: np.ndarray) -> Feature:
-        """The feature, giving each bin's label."""
+        """The feature that gives each bin's label in place of its position."""
         last = replace(self._last, table=labels[:, None].astype(float))
         return replace(self.feature, operations=(*self.feature.operations[:-1], last))
 
@@ -72,17 +82,17 @@ class Axis(NamedTuple):
         return last
 
 
-class Room(NamedTuple):
-    """What the rest of the model leaves for a column's features."""
+class FeatureOptions(NamedTuple):
+    """What the rest of the model allows a column's features."""
 
-    indicators: int  # at most
+    max_one_hot: int  # levels
     outputs: tuple[str, ...]  # the names of the targets
     has_cycles: bool = False  # whether a date may give more than its trend
-    is_exact: bool = False  # whether numbers must enter as they are, wild or not
+    is_exact: bool = False  # whether numbers must enter as they are, without clipping of outliers
 
 
-class Evidence(NamedTuple):
-    """A column in one fold's training rows, all of which weigh something."""
+class TrainingColumn(NamedTuple):
+    """A column in the training rows of one fold, with their responses and positive weights."""
 
     values: np.ndarray
     y: np.ndarray  # (rows, width)
@@ -90,9 +100,11 @@ class Evidence(NamedTuple):
     groups: np.ndarray | None = None  # rows with one code must not learn of each other's responses
 
 
-class Adapted(NamedTuple):
+class FittedFeature(NamedTuple):
+    """A feature after it has learned from the training rows of one fold."""
+
     feature: Feature
-    in_training: np.ndarray | None = None  # (parts, rows), if the rows that taught it must see other values
+    cross_fitted: np.ndarray | None = None  # (parts, rows): its values for those rows, if it read their responses
 
 
 @dataclass(frozen=True)
@@ -106,13 +118,12 @@ class Encoder(ABC):
     name: str = field(metadata=stored("name"))
     notation: Notation = field(metadata=stored("notation"))
     levels: tuple[Label, ...] = field(default=(), metadata=stored("levels"))
-    direction: int = field(
-        default=0, kw_only=True, metadata=stored("direction")
-    )  # 1 or −1 if the prediction may only rise, or fall, with it
+    # 1 or −1 if the prediction may only rise, or fall, with the column
+    direction: int = field(default=0, kw_only=True, metadata=stored("direction"))
 
     kind: ClassVar[str]
     has_levels: ClassVar[bool] = False
-    may_identify: ClassVar[bool] = False  # whether such a column might only tell the rows apart
+    may_identify: ClassVar[bool] = False  # whether such a column might be an identifier
     is_time: ClassVar[bool] = False  # whether new rows tend to lie beyond the training rows
     unit: ClassVar[str] = "A number"  # of a column without levels: what the parsed number is, which ONNX takes
 
@@ -125,28 +136,28 @@ class Encoder(ABC):
     def read(self, cells: pd.Series) -> np.ndarray:
         """The parsed values. A cell that cannot be read is a `DataError`."""
 
-    def features(self, function: str | None, values: np.ndarray, room: Room) -> list[Feature]:
+    def features(self, function: str | None, values: np.ndarray, options: FeatureOptions) -> list[Feature]:
         """What the column gives the network, inside the formula's `function`. `values` are the whole table's."""
         return [Feature(self.name, (self.name,), Form.NUMBER)]
 
     def axes(self, values: np.ndarray) -> list[Axis]:
-        """By which the automatic model may group rows."""
+        """The binnings of this column that the automatic model may embed and cross."""
         return []
 
     def gap_feature(self) -> Feature:
-        """The flag that a column with gaps in training also gets."""
+        """The missing-value flag, for a column that has gaps in training."""
         return Feature(self.name, (f"missing({self.name})",), Form.INDICATOR, (Apply("is_gap"),))
 
-    def adapt(self, feature: Feature, evidence: Evidence) -> Adapted:
-        """One of its features, as a fold's own training rows teach it."""
-        return Adapted(feature)
+    def fit_feature(self, feature: Feature, training: TrainingColumn) -> FittedFeature:
+        """Fits one of its features to the training rows of a fold."""
+        return FittedFeature(feature)
 
     def in_own_units(self, values: np.ndarray) -> np.ndarray | pd.Index:
         """Parsed values as a table would show them."""
         return values
 
     def period(self, span: float) -> float:
-        """After how much the effect of a column with this range may repeat itself, or 0."""
+        """The length of the longest cycle that a column with this range may have, or 0."""
         return 0
 
     def is_known(self, values: np.ndarray) -> np.ndarray:
@@ -164,34 +175,36 @@ class Encoder(ABC):
 
     @property
     def numbers_for_gaps(self) -> list[float]:
-        """Those of the user's spellings of a gap that a parsed number can equal, such as −999."""
+        """The user's spellings of a gap that a parsed number can equal, such as −999."""
         return self.notation.numbers_for_gaps
 
 
 def by_level(column: str, codes: int) -> Axis:
+    """An axis with a bin for each level code."""
     return Axis(Feature(column, (column,), Form.KEY, (Lookup(np.arange(codes)[:, None]),)))
 
 
 def by_edges(
     column: str, name: str, edges: np.ndarray, before: tuple[Operation, ...] = (), can_cross: bool = True
 ) -> Axis:
+    """An axis with bins between `edges`, of what the operations `before` make of the column."""
     steps = Steps(edges.astype(float), np.arange(len(edges) + 2)[:, None])
     return Axis(Feature(column, (name,), Form.KEY, (*before, steps)), can_cross)
 
 
-def by_number(column: str, name: str, values: np.ndarray, before: tuple[Operation, ...] = ()) -> list[Axis]:
-    """By value where values repeat, and by quantile where they are many. `values` have been through `before`."""
-    values = values[~np.isnan(values)]
-    distinct, counts = np.unique(values, return_counts=True)
+def by_number(column: str, values: np.ndarray) -> list[Axis]:
+    """The axes of a number: by value where values repeat, and by quantile where they are many."""
+    ordered = sorted_known(values)
+    distinct, counts = np.unique(ordered, return_counts=True)
     if len(distinct) < 2:
         return []
     axes = []
-    if len(distinct) > FEW_VALUES:
-        quantiles = np.quantile(values, np.arange(1, QUANTILES) / QUANTILES, method="lower")
-        after = np.unique(np.searchsorted(distinct, quantiles).clip(0, len(distinct) - 2))
-        axes.append(by_edges(column, f"bins({name})", _halfway(distinct)[after], before))
-    if ROWS_PER_VALUE * len(distinct) <= len(values):
-        axes.append(by_edges(column, name, _halfway(distinct[counts > 1]), before, can_cross=not axes))
+    if len(distinct) > MAX_CROSSED_VALUES:
+        starts = np.array(quantile_starts(ordered, QUANTILES)[1:], int)
+        axes.append(by_edges(column, f"bins({column})", ordered[starts - 1] / 2 + ordered[starts] / 2))
+    if MIN_ROWS_PER_VALUE * len(distinct) <= len(ordered):
+        axis = by_edges(column, column, _halfway(distinct[counts > 1]), can_cross=not axes)
+        axes.append(axis._replace(is_by_value=True))
     return axes
 
 

@@ -1,7 +1,4 @@
-"""Ordered categories, as a step for each level after the first. `monotone` gives all steps one sign.
-
-Text, Booleans and factors: an indicator for each common level, and for very many levels their mean response.
-"""
+"""One-hot encoding of text, Booleans and factors, and thermometer encoding of ordered categories."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -12,12 +9,14 @@ import pandas as pd
 
 from jaxnn.data.columns import Notation, Quantities
 from jaxnn.data.levels import GAP, LevelReader, find_levels, spelling
-from jaxnn.features.base import Adapted, Axis, Encoder, Evidence, Feature, Form, Room, by_level
+from jaxnn.features.base import Axis, Encoder, Feature, FeatureOptions, FittedFeature, Form, TrainingColumn, by_level
 from jaxnn.features.target_encoding import target_encode
 from jaxnn.ops import Lookup, OneHot
 
 
 class Category(Encoder):
+    """One-hot encodes the most frequent levels. If there are more, the column is target encoded too."""
+
     kind = "category"
     has_levels = True
     may_identify = True
@@ -36,13 +35,13 @@ class Category(Encoder):
     def read(self, cells: pd.Series) -> np.ndarray:
         return self._reader.read(cells)
 
-    def features(self, function: str | None, values: np.ndarray, room: Room) -> list[Feature]:
+    def features(self, function: str | None, values: np.ndarray, options: FeatureOptions) -> list[Feature]:
         counts = np.bincount(values[values >= 0], minlength=len(self.levels))
-        common = np.sort(np.argsort(-counts, kind="stable")[: room.indicators])
+        common = np.sort(np.argsort(-counts, kind="stable")[: options.max_one_hot])
         names = tuple(f"{self.name}[{spelling(self.levels[code])}]" for code in common)
-        features = [self._indicators(names, common)]
-        if len(self.levels) > room.indicators:
-            names = tuple(f"mean({output} | {self.name})" for output in room.outputs)
+        features = [self._one_hot(names, common)]
+        if len(self.levels) > options.max_one_hot:
+            names = tuple(f"mean({output} | {self.name})" for output in options.outputs)
             features.append(Feature(self.name, names, Form.SCORE, (Lookup(np.zeros((self._codes, len(names)))),)))
         return features
 
@@ -50,18 +49,18 @@ class Category(Encoder):
         return [by_level(self.name, self._codes)]
 
     def gap_feature(self) -> Feature:
-        return self._indicators((f"missing({self.name})",), np.array([GAP]))
+        return self._one_hot((f"missing({self.name})",), np.array([GAP]))
 
-    def adapt(self, feature: Feature, evidence: Evidence) -> Adapted:
+    def fit_feature(self, feature: Feature, training: TrainingColumn) -> FittedFeature:
         """A level that the fold lacks is unknown, and so counts as the average level."""
-        codes = evidence.values % self._codes
+        codes = training.values % self._codes
         seen = np.bincount(codes, minlength=self._codes) > 0
         (operation,) = feature.operations
         if isinstance(operation, OneHot):
-            return Adapted(replace(feature, operations=(replace(operation, known=seen),)))
-        means, cross_fitted = target_encode(codes, self._codes, evidence)
+            return FittedFeature(replace(feature, operations=(replace(operation, known=seen),)))
+        means, cross_fitted = target_encode(codes, self._codes, training)
         lookup = Lookup(np.where(seen[:, None], means, np.nan))
-        return Adapted(replace(feature, operations=(lookup,)), cross_fitted)
+        return FittedFeature(replace(feature, operations=(lookup,)), cross_fitted)
 
     def in_own_units(self, values: np.ndarray) -> pd.Index:
         return pd.Index(self.levels)[values]
@@ -75,11 +74,13 @@ class Category(Encoder):
     def _reader(self) -> LevelReader:
         return LevelReader(self.levels, self.notation.missing)
 
-    def _indicators(self, names: tuple[str, ...], codes: np.ndarray) -> Feature:
+    def _one_hot(self, names: tuple[str, ...], codes: np.ndarray) -> Feature:
         return Feature(self.name, names, Form.INDICATOR, (OneHot(codes, np.ones(self._codes, bool)),))
 
 
 class Grade(Category):
+    """Thermometer encoding: a step for each level after the first. `monotone` gives all steps one sign."""
+
     kind = "grade"
 
     @classmethod
@@ -87,12 +88,12 @@ class Grade(Category):
         """Only `monotone` asks for one. Left to themselves, levels are free to have any effect."""
         return None
 
-    def features(self, function: str | None, values: np.ndarray, room: Room) -> list[Feature]:
+    def features(self, function: str | None, values: np.ndarray, options: FeatureOptions) -> list[Feature]:
         names = tuple(f"{self.name}[>={spelling(level)}]" for level in self.levels[1:])
         steps = np.tri(self._codes, len(names), -1)
         steps[len(self.levels) :] = np.nan
         return [Feature(self.name, names, Form.INDICATOR, (Lookup(steps),))]
 
-    def adapt(self, feature: Feature, evidence: Evidence) -> Adapted:
+    def fit_feature(self, feature: Feature, training: TrainingColumn) -> FittedFeature:
         """A level that the fold lacks still lies between its neighbours."""
-        return Encoder.adapt(self, feature, evidence)
+        return Encoder.fit_feature(self, feature, training)

@@ -1,6 +1,6 @@
-"""Groupings: levels, repeated values, days, and crosses of them, each of whose *cells* gets a learned vector.
+"""Feature crosses: combinations of binned columns. Each *cell* of a cross gets a learned embedding.
 
-Every bin of every axis is labelled with a prime of its own. A grouping's input is the product of its axes' labels,
+Every bin of every axis is labelled with a prime of its own. The input of a cross is the product of its axes' labels,
 like any interaction of the formula, and that product is a key which no other cell has.
 """
 
@@ -17,21 +17,21 @@ from jaxnn.ops import Numbered
 
 FeatureCross: TypeAlias = tuple[Axis, ...]
 
-MOST_CELLS = 60_000  # of all groupings together; the rarest beyond that are unknown
+MAX_CELLS = 60_000  # of all crosses together; the rarest beyond that are unknown
 
 
-def with_crosses(layout: Layout, groupings: Sequence[FeatureCross]) -> Layout:
-    """Adds the keys, as the last inputs."""
-    axes = sorted(dict.fromkeys(axis for grouping in groupings for axis in grouping), key=lambda axis: axis.size)
+def with_crosses(layout: Layout, crosses: Sequence[FeatureCross]) -> Layout:
+    """Appends the key of each cross to the inputs."""
+    axes = sorted(dict.fromkeys(axis for cross in crosses for axis in cross), key=lambda axis: axis.size)
     ends = np.cumsum([axis.size for axis in axes], dtype=int)
     labels = np.split(_primes(ends.max(initial=0)), ends)
     features = tuple(axis.labelled(own) for axis, own in zip(axes, labels, strict=False))
-    keys = [[len(layout.part_names) + axes.index(axis) for axis in grouping] for grouping in groupings]
+    keys = [[len(layout.part_names) + axes.index(axis) for axis in cross] for cross in crosses]
     return Layout(layout.features + features, as_products([*layout.products.factors.tolist(), *keys]))
 
 
 def number_cells(layout: Layout, predictors: Predictors) -> Numbered:
-    """Numbers the cells that these rows fill. One with a single row stays unknown: its vector would tell that row."""
+    """The vocabulary of the cells that these rows fill. A cell with one row stays unknown, to keep that row private."""
     is_key = layout.inputs_of_form(Form.KEY)
     features = [feature for feature in layout.features if feature.form is Form.KEY]
     labels = [feature(predictors.column(feature.column))[0] for feature in features]
@@ -41,7 +41,7 @@ def number_cells(layout: Layout, predictors: Predictors) -> Numbered:
         for parts in layout.products.factors[is_key]
     ]
     keys, counts = map(np.concatenate, zip(*counted, strict=True))
-    common = np.argsort(-counts, kind="stable")[: min(MOST_CELLS, np.count_nonzero(counts > 1))]
+    common = np.argsort(-counts, kind="stable")[: min(MAX_CELLS, np.count_nonzero(counts > 1))]
     return Numbered(int(is_key.sum()), np.sort(keys[common]))
 
 

@@ -1,8 +1,6 @@
-"""Times of day, such as 18:45 or 6:45 pm, as hours since midnight.
+"""Dates and times of day: trends, calendar fields, Fourier terms, and special days such as holidays.
 
-What comes round again, as features: waves, and the days of the year that stand out.
-
-Dates and times, as days since 1970 in UTC. They give their trend, and the cycles of their local clock.
+A date is parsed to days since 1970 in UTC, and its cycles run on the local clock of the training column.
 """
 
 import datetime
@@ -16,7 +14,17 @@ import pandas as pd
 from jaxnn._utils.stored import stored
 from jaxnn.data.columns import Quantities, distinct, locate, read_in_zone, utc_offsets, zone_of
 from jaxnn.errors import DataError
-from jaxnn.features.base import Adapted, Axis, Encoder, Evidence, Feature, Form, Room, by_edges, by_number
+from jaxnn.features.base import (
+    Axis,
+    Encoder,
+    Feature,
+    FeatureOptions,
+    FittedFeature,
+    Form,
+    TrainingColumn,
+    by_edges,
+    by_number,
+)
 from jaxnn.io.conventions import NO_VALUE
 from jaxnn.io.timezones import UTC, as_tzinfo, in_zone
 from jaxnn.ops import Apply, Calendar, Operation, Scale, Shift, Steps, run
@@ -29,84 +37,24 @@ SPECIAL_DAYS = {
     "last_weekday": range(12 * 7 * 5),
     "from_easter": range(-120, 290),
 }
-ORDINARY = 7.0  # a day's squared departure, in units of its variance, up to which it is put down to chance
+GARROTE_THRESHOLD = 7.0  # a day's squared departure, in units of its variance, up to which it is put down to chance
 NEIGHBOURS = 15  # days, whose median is the level that a day departs from
 
 MILLISECONDS_IN_A_DAY = 86_400_000
 YEAR = 365.2425  # days
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-FEWEST_TIMES = 12  # different ones, from which cycles are looked for
-MOST_OUTPUTS_FOR_SPECIAL_DAYS = 4
+MIN_TIMES_FOR_CYCLES = 12  # different ones, from which cycles are looked for
+MAX_OUTPUTS_FOR_SPECIAL_DAYS = 4
 STRETCHES = {"each_hour": 1 / 24, "each_6_hours": 0.25, "each_day": 1, "each_week": 7, "each_4_weeks": 28}
 MONDAY = 4  # the first of 1970
-LARGEST_NUDGE = 10 / 1440  # days
+MAX_NUDGE = 10 / 1440  # days
 
-PATTERN = r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*(?:([ap])\.?m\.?)?"
+CLOCK_PATTERN = r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*(?:([ap])\.?m\.?)?"
 HARMONICS = 2
 
 
-def waves(column: str, cycle: str, period: float, harmonics: int, before: tuple[Operation, ...] = ()) -> Feature:
-    """A sine and a cosine for each harmonic. They join the end of the cycle to its start."""
-    multiples = np.repeat(np.arange(1, harmonics + 1), 2)
-    names = tuple(f"{cycle}_{wave}{k}({column})" for k in range(1, harmonics + 1) for wave in ("sin", "cos"))
-    phases = Scale(2 * np.pi * multiples / period, np.tile([0, np.pi / 2], harmonics))
-    return Feature(column, names, Form.WAVE, (*before, phases, Apply("sin")))
-
-
-def by_value(values: range, table: np.ndarray, gap: float = np.nan) -> Steps:
-    """Gives each of some whole numbers its row of `table`."""
-    return Steps(np.array(values[1:]) - 0.5, np.vstack([table, np.full(table.shape[1], gap)]))
-
-
-def special_days(column: str, field: str, outputs: tuple[str, ...], to_local: Operation) -> Feature:
-    """How far the response usually departs from that of the days around. `adapt_special_days` learns it."""
-    names = tuple(f"special({output} | {field}({column}))" for output in outputs)
-    nothing = np.zeros((len(SPECIAL_DAYS[field]), len(outputs)))
-    return Feature(column, names, Form.SCORE, (to_local, Calendar(field), by_value(SPECIAL_DAYS[field], nothing)))
-
-
-def adapt_special_days(feature: Feature, evidence: Evidence) -> Adapted:
-    """A training row sees only what the same day did in other years."""
-    to_local, field, _ = feature.operations
-    assert isinstance(field, Calendar)
-    values = SPECIAL_DAYS[field.field]
-    is_known = ~np.isnan(evidence.values)
-    if not is_known.any():
-        return Adapted(feature)
-    local = np.floor(run([to_local], evidence.values[None, is_known])[0])
-    days, day_of_row = np.unique(local, return_inverse=True)
-    departures = _departures(days, day_of_row, evidence.y[is_known], evidence.weights[is_known])
-    variance = departures.var(0)
-
-    keys = np.asarray(field(days[None])[0], int) - values.start
-    counts = np.bincount(keys, minlength=len(values))[:, None]
-    sums = np.column_stack([np.bincount(keys, one, len(values)) for one in departures.T])
-    # A day that was seen once gets 0, or the model file could hold one row's response.
-    table = _beyond_chance(sums, counts, variance) * (counts > 1)
-    in_training = np.full((len(feature.names), len(is_known)), np.nan)
-    in_training[:, is_known] = _beyond_chance(sums[keys] - departures, counts[keys] - 1, variance)[day_of_row].T
-    return Adapted(replace(feature, operations=(to_local, field, by_value(values, table))), in_training)
-
-
-def _departures(days: np.ndarray, day_of_row: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each day's mean response, less what its weekday and its neighbours explain, in the response's deviations."""
-    response = moments([(y.T, weights)])
-    y = (y - response.mean) / np.where(response.spread > 0, response.spread, 1.0)
-    totals = np.column_stack([np.bincount(day_of_row, weights * one) for one in y.T])
-    means = pd.DataFrame(totals / np.bincount(day_of_row, weights)[:, None])
-    means -= means.groupby(days % 7).transform("mean")
-    return (means - means.rolling(NEIGHBOURS, min_periods=1, center=True).median()).to_numpy()
-
-
-def _beyond_chance(sums: np.ndarray, counts: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """Means by the non-negative garrote: 0 where chance explains them, and nearly whole where it cannot."""
-    chance = ORDINARY * variance * counts
-    is_beyond = (sums**2 > chance) & (counts > 0)
-    return np.where(is_beyond, sums - chance / np.where(is_beyond, sums, 1), 0) / np.maximum(counts, 1)
-
-
 class Cycles(NamedTuple):
-    """Those that a column covers, and is fine enough to show."""
+    """Which cycles a column covers, and is fine enough to show."""
 
     hour: bool
     week: bool
@@ -117,6 +65,8 @@ class Cycles(NamedTuple):
 
 @dataclass(frozen=True)
 class Date(Encoder):
+    """Dates and timestamps, as days since 1970 in UTC."""
+
     zone: str | None = field(default=UTC, metadata=stored("zone"))  # None if the training times had none
 
     kind = "date"
@@ -132,9 +82,9 @@ class Date(Encoder):
     def read(self, cells: pd.Series) -> np.ndarray:
         return read_in_zone(cells, self.notation, self.zone)
 
-    def features(self, function: str | None, values: np.ndarray, room: Room) -> list[Feature]:
-        features = super().features(function, values, room)
-        if not room.has_cycles:
+    def features(self, function: str | None, values: np.ndarray, options: FeatureOptions) -> list[Feature]:
+        features = super().features(function, values, options)
+        if not options.has_cycles:
             return features
         name = self.name
         to_local = self.to_local(values)
@@ -144,19 +94,19 @@ class Date(Encoder):
             return Feature(name, (f"{field}({name})",), Form.NUMBER, (to_local, Calendar(field)))
 
         if cycles.hour:
-            features += [field("hour"), waves(name, "hour", 1, 2, (to_local,))]
+            features += [field("hour"), fourier_terms(name, "hour", 1, 2, (to_local,))]
         if cycles.week:
             names = tuple(f"{name}[{weekday}]" for weekday in WEEKDAYS)
-            operations = (to_local, Calendar("weekday"), by_value(range(7), np.eye(7)))
+            operations = (to_local, Calendar("weekday"), _lookup(range(7), np.eye(7)))
             features.append(Feature(name, names, Form.INDICATOR, operations))
         if cycles.month:
             features.append(field("day"))
         if cycles.season:
-            features.append(waves(name, "season", YEAR, 2, (to_local,)))
+            features.append(fourier_terms(name, "season", YEAR, 2, (to_local,)))
         if cycles.special_days:
             features.append(field("day_of_year"))
-        if cycles.special_days and len(room.outputs) <= MOST_OUTPUTS_FOR_SPECIAL_DAYS:
-            features += [special_days(name, field, room.outputs, to_local) for field in SPECIAL_DAYS]
+        if cycles.special_days and len(options.outputs) <= MAX_OUTPUTS_FOR_SPECIAL_DAYS:
+            features += [special_days(name, field, options.outputs, to_local) for field in SPECIAL_DAYS]
         return features
 
     def axes(self, values: np.ndarray) -> list[Axis]:
@@ -186,21 +136,21 @@ class Date(Encoder):
                 axes.append(by_edges(self.name, f"{name}({self.name})", edges, (to_local,), can_cross=days >= 1))
         return axes
 
-    def adapt(self, feature: Feature, evidence: Evidence) -> Adapted:
+    def fit_feature(self, feature: Feature, training: TrainingColumn) -> FittedFeature:
         if feature.form is Form.SCORE:
-            return adapt_special_days(feature, evidence)
-        return Adapted(feature)
+            return fit_special_days(feature, training)
+        return FittedFeature(feature)
 
     def to_local(self, values: np.ndarray) -> Shift:
-        """To the local clock and a little beyond, so that neither rounding nor a derivative's step crosses midnight."""
+        """The shift to the local clock, plus a nudge so that no rounding crosses midnight."""
         times = _distinct(values)
-        nudge = np.diff(times).min(initial=2 * LARGEST_NUDGE) / 2
+        nudge = np.diff(times).min(initial=2 * MAX_NUDGE) / 2
         edges, offsets = utc_offsets(self.zone, times)
         return Shift(edges, offsets + nudge)
 
     def cycles(self, values: np.ndarray) -> Cycles:
         times = _distinct(values)
-        if len(times) < FEWEST_TIMES:
+        if len(times) < MIN_TIMES_FOR_CYCLES:
             return Cycles(False, False, False, False, False)
         span = times[-1] - times[0]
         local = self.to_local(times)(times[None])
@@ -241,11 +191,9 @@ class Date(Encoder):
         """
 
 
-def _distinct(values: np.ndarray) -> np.ndarray:
-    return np.unique(values[~np.isnan(values)])
-
-
 class Clock(Encoder):
+    """Times of day, such as 18:45 or 6:45 pm, as hours since midnight."""
+
     kind = "clock"
     unit = "Hours since midnight"
 
@@ -267,14 +215,14 @@ class Clock(Encoder):
             raise DataError(f"{where}, which is not a time of day, such as 18:45. Correct the cell, or leave it empty.")
         return np.array([*hours, np.nan])[codes]
 
-    def features(self, function: str | None, values: np.ndarray, room: Room) -> list[Feature]:
-        features = super().features(function, values, room)
+    def features(self, function: str | None, values: np.ndarray, options: FeatureOptions) -> list[Feature]:
+        features = super().features(function, values, options)
         if len(np.unique(values[~np.isnan(values)])) > 2:
-            features.append(waves(self.name, "hour", 24, HARMONICS))
+            features.append(fourier_terms(self.name, "hour", 24, HARMONICS))
         return features
 
     def axes(self, values: np.ndarray) -> list[Axis]:
-        return by_number(self.name, self.name, values)
+        return by_number(self.name, values)
 
     def in_own_units(self, values: np.ndarray) -> pd.Index:
         times = pd.to_datetime(np.round(values * 3600), unit="s")
@@ -289,7 +237,7 @@ class Clock(Encoder):
         return f"""
             import re
 
-            hours, minutes, seconds, half = re.fullmatch({PATTERN!r}, str(cell).strip().lower()).groups()
+            hours, minutes, seconds, half = re.fullmatch({CLOCK_PATTERN!r}, str(cell).strip().lower()).groups()
             hours = int(hours) % 12 + 12 * (half == "p") if half else int(hours) % 24
             return hours + int(minutes) / 60 + float(seconds or 0) / 3600
         """
@@ -301,7 +249,7 @@ class Clock(Encoder):
         text = str(cell).strip()
         if text in NO_VALUE or text in self.notation.missing:
             return np.nan
-        match = re.fullmatch(PATTERN, text.lower())
+        match = re.fullmatch(CLOCK_PATTERN, text.lower())
         if match is None:
             return None
         hours, minutes, seconds, half = match.groups()
@@ -311,3 +259,69 @@ class Clock(Encoder):
         if half:
             return int(hours) % 12 + 12 * (half == "p") + within_hour
         return int(hours) % 24 + within_hour
+
+
+def fourier_terms(
+    column: str, cycle: str, period: float, harmonics: int, before: tuple[Operation, ...] = ()
+) -> Feature:
+    """A sine and a cosine for each harmonic. They join the end of the cycle to its start."""
+    multiples = np.repeat(np.arange(1, harmonics + 1), 2)
+    names = tuple(f"{cycle}_{wave}{k}({column})" for k in range(1, harmonics + 1) for wave in ("sin", "cos"))
+    phases = Scale(2 * np.pi * multiples / period, np.tile([0, np.pi / 2], harmonics))
+    return Feature(column, names, Form.WAVE, (*before, phases, Apply("sin")))
+
+
+def _lookup(values: range, table: np.ndarray, gap: float = np.nan) -> Steps:
+    """The operation that gives each of some whole numbers its row of `table`."""
+    return Steps(np.array(values[1:]) - 0.5, np.vstack([table, np.full(table.shape[1], gap)]))
+
+
+def special_days(column: str, field: str, outputs: tuple[str, ...], to_local: Operation) -> Feature:
+    """A target encoding of a calendar field: how far the response departs from that of the days around."""
+    names = tuple(f"special({output} | {field}({column}))" for output in outputs)
+    nothing = np.zeros((len(SPECIAL_DAYS[field]), len(outputs)))
+    return Feature(column, names, Form.SCORE, (to_local, Calendar(field), _lookup(SPECIAL_DAYS[field], nothing)))
+
+
+def fit_special_days(feature: Feature, training: TrainingColumn) -> FittedFeature:
+    """Learns the departures. They are cross-fitted: a training row sees only the same day in other years."""
+    to_local, field, _ = feature.operations
+    assert isinstance(field, Calendar)
+    values = SPECIAL_DAYS[field.field]
+    is_known = ~np.isnan(training.values)
+    if not is_known.any():
+        return FittedFeature(feature)
+    local = np.floor(run([to_local], training.values[None, is_known])[0])
+    days, day_of_row = np.unique(local, return_inverse=True)
+    departures = _departures(days, day_of_row, training.y[is_known], training.weights[is_known])
+    variance = departures.var(0)
+
+    keys = np.asarray(field(days[None])[0], int) - values.start
+    counts = np.bincount(keys, minlength=len(values))[:, None]
+    sums = np.column_stack([np.bincount(keys, one, len(values)) for one in departures.T])
+    # A day that was seen once gets 0, or the model file could hold one row's response.
+    table = _garrote(sums, counts, variance) * (counts > 1)
+    cross_fitted = np.full((len(feature.names), len(is_known)), np.nan)
+    cross_fitted[:, is_known] = _garrote(sums[keys] - departures, counts[keys] - 1, variance)[day_of_row].T
+    return FittedFeature(replace(feature, operations=(to_local, field, _lookup(values, table))), cross_fitted)
+
+
+def _departures(days: np.ndarray, day_of_row: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each day's mean response, less what its weekday and its neighbours explain, in the response's deviations."""
+    response = moments([(y.T, weights)])
+    y = (y - response.mean) / np.where(response.spread > 0, response.spread, 1.0)
+    totals = np.column_stack([np.bincount(day_of_row, weights * one) for one in y.T])
+    means = pd.DataFrame(totals / np.bincount(day_of_row, weights)[:, None])
+    means -= means.groupby(days % 7).transform("mean")
+    return (means - means.rolling(NEIGHBOURS, min_periods=1, center=True).median()).to_numpy()
+
+
+def _garrote(sums: np.ndarray, counts: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """Means, shrunk by the non-negative garrote (Breiman 1995): to 0 where chance explains them."""
+    chance = GARROTE_THRESHOLD * variance * counts
+    is_beyond = (sums**2 > chance) & (counts > 0)
+    return np.where(is_beyond, sums - chance / np.where(is_beyond, sums, 1), 0) / np.maximum(counts, 1)
+
+
+def _distinct(values: np.ndarray) -> np.ndarray:
+    return np.unique(values[~np.isnan(values)])

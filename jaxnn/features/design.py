@@ -1,10 +1,6 @@
-"""Reads the file that a model is to learn from, with what its formula says about the columns.
+"""`Design`: the columns, terms and response that a formula makes of a training table, as R's model frame has them.
 
-What a model knows of its table, and how it reads any other table in the same way.
-
-Columns that only tell the rows apart. In a sorted table they would give the response away, so `.` skips them.
-
-Learns a `Design` from a formula and the training table.
+`learn_design` makes one. It then parses any table in the same way, to `Predictors`.
 """
 
 import itertools
@@ -71,18 +67,18 @@ class Design:
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        """The names of those that are used."""
+        """The names of the columns that the model uses."""
         return tuple(encoder.name for encoder in self.encoders)
 
     @cached_property
     def learned_columns(self) -> tuple[str, ...]:
-        """Those in a term. A column that is only an offset has an effect that is known."""
+        """The columns that are in a term. One that is only an offset has a known effect."""
         in_terms = {variable.name for term in self.terms for variable in term}
         return tuple(name for name in self.columns if name in in_terms)
 
     @property
     def is_monotone(self) -> bool:
-        """In any column."""
+        """Whether any column has a monotone constraint."""
         return any(encoder.direction for encoder in self.encoders)
 
     @cached_property
@@ -96,7 +92,7 @@ class Design:
         return {name: position for position, name in enumerate(self.columns)}
 
     def position(self, name: str) -> int:
-        """Where in `columns` the one called `name` is."""
+        """The position of a column in `columns`."""
         if isinstance(name, str) and name in self._positions:
             return self._positions[name]
         names = Names(self.columns)
@@ -124,7 +120,7 @@ class Design:
         return Predictors(self, values, table.index)
 
     def targets(self, data: Table) -> tuple[np.ndarray, np.ndarray]:
-        """The responses as float64 (rows, width), with indicators for classes, and which rows have a response."""
+        """The responses as float64 (rows, width), one-hot for classes, and which rows have a response."""
         return self.response.read(self.frame(data), self.missing)
 
     def frame(self, data: Table) -> pd.DataFrame:
@@ -134,7 +130,7 @@ class Design:
         return as_frame(data)
 
     def read_file(self, path: str | os.PathLike[str], with_response: bool = False, **options: Any) -> "Reading":
-        """What was text in training stays text, so level 1.10 is not 1.1. `options` are those of `read_table`."""
+        """Reads a file as in training: text stays text, so level 1.10 is not 1.1. `options` are `read_table`'s."""
         from jaxnn.io.read import read_file  # the readers of files are slow to import
         from jaxnn.io.source import ReadOptions
 
@@ -160,7 +156,7 @@ class Design:
         return reading
 
     def _warn_of_novelties(self, cells: list[pd.Series], values: tuple[np.ndarray, ...]) -> None:
-        """One warning for all that training had nothing like."""
+        """Issues one warning about all cells that are unlike those of training."""
         unseen = []
         zoned = []
         shifted = []
@@ -309,7 +305,7 @@ def reason_to_skip(cells: pd.Series, rows: np.ndarray, rivals: Collection[str], 
 
 
 def _words(name: str) -> str:
-    """In lower case, with one space between them: customerID and customer_id both give "customer id"."""
+    """A name in lower case, with one space between words: customerID and customer_id give "customer id"."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return " ".join(re.findall(r"[^\W_]+", spaced.lower()))
 
@@ -328,7 +324,7 @@ def learn_design(
     reserved: Mapping[str, str] | None = None,
     missing: str | Iterable[object] | None = None,
 ) -> Design:
-    """Learns from the rows of `data` that have a response.
+    """Learns the design from the rows of `data` that have a response.
 
     `reserved` has further columns for `.` to leave out, each with its reason. `missing` names further spellings of a
     gap in text.
@@ -418,7 +414,7 @@ def _require_predictors(terms: tuple[Term, ...], responses: set[str], left_out: 
 def read_training_file(
     source: str | os.PathLike[str], formula: str, others: Collection[object] = (), **options: Any
 ) -> pd.DataFrame:
-    """`others` may name further columns that are used. One that is not is no error, however ambiguous its cells."""
+    """Reads the columns that a formula needs, and those named in `others`. An unused column may be ambiguous."""
     from jaxnn.io.read import read_file  # the readers of files are slow to import
     from jaxnn.io.source import ReadOptions
 

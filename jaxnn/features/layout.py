@@ -1,4 +1,4 @@
-"""A network's inputs, described as data: each is one part of a column's features, or a product of such parts."""
+"""The columns of the design matrix, as data: each input is one part of a feature, or a product of such parts."""
 
 import itertools
 import math
@@ -11,22 +11,22 @@ import numpy as np
 from jaxnn.data.formula import Term, Variable
 from jaxnn.data.levels import is_gap
 from jaxnn.errors import LimitError
-from jaxnn.features.base import Feature, Form, Room
+from jaxnn.features.base import Feature, FeatureOptions, Form
 from jaxnn.features.design import Predictors
 from jaxnn.ops import Products
 
 MAX_INPUTS = 100_000
 MAX_CELLS = 1_000_000_000
 INDICATORS_OF_A_COLUMN = 200
-# Shared among all categorical columns, which have fewer indicators each where these would be passed.
-INDICATORS = 5_000
-INDICATOR_CELLS = 100_000_000
-FEWEST_INDICATORS = 5
+# All categorical columns share these budgets. Beyond them, each has fewer of its levels one-hot encoded.
+MAX_ONE_HOT_IN_ALL = 5_000
+MAX_ONE_HOT_CELLS = 100_000_000
+MIN_ONE_HOT = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The parts of all `features` stand one after another, and `products` makes the inputs of them."""
+    """A network's inputs. The parts of all `features` are concatenated, and `products` picks and multiplies them."""
 
     features: tuple[Feature, ...]
     products: Products
@@ -40,9 +40,16 @@ class Layout:
 
     @property
     def input_names(self) -> tuple[str, ...]:
-        """Such as `log(area)`, `town[Ayr]` or `missing(age)`."""
+        """The names for display, such as `log(area)`, `town[Ayr]` or `missing(age)`."""
         factors = self.products.factors.tolist()
         return tuple(":".join(self.part_names[part] for part in parts if part >= 0) for parts in factors)
+
+    def input_of(self, feature: Feature) -> int | None:
+        """The position of the input that is the feature's first part alone, if there is one."""
+        part = sum(len(one.names) for one in self.features[: self.features.index(feature)])
+        factors = self.products.factors
+        is_it = (factors[:, 0] == part) & (factors[:, 1:] < 0).all(1)
+        return int(is_it.argmax()) if is_it.any() else None
 
     def inputs_from(self, chosen: Sequence[bool]) -> np.ndarray:
         """Which inputs have a factor from one of the features that are `chosen`."""
@@ -67,14 +74,17 @@ def make_layout(
     """The inputs that the formula's terms make of the training rows. Flags for gaps come last."""
     design = predictors.design
     levels = [len(encoder.levels) for encoder in design.encoders]
-    room = Room(
-        _indicators_each(levels, len(predictors), most_indicators), design.response.output_names, has_cycles, is_exact
+    options = FeatureOptions(
+        _one_hot_per_column(levels, len(predictors), most_indicators),
+        design.response.output_names,
+        has_cycles,
+        is_exact,
     )
     features: list[Feature] = []
     ends = [0]
 
     def add(new: Sequence[Feature]) -> range:
-        """The positions of the parts of these features."""
+        """Appends features, and returns the positions of their parts."""
         features.extend(new)
         ends.append(ends[-1] + sum(len(feature.names) for feature in new))
         return range(ends[-2], ends[-1])
@@ -82,12 +92,12 @@ def make_layout(
     parts: dict[Variable, range] = {}
     for variable in dict.fromkeys(variable for term in design.terms for variable in term):
         encoder = design.encoder(variable.name)
-        own = room._replace(has_cycles=False) if encoder.direction else room
+        own = options._replace(has_cycles=False) if encoder.direction else options
         parts[variable] = add(encoder.features(variable.function, predictors.column(variable.name), own))
 
     def factors_of(term: Term) -> list[range]:
         if len(term) == 1 and design.encoder(term[0].name).is_boolean:
-            return [parts[term[0]][-1:]]  # on its own it needs only its indicator of True
+            return [parts[term[0]][-1:]]  # on its own it needs only the input for True
         return [parts[variable] for variable in term]
 
     blocks = list(map(factors_of, design.terms))
@@ -101,14 +111,14 @@ def make_layout(
 
 
 def as_products(inputs: Sequence[Sequence[int]]) -> Products:
-    """From the positions of the parts that each input multiplies."""
+    """The operation that makes each input from the positions of the parts that it multiplies."""
     return Products(np.array(list(itertools.zip_longest(*inputs, fillvalue=-1)), np.int32).T)
 
 
-def _indicators_each(levels: Sequence[int], rows: int, most: int) -> int:
-    budget = min(INDICATORS, INDICATOR_CELLS // rows)
-    while most > FEWEST_INDICATORS and np.minimum(levels, most).sum() > budget:
-        most = max(FEWEST_INDICATORS, most * 9 // 10)
+def _one_hot_per_column(levels: Sequence[int], rows: int, most: int) -> int:
+    budget = min(MAX_ONE_HOT_IN_ALL, MAX_ONE_HOT_CELLS // rows)
+    while most > MIN_ONE_HOT and np.minimum(levels, most).sum() > budget:
+        most = max(MIN_ONE_HOT, most * 9 // 10)
     return most
 
 

@@ -1,7 +1,4 @@
-"""Numbers, also stored as text, and durations in days.
-
-How far a column's training rows reach, so that a new row beyond them can be noticed.
-"""
+"""Numeric columns, with outliers clipped and flagged, and `Extent`, the range of any column in training."""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,7 +9,7 @@ import pandas as pd
 
 from jaxnn.data.columns import Quantities, read_quantities
 from jaxnn.data.levels import is_gap
-from jaxnn.features.base import Axis, Encoder, Feature, Form, Room, by_number
+from jaxnn.features.base import Axis, Encoder, Feature, FeatureOptions, Form, by_number
 from jaxnn.ops import Apply, Clip, Fill, Operation, Standardise, run
 from jaxnn.stats.outliers import (
     OUTLIER_GAP,
@@ -24,12 +21,14 @@ from jaxnn.stats.outliers import (
 )
 
 TYPICAL_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
-MOST_TYPICAL_LEVELS = 12
+MAX_TYPICAL_LEVELS = 12
 FEW_VALUES = 10
 LARGEST = float(np.finfo(float).max)
 
 
 class Number(Encoder):
+    """Numbers, also stored as text, and durations in days."""
+
     kind = "number"
     may_identify = True
 
@@ -41,10 +40,10 @@ class Number(Encoder):
         return read_quantities(cells, "number", self.notation)
 
     def axes(self, values: np.ndarray) -> list[Axis]:
-        return by_number(self.name, self.name, values)
+        return by_number(self.name, values)
 
-    def features(self, function: str | None, values: np.ndarray, room: Room) -> list[Feature]:
-        """Wild values would flatten all the others. They are cut off, and flagged so that they can still tell."""
+    def features(self, function: str | None, values: np.ndarray, options: FeatureOptions) -> list[Feature]:
+        """Outliers would flatten all other values. They are clipped, and flagged so that they still inform."""
         name = self.name if function is None else f"{function}({self.name})"
         steps: tuple[Operation, ...] = () if function is None else (Apply(function),)
         (values,) = np.asarray(run(steps, values[None]))
@@ -52,7 +51,7 @@ class Number(Encoder):
             constant = Fill(np.array([np.nanmean(values)]), is_constant=np.array([True]))
             return [Feature(self.name, (name,), Form.NUMBER, (*steps, constant))]
         usual = resolved_range(values)
-        if room.is_exact or not usual.has_outliers:
+        if options.is_exact or not usual.has_outliers:
             return [Feature(self.name, (name,), Form.NUMBER, steps)]
 
         span = usual.high - usual.low
@@ -60,7 +59,7 @@ class Number(Encoder):
         high = usual.high + span / 2 if usual.has_outliers_above else np.inf
         features = [Feature(self.name, (name,), Form.NUMBER, (*steps, Clip(np.array([low]), np.array([high]))))]
         for side, start, slope in (("below", low, -1), ("above", high, 1)):
-            if np.isfinite(start):  # the flag rises from 0 at the cut to 1 at the wild values
+            if np.isfinite(start):  # the flag rises from 0 at the clipping limit to 1 at the outliers
                 ramp = Standardise(np.array([start]), np.array([slope * (OUTLIER_GAP - 1) * span]))
                 flag = (*steps, ramp, Clip(np.zeros(1), np.ones(1)))
                 features.append(Feature(self.name, (f"far_{side}({name})",), Form.INDICATOR, flag))
@@ -73,7 +72,7 @@ class Number(Encoder):
 
 @dataclass(frozen=True)
 class Extent:
-    """In parsed values. They are rounded, so that none is a row's own."""
+    """A column's range in training, by which extrapolation is noticed. It is rounded, to keep each row private."""
 
     has_gaps: bool
     typical: tuple[float, ...]  # some quantiles, or the codes of the commonest levels
@@ -82,10 +81,11 @@ class Extent:
     is_logged: bool = False  # then `ends` and `fences` are logarithms, as the network sees them
 
     def measured(self, values: np.ndarray) -> np.ndarray:
-        """On the scale of `ends`."""
+        """Parsed values on the scale of `ends` and `fences`."""
         return np.log(values) if self.is_logged else values
 
     def parsed(self, measures: np.ndarray) -> np.ndarray:
+        """The inverse of `measured`."""
         return np.exp(measures) if self.is_logged else measures
 
     def is_far(self, values: np.ndarray) -> np.ndarray:
@@ -100,12 +100,13 @@ class Extent:
 
 
 def learn_extent(encoder: Encoder, values: np.ndarray, is_logged: bool = False) -> Extent:
+    """The extent of a column's parsed training values."""
     if is_logged:
         extent = learn_extent(encoder, np.log(values))
         return replace(extent, typical=tuple(np.exp(extent.typical).tolist()), is_logged=True)
     if encoder.has_levels:
         known = values[encoder.is_known(values)]
-        commonest = np.argsort(-np.bincount(known), kind="stable")[:MOST_TYPICAL_LEVELS]
+        commonest = np.argsort(-np.bincount(known), kind="stable")[:MAX_TYPICAL_LEVELS]
         return Extent(len(known) < len(values), tuple(map(float, commonest)))
 
     ordered = sorted_known(values)
@@ -129,7 +130,7 @@ def learn_extent(encoder: Encoder, values: np.ndarray, is_logged: bool = False) 
 
 
 def _fence(distinct: np.ndarray, span: float) -> float:
-    """Half the range beyond the largest value: less on a short side, and more on a long one or with few values."""
+    """The upper fence: half the range beyond the maximum, less on a short side, more on a long or sparse one."""
     positions = np.ceil(np.multiply([0.25, 0.5, 0.75, 0.9, 1], len(distinct) - 1)).astype(int)
     lower, middle, upper, ninth, last = distinct[positions].tolist()
     margin = 2 * span
@@ -144,7 +145,7 @@ def _fence(distinct: np.ndarray, span: float) -> float:
 
 
 def _rounded(value: float, span: float) -> float:
-    """To about a hundredth of the range, but never to zero, where a logarithm would fail."""
+    """Rounds to about a hundredth of the range, but never to zero, where a logarithm would fail."""
     if span <= 0 or abs(value) >= LARGEST / 2:
         return value
     return round(value, 2 - math.floor(math.log10(span))) or float(f"{value:.2g}")

@@ -1,4 +1,4 @@
-"""The statistics that turn parsed columns into a network's inputs, learned from one fold's training rows."""
+"""`Preprocessor`: imputation, standardisation and clipping of inputs, fitted on one fold's training rows."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -10,36 +10,36 @@ from numpy.typing import DTypeLike
 
 from jaxnn.errors import DataError
 from jaxnn.families import Family
-from jaxnn.features.base import Adapted, Evidence, Form
+from jaxnn.features.base import FittedFeature, Form, TrainingColumn
 from jaxnn.features.crosses import number_cells
 from jaxnn.features.dataset import Dataset
 from jaxnn.features.design import Predictors
 from jaxnn.features.layout import Layout
-from jaxnn.features.trend import adapt_trend
+from jaxnn.features.trend import fit_trend
 from jaxnn.ops import Apply, Clip, Fill, Operation, Scale, SoftClip, Standardise, run
 from jaxnn.stats.moments import Moments, moments
 
 Limit: TypeAlias = Literal["soft", "range"]
-Replaced: TypeAlias = Mapping[int, np.ndarray]  # by position among the features: what stands in for its values
+Replaced: TypeAlias = Mapping[int, np.ndarray]  # cross-fitted values, by the position of their feature
 
 CELLS_AT_ONCE = 2**18
-FEWEST_ROWS_AT_ONCE = 256
-LARGEST_PRODUCT = 1e300
+MIN_ROWS_AT_ONCE = 256
+MAX_PRODUCT = 1e300
 SOFT_LIMIT = 4.0  # standard deviations
 
 
 @dataclass(frozen=True, eq=False)
 class ResponseScale:
-    """A network learns (y − center) / scale, or the same of log(y)."""
+    """The standardisation of the response: a network learns (y − center) / scale, or the same of log(y)."""
 
     center: np.ndarray
     scale: np.ndarray
     is_logged: bool = False
-    lowest: np.ndarray | None = None  # of a prediction
+    lowest: np.ndarray | None = None  # the floor of a prediction
 
     @cached_property
     def operations(self) -> tuple[Operation, ...]:
-        """Back to the response's units."""
+        """The steps from a network's output back to the response's units."""
         is_unscaled = not self.center.any() and (self.scale == 1).all()
         operations: list[Operation] = [] if is_unscaled else [Scale(self.scale, self.center)]
         if self.is_logged:
@@ -66,7 +66,7 @@ class ResponseScale:
 
 @dataclass(frozen=True, eq=False)
 class Preprocessor:
-    """The features' parts are filled in, multiplied, standardised, and perhaps tamed."""
+    """Makes a network's inputs: the features' parts are imputed, multiplied, standardised and perhaps clipped."""
 
     layout: Layout
     fill: Fill
@@ -95,8 +95,8 @@ class Preprocessor:
 
 
 def _parts(layout: Layout, predictors: Predictors, replaced: Replaced) -> Iterator[tuple[slice, np.ndarray]]:
-    """The parts of runs of rows that are short enough to stay in the cache."""
-    length = max(FEWEST_ROWS_AT_ONCE, CELLS_AT_ONCE // max(len(layout), len(layout.part_names)))
+    """The features' parts, in chunks of rows that are short enough to stay in the CPU's cache."""
+    length = max(MIN_ROWS_AT_ONCE, CELLS_AT_ONCE // max(len(layout), len(layout.part_names)))
     for start in range(0, len(predictors), length):
         rows = slice(start, start + length)
         blocks = [
@@ -113,7 +113,7 @@ def _raw_inputs(
     for rows, parts in _parts(layout, predictors, replaced):
         with np.errstate(over="ignore", invalid="ignore"):
             raw = np.asarray(layout.products(fill(parts)))
-        if is_product.any() and (outside := is_product & ~(np.abs(raw) < LARGEST_PRODUCT)).any():
+        if is_product.any() and (outside := is_product & ~(np.abs(raw) < MAX_PRODUCT)).any():
             product, row = np.argwhere(outside)[0]
             raise DataError(
                 f"The product {layout.input_names[product]} is too large to compute with, in the row with index "
@@ -127,7 +127,7 @@ def fit_preprocessor(
 ) -> tuple[Preprocessor, Replaced]:
     """Learns from training rows alone. A weight of 2 counts as the row twice, and a weight of 0 as no row.
 
-    Numbers are standardised, and indicators centred, unless `scale` is False. `limit` tames far-out inputs: "soft"
+    Numbers are standardised, and one-hot inputs centred, unless `scale` is False. `limit` clips extreme inputs: "soft"
     bends them towards ±4, and "range" cuts them off well beyond the training rows.
 
     Returns:
@@ -135,7 +135,7 @@ def fit_preprocessor(
     """
     is_counted = dataset.weights > 0
     counted = dataset.counted()
-    layout, replaced = _adapt(layout, counted)
+    layout, replaced = _fit_features(layout, counted)
     parts = moments((values, counted.weights[rows]) for rows, values in _parts(layout, counted.predictors, replaced))
     fill = Fill(parts.mean, is_constant=(parts.spread == 0) & ~layout.parts_of_form(Form.TREND))
     inputs = _input_moments(layout, fill, parts, counted, replaced)
@@ -161,28 +161,28 @@ def fit_preprocessor(
     return Preprocessor(layout, fill, standardise, clipping, response), for_all_rows
 
 
-def _adapt(layout: Layout, dataset: Dataset) -> tuple[Layout, Replaced]:
+def _fit_features(layout: Layout, dataset: Dataset) -> tuple[Layout, Replaced]:
     features = []
     replaced = {}
     width = dataset.design.response.width
     for position, feature in enumerate(layout.features):
-        evidence = Evidence(
+        training = TrainingColumn(
             dataset.predictors.column(feature.column), dataset.y[:, :width], dataset.weights, dataset.groups
         )
         if feature.form is Form.KEY:
-            adapted = Adapted(feature)
+            fitted = FittedFeature(feature)
         elif feature.form is Form.TREND:
-            adapted = Adapted(adapt_trend(feature, evidence.values))
+            fitted = FittedFeature(fit_trend(feature, training.values))
         else:
-            adapted = dataset.design.encoder(feature.column).adapt(feature, evidence)
-        features.append(adapted.feature)
-        if adapted.in_training is not None:
-            replaced[position] = adapted.in_training
+            fitted = dataset.design.encoder(feature.column).fit_feature(feature, training)
+        features.append(fitted.feature)
+        if fitted.cross_fitted is not None:
+            replaced[position] = fitted.cross_fitted
     return replace(layout, features=tuple(features)), replaced
 
 
 def _input_moments(layout: Layout, fill: Fill, parts: Moments, dataset: Dataset, replaced: Replaced) -> Moments:
-    """A single part's are those of its known values, and a product's those of its filled factors."""
+    """The moments of each input: of its known values for a single part, and after imputation for a product."""
     first, *others = layout.products.factors.T
     single = Moments(*(field[first] for field in parts))
     if not others:

@@ -1,24 +1,29 @@
-"""Target encoding: each level of a category as its shrunken mean response, cross-fitted for the training rows."""
+"""Target encoding (Micci-Barreca 2001): each level as its shrunken mean response, cross-fitted for training rows."""
 
 import numpy as np
 import pandas as pd
 
-from jaxnn.features.base import Evidence
+from jaxnn.features.base import TrainingColumn
 from jaxnn.stats.moments import moments, winsorised
 
 SMOOTHING = 10.0  # a level's mean response is shrunk as if it had this many more rows at the overall mean
 CROSS_FITS = 10
-REACH = 10.0  # robust deviations of the response, beyond which one row would swamp all levels
+WINSOR_LIMIT = 10.0  # robust deviations of the response, beyond which one row would swamp all levels
 
 
-def target_encode(codes: np.ndarray, size: int, evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
-    """Each level's mean response, and for each training row that of the groups outside its own tenth."""
-    weights = evidence.weights / evidence.weights.mean()  # whatever their unit
-    y = winsorised(evidence.y.T, weights, REACH)
+def target_encode(codes: np.ndarray, size: int, training: TrainingColumn) -> tuple[np.ndarray, np.ndarray]:
+    """Encodes `size` levels, of which `codes` has each training row's.
+
+    Returns:
+        The encoding of each level, (size, width), and that of each training row, (width, rows), which is computed
+        without the row's own part of a 10-fold split by group.
+    """
+    weights = training.weights / training.weights.mean()  # whatever their unit
+    y = winsorised(training.y.T, weights, WINSOR_LIMIT)
     response = moments([(y, weights)])
     y = (y.T - response.mean) / np.where(response.spread > 0, response.spread, 1.0)
-    groups = np.arange(len(y)) if evidence.groups is None else pd.factorize(evidence.groups)[0]
-    tenth = (np.random.default_rng(0).permutation(groups.max() + 1) % CROSS_FITS)[groups]
+    groups = np.arange(len(y)) if training.groups is None else pd.factorize(training.groups)[0]
+    part = (np.random.default_rng(0).permutation(groups.max() + 1) % CROSS_FITS)[groups]
     is_first = ~pd.Series(groups * size + codes).duplicated().to_numpy()  # of its group in its level
 
     def shrunk_means(among: np.ndarray) -> np.ndarray:
@@ -31,6 +36,6 @@ def target_encode(codes: np.ndarray, size: int, evidence: Evidence) -> tuple[np.
         return sums / (np.bincount(codes, counted, size) + SMOOTHING)[:, None]
 
     cross_fitted = np.empty(y.shape)
-    for held in (tenth == k for k in range(CROSS_FITS)):
+    for held in (part == k for k in range(CROSS_FITS)):
         cross_fitted[held] = shrunk_means(~held)[codes[held]]
     return shrunk_means(np.ones(len(y), bool)), cross_fitted.T

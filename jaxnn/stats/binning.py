@@ -1,4 +1,4 @@
-"""Sorts values into bins: numbers by quantile, and categories by level."""
+"""Binning: numbers by quantile, and categories by level."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ MIN_BIN_ROWS = 10
 
 
 def bin_starts(ordered: np.ndarray, wanted: np.ndarray, fewest: int) -> list[int]:
-    """Where bins of sorted values start: near the positions `wanted`, but no tie is parted and no bin is too small."""
+    """The first positions of bins of sorted values, near those `wanted`. No tie is split, and no bin is too small."""
     starts = [0] if len(ordered) >= fewest else []
     at = ordered[wanted[wanted < len(ordered)]]
     left = np.searchsorted(ordered, at)
@@ -20,26 +20,33 @@ def bin_starts(ordered: np.ndarray, wanted: np.ndarray, fewest: int) -> list[int
     return starts
 
 
+def quantile_starts(ordered: np.ndarray, most: int) -> list[int]:
+    """The first positions of up to `most` equal-frequency bins of sorted values."""
+    return bin_starts(ordered, np.arange(1, most) * len(ordered) // most, MIN_BIN_ROWS)
+
+
 class Bins(NamedTuple):
+    """A column's bins, and the bin of each row."""
+
     knots: np.ndarray  # the mean of each of a number's bins, or the codes of a category's common levels
-    bins: np.ndarray  # each row's, or −1
+    bins: np.ndarray  # each row's position among the knots, or −1
 
 
 def quantile_bins(values: np.ndarray, most: int) -> Bins:
-    """Into bins that hold about as many rows each."""
+    """Up to `most` equal-frequency bins of a number."""
     ordered = np.sort(values[~np.isnan(values)])
-    starts = np.array(bin_starts(ordered, np.arange(1, most) * len(ordered) // most, MIN_BIN_ROWS), int)
+    starts = np.array(quantile_starts(ordered, most), int)
     means = np.add.reduceat(ordered, starts) / np.diff(starts, append=len(ordered))
     return Bins(means, np.where(np.isnan(values), -1, np.searchsorted(ordered[starts], values, "right") - 1))
 
 
 def commonest(codes: np.ndarray, most: int, fewest_rows: int = 1) -> np.ndarray:
-    """Those levels, in rising order."""
+    """The codes of the `most` most frequent levels, sorted."""
     levels, counts = np.unique(codes, return_counts=True)
     leading = np.argsort(-counts, kind="stable")[:most]
     return np.sort(levels[leading[counts[leading] >= fewest_rows]])
 
 
 def level_bins(codes: np.ndarray, levels: np.ndarray) -> Bins:
-    """A bin for each of these levels."""
+    """A bin for each of the sorted codes in `levels`."""
     return Bins(levels, np.where(np.isin(codes, levels), np.searchsorted(levels, codes), -1))
