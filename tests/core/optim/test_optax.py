@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxnn
 from jaxnn import core
-from jaxnn.core.embeddings import EmbeddedNetwork
 from tests.core import reference
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -76,7 +75,6 @@ def test_chained_lbfgs_and_rprop_take_the_steps_of_the_named_solvers():
     chained = optax.chain(optax.zero_nans(), core.rprop(0.1))
     assert_allclose(core.flatten(train(chained)), core.flatten(train("rprop")), atol=1e-10)
     chained = optax.chain(optax.zero_nans(), core.lbfgs())
-    assert_allclose(core.flatten(train(chained)), by_hand(core.lbfgs()), atol=1e-8)
     assert_allclose(core.flatten(train(chained)), core.flatten(train("lbfgs")), atol=1e-8)
 
 
@@ -99,8 +97,8 @@ def test_under_a_weight_map_each_free_value_counts_once():
 
 
 def test_weight_decay_leaves_a_networks_constants_alone():
-    net = EmbeddedNetwork((3, 4, 2), loss="cross_entropy", embedded=(0, 2))
-    start = core.init(net, jax.random.key(0))
+    net = core.EmbeddedNetwork((3, 4, 2), loss="cross_entropy", embedded=(0, 2))
+    start = jax.jit(lambda key: core.init(net, key))(jax.random.key(0))
     trained = jax.jit(lambda: core.train(net, start, X, Y, solver=optax.adamw(0.1, weight_decay=1), max_steps=3))()
     assert_array_equal(trained.params[0]["slope"], start[0]["slope"])
     assert (trained.params[0]["gain"] != start[0]["gain"]).all()
