@@ -25,6 +25,7 @@ from jaxnn.io.layout import (
     is_value,
     is_word,
     opens_note,
+    records_of,
 )
 from jaxnn.io.numbers import is_number
 from jaxnn.io.source import ReadOptions, Text
@@ -94,11 +95,32 @@ def _regular_grid(decoded: Text, delimiter: str, layout: Layout) -> Grid | None:
     data = decoded.utf8 or decoded.text.encode(errors="replace")
     if layout.header.line and width > 1 and data.find(head[layout.header.line - 1], start) >= 0:  # it is repeated
         return None
-    end = len(data) - len(data[-100:]) + len(data[-100:].rstrip(b"\r\n"))
-    found = survey(data, start, end, delimiter, width)
-    if found is None or not layout.schema.is_record(next(split_rows(found.last_row, delimiter)).cells):
+    end = _end_of_records(data, start, delimiter, layout)
+    found = survey(data, start, end, delimiter, width) if end > start else None
+    if found is None:
+        return None
+    below = list(split_rows(data[end:].decode(), delimiter))[1:]
+    offset = data.count(b"\n", 0, end) if below else 0
+    if any(records_of((row._replace(line=row.line + offset) for row in below), layout)):
         return None
     return BulkGrid(data, start, delimiter, layout, found)
+
+
+def _end_of_records(data: bytes, start: int, delimiter: str, layout: Layout) -> int:
+    """Where the last plain record ends, or `start` if none is among the last lines."""
+    end = len(data)
+    text = b""
+    for line in reversed(
+        data[max(start, data.rfind(b"\n", 0, max(0, end - 4 * _SAMPLE_CHARACTERS)) + 1) :].rsplit(b"\n", SAMPLE_ROWS)
+    ):
+        text = line + b"\n" + text
+        if text.count(b'"') % 2:  # the row starts further up
+            continue
+        if layout.schema.is_record(next(split_rows(text.decode(errors="replace"), delimiter, strict=False)).cells):
+            return end - text.endswith(b"\r\n")
+        end -= len(text)
+        text = b""
+    return start
 
 
 def split_lines(text: str) -> Iterator[str]:

@@ -36,7 +36,6 @@ class Survey:
     lines: np.ndarray  # how many lines stand before each row
     zero_padded: set[int]  # the columns where digits may follow a leading zero
     untidy: set[int]  # the columns whose text may need trimming, or accents joined to their letters
-    last_row: str
 
 
 def survey(data: bytes, start: int, end: int, delimiter: str, width: int) -> Survey | None:
@@ -69,10 +68,9 @@ def survey(data: bytes, start: int, end: int, delimiter: str, width: int) -> Sur
         else:
             lines.append(lines_before + np.searchsorted(np.flatnonzero(is_newline), row_ends[:-1]))
         lines_before += newlines - 1
-    last_row = block[row_ends[-2] + 1 :].decode()
     zero_padded = set(np.flatnonzero(is_zero_padded).tolist())
     untidy = set(np.flatnonzero(is_untidy).tolist())
-    return Survey(np.concatenate(lines), zero_padded, untidy, last_row)
+    return Survey(np.concatenate(lines), zero_padded, untidy)
 
 
 def _blocks(data: bytes, start: int, end: int) -> Iterator[bytes]:

@@ -26,6 +26,8 @@ NUMBER, DATE, WORD, GAP = "ndw "  # the types of a cell
 
 _MAX_TYPED_COLUMNS = 50  # a wider table is judged by its first columns
 _MAX_SAMPLE_CELLS = 10_000
+_MAX_NOTES = 200
+_MAX_FOOTER_DETAILS = 12  # rows such as "Year,2020", beyond which they are records after all
 _BLOCK_ROWS = 256
 _SENTENCE_WORDS = 4
 
@@ -56,12 +58,12 @@ class Row(NamedTuple):
         return f"line {self.line} ({text[:60] + '…' * (len(text) > 60)!r})"
 
 
-@lru_cache(4096)
+@lru_cache(2**13)
 def cell_type(cell: str) -> str:
     """NUMBER, DATE, WORD or GAP. A cell such as <5 or #DIV/0! shows nothing about its row, and counts as a gap."""
     cell = cell.strip()
     if is_number(cell):
-        return NUMBER
+        return GAP if cell.isalpha() else NUMBER  # inf may be a name
     if cell in NO_VALUE or _QUALIFIED_NUMBER.fullmatch(cell) or _SPREADSHEET_ERROR.fullmatch(cell):
         return GAP
     return DATE if is_date(cell) else WORD
@@ -112,9 +114,10 @@ class Schema:
         self.missing = missing
         rows = [row for row in sample if not (is_marked(row.cells) and _SPACED_MARK.match(row.cells[0]))] or sample
         rows = [row for row in rows if len(row.cells) > 1 or not is_marked(row.cells)] or rows
-        weights: Counter[int] = Counter()
-        for row in rows:  # values weigh more than words, so that a short table outweighs a long preamble
-            weights[len(row.cells)] += _count_filled(row.cells) + 4 * _count_values(row.cells)
+        weights = dict.fromkeys((len(row.cells) for row in rows), 0)
+        if len(weights) > 1:
+            for row in rows:  # values weigh more than words, so that a short table outweighs a long preamble
+                weights[len(row.cells)] += _count_filled(row.cells) + 4 * _count_values(row.cells)
         self.width = max(weights, key=weights.__getitem__)
         table = [row.cells for row in rows if len(row.cells) == self.width][-2 * SAMPLE_ROWS :]
         columns = list(zip(*table, strict=True))
@@ -166,8 +169,9 @@ class Schema:
 
     def is_record(self, cells: Sequence[str]) -> bool:
         """Whether a row is plainly data. If not, it may still be a record with gaps or stray words."""
-        is_typed = self.first_typed is not None and len(cells) == self.width
-        if is_typed and _DIGITS.fullmatch(cells[self.first_typed or 0]) and not opens_note(cells[0]):
+        first = self.first_typed
+        has_digits = first is not None and len(cells) == self.width and _DIGITS.fullmatch(cells[first])
+        if has_digits and not opens_note(cells[0]):
             return True  # nearly every row ends here
         if not self.fits(cells) or self.is_comment(cells):
             return False
@@ -206,7 +210,8 @@ class Schema:
         words = len("".join(cells).split()) if is_sentence else max(len(cell.split()) for cell in cells)
         if not fits:
             return words >= self.label_words + 2
-        return words >= max(_SENTENCE_WORDS, self.label_words + 3) and (clashes > 0 or not self.has_bare_labels)
+        is_prose = words >= _SENTENCE_WORDS and (words >= self.label_words + 3 or cells[0].endswith("."))
+        return is_prose and (clashes > 0 or not self.has_bare_labels)
 
 
 @dataclass(frozen=True)
@@ -236,21 +241,17 @@ def find_layout(rows: Iterator[Row], options: ReadOptions, *, from_r: bool = Fal
         names = [f"V{position + 1}" for position in range(len(table[0].cells))]
         return Layout(names, Row(0, []), sample[sample.index(table[0]) :], schema, is_chosen)
 
-    start = _first_record(table, schema)
     left_out: list[Row] = []
     if is_chosen:
         header = _commented_header(sample[:1], table, schema, is_certain=True) or table[0]
     else:
-        header = (
-            _choose_header(sample, table, start, schema, from_r)
-            if schema.clean
-            else _header_of_text(sample, table, schema, from_r)
-        )
+        find_header = _header_above_records if schema.clean else _header_of_text
+        header = find_header(sample, table, schema, from_r)
         left_out = _data_above(header, table, schema)
     body = [row for row in sample if row.line > header.line]
     if body and is_rule(" ".join(body[0].cells)):  # the header is underlined
         del body[0]
-    while schema.clean and body and body[0].line < table[start].line and _is_subheader(body[0].cells, schema):
+    while len(body) > 1 and _is_subheader(body[0].cells, schema):
         left_out.append(body.pop(0))
 
     names = [cell.strip() for cell in header.cells]
@@ -269,7 +270,7 @@ def _filled_rows(rows: Iterable[Row]) -> Iterator[Row]:
     """The rows that hold something. pandas writes a gap in a table of one column as two quotes, which count."""
     follows_blank = False
     for row in rows:
-        if row.cells == [""] or any(map(str.strip, row.cells)):
+        if "".join(row.cells).strip() or row.cells == [""]:
             yield row._replace(follows_blank=True) if follows_blank else row
             follows_blank = False
         else:
@@ -306,7 +307,7 @@ def _first_record(table: list[Row], schema: Schema) -> int:
         is_heading = is_full and clashes and not matches and (schema.is_set_off(row) or not follows_record)
         if total < 0 or (is_heading and (clashes > 1 or schema.is_set_off(row))):
             total, start = 0, None
-        elif start is None and total > 0:
+        elif start is None and total > 0 and (is_full or _count_filled(row.cells) > 2):  # not a key and its value
             start = position
         if start is not None and total > best_total:
             best_total, best_start = total, start
@@ -314,13 +315,14 @@ def _first_record(table: list[Row], schema: Schema) -> int:
     return best_start
 
 
-def _choose_header(sample: list[Row], table: list[Row], start: int, schema: Schema, from_r: bool) -> Row:
+def _header_above_records(sample: list[Row], table: list[Row], schema: Schema, from_r: bool) -> Row:
     """The row above the records that names most columns; else a comment, or a first row such as "land,2019,2020"."""
-
+    start = _first_record(table, schema)
     records = table[start:]
     labels = {row.cells[0] for row in records if is_word(row.cells[0])}
 
     def rank(row: Row) -> tuple[int, bool, bool]:
+        """How many columns a row names. Of equals, one without values, and then one that is no prose, comes first."""
         cells = [cell.strip() for cell in row.cells]
         names = {cells[p] for p in schema.used if p < len(cells) and cells[p] and not _UNIT.fullmatch(cells[p])}
         has_values, clashes = schema.compare(cells)
@@ -356,23 +358,29 @@ def _choose_header(sample: list[Row], table: list[Row], start: int, schema: Sche
 def _header_of_text(sample: list[Row], table: list[Row], schema: Schema, from_r: bool) -> Row:
     """The header where no column tells names from records: a comment, or else the first row that is mostly filled."""
     is_only_comment = sum(any(map(str.isalnum, "".join(row.cells))) for row in sample if row < table[0]) == 1
-    if (schema.is_record(table[0].cells) if schema.types else is_only_comment) and (
-        commented := _commented_header(sample, table, schema)
-    ):
+    lacks_header = schema.is_record(table[0].cells) if schema.types else is_only_comment
+    if lacks_header and (commented := _commented_header(sample, table, schema)):
         return commented
     for position, row in enumerate(table):
         below = table[position + 1 :]
         if _lacks_row_names(row.cells, below, from_r) and (len(row.cells) > 1 or row.cells[0].isidentifier()):
             return row
-        if (
-            schema.fits(row.cells)
-            and 2 * _count_filled(row.cells) > len(schema.used)
-            and not schema.is_sentence(row.cells)
-        ):
+        is_mostly_filled = schema.fits(row.cells) and 2 * _count_filled(row.cells) > len(schema.used)
+        if is_mostly_filled and not schema.is_sentence(row.cells):
             if below and not schema.is_full(row.cells) and not _count_values(below[0].cells):
                 raise _unclear_header([row, below[0]])
+            if not schema.types and (unlike := _unlike_the_rest(below, schema)):
+                raise _unclear_header([row, *unlike])
             return row
     return table[0]
+
+
+def _unlike_the_rest(rows: list[Row], schema: Schema) -> list[Row]:
+    """The first rows that share no cell with any other, in a table of categories whose later rows all share theirs."""
+    counts = Counter(cell for row in rows for cell in enumerate(row.cells) if cell[1].strip())
+    repeats = [[counts[cell] > 1 for cell in enumerate(row.cells) if cell in counts] for row in rows]
+    start = next((position for position, cells in enumerate(repeats) if any(cells)), 0)
+    return rows[:start] if schema.width > 1 and len(rows) > start + 5 and all(map(all, repeats[start:])) else []
 
 
 def _data_above(header: Row, table: list[Row], schema: Schema) -> list[Row]:
@@ -421,7 +429,7 @@ def _commented_header(sample: list[Row], records: list[Row], schema: Schema, is_
 def _is_subheader(cells: list[str], schema: Schema) -> bool:
     """Whether a row holds units or descriptions. With a label and one stray word it may be a record."""
     matches, clashes = schema.compare(cells, schema.clean)
-    return not matches and clashes >= min(2, sum(map(is_word, cells))) > 0
+    return not matches and not schema.is_comment(cells) and clashes >= min(2, sum(map(is_word, cells))) > 0
 
 
 def _lacks_row_names(names: list[str], body: Sequence[Row], from_r: bool) -> bool:
@@ -456,7 +464,7 @@ def collect(layout: Layout, rows: Iterable[Row]) -> tuple[dict[str, list[Block]]
     """The named columns of all `rows` below the header, and the line of each record."""
     blocks: list[list[Block]] = [[] for _ in layout.names]
     lines: list[int] = []
-    records = _fit_to_header(_records(rows, layout), layout)
+    records = _fit_to_header(records_of(rows, layout), layout)
     while batch := list(islice(records, _BLOCK_ROWS)):
         lines.extend(row.line for row in batch)
         if batch[0].values:
@@ -479,24 +487,29 @@ def final_names(names: Sequence[str]) -> list[str]:
     return names
 
 
-def _records(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
+def records_of(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
     """The rows but for comments, repeated headers and the notes at the end, which go to `layout.left_out`."""
     schema = layout.schema
     header = layout.header.cells if schema.width > 1 and any(map(is_word, layout.header.cells)) else None
+    repeated = header if schema.types else None  # in a table of text, a record may spell the names
     held: list[Row] = []  # rows that are records only if a plain record follows
     rows = _filled_rows(rows)
     for row in rows:
+        if not (held or row.follows_blank) and row.cells != header and schema.is_record(row.cells):
+            yield row
+            continue
         if row.cells == [""] and schema.width > 1:
             continue
         if held and _starts_table(held, row, layout):
             if not layout.is_chosen:
                 raise _unclear_header([layout.header, held[-1]], "it holds several tables, so ")
-            held += [row, *rows]
-            break
-        may_be_note = held and (2 * _count_filled(row.cells) <= schema.width or schema.compare(row.cells)[1])
+            layout.left_out.extend([*held, row, *rows])
+            return
+        is_odd = 2 * _count_filled(row.cells) <= len(schema.used) or schema.compare(row.cells)[1] > 0
+        may_be_note = is_odd and len(held) < _MAX_FOOTER_DETAILS and any(map(schema.is_note, [*held, row]))
         if schema.is_record(row.cells) and not may_be_note and row.cells != header:
             for earlier in held:
-                if earlier.cells == header:  # as on each page of a report
+                if earlier.cells == repeated:  # as on each page of a report
                     layout.left_out.append(earlier)
                 else:
                     yield earlier
@@ -506,7 +519,8 @@ def _records(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
             layout.left_out.append(row)
         else:
             held.append(row)
-    end = next((p for p, row in enumerate(held) if row.cells == header or schema.is_note(row)), len(held))
+    last = range(len(held))[-_MAX_NOTES:]
+    end = next((p for p in last if held[p].cells == repeated or schema.is_note(held[p])), len(held))
     layout.left_out.extend(held[end:])
     yield from held[:end]
 
@@ -515,13 +529,17 @@ def _starts_table(held: list[Row], row: Row, layout: Layout) -> bool:
     """Whether the last of the `held` rows is the header of another table, and `row` its first record."""
     schema = layout.schema
     names = held[-1].cells
-    is_apart = any(schema.is_set_off(one) or _count_filled(one.cells) == 1 for one in held)
+    is_apart = any(schema.is_set_off(one) or _count_filled(one.cells) == 1 for one in held[-3:])
     if not is_apart or len(row.cells) != len(names) or _count_filled(names) < max(2, len(names) - 1):
         return False
     if names == layout.header.cells:
         return True
-    are_names = not schema.is_sentence(names) and not _count_values(names)
-    return are_names and _count_values(row.cells) > 1 and (not schema.fits(names) or schema.compare(names)[1] > 1)
+    if schema.is_sentence(names) or _count_values(names):
+        return False
+    if not schema.fits(names):
+        return _count_values(row.cells) > 1
+    has_title = len(held) > 1  # without one, a single stray word does not make a header
+    return schema.compare(names)[1] > 1 - has_title and schema.compare(row.cells)[0] >= min(2, len(schema.types))
 
 
 def _fit_to_header(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:

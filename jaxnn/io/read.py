@@ -113,7 +113,7 @@ def _folded(names: Collection[str]) -> set[str]:
 
 
 def _read(source: Source, options: ReadOptions, expected: Expected) -> Reading:
-    opened = _open(source, options)
+    opened = _open(source, options, expected)
     if isinstance(opened, Reading):
         return opened
     grid, left_out = opened
@@ -132,7 +132,7 @@ def _read(source: Source, options: ReadOptions, expected: Expected) -> Reading:
     return Reading(table, grid.as_typed)
 
 
-def _open(source: Source, options: ReadOptions) -> tuple[Grid, list[Row]] | Reading:
+def _open(source: Source, options: ReadOptions, expected: Expected) -> tuple[Grid, list[Row]] | Reading:
     """The file's cells and the lines that were left out or, for a format that stores its types, the whole reading."""
     data = load(source)
     # Real tables shrink to a tenth or so; only a file made to exhaust memory comes near 200 to 1.
@@ -147,7 +147,7 @@ def _open(source: Source, options: ReadOptions) -> tuple[Grid, list[Row]] | Read
         return read_workbook(data, options, max_bytes)
     if options.sheet is not None:
         raise SettingError("sheet applies to xlsx workbooks only, and this file is none. Leave it out.")
-    if typed := read_typed_format(data, options):
+    if typed := read_typed_format(data, options, {name for name, kind in expected.kinds.items() if kind == "value"}):
         table, cells = typed
         return Reading(table, cells.copy)
     return read_delimited(decode(data, options.encoding), options)
@@ -163,7 +163,10 @@ def _find_totals(columns: list[Parsed], rows: int) -> dict[int, str]:
     means = {row: cell for row, cell in ends if row and _MEAN.fullmatch(cell)}
     if not means and not any(_TOTAL.search(cell) for _, cell in ends):
         return {}
-    labels = {row: cell for cells in texts for row, cell in enumerate(cells) if _TOTAL.search(str(cell))} | means
+    labels = dict(means)
+    for cells in map(pd.Series, texts):
+        is_label = cells.isin([cell for cell in cells.unique() if _TOTAL.search(str(cell))])
+        labels |= cells[is_label].to_dict()
     labelled = sorted(labels)
     values = np.column_stack(measures).astype(float)
     records = np.where(np.isin(np.arange(rows), labelled)[:, None], np.nan, values)

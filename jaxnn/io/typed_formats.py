@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxnn.errors import FileError, LimitError, SettingError
-from jaxnn.io.conventions import is_missing_value
+from jaxnn.io.conventions import fold_case, is_missing_value
 from jaxnn.io.source import ReadOptions, decode
 
 if TYPE_CHECKING:
@@ -28,15 +28,21 @@ _STATISTICAL_FORMATS = (
     ("SAS", "read_sas7bdat", rb"\x00{12}\xc2\xea\x81\x60"),
     ("SAS", "read_xport", rb"HEADER RECORD\*{7}LIB"),
 )
+_STATA_PERIODS = {"%tm": 1, "%tq": 3, "%th": 6}  # in months; pyreadstat leaves them as counts since 1960
 _ARFF = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s*%.*\n)*+\s*@relation\s", re.IGNORECASE)
 
 
-def read_typed_format(data: bytes, options: ReadOptions) -> tuple[pd.DataFrame, pd.DataFrame] | None:
-    """The table with `missing` applied, and its cells in the types of the file. None if it is in no such format."""
+def read_typed_format(
+    data: bytes, options: ReadOptions, numeric: Collection[str]
+) -> tuple[pd.DataFrame, pd.DataFrame] | None:
+    """The table with `missing` applied, and its cells in the types of the file. None if it is in no such format.
+
+    The columns that a model takes as `numeric`, by their folded names, keep their codes in place of any labels.
+    """
     if data.startswith(b"PAR1") and b"\0" in data[:1000]:
         table, cells = _read_parquet(data)
     elif found := [(name, function) for name, function, start in _STATISTICAL_FORMATS if re.match(start, data)]:
-        table = cells = _read_statistical(data, *found[0], options)
+        table = cells = _read_statistical(data, *found[0], options, numeric)
     elif _ARFF.match(data):
         table = cells = _read_arff(decode(data, options.encoding).text)
     else:
@@ -49,7 +55,9 @@ def read_typed_format(data: bytes, options: ReadOptions) -> tuple[pd.DataFrame, 
     return table, cells
 
 
-def _read_statistical(data: bytes, program: str, function: str, options: ReadOptions) -> pd.DataFrame:
+def _read_statistical(
+    data: bytes, program: str, function: str, options: ReadOptions, numeric: Collection[str]
+) -> pd.DataFrame:
     """Dates come as dates, user-defined missing values as NaN, and codes that all have labels as categories."""
     try:
         import pyreadstat
@@ -64,7 +72,10 @@ def _read_statistical(data: bytes, program: str, function: str, options: ReadOpt
         if column.dtype.kind == "O":
             column = column.mask(column == "").infer_objects()  # these programs have no other missing text
         column = _without(column, options.missing_spellings)  # which may name a code, before it becomes its label
-        labels = about.variable_value_labels.get(name, {})
+        if months := _STATA_PERIODS.get(str(about.original_variable_types.get(name))[:3]):
+            since_1970 = column.to_numpy(float) * months - 120
+            column = pd.Series(since_1970.astype("datetime64[M]").astype("datetime64[us]"))
+        labels = {} if fold_case(name) in numeric else about.variable_value_labels.get(name, {})
         codes = column.dropna().unique()
         if labels and all(code in labels for code in codes):  # a scale with labels only at its ends stays numbers
             names = dict.fromkeys(labels[code] for code in sorted(codes))

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -54,10 +55,13 @@ def outcome(text, **options):
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     st.sampled_from([{}, {"missing": [-999, "word"]}, {"decimal": ","}]),
 )
-def test_a_comment_at_the_end_changes_nothing(cells, delimiter, quoting, options):
+def test_both_parsers_agree_also_above_a_comment(cells, delimiter, quoting, options):
     writer = csv.writer(file := io.StringIO(), delimiter=delimiter, quoting=quoting)
     writer.writerows([list("abc")[: len(cells)], *zip(*cells, strict=True)])
-    assert outcome(file.getvalue(), **options) == outcome(file.getvalue() + "# end\r\n", **options)
+    expected = outcome(file.getvalue(), **options)
+    assert outcome(file.getvalue() + "# end\r\n", **options) == expected
+    with mock.patch("jaxnn.io.csv._regular_grid", return_value=None):
+        assert outcome(file.getvalue(), **options) == expected
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +90,12 @@ def test_a_bad_row_in_a_long_file_is_named(rows, long_text):
         read_table(io.BytesIO((long_text + rows + "12,1.5,2024-01-31,a\n").encode()))
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_notes_under_a_long_file_are_named_by_their_lines(end, long_text):
+    with pytest.warns(UserWarning, match=r"left out: line 18003 \('Source: chance'\)\."):
+        assert len(read_table(io.BytesIO((long_text + "\nSource: chance\n").replace("\n", end).encode()))) == 9000
+
+
 def test_an_ambiguous_cell_in_a_long_file_is_named():
     with pytest.raises(FileError, match=r"line 40002: '1,234'"):
         read_table(io.BytesIO(b"n;note\n" + b'1;"one\ntwo, three"\n' * 20_000 + b"1,234;a\n"))
@@ -104,7 +114,7 @@ def test_long_columns_with_gaps_are_the_same_row_by_row():
     table = pd.DataFrame({"x": rng.normal(size=5000), "n": rng.integers(10**6, size=5000), "m": 10**6})
     table.loc[[7, 4999], ["x", "n"]] = np.nan
     for gap in ("", "NA"):
-        text = table.to_csv(index=False, na_rep=gap) + "Source: chance\n"
+        text = table.to_csv(index=False, na_rep=gap).replace("\n", "\n\n", 9)
         pd.testing.assert_frame_equal(read_table(io.BytesIO(text.encode())), table, check_exact=True)
 
 

@@ -71,10 +71,12 @@ def test_a_header_in_a_comment(above, delimiter):
         WORDS + "Note: call back,Bonn\n",
         "land,x,y\nChad,1.5,2\nIran,,\nMali,3.5,5\nPeru,4.5,4\nSaint Kitts and Nevis,,\nTogo,,\n",
         "town,n\nAyr,about 5\nRome,7\nAyr,8\n",
+        "a,b,c,d\n" + "1,2,3,4\n" * 90 + "x y,,,\n" + "1,,,\n" * 20,
         "name,n\nAnn,<5\nBo,7\nCy,8\nDi,absent\n",
         "health,visits\n" + "average,2\npoor,2\naverage,2\ngood,5\n" * 9,
         "shop,2023 Q1,2023 Q2\na,1,2\nb,3,4\n",
     ],
+    ids=lambda text: text[:30],
 )
 def test_what_only_looks_like_a_remark_is_kept(text):
     pd.testing.assert_frame_equal(read_table(io.BytesIO(text.encode())), pd.read_csv(io.StringIO(text)))
@@ -199,6 +201,8 @@ def test_several_rows_that_may_be_the_header_are_quoted_and_skip_chooses(head, s
 
 
 def test_skip_finds_the_header_of_a_table_of_words():
+    with pytest.raises(FileError, match="skip=2 for line 3"):
+        values("site,Hill\nobserver,Ann\nplant,colour\n" + "rose,red\niris,blue\n" * 6)
     assert values("site;Hill\n\nobserver,Ann\n" + WORDS, skip=3) == values(WORDS)
     assert values("a\nb\n1,2\n", skip=2, header=False) == {"V1": [1], "V2": [2]}
     with pytest.raises(FileError, match="empty below line 9"):
@@ -238,7 +242,7 @@ def test_a_header_that_each_page_repeats_is_left_out():
     assert values_but("line 14", (NAMES + DAYS) * 2)["level"] == LEVELS * 2
 
 
-@pytest.mark.parametrize("notes", [",The last level is an estimate,\n", ",,\nSource,UN,\nYear,2020,\n"])
+@pytest.mark.parametrize("notes", [",The last level is an estimate,\n", ",,\nSource,UN,\nYear,2020,\n", "\nRows,12,\n"])
 def test_notes_under_their_columns(notes):
     assert values_but("line 1[45]", NAMES + DAYS + notes) == values(NAMES + DAYS)
 

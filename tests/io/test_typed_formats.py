@@ -160,6 +160,7 @@ def test_spss_labels_missing_values_and_dates(tmp_path):
 def test_stata_labels_and_a_labelled_code_for_missing(tmp_path):
     pyreadstat.write_dta(SURVEY, tmp_path / "t", variable_value_labels=LABELS)
     assert listed(read_table(tmp_path / "t")["health"]) == ["good", "poor", "refused"]
+    assert listed(read_file(tmp_path / "t", values=["Health"]).table["health"]) == [3, 1, 9]
     for missing in (9, "refused"):
         assert listed(read_table(tmp_path / "t", missing=missing)["health"]) == ["good", "poor", None]
 
@@ -182,6 +183,13 @@ def test_a_statistical_file_is_read_or_its_fault_is_named(program, write, tmp_pa
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
     with pytest.raises(FileError, match=f"{program}.*stats-files"):
         read_table(path)
+
+
+@pytest.mark.parametrize("style", ["td", "tm", "tq", "th"])
+def test_stata_dates_of_any_period(style, tmp_path):
+    days = pd.to_datetime(["1958-01-01", None, "2021-07-01"])
+    pd.DataFrame({"at": days}).to_stata(tmp_path / "t", convert_dates={"at": style})
+    assert listed(read_table(tmp_path / "t")["at"]) == listed(days)
 
 
 def test_arff():
