@@ -1,7 +1,4 @@
-"""How the predictions miss: on the held-out rows, which a model keeps in aggregate, or on a given table.
-
-The observed and the predicted response over time.
-"""
+"""Observed against predicted responses: confusion, thresholds and the fit over time, on held-out or given rows."""
 
 from typing import NamedTuple
 
@@ -18,16 +15,16 @@ from jaxnn.fitted.predictions import check_threshold
 from jaxnn.fitted.record import Fitted, fingerprint
 from jaxnn.metrics.diagnostics import Diagnostics, Tally, diagnose
 
-MOST_TIMES = 150
-FEWEST_PERIODS = 8
-ROWS_IN_PERIOD = 25
+MAX_TIMES = 150
+MIN_PERIODS = 8
+ROWS_PER_PERIOD = 25
 # A period is a whole number of the longest of these that fits, so that each holds the same weekdays or hours.
 # They count microseconds, since nanoseconds reach only from 1677 to 2262.
 UNITS = {name: pd.Timedelta(**{f"{name}s": 1}).as_unit("us") for name in ("week", "day", "hour", "minute", "second")}
 
 
 def diagnostics(fitted: Fitted, data: Table | None, purpose: str) -> Diagnostics:
-    """Those of the rows of `data`, or for None those of the held-out predictions."""
+    """The diagnostics of the rows of `data`, or for None of the held-out rows. Errors name the `purpose`."""
     if data is None:
         return fitted.assessed(f"Without data, {purpose}").diagnostics
     dataset = read_rows(fitted, data).labelled(purpose)
@@ -96,7 +93,7 @@ class Outcomes(NamedTuple):
     """Rows that have a response, beside their predictions."""
 
     dataset: Dataset
-    predictions: np.ndarray  # unless held out, with all that the family's scores need
+    predictions: np.ndarray  # the whole distribution, but only the prediction itself if held out
     is_held_out: bool
     positions: np.ndarray  # among the rows that were given, of which some may never have been held out
 
@@ -106,7 +103,7 @@ def outcomes(fitted: Fitted, dataset: Dataset) -> Outcomes:
 
 
 def held_out_outcomes(fitted: Fitted, dataset: Dataset, held_out: CvPredictions | None) -> Outcomes | None:
-    """None unless `dataset` are the training table, in its order."""
+    """The rows with their out-of-fold predictions, or None unless `dataset` is the training table, in its order."""
     if held_out is None or fingerprint(dataset) != fitted.training.fingerprint:
         return None
     counted = held_out.weights > 0
@@ -119,6 +116,8 @@ def held_out_outcomes(fitted: Fitted, dataset: Dataset, held_out: CvPredictions 
 
 
 class Timeline(NamedTuple):
+    """The mean observed and predicted response at each time."""
+
     column: str
     times: pd.DatetimeIndex
     observed: np.ndarray
@@ -145,7 +144,7 @@ def dates_of(fitted: Fitted, data: Table, dataset: Dataset, name: str | None = N
 
 
 def timeline(found: Outcomes, dates: pd.Series, response: int = 0, last: int | None = None) -> Timeline:
-    """`dates` are those of all rows that `found` was made from. `last` keeps only so many of the latest."""
+    """Averages outcomes by date. `dates` has all rows that `found` was made from; `last` keeps the latest few."""
     observed, predicted, measure = _compared(found, response)
     weights = found.dataset.weights
     times = pd.DatetimeIndex(dates)[found.positions]
@@ -158,9 +157,9 @@ def timeline(found: Outcomes, dates: pd.Series, response: int = 0, last: int | N
         distinct = distinct[-last:]
         rows = rows[rows.index >= distinct[0]]
 
-    periods = int(np.clip(len(rows) // ROWS_IN_PERIOD, FEWEST_PERIODS, MOST_TIMES))
+    periods = int(np.clip(len(rows) // ROWS_PER_PERIOD, MIN_PERIODS, MAX_TIMES))
     period = ""
-    if len(distinct) > (periods if found.dataset.design.response.classes else MOST_TIMES):
+    if len(distinct) > (periods if found.dataset.design.response.classes else MAX_TIMES):
         wanted = (distinct[-1] - distinct[0]) / periods
         name = next((name for name, unit in UNITS.items() if unit <= wanted), "second")
         units = -(-wanted // UNITS[name])
@@ -177,7 +176,7 @@ def _compared(found: Outcomes, k: int) -> tuple[np.ndarray, np.ndarray, str]:
     response = found.dataset.design.response
     y = found.dataset.y
     if len(response.classes) > 2:
-        chances = found.predictions[:, : response.width]
-        return response.codes(y) == chances.argmax(1), chances.max(1), "Share classified rightly"
+        probabilities = found.predictions[:, : response.width]
+        return response.codes(y) == probabilities.argmax(1), probabilities.max(1), "Share classified rightly"
     measure = f"Share of {response.classes[1]}" if response.classes else response.names[k]
     return y[:, k], found.predictions[:, k], measure

@@ -1,9 +1,4 @@
-"""Which columns, and which pairs of them, drive a model most.
-
-Contributions: a waterfall for one row, and an overview of many.
-
-Generalized weights: how an input moves the log odds of an output, row by row.
-"""
+"""Plots of what drives a model: permutation importance, interactions, Shapley values and generalized weights."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -14,20 +9,20 @@ import pandas as pd
 from jaxnn._utils.validation import passes_on_to, suggests_keywords, whole_number
 from jaxnn.data.frames import Names, Table, as_frame
 from jaxnn.errors import SettingError
-from jaxnn.explain.base import as_cells, cell_text
-from jaxnn.explain.importance import importance as find_importance
-from jaxnn.explain.interactions import interactions as find_interactions
-from jaxnn.explain.shapley import BASELINE, column_labels
-from jaxnn.explain.shapley import contributions as find_contributions
+from jaxnn.explain.base import as_cells, as_grid, cell_text
+from jaxnn.explain.importance import Importance, find_importance
+from jaxnn.explain.interactions import Interactions, Link, find_interactions
+from jaxnn.explain.shapley import BASELINE, Contributions, column_labels, read_background, shapley_values
 from jaxnn.plots import style
-from jaxnn.plots.style import Subject, fitted_of, label, out_of, short, table_of
+from jaxnn.plots.style import Subject, explanation_of, fitted_of, label, out_of, short
+from jaxnn.stats.sampling import sample_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 ROUNDING = 1e-12  # of the prediction: a smaller contribution is zero but for rounding
-MOST_POINTS = 1000
+MAX_POINTS = 1000
 SWARM_BINS = 60
 
 
@@ -53,10 +48,16 @@ def importance(
         >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
         >>> ax = plots.importance(model, iris)
     """
-    table = table_of("importance", find_importance, ("importance", "std"), subject, data, **options)
+    needed = ("importance", "std")
+    found = explanation_of("importance", find_importance, Importance.from_frame, needed, subject, data, **options)
+    return draw_importance(found, top=top, ax=ax)
+
+
+def draw_importance(found: Importance, *, top: int, ax: "Axes | None") -> "Axes":
+    table = found.table
     shown = table.nlargest(whole_number("top", top, 1), "importance")
     ax = _bars(ax, [label(name, 28) for name in shown.index], shown["importance"], shown["std"])
-    ax.set_xlabel(f"Worsening of {label(table.attrs.get('metric', 'the score'))}")
+    ax.set_xlabel(f"Worsening of {label(found.metric)}")
     style.title(ax, f"Importance{out_of(len(shown), len(table), 'top')}")
     return ax
 
@@ -83,24 +84,29 @@ def interactions(
         >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)
         >>> ax = plots.interactions(model, iris)
     """
-    table = table_of("interactions", find_interactions, ("strength",), subject, data, **options)
+    needed = ("strength",)
+    found = explanation_of("interactions", find_interactions, Interactions.from_frame, needed, subject, data, **options)
+    return draw_interactions(found, top=top, ax=ax)
+
+
+def draw_interactions(found: Interactions, *, top: int, ax: "Axes | None") -> "Axes":
+    table = found.table
     if table.empty:
         raise SettingError("The model has only one column, so there is no pair to draw.")
     shown = table.nlargest(whole_number("top", top, 1), "strength")
     ax = _bars(ax, [" × ".join(label(name, 16) for name in pair) for pair in shown.index], shown["strength"])
-    scale = table.attrs.get("scale", "prediction")
-    ax.set_xlabel("Strength" if scale == "prediction" else f"Strength ({scale})")
+    ax.set_xlabel("Strength" if found.link is Link.IDENTITY else f"Strength ({found.link})")
     style.title(ax, f"Pairs{out_of(len(shown), len(table), 'top')}")
     return ax
 
 
 def _bars(ax: "Axes | None", names: list[str], lengths: pd.Series, errors: pd.Series | None = None) -> "Axes":
-    ax = style.axes(ax, style.listed(len(names)))
+    ax = style.axes(ax, style.list_size(len(names)))
     whiskers = {"ecolor": style.INK, "linewidth": 0.9}
     ax.barh(range(len(names)), lengths, 0.65, xerr=errors, color=style.color(0), error_kw=whiskers)
     ax.set_yticks(range(len(names)), names)
     ax.set_ylim(len(names) - 0.4, -0.6)
-    style.suit_numbers(ax.xaxis)
+    style.number_ticks(ax.xaxis)
     return ax
 
 
@@ -130,8 +136,8 @@ def waterfall(
         >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
         >>> ax = plots.waterfall(model, iris[:1], iris)
     """
-    table, cells = _explained("waterfall", subject, new, background, lambda index: _position(index, row))
-    table, of = _of_one_output(table, output)
+    found, cells = _explained("waterfall", subject, new, background, lambda index: _position(index, row))
+    table, of = _of_one_output(found, output)
     baseline = table[BASELINE].iloc[0]
     values = table.iloc[0].drop(BASELINE)
     values = values.iloc[np.argsort(-values.abs().to_numpy(), kind="stable")]
@@ -146,7 +152,7 @@ def waterfall(
     ends = baseline + np.cumsum([0, *steps])
     steps = [step if abs(step) > ROUNDING * np.abs(ends).max() else 0.0 for step in steps]
     places = np.arange(1, len(steps) + 1)
-    ax = style.axes(ax, style.listed(len(steps) * 5 // 4 + 2))
+    ax = style.axes(ax, style.list_size(len(steps) * 5 // 4 + 2))
     colors = [style.POSITIVE if step >= 0 else style.NEGATIVE for step in steps]
     ax.barh(places, steps, 0.65, left=ends[:-1], color=colors)
     ax.vlines(ends, np.arange(len(ends)), np.arange(len(ends)) + 1, color=style.MUTED, linewidth=0.7, zorder=0)
@@ -158,7 +164,7 @@ def waterfall(
     ax.set_yticks(range(len(texts)), ["Baseline", *names, "Prediction"])
     span = np.ptp(ends) or 1
     ax.set(xlabel=label(of), xlim=(ends.min() - 0.05 * span, ends.max() + 0.22 * span), ylim=(len(ends) + 0.6, -0.6))
-    style.suit_numbers(ax.xaxis)
+    style.number_ticks(ax.xaxis)
     style.title(ax, f"Reasons for row {short(cell_text(table.index[0]), 24)}")
     return ax
 
@@ -187,12 +193,12 @@ def contributions(
         >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
         >>> ax = plots.contributions(model, iris[::5], iris)
     """
-    table, cells = _explained("contributions", subject, new, background, _thinned)
-    table, of = _of_one_output(table, output)
+    found, cells = _explained("contributions", subject, new, background, _sampled)
+    table, of = _of_one_output(found, output)
     sizes = table.drop(columns=BASELINE).abs().mean()
     shown = sizes.nlargest(whole_number("top", top, 1)).index
 
-    ax = style.axes(ax, style.listed(len(shown) * 3 // 2))
+    ax = style.axes(ax, style.list_size(len(shown) * 3 // 2))
     span = np.ptp(table[shown].to_numpy()) or 1
     coloured = None
     for place, name in enumerate(shown):
@@ -208,8 +214,8 @@ def contributions(
         bar.set_ticks([0, 1], labels=["low", "high"], size=style.FONT_SIZE)
     ax.set_yticks(range(len(shown)), [label(name, 28) for name in shown])
     ax.set(xlabel=f"Contribution to {label(of, 24)}", ylim=(len(shown) - 0.4, -0.6))
-    style.guide(ax, slope=np.inf)
-    style.suit_numbers(ax.xaxis)
+    style.reference_line(ax, slope=np.inf)
+    style.number_ticks(ax.xaxis)
     style.title(ax, f"Contributions{out_of(len(shown), len(sizes), 'top')}")
     return ax
 
@@ -219,8 +225,8 @@ def _explained(
     subject: Subject | pd.DataFrame,
     new: Table | None,
     background: Table | None,
-    choose: Callable[[pd.Index], slice],
-) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+    choose: Callable[[pd.Index], np.ndarray],
+) -> tuple[Contributions, pd.DataFrame | None]:
     """The contributions of the rows that `choose` picks from the index, and those rows' cells if they were given."""
     if not isinstance(subject, pd.DataFrame):
         if new is None or background is None:
@@ -231,42 +237,44 @@ def _explained(
             raise SettingError(f"plots.{plot} has no row to draw.")
         rows = rows.take(choose(rows.index))
         shown = [as_cells(rows, name) for name in fitted.design.columns]
-        return find_contributions(fitted, rows, background), pd.concat(shown, axis=1, keys=column_labels(fitted))
+        found = shapley_values(fitted, as_grid(rows), read_background(fitted, background))
+        return found.tabulate(fitted, rows.index), pd.concat(shown, axis=1, keys=column_labels(fitted))
     if BASELINE not in subject.columns.get_level_values(-1) or background is not None or subject.empty:
         raise SettingError(f"plots.{plot} takes the table from model.contributions, or else a model and two tables.")
     chosen = choose(subject.index)
+    contributions = Contributions.from_frame(subject.iloc[chosen])
     if new is None:
-        return subject.iloc[chosen], None
+        return contributions, None
     cells = as_frame(new)
     if len(cells) != len(subject):
         raise SettingError(f"new has {len(cells):,} rows, but {len(subject):,} were explained. Give the same rows.")
-    return subject.iloc[chosen], cells.iloc[chosen]
+    return contributions, cells.iloc[chosen]
 
 
-def _position(index: pd.Index, row: object) -> slice:
+def _position(index: pd.Index, row: object) -> np.ndarray:
     at = 0 if row is None else int(index.get_indexer_for([row])[0])
     if at < 0:
         raise SettingError(f"row={row!r} is not in the index, which begins with {index[:1].tolist()[0]!r}.")
-    return slice(at, at + 1)
+    return np.array([at])
 
 
-def _thinned(index: pd.Index) -> slice:
-    return slice(None, None, -(-len(index) // MOST_POINTS))
+def _sampled(index: pd.Index) -> np.ndarray:
+    return sample_rows(len(index), MAX_POINTS)
 
 
-def _of_one_output(table: pd.DataFrame, output: object) -> tuple[pd.DataFrame, object]:
-    """Its columns, and what they contribute to."""
-    of = table.attrs.get("of", "prediction")
+def _of_one_output(found: Contributions, output: object) -> tuple[pd.DataFrame, str]:
+    """The contributions to one output, and its name."""
+    table, quantity = found
     if table.columns.nlevels == 1:
         if output is not None:
             raise SettingError("output picks one of several classes or responses, but this has one. Leave it out.")
-        return table, of
+        return table, quantity.name
     totals = table.sum().groupby(level=0, sort=False).sum()
     if output is None:
-        output = totals.idxmax() if of == "probability" else totals.index[0]
+        output = totals.idxmax() if quantity.is_by_class else totals.index[0]
     if output not in totals.index:
         raise SettingError(f"output={output!r} is not one of {', '.join(map(repr, totals.index))}.")
-    return table[output], f"P({output})" if of == "probability" else output
+    return table[output], quantity.of_output(output)
 
 
 def _column(name: str, cells: pd.DataFrame | None) -> pd.Series | None:
@@ -288,7 +296,7 @@ def _figure(value: float, sign: str = "") -> str:
 
 
 def _ranks(name: str, cells: pd.DataFrame | None, rows: int) -> np.ndarray:
-    """From 0 to 1, or NaN for what is no number."""
+    """Each cell's rank from 0 to 1, or NaN for what is no number."""
     column = _column(name, cells)
     if column is None or column.dtype.kind not in "iufMm":
         return np.full(rows, np.nan)

@@ -1,6 +1,6 @@
-"""The prediction over the plane of two columns: a decision boundary, or contours.
+"""Plots of a classifier: confusion matrix, ROC, precision and recall, gains, reliability and decision boundary.
 
-How a classifier errs. Each plot shows the held-out predictions, also after `load`, or else the rows of `data`.
+All but the last show the held-out predictions, also after `load`, or else the rows of `data`.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from jaxnn.data.frames import Table
 from jaxnn.data.levels import Label
 from jaxnn.errors import DataError, SettingError
 from jaxnn.explain import residuals
-from jaxnn.explain.base import output_labels, read_rows, response_position, rows_of, runs, safe_log, typical_row
+from jaxnn.explain.base import chunks, draw, output_labels, read_rows, resample, response_position, rows_of, safe_log
 from jaxnn.explain.importance import influence
 from jaxnn.families.scores import class_probabilities
 from jaxnn.features.base import Encoder
@@ -22,7 +22,7 @@ from jaxnn.features.dataset import Dataset
 from jaxnn.features.design import Design, Predictors
 from jaxnn.plots import style
 from jaxnn.plots.style import (
-    MOST_SERIES,
+    MAX_SERIES,
     HasRepetitions,
     Subject,
     fitted_of,
@@ -34,19 +34,20 @@ from jaxnn.plots.style import (
     side_legend,
     source,
 )
+from jaxnn.stats.moments import weighted_quantile
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.collections import PathCollection
 
 
-MOST_WRITTEN = 12  # classes whose counts are written in their cells
-SHARES = (-0.02, 1.02)
+MAX_WRITTEN = 12  # classes whose counts are written in their cells
+UNIT_LIMITS = (-0.02, 1.02)
 Z = 1.96  # for 95% intervals
 
 GRID = 200
-MOST_POINTS = 3000
-MOST_CLASSES_NAMED = 16
+MAX_POINTS = 3000
+MAX_CLASSES_NAMED = 16
 
 
 @suggests_keywords
@@ -88,7 +89,7 @@ def confusion(
     shares = counts / np.where(counts.any(1), counts.sum(1), 1)[:, None]
     ax = style.axes(ax, style.SQUARE)
     ax.imshow(shares, cmap=style.SEQUENTIAL, vmin=0, vmax=1.1, aspect="auto", interpolation="nearest")
-    if len(classes) <= MOST_WRITTEN:
+    if len(classes) <= MAX_WRITTEN:
         _write_counts(ax, counts, shares)
     name_ticks(ax, "x", classes)
     name_ticks(ax, "y", classes)
@@ -138,11 +139,11 @@ def roc(model: Subject, data: Table | None = None, *, ax: "Axes | None" = None) 
     fitted = fitted_of(model, "roc")
     found = residuals.class_diagnostics(fitted, data, "plots.roc")
     names = output_labels(fitted)
-    shown = [k for k in np.sort(found.auc.argsort(kind="stable")[:MOST_SERIES]) if not np.isnan(found.auc[k])]
+    shown = [k for k in np.sort(found.auc.argsort(kind="stable")[:MAX_SERIES]) if not np.isnan(found.auc[k])]
     ax = style.axes(ax, style.SQUARE)
     lines = [ax.plot(*found.roc[k], color=style.color(i), linewidth=1.6)[0] for i, k in enumerate(shown)]
-    ax.set(xlabel="False positive rate", ylabel="True positive rate", xlim=SHARES, ylim=SHARES)
-    style.guide(ax, slope=1)
+    ax.set(xlabel="False positive rate", ylabel="True positive rate", xlim=UNIT_LIMITS, ylim=UNIT_LIMITS)
+    style.reference_line(ax, slope=1)
     if lines:
         areas = [f"{short(names[k], 24)}: {found.auc[k]:.3f}" for k in shown]
         style.legend(ax, lines, areas, "AUC", loc="lower right", frameon=True, edgecolor=style.FAINT)
@@ -171,8 +172,8 @@ def precision_recall(model: Subject, data: Table | None = None, *, ax: "Axes | N
     ax = style.axes(ax, style.SQUARE)
     (line,) = ax.plot(table["recall"], table["precision"], color=style.color(0), linewidth=1.6)
     (point,) = ax.plot(best["recall"], best["precision"], "o", color=style.color(1), markersize=6)
-    ax.set(xlabel=f"Recall of {event}", ylabel="Precision", xlim=SHARES, ylim=SHARES)
-    style.guide(ax, (0, table["precision"].iloc[0]))
+    ax.set(xlabel=f"Recall of {event}", ylabel="Precision", xlim=UNIT_LIMITS, ylim=UNIT_LIMITS)
+    style.reference_line(ax, (0, table["precision"].iloc[0]))
     texts = [f"average precision {tally.average_precision[0]:.3f}", f"threshold {best['threshold']:g}, the best F1"]
     style.legend(ax, [line, point], texts, loc="best")
     style.title(ax, f"Precision and recall, {source(data)}")
@@ -198,8 +199,8 @@ def gains(model: Subject, data: Table | None = None, *, ax: "Axes | None" = None
     ax = style.axes(ax, style.SQUARE)
     (line,) = ax.plot([*table["flagged"], 0], [*table["recall"], 0], color=style.color(0), linewidth=1.6)
     (ideal,) = ax.plot([0, table["precision"].iloc[0], 1], [0, 1, 1], color=style.MUTED, linewidth=0.8, linestyle="--")
-    ax.set(xlabel="Rows flagged, likeliest first", ylabel=f"Cases of {event} found", xlim=SHARES, ylim=SHARES)
-    style.guide(ax, slope=1)
+    ax.set(xlabel="Rows flagged, likeliest first", ylabel=f"Cases of {event} found", xlim=UNIT_LIMITS, ylim=UNIT_LIMITS)
+    style.reference_line(ax, slope=1)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter("{x:.0%}")
     style.legend(ax, [line, ideal], ["the model", "a perfect one"], loc="lower right")
@@ -234,15 +235,15 @@ def reliability(model: Subject, data: Table | None = None, *, ax: "Axes | None" 
     ax.vlines(bins.predicted, middle - margin, middle + margin, color=style.color(0), alpha=0.4, linewidth=1.4)
     of = label(classes[1], 24) if len(classes) == 2 else "the predicted class"
     highest = np.max([*bins.predicted, *(middle + margin)], initial=0) or 1  # a rare event's are all small
-    limits = np.multiply(SHARES, min(1.1 * highest, 1))
+    limits = np.multiply(UNIT_LIMITS, min(1.1 * highest, 1))
     ax.set(xlabel=f"Probability of {of}", ylabel="Observed share", xlim=limits, ylim=limits)
-    style.guide(ax, slope=1)
+    style.reference_line(ax, slope=1)
     style.title(ax, f"Reliability, {source(data)}")
     return ax
 
 
-class Scene(NamedTuple):
-    """What is drawn, whether it comes from `fit` or from `neuralnet`."""
+class BoundaryInputs(NamedTuple):
+    """What `boundary` needs of a model, whether it comes from `fit` or from `neuralnet`."""
 
     dataset: Dataset
     classes: tuple[Label, ...]
@@ -277,38 +278,38 @@ def boundary(
         >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
         >>> ax = plots.boundary(model, iris, ["Petal.Length", "Petal.Width"])
     """
-    scene = _of_neuralnet(model, data, member) if isinstance(model, HasRepetitions) else _of_model(model, data, member)
-    dataset = scene.dataset
+    inputs = _of_neuralnet(model, data, member) if isinstance(model, HasRepetitions) else _of_model(model, data, member)
+    dataset = inputs.dataset
     design = dataset.design
-    if scene.classes and response is not None:
+    if inputs.classes and response is not None:
         raise SettingError("response picks one of several numeric responses, but this model classifies. Leave it out.")
     k = response_position(design.response, response)
-    pair = _pair(design, scene, columns)
-    sides = [_side(dataset.predictors, column) for column in pair]
-    heights = _over_plane(scene, pair, sides)
+    pair = _pair(design, inputs, columns)
+    sides = [_axis_values(dataset.predictors, column) for column in pair]
+    heights = _over_plane(inputs, pair, sides)
 
-    drawn = dataset.take(np.arange(0, len(dataset), len(dataset) // MOST_POINTS + 1))
+    drawn = draw(dataset, MAX_POINTS)
     x, y = (_on_axis(column, side) for column, side in zip(pair, sides, strict=True))
     points = [_on_axis(column, drawn.predictors.column(column.name)) for column in pair]
     ax = style.axes(ax, (6.0, 4.6))
-    if scene.classes:
+    if inputs.classes:
         _draw_regions(ax, x, y, heights)
-        _draw_classes(ax, scene, points, drawn)
+        _draw_classes(ax, inputs, points, drawn)
     else:
         filled = ax.contourf(x, y, heights[..., k], 12, cmap=style.SEQUENTIAL)
         bar = ax.figure.colorbar(filled, ax=ax, label=label(design.response.names[k]))
         bar.ax.tick_params(labelsize=style.FONT_SIZE)
         ax.scatter(points[0], points[1], s=12, color=style.INK, edgecolors="white", linewidths=0.4)
     ax.set(xlabel=label(pair[0].name), ylabel=label(pair[1].name))
-    style.suit_values(ax.xaxis, x)
-    style.suit_values(ax.yaxis, y)
-    notes = [scene.caption.lower(), "other columns fixed" if len(design.columns) > 2 else ""]
-    title = "Decision boundary" if scene.classes else "Prediction"
+    style.value_ticks(ax.xaxis, x)
+    style.value_ticks(ax.yaxis, y)
+    notes = [inputs.caption.lower(), "other columns fixed" if len(design.columns) > 2 else ""]
+    title = "Decision boundary" if inputs.classes else "Prediction"
     style.title(ax, f"{title} ({'; '.join(filter(None, notes))})" if any(notes) else title)
     return ax
 
 
-def _of_model(model: Subject, data: Table, member: int | str | None) -> Scene:
+def _of_model(model: Subject, data: Table, member: int | str | None) -> BoundaryInputs:
     fitted = fitted_of(model, "boundary")
     response = fitted.design.response
     dataset = read_rows(fitted, data)
@@ -324,12 +325,12 @@ def _of_model(model: Subject, data: Table, member: int | str | None) -> Scene:
         return safe_log(class_probabilities(predictions)) if response.classes else predictions
 
     # The whole model picks the plane, so that every member is drawn on the same one.
-    return Scene(
-        dataset, response.classes, heights, response.codes, lambda: influence(fitted, dataset).iloc[:, 0], caption
+    return BoundaryInputs(
+        dataset, response.classes, heights, response.codes, lambda: influence(fitted, dataset), caption
     )
 
 
-def _of_neuralnet(nn: HasRepetitions, data: Table, member: int | str | None) -> Scene:
+def _of_neuralnet(nn: HasRepetitions, data: Table, member: int | str | None) -> BoundaryInputs:
     columns = nn.repetitions.columns
     wiring = nn.wiring(member)
     dataset = rows_of(columns.design, data)
@@ -340,20 +341,22 @@ def _of_neuralnet(nn: HasRepetitions, data: Table, member: int | str | None) -> 
 
     def moves() -> pd.Series:
         best = nn.wiring()
-        rows = dataset.predictors.take(np.random.default_rng(0).permutation(len(dataset))[:MOST_POINTS])
-        shuffled = (rows.replace(name, np.roll(rows.column(name), 1)) for name in columns.design.columns)
+        drawn = draw(dataset, MAX_POINTS)
+        rows = drawn.predictors
+        donors = rows.take(resample(drawn.weights, len(rows), np.random.default_rng(0)))
+        shuffled = (rows.replace(name, donors.column(name)) for name in columns.design.columns)
         intact = best.outputs(columns.preprocessor.inputs(rows))
         sizes = [np.std(best.outputs(columns.preprocessor.inputs(one)) - intact) for one in shuffled]
         return pd.Series(sizes, columns.design.columns)
 
-    return Scene(dataset, columns.labels, heights, columns.observed_classes, moves, wiring.caption)
+    return BoundaryInputs(dataset, columns.labels, heights, columns.observed_classes, moves, wiring.caption)
 
 
-def _pair(design: Design, scene: Scene, names: Sequence[str] | None) -> list[Encoder]:
+def _pair(design: Design, inputs: BoundaryInputs, names: Sequence[str] | None) -> list[Encoder]:
     if names is None:
         pair = [column for column in map(design.encoder, design.learned_columns) if not column.has_levels]
         if len(pair) > 2:
-            leading = scene.influence()[[column.name for column in pair]].nlargest(2).index
+            leading = inputs.influence()[[column.name for column in pair]].nlargest(2).index
             pair = [column for column in pair if column.name in leading]
     else:
         pair = [design.encoder(name) for name in ([names] if isinstance(names, str) else names)]
@@ -362,7 +365,7 @@ def _pair(design: Design, scene: Scene, names: Sequence[str] | None) -> list[Enc
     return pair
 
 
-def _side(predictors: Predictors, column: Encoder) -> np.ndarray:
+def _axis_values(predictors: Predictors, column: Encoder) -> np.ndarray:
     """Values across the column's range and a little beyond, though never across zero, where a logarithm would fail."""
     values = predictors.column(column.name)
     if np.isnan(values).all():
@@ -380,18 +383,33 @@ def _on_axis(column: Encoder, values: np.ndarray) -> np.ndarray:
     return np.asarray(pd.DatetimeIndex(shown).tz_localize(None)) if shown.dtype.kind == "M" else values
 
 
-def _over_plane(scene: Scene, pair: list[Encoder], sides: list[np.ndarray]) -> np.ndarray:
-    """The heights, (y, x, outputs)."""
-    predictors = scene.dataset.predictors
+def _over_plane(inputs: BoundaryInputs, pair: list[Encoder], sides: list[np.ndarray]) -> np.ndarray:
+    """The predictions over the grid, (y, x, outputs)."""
+    predictors = inputs.dataset.predictors
     typical = predictors.take(slice(1))
-    for name, value in zip(predictors.design.columns, typical_row(predictors), strict=True):
+    for name, value in zip(predictors.design.columns, _typical_row(inputs.dataset), strict=True):
         typical = typical.replace(name, value)
     x, y = (values.ravel() for values in np.meshgrid(*sides))
     found = []
-    for run in runs(len(x), len(predictors.values)):
-        rows = typical.take(np.zeros(run.stop - run.start, int))
-        found.append(scene.heights(rows.replace(pair[0].name, x[run]).replace(pair[1].name, y[run])))
+    for chunk in chunks(len(x), len(predictors.values)):
+        rows = typical.take(np.zeros(chunk.stop - chunk.start, int))
+        found.append(inputs.heights(rows.replace(pair[0].name, x[chunk]).replace(pair[1].name, y[chunk])))
     return np.concatenate(found).reshape(GRID, GRID, -1)
+
+
+def _typical_row(dataset: Dataset) -> list[float]:
+    """Each column's weighted median or commonest level."""
+    row = []
+    for encoder, values in zip(dataset.design.encoders, dataset.predictors.values, strict=True):
+        is_known = encoder.is_known(values)
+        known, weights = values[is_known], dataset.weights[is_known]
+        if not len(known):
+            row.append(values[0])
+        elif encoder.has_levels:
+            row.append(np.bincount(known, weights).argmax())
+        else:
+            row.append(weighted_quantile(known[None], 0.5, weights)[0])
+    return row
 
 
 def _draw_regions(ax: "Axes", x: np.ndarray, y: np.ndarray, scores: np.ndarray) -> None:
@@ -404,16 +422,16 @@ def _draw_regions(ax: "Axes", x: np.ndarray, y: np.ndarray, scores: np.ndarray) 
             ax.contour(x, y, lead, [0], colors=[style.MUTED], linewidths=0.7)
 
 
-def _draw_classes(ax: "Axes", scene: Scene, points: list[np.ndarray], dataset: Dataset) -> None:
-    codes = np.where(dataset.has_response, scene.codes(np.nan_to_num(dataset.y)), -1)
+def _draw_classes(ax: "Axes", inputs: BoundaryInputs, points: list[np.ndarray], dataset: Dataset) -> None:
+    codes = np.where(dataset.has_response, inputs.codes(np.nan_to_num(dataset.y)), -1)
 
     def scatter(k: int, color: str) -> "PathCollection":
         x, y = (values[codes == k] for values in points)
         return ax.scatter(x, y, s=18, color=color, marker=style.marker(k), edgecolors="white", linewidths=0.4, zorder=3)
 
-    handles = [scatter(k, style.color(k)) for k in range(len(scene.classes))]
+    handles = [scatter(k, style.color(k)) for k in range(len(inputs.classes))]
     if not dataset.has_response.all():
         scatter(-1, style.MUTED)
-    if len(handles) <= MOST_CLASSES_NAMED:
+    if len(handles) <= MAX_CLASSES_NAMED:
         names = dataset.design.response.names
-        side_legend(ax, handles, scene.classes, short(names[0]) if len(names) == 1 else "")
+        side_legend(ax, handles, inputs.classes, short(names[0]) if len(names) == 1 else "")

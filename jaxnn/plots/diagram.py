@@ -1,7 +1,4 @@
-"""Draws the network diagram.
-
-Where a network diagram's parts go. All is in inches, so that labels can be kept apart by their real sizes.
-"""
+"""The network diagram. It is laid out in inches, so that labels can be kept apart by their real sizes."""
 
 import math
 from collections.abc import Sequence
@@ -21,24 +18,24 @@ if TYPE_CHECKING:
     from matplotlib.typing import ColorType
 
 
-MOST_LINKS = 300  # into one layer: more would hide the strong ones
-LONGEST_NAME = 36
-SMALLEST_TYPE = 5.5  # points
+MAX_LINKS = 300  # into one layer: more would hide the strong ones
+MAX_NAME_LENGTH = 36
+MIN_FONT_SIZE = 5.5  # points
 LINE = 1.35 / 72  # inches that a line of text takes, per point of type
 HEAD = 0.3  # inches, for the caption
 FOOT = 0.4  # for the key
 GAP = 0.06  # beside a label
 
 FEW_LINKS = 40  # up to here, the weights are written on them by default
-MOST_LABELS = 300
-MOST_PANELS = 100
-WEIGHT_TYPE = 7.0  # points
-NOTE_TYPE = 7.5
-ONE_RADIUS = 0.09  # of the units that stand for an intercept
+MAX_LABELS = 300
+MAX_PANELS = 100
+WEIGHT_FONT_SIZE = 7.0  # points
+NOTE_FONT_SIZE = 7.5
+BIAS_RADIUS = 0.09  # of the units that stand for an intercept
 
 
 class Links(NamedTuple):
-    """Each is a quadratic Bézier curve, straight unless it skips a layer."""
+    """The links as arrays. Each is a quadratic Bézier curve, straight unless it skips a layer."""
 
     controls: np.ndarray  # (links, 3, 2)
     weights: np.ndarray
@@ -46,81 +43,6 @@ class Links(NamedTuple):
     def at(self, shares: np.ndarray) -> np.ndarray:
         """The points at `shares` of the way along each link, (links, shares, 2)."""
         return np.column_stack([(1 - shares) ** 2, 2 * shares * (1 - shares), shares**2]) @ self.controls
-
-
-def suitable_size(wiring: Wiring, show_weights: bool | None) -> tuple[float, float]:
-    """Inches that suit the network."""
-    sizes = wiring.network.sizes
-    stretch = 1.4 if show_weights else 1.0
-    names = sum(max(text_width(short(name, LONGEST_NAME), style.FONT_SIZE) for name in side) for side in _ends(wiring))
-    height = max(min(0.55 * stretch * max(sizes), 7.0), min(0.115 * max(sizes[0], sizes[-1]), 12.0), 1.6)
-    span = max(1.7 * stretch, 0.36 * height)
-    return names + 0.8 + float(np.clip(span * (len(sizes) - 1), 3.4, 16.0)), height + HEAD + FOOT + 0.35
-
-
-def _ends(wiring: Wiring) -> tuple[Sequence[str], Sequence[str]]:
-    return wiring.input_names, wiring.output_names
-
-
-def text_width(text: str, points: float) -> float:
-    """In inches, with some slack: small type is drawn on whole pixels."""
-    from matplotlib.font_manager import FontProperties
-    from matplotlib.textpath import text_to_path
-
-    return 1.08 * text_to_path.get_text_width_height_descent(text, FontProperties(size=points), False)[0] / 72
-
-
-def type_for(names: Sequence[str], height: float, width: float) -> tuple[float, float]:
-    """The size of type at which a column of names fits, and the inches that it then takes across."""
-    across = max(text_width(short(name, LONGEST_NAME), 1) for name in names[:1000])
-    fitting = min((height - HEAD - FOOT - 0.35) / len(names) / LINE, 0.3 * width / max(across, 1e-3))
-    points = float(np.clip(fitting, SMALLEST_TYPE, style.FONT_SIZE))
-    return points, points * across
-
-
-def place_units(
-    wiring: Wiring, width: float, height: float, intercept: bool
-) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
-    """The centres of each layer's units and of the intercepts' units, and the radius in each layer."""
-    sizes = np.array(wiring.network.sizes)
-    left, right = (min(type_for(names, height, width)[1] + 0.14 + 2 * GAP, 0.4 * width) for names in _ends(wiring))
-    xs = np.linspace(left, width - right, len(sizes))
-    top = height - HEAD - 0.35 * intercept
-    room = max(top - FOOT, 0.1)
-    pitches = np.minimum(room / sizes, max(room / 4, 0.75))
-    units = [
-        np.column_stack([np.full(size, x), top - room / 2 - pitch * (np.arange(size) - (size - 1) / 2)])
-        for x, size, pitch in zip(xs, sizes, pitches, strict=True)
-    ]
-    ones = np.column_stack([xs[:-1] + 0.4 * np.diff(xs), np.full(len(xs) - 1, top + 0.2)])
-    return units, ones if intercept else ones[:0], np.minimum(0.4 * pitches, min(0.14, (xs[1] - xs[0]) / 4))
-
-
-def lay_links(wiring: Wiring, units: list[np.ndarray], ones: np.ndarray) -> tuple[Links, int]:
-    """The links to draw, weakest first, and how many the network has."""
-    parts = []
-    total = 0
-    heights = np.vstack(units)[:, 1]
-    for layer, arrays in enumerate(wiring.params):
-        sources = np.vstack(units[: layer + 1] if wiring.network.shortcuts else units[layer : layer + 1])
-        matrix = arrays["w"]
-        if len(ones):
-            sources = np.vstack([sources, ones[layer]])
-            matrix = np.column_stack([matrix, arrays["b"]])
-        count = int(np.count_nonzero(matrix))
-        strongest = np.argsort(-np.abs(matrix), axis=None, kind="stable")[: min(count, MOST_LINKS)]
-        unit, source = np.unravel_index(strongest, matrix.shape)
-        start = sources[source]
-        end = units[layer + 1][unit]
-        middle = (start + end) / 2
-        # A shortcut bows away from the centre line, so that it does not seem to pass through the units between.
-        outwards = np.where(middle[:, 1] > heights.mean() + 1e-9, 0.6, -0.6)
-        middle[:, 1] += outwards * (start[:, 0] < units[layer][0, 0])
-        parts.append((np.stack([start, middle, end], 1), matrix[unit, source]))
-        total += count
-    links = Links(*map(np.concatenate, zip(*parts, strict=True)))
-    order = np.argsort(np.abs(links.weights), kind="stable")
-    return Links(*(array[order] for array in links)), total
 
 
 @suggests_keywords
@@ -151,24 +73,24 @@ def network(
     wiring = _wiring(subject, member)
     _check(wiring, intercept, show_weights, col_hidden)
     if ax is None:
-        ax = _panels(1, suitable_size(wiring, show_weights))[0]
+        ax = _panels(1, _figure_size(wiring, show_weights))[0]
     ax.set_axis_off()
     if (figure := ax.get_figure()) and (engine := figure.get_layout_engine()):
         engine.execute(figure.figure)  # settles the size of the caller's Axes
     width, height = np.multiply(ax.get_position().size, ax.figure.bbox.size) / ax.figure.dpi
     ax.set(xlim=(0, width), ylim=(0, height))
 
-    units, ones, radii = place_units(wiring, width, height, intercept)
-    links, total = lay_links(wiring, units, ones)
+    units, ones, radii = _place_units(wiring, width, height, intercept)
+    links, total = _lay_links(wiring, units, ones)
     _draw_links(ax, links)
     hidden_color = style.FAINT if col_hidden is None else col_hidden
     for layer, (points, radius) in enumerate(zip(units, radii, strict=True)):
         is_hidden = 0 < layer < len(units) - 1
         _draw_units(ax, points, radius, hidden_color if is_hidden else "white")
     if intercept:
-        _draw_units(ax, ones, ONE_RADIUS, "white")
+        _draw_units(ax, ones, BIAS_RADIUS, "white")
         for x, y in ones:
-            ax.text(x, y, "1", ha="center", va="center_baseline", size=WEIGHT_TYPE, color=style.MUTED, zorder=4)
+            ax.text(x, y, "1", ha="center", va="center_baseline", size=WEIGHT_FONT_SIZE, color=style.MUTED, zorder=4)
     _name_units(ax, wiring.input_names, units[0], -radii[0] - GAP, height, width)
     _name_units(ax, wiring.output_names, units[-1], radii[-1] + GAP, height, width)
 
@@ -177,7 +99,7 @@ def network(
     if count < total:
         notes.append(f"The strongest {count:,} of {total:,} links.")
     if show_weights or (show_weights is None and count <= FEW_LINKS):
-        discs = [*zip(units, radii, strict=True), (ones, ONE_RADIUS)]
+        discs = [*zip(units, radii, strict=True), (ones, BIAS_RADIUS)]
         written = _write_weights(ax, links, np.vstack([np.hstack([p - r, p + r]) for p, r in discs]))
         if written < count:
             notes.append(f"Room for {written:,} of {count:,} weights.")
@@ -197,12 +119,89 @@ def networks(wirings: Sequence[Wiring], **options: Any) -> "Figure":
         >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)
         >>> figure = plots.networks([model.wiring(0), model.wiring(1)])
     """
-    if not 0 < len(wirings) <= MOST_PANELS:
-        raise LimitError(f"A figure holds 1 to {MOST_PANELS} networks, not {len(wirings):,}. Draw them one at a time.")
-    panels = _panels(len(wirings), suitable_size(wirings[0], options.get("show_weights")))
+    if not 0 < len(wirings) <= MAX_PANELS:
+        raise LimitError(f"A figure holds 1 to {MAX_PANELS} networks, not {len(wirings):,}. Draw them one at a time.")
+    panels = _panels(len(wirings), _figure_size(wirings[0], options.get("show_weights")))
     for wiring, ax in zip(wirings, panels, strict=True):
         network(wiring, ax=ax, **options)
     return panels[0].figure.figure
+
+
+def _figure_size(wiring: Wiring, show_weights: bool | None) -> tuple[float, float]:
+    """A figure's size in inches that suits the network."""
+    sizes = wiring.network.sizes
+    stretch = 1.4 if show_weights else 1.0
+    names = sum(
+        max(_text_width(short(name, MAX_NAME_LENGTH), style.FONT_SIZE) for name in side) for side in _ends(wiring)
+    )
+    height = max(min(0.55 * stretch * max(sizes), 7.0), min(0.115 * max(sizes[0], sizes[-1]), 12.0), 1.6)
+    span = max(1.7 * stretch, 0.36 * height)
+    return names + 0.8 + float(np.clip(span * (len(sizes) - 1), 3.4, 16.0)), height + HEAD + FOOT + 0.35
+
+
+def _ends(wiring: Wiring) -> tuple[Sequence[str], Sequence[str]]:
+    return wiring.input_names, wiring.output_names
+
+
+def _text_width(text: str, points: float) -> float:
+    """A text's width in inches, with some slack: small type is drawn on whole pixels."""
+    from matplotlib.font_manager import FontProperties
+    from matplotlib.textpath import text_to_path
+
+    return 1.08 * text_to_path.get_text_width_height_descent(text, FontProperties(size=points), False)[0] / 72
+
+
+def _font_size(names: Sequence[str], height: float, width: float) -> tuple[float, float]:
+    """The size of type at which a column of names fits, and the inches that it then takes across."""
+    across = max(_text_width(short(name, MAX_NAME_LENGTH), 1) for name in names[:1000])
+    fitting = min((height - HEAD - FOOT - 0.35) / len(names) / LINE, 0.3 * width / max(across, 1e-3))
+    points = float(np.clip(fitting, MIN_FONT_SIZE, style.FONT_SIZE))
+    return points, points * across
+
+
+def _place_units(
+    wiring: Wiring, width: float, height: float, intercept: bool
+) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    """The centres of each layer's units and of the intercepts' units, and the radius in each layer."""
+    sizes = np.array(wiring.network.sizes)
+    left, right = (min(_font_size(names, height, width)[1] + 0.14 + 2 * GAP, 0.4 * width) for names in _ends(wiring))
+    xs = np.linspace(left, width - right, len(sizes))
+    top = height - HEAD - 0.35 * intercept
+    room = max(top - FOOT, 0.1)
+    pitches = np.minimum(room / sizes, max(room / 4, 0.75))
+    units = [
+        np.column_stack([np.full(size, x), top - room / 2 - pitch * (np.arange(size) - (size - 1) / 2)])
+        for x, size, pitch in zip(xs, sizes, pitches, strict=True)
+    ]
+    ones = np.column_stack([xs[:-1] + 0.4 * np.diff(xs), np.full(len(xs) - 1, top + 0.2)])
+    return units, ones if intercept else ones[:0], np.minimum(0.4 * pitches, min(0.14, (xs[1] - xs[0]) / 4))
+
+
+def _lay_links(wiring: Wiring, units: list[np.ndarray], ones: np.ndarray) -> tuple[Links, int]:
+    """The links to draw, weakest first, and how many the network has."""
+    parts = []
+    total = 0
+    heights = np.vstack(units)[:, 1]
+    for layer, arrays in enumerate(wiring.params):
+        sources = np.vstack(units[: layer + 1] if wiring.network.shortcuts else units[layer : layer + 1])
+        matrix = arrays["w"]
+        if len(ones):
+            sources = np.vstack([sources, ones[layer]])
+            matrix = np.column_stack([matrix, arrays["b"]])
+        count = int(np.count_nonzero(matrix))
+        strongest = np.argsort(-np.abs(matrix), axis=None, kind="stable")[: min(count, MAX_LINKS)]
+        unit, source = np.unravel_index(strongest, matrix.shape)
+        start = sources[source]
+        end = units[layer + 1][unit]
+        middle = (start + end) / 2
+        # A shortcut bows away from the centre line, so that it does not seem to pass through the units between.
+        outwards = np.where(middle[:, 1] > heights.mean() + 1e-9, 0.6, -0.6)
+        middle[:, 1] += outwards * (start[:, 0] < units[layer][0, 0])
+        parts.append((np.stack([start, middle, end], 1), matrix[unit, source]))
+        total += count
+    links = Links(*map(np.concatenate, zip(*parts, strict=True)))
+    order = np.argsort(np.abs(links.weights), kind="stable")
+    return Links(*(array[order] for array in links)), total
 
 
 def _wiring(subject: object, member: int | str | None) -> Wiring:
@@ -248,10 +247,10 @@ def _draw_links(ax: "Axes", links: Links) -> None:
 
     # The root keeps ordinary weights visible beside the few huge ones of an unpenalized network.
     strength = np.sqrt(np.abs(links.weights) / np.abs(links.weights).max(initial=0))
-    airiness = min(1, 2 * FEW_LINKS / max(len(strength), 1)) ** 0.4
+    sparsity = min(1, 2 * FEW_LINKS / max(len(strength), 1)) ** 0.4
     colors = to_rgba_array(_colors(links.weights))
-    colors[:, 3] = 0.45 * airiness + (0.9 - 0.45 * airiness) * strength ** (1 / airiness)
-    widths = 0.2 + airiness * (0.25 + 3 * strength**1.5)
+    colors[:, 3] = 0.45 * sparsity + (0.9 - 0.45 * sparsity) * strength ** (1 / sparsity)
+    widths = 0.2 + sparsity * (0.25 + 3 * strength**1.5)
     ax.add_collection(LineCollection(list(links.at(np.linspace(0, 1, 17))), colors=colors, linewidths=widths, zorder=1))
 
 
@@ -264,11 +263,11 @@ def _name_units(
     ax: "Axes", names: Sequence[str], points: np.ndarray, shift: float, height: float, width: float
 ) -> None:
     """Where even small type would overlap, only every second, third, … unit is named."""
-    size, _ = type_for(names, height, width)
+    size, _ = _font_size(names, height, width)
     stride = math.ceil(0.95 * size * LINE / (points[0, 1] - points[1, 1])) if len(names) > 1 else 1
     side = "right" if shift < 0 else "left"
     for name, (x, y) in zip(names[::stride], points[::stride], strict=True):
-        ax.text(x + shift, y, label(name, LONGEST_NAME), ha=side, va="center", size=size, color=style.INK)
+        ax.text(x + shift, y, label(name, MAX_NAME_LENGTH), ha=side, va="center", size=size, color=style.INK)
 
 
 def _write_weights(ax: "Axes", links: Links, taken: np.ndarray) -> int:
@@ -277,16 +276,16 @@ def _write_weights(ax: "Axes", links: Links, taken: np.ndarray) -> int:
     spots = links.at(shares[np.argsort(np.abs(shares - 0.3), kind="stable")])
     backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.6}
     written = 0
-    for weight, centres in zip(links.weights[::-1][:MOST_LABELS], spots[::-1], strict=False):
+    for weight, centres in zip(links.weights[::-1][:MAX_LABELS], spots[::-1], strict=False):
         text = f"{weight:.3g}".replace("-", "−")
-        half = np.array([text_width(text, WEIGHT_TYPE) + GAP, WEIGHT_TYPE * LINE + GAP / 3]) / 2
+        half = np.array([_text_width(text, WEIGHT_FONT_SIZE) + GAP, WEIGHT_FONT_SIZE * LINE + GAP / 3]) / 2
         boxes = np.hstack([centres - half, centres + half])
         overlaps = (boxes[:, None, :2] < taken[:, 2:]) & (boxes[:, None, 2:] > taken[:, :2])
         hits = np.count_nonzero(overlaps.all(2), axis=1) > 0
         if not hits.all():
             x, y = centres[hits.argmin()]
             (color,) = _colors(np.array([weight]))
-            ax.text(x, y, text, ha="center", va="center", size=WEIGHT_TYPE, color=color, bbox=backing, zorder=2)
+            ax.text(x, y, text, ha="center", va="center", size=WEIGHT_FONT_SIZE, color=color, bbox=backing, zorder=2)
             taken = np.vstack([taken, boxes[hits.argmin()]])
             written += 1
     return written
@@ -297,18 +296,18 @@ def _annotate(ax: "Axes", caption: str, weights: np.ndarray, note: str, width: f
 
     def write(x: float, y: float, text: str, size: float, color: str = style.MUTED) -> float:
         ax.text(x, y, style.literal(text), va="center", size=size, color=color)
-        return x + text_width(text, size) + 2 * GAP
+        return x + _text_width(text, size) + 2 * GAP
 
     def fitting(text: str, size: float) -> float:
-        return min(size, (width - 6 * GAP) / text_width(text, 1))
+        return min(size, (width - 6 * GAP) / _text_width(text, 1))
 
     if caption:
         write(GAP, height - HEAD / 2, caption, fitting(caption, style.FONT_SIZE + 1), style.INK)
     if note:
-        write(GAP, 0.7 * FOOT, note, fitting(note, NOTE_TYPE))
+        write(GAP, 0.7 * FOOT, note, fitting(note, NOTE_FONT_SIZE))
     widest = f"widest: {np.abs(weights).max(initial=0):.3g}"
     key = {"— positive": style.POSITIVE, "— negative": style.NEGATIVE, widest: style.MUTED}
     x = GAP
-    size = fitting(" ".join(key), NOTE_TYPE)
+    size = fitting(" ".join(key), NOTE_FONT_SIZE)
     for text, color in key.items():
         x = write(x, 0.28 * FOOT, text, size, color)

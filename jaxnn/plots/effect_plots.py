@@ -1,9 +1,4 @@
-"""Effects: a curve for a number, points for levels, a curve for each row, or a map for two columns.
-
-The axis of effects that are ratios. It is logarithmic, so that a half and a double lie equally far from 1.
-
-The effect of two columns, as a map with a cell for each pair of values.
-"""
+"""Plots of effects: a curve for a number, points for levels, ICE curves, or a heat map for two columns."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -15,9 +10,10 @@ from jaxnn._utils.validation import passes_on_to
 from jaxnn.data.frames import Table
 from jaxnn.errors import SettingError
 from jaxnn.explain.base import cell_text
-from jaxnn.explain.effects import effects as find_effects
+from jaxnn.explain.effects import Effect, find_effect
 from jaxnn.plots import style
-from jaxnn.plots.style import MOST_SERIES, Subject, label, name_ticks, out_of, short, side_legend, table_of, window
+from jaxnn.plots.style import MAX_SERIES, Subject, explanation_of, label, name_ticks, out_of, short, side_legend, window
+from jaxnn.stats.sampling import sample_rows
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -26,109 +22,20 @@ if TYPE_CHECKING:
     from matplotlib.colors import Normalize
 
 
-EVEN = 3  # the ratio of the axis's ends, up to which its ticks are evenly spaced numbers
+MAX_EVEN_RATIO = 3  # the ratio of the axis's ends, up to which its ticks are evenly spaced numbers
 # The ticks in each power of ten, by the largest ratio of the axis's ends that they serve.
 TICKS = {12: (1, 1.5, 2, 3, 5, 7), 500: (1, 2, 5), np.inf: (1,)}
 
-MOST_VALUES_NAMED = 6
-MOST_LEVELS_NAMED = 30
+MAX_VALUES_NAMED = 6
+MAX_LEVELS_NAMED = 30
 
-MOST_LEVELS = 40
-MOST_OWN_CURVES = 100
+MAX_LEVELS = 40
+MAX_ICE_CURVES = 100
 LONG_TAIL = 0.5  # of the span of the other bins: an outer bin that is wider is cut short
-FEW = 0.1  # of the rows: an end that has more is never cut
+MAX_CUT_SHARE = 0.1  # of the rows: an end that has more is never cut
 
 
-def suit_ratios(axis: "Axis") -> None:
-    """Gives a logarithmic axis a few plain numbers. Call it after drawing."""
-    from matplotlib.ticker import LogLocator, NullLocator
-
-    low, high = axis.get_view_interval()
-    if high / low < EVEN:
-        style.suit_numbers(axis)
-    else:
-        ticks = next(ticks for most, ticks in TICKS.items() if high / low <= most)
-        axis.set_major_locator(LogLocator(subs=ticks, numticks=9))
-    axis.set_major_formatter(lambda value, _: style.compact(value))
-    axis.set_minor_locator(NullLocator())
-
-
-def draw_map(ax: "Axes | None", table: pd.DataFrame, measure: str) -> "Axes":
-    """Cells are of one size, so that each bin has the same room. Those near no row are hatched."""
-    names = list(table.attrs.get("columns", table.columns[:2]))
-    sides = [pd.Index(table.iloc[:, k].unique()) for k in (0, 1)]
-    has_levels = list(table.attrs.get("has_levels", [side.dtype.kind not in "fM" for side in sides]))
-    cells = table[["effect", "rows"]].to_numpy(float).reshape(len(sides[0]), len(sides[1]), 2)
-    for k in np.flatnonzero(has_levels).tolist():
-        order = cells[..., 0].mean(1 - k).argsort(kind="stable")
-        cells = cells.take(order, k)
-        sides[k] = sides[k][order]
-    # Names read best down the side, so the column with more levels goes there.
-    across, up = (1, 0) if len(sides[0]) * has_levels[0] > len(sides[1]) * has_levels[1] else (0, 1)
-    heights, rows = cells.transpose(2, up, across)
-
-    ax = style.axes(ax, (style.SIZE[0], max(style.SQUARE[1], style.listed(len(heights) * has_levels[up])[1])))
-    colors, norm = _colors(table, heights[rows > 0])
-    x, y = (np.arange(count + 1) - 0.5 for count in heights.shape[::-1])
-    mesh = ax.pcolormesh(x, y, heights, cmap=colors, norm=norm)
-    if (rows == 0).any():
-        empty = np.ma.masked_where(rows > 0, rows)
-        ax.pcolor(x, y, empty, cmap="gray_r", vmin=0, vmax=1, alpha=0.75, hatch="///", edgecolor="0.7", linewidth=0)
-    bar = ax.figure.colorbar(mesh, ax=ax, label=measure)
-    bar.ax.tick_params(labelsize=style.FONT_SIZE)
-    if table.attrs.get("ratio"):
-        suit_ratios(bar.ax.yaxis)
-    else:
-        style.suit_numbers(bar.ax.yaxis)
-    for axis, k in (("x", across), ("y", up)):
-        if has_levels[k]:
-            name_ticks(ax, axis, sides[k].tolist(), MOST_LEVELS_NAMED)
-        else:
-            name_ticks(ax, axis, _texts(sides[k]), MOST_VALUES_NAMED)
-    notes = list(map(_note, sides, has_levels, table.attrs.get("days_averaged", (0, 0))))
-    ax.set(xlabel=label(names[across], 24) + notes[across], ylabel=label(names[up], 20) + notes[up])
-    style.title(ax, f"{short(names[0], 16)} with {short(names[1], 16)}")
-    return ax
-
-
-def _note(values: pd.Index, has_levels: bool, days_averaged: int) -> str:
-    """For an axis: what its cells stand for."""
-    if days_averaged:
-        return f" (mean over {window(days_averaged)})"
-    return "" if has_levels or len(values) <= 2 else ", by quantile"
-
-
-def _colors(table: pd.DataFrame, seen: np.ndarray) -> tuple[str, "Normalize"]:
-    """Changes and ratios are white where there is no effect."""
-    from matplotlib.colors import LogNorm, Normalize
-
-    if table.attrs.get("ratio"):
-        largest = np.exp(np.abs(np.log(seen)).max())
-        return style.DIVERGING, LogNorm(1 / largest, largest)
-    if table.attrs.get("method") == "pd":
-        return style.SEQUENTIAL, Normalize(seen.min(), seen.max())
-    largest = np.abs(seen).max()
-    return style.DIVERGING, Normalize(-largest, largest)
-
-
-def _texts(values: pd.Index) -> list[str]:
-    """With the fewest digits that tell them apart."""
-    if values.dtype.kind == "M":
-        forms = [list(values.strftime(form)) for form in ("%Y", "%Y-%m", "%Y-%m-%d", "%m-%d %H:%M", "%H:%M:%S")]
-    elif values.dtype.kind == "f":
-        forms = [[_number(value, digits) for value in values] for digits in (2, 3, 4, 6, 9)]
-    else:
-        return list(map(str, values))
-    return next((texts for texts in forms if len(set(texts)) == len(texts)), forms[-1])
-
-
-def _number(value: float, digits: int) -> str:
-    if 100 <= abs(value) < 1e4 and digits <= 4:  # such as a year
-        return f"{value:.0f}"
-    return style.compact(value, digits)
-
-
-@passes_on_to(find_effects)
+@passes_on_to(find_effect)
 def effects(
     subject: Subject | pd.DataFrame,
     data: Table | None = None,
@@ -155,49 +62,42 @@ def effects(
         raise SettingError('plots.effects needs a column, as in plots.effects(model, data, "age").')
     if column is not None:
         options["column"] = column
-    table = table_of("effects", find_effects, ("effect",), subject, data, **options)
-    method = table.attrs.get("method", "ice" if "row" in table.columns[1:] else "")
-    is_pair = "lower" not in table and method != "ice"
-    curves = _by_output(table, output, 1 if is_pair or method == "ice" else MOST_SERIES)
-    measure = _measure(table, curves, method)
+    effect = explanation_of("effects", find_effect, Effect.from_frame, ("effect",), subject, data, **options)
+    return draw_effect(effect, output=output, ax=ax)
+
+
+def draw_effect(effect: Effect, *, output: object = None, ax: "Axes | None") -> "Axes":
+    table = effect.table
+    is_pair = len(effect.columns) > 1
+    curves = _by_output(table, output, 1 if is_pair or effect.method == "ice" else MAX_SERIES)
+    measure = _measure(effect, list(curves))
     parts = list(curves.values())
     if is_pair:
-        return draw_map(ax, parts[0], measure)
+        return _draw_map(ax, effect, parts[0], measure)
 
-    name = table.attrs.get("column", table.columns[0])
+    (name,) = effect.columns
+    (has_levels,) = effect.has_levels
     values = table.iloc[:, 0]
-    has_levels = table.attrs.get("has_levels", values.dtype.kind not in "fM")
-    ax = style.axes(ax, style.listed(min(values.nunique(), MOST_LEVELS)) if has_levels else style.SIZE)
-    if method == "ice":
-        handles = _draw_own_curves(ax, parts[0], name, measure, has_levels)
+    ax = style.axes(ax, style.list_size(min(values.nunique(), MAX_LEVELS)) if has_levels else style.SIZE)
+    if effect.method == "ice":
+        handles = _draw_ice(ax, effect, parts[0], measure)
         style.legend(ax, handles, ["a row", "their mean"], loc="best")
     elif has_levels:
         handles = _draw_levels(ax, parts, name, measure)
     elif values.dtype.kind == "f" and values.nunique() == 2:
         handles = _draw_two_numbers(ax, parts, name, measure)
     else:
-        handles = _draw_curves(ax, parts, name, measure)
-    if table.attrs.get("ratio"):
+        handles = _draw_curves(ax, parts, name, measure, effect.days_averaged[0])
+    if effect.is_ratio:
         _scale_to_ratios(ax, has_levels)
-    elif method == "ale":
-        style.guide(ax, (0, 0), np.inf if has_levels else 0)
+    elif effect.method == "ale":
+        style.reference_line(ax, (0, 0), np.inf if has_levels else 0)
     if len(curves) > 1:
         side_legend(ax, handles, curves)
     outputs = table["output"].nunique() if "output" in table.columns[1:] else 1
     left_out = out_of(len(curves), outputs, "largest") if len(curves) > 1 else ""
     style.title(ax, f"Effect of {short(name, 24)}{left_out}")
     return ax
-
-
-def _scale_to_ratios(ax: "Axes", has_levels: bool) -> None:
-    if has_levels:
-        ax.set_xscale("log")
-        ax.axvline(1, **style.DOTTED)
-        suit_ratios(ax.xaxis)
-    else:
-        ax.set_yscale("log")
-        ax.axhline(1, **style.DOTTED)
-        suit_ratios(ax.yaxis)
 
 
 def _by_output(table: pd.DataFrame, output: object, most: int) -> dict[object, pd.DataFrame]:
@@ -215,19 +115,17 @@ def _by_output(table: pd.DataFrame, output: object, most: int) -> dict[object, p
     return {name: part for name, part in parts.items() if name in leading}
 
 
-def _measure(table: pd.DataFrame, curves: dict[object, pd.DataFrame], method: str) -> str:
-    """What the effect's axis shows."""
-    of = table.attrs.get("of", "prediction")
-    if len(curves) == 1 and None not in curves:
-        (output,) = curves
-        of = f"P({output})" if of == "probability" else output
-    if table.attrs.get("ratio"):
+def _measure(effect: Effect, outputs: list[object]) -> str:
+    """The label of the effect's axis."""
+    is_one_of_several = len(outputs) == 1 and outputs[0] is not None
+    of = effect.quantity.of_output(outputs[0]) if is_one_of_several else effect.quantity.name
+    if effect.is_ratio:
         return f"Ratio of {label(of, 24)}"
     forms = {"pd": "Mean {}", "ice": "Predicted {}"}
-    return forms.get(method, "Change in {}").format(label(of, 24))
+    return forms.get(effect.method, "Change in {}").format(label(of, 24))
 
 
-def _draw_curves(ax: "Axes", curves: list[pd.DataFrame], name: str, measure: str) -> list["Artist"]:
+def _draw_curves(ax: "Axes", curves: list[pd.DataFrame], name: str, measure: str, days_averaged: int) -> list["Artist"]:
     handles: list[Artist] = []
     values = curves[0].iloc[:, 0]
     x, note = _without_long_tails(values, np.asarray(curves[0].get("rows", np.ones(len(values)))))
@@ -237,11 +135,11 @@ def _draw_curves(ax: "Axes", curves: list[pd.DataFrame], name: str, measure: str
         is_found = (x == values).tolist()
         handles += ax.plot(x, effect, color=color, marker="o", markersize=2.5, markevery=is_found, linewidth=1.5)
         ax.fill_between(x, lower, upper, color=color, alpha=0.18, linewidth=0)
-    if days := curves[0].attrs.get("days_averaged"):
-        note = f" (mean over {window(days)})"
+    if days_averaged:
+        note = f" (mean over {window(days_averaged)})"
     ax.set(xlabel=label(name, 24) + note, ylabel=measure)
-    style.suit_values(ax.xaxis, x)
-    style.suit_numbers(ax.yaxis)
+    style.value_ticks(ax.xaxis, x)
+    style.number_ticks(ax.yaxis)
     return handles
 
 
@@ -257,7 +155,7 @@ def _draw_two_numbers(ax: "Axes", curves: list[pd.DataFrame], name: str, measure
         handles += ax.plot(x, curve["effect"], color=color, marker=style.marker(k), markersize=4.5, linestyle="")
     ax.set_xticks(values, list(map(cell_text, values)))
     ax.set(xlabel=label(name, 24), ylabel=measure, xlim=(values.min() - gap / 2, values.max() + gap / 2))
-    style.suit_numbers(ax.yaxis)
+    style.number_ticks(ax.yaxis)
     return handles
 
 
@@ -269,7 +167,7 @@ def _without_long_tails(values: pd.Series, rows: np.ndarray) -> tuple[pd.Series,
     inner = x[-2] - x[1]
     cut = []
     for end, edge, word in ((0, 1, "from"), (-1, -2, "up to")):
-        if abs(x[end] - x[edge]) > LONG_TAIL * inner and rows[end] < FEW * rows.sum():
+        if abs(x[end] - x[edge]) > LONG_TAIL * inner and rows[end] < MAX_CUT_SHARE * rows.sum():
             reach = style.compact(x[end], 3) if abs(x[end]) >= 1e4 else f"{x[end]:.4g}".replace("-", "−")
             cut.append(f"{word} {reach}")
             x[end] = x[edge] + np.sign(x[end] - x[edge]) * inner / 5
@@ -281,11 +179,8 @@ def _at(x: pd.Series, values: pd.Series, heights: pd.Series | np.ndarray) -> np.
 
 
 def _draw_levels(ax: "Axes", curves: list[pd.DataFrame], name: str, measure: str) -> list["Artist"]:
-    """The commonest levels, from the largest effect down."""
     first = curves[0]
-    rows = np.asarray(first.get("rows", np.zeros(len(first))))
-    common = np.argsort(-rows, kind="stable")[:MOST_LEVELS]
-    shown = common[np.argsort(-first["effect"].to_numpy()[common], kind="stable")]
+    shown = _levels_shown(np.asarray(first.get("rows", np.zeros(len(first)))), first["effect"].to_numpy())
     handles: list[Artist] = []
     for k, curve in enumerate(curve.iloc[shown] for curve in curves):
         y = np.arange(len(shown)) + 0.6 * ((k + 0.5) / len(curves) - 0.5)
@@ -296,32 +191,139 @@ def _draw_levels(ax: "Axes", curves: list[pd.DataFrame], name: str, measure: str
     return handles
 
 
+def _levels_shown(rows: np.ndarray, effects: np.ndarray) -> np.ndarray:
+    """The positions of the commonest levels, from the largest effect down."""
+    common = np.argsort(-rows, kind="stable")[:MAX_LEVELS]
+    return common[np.argsort(-effects[common], kind="stable")]
+
+
 def _name_levels(ax: "Axes", levels: list[object], total: int, name: str, measure: str) -> None:
-    name_ticks(ax, "y", levels, MOST_LEVELS)
+    name_ticks(ax, "y", levels, MAX_LEVELS)
     ax.set(xlabel=measure, ylim=(len(levels) - 0.4, -0.6))
     if len(levels) < total:
         ax.set_ylabel(label(name, 24) + out_of(len(levels), total, "showing"))
-    style.suit_numbers(ax.xaxis)
+    style.number_ticks(ax.xaxis)
 
 
-def _draw_own_curves(ax: "Axes", table: pd.DataFrame, name: str, measure: str, has_levels: bool) -> list["Artist"]:
+def _draw_ice(ax: "Axes", effect: Effect, table: pd.DataFrame, measure: str) -> list["Artist"]:
+    (name,) = effect.columns
     values = table.iloc[:, 0].drop_duplicates()
     heights = table["effect"].to_numpy().reshape(-1, len(values))
-    lines = np.vstack([heights[:: -(-len(heights) // MOST_OWN_CURVES)], heights.mean(0)])
-    if has_levels:
-        order = np.argsort(-lines[-1], kind="stable")
-        shown = order[:: -(-len(order) // MOST_LEVELS)]
+    lines = np.vstack([heights[sample_rows(len(heights), MAX_ICE_CURVES)], heights.mean(0)])
+    rows = np.asarray(effect.nearest) if len(effect.nearest) == len(values) else np.ones(len(values))
+    if effect.has_levels[0]:
+        shown = _levels_shown(rows, lines[-1])
         drawn = ax.plot(lines[:, shown].T, np.arange(len(shown)))
         _name_levels(ax, values.iloc[shown].tolist(), len(values), name, measure)
     else:
-        x, note = _without_long_tails(values, np.asarray(table.attrs.get("nearest", np.ones(len(values)))))
+        x, note = _without_long_tails(values, rows)
         drawn = ax.plot(x, np.transpose([_at(x, values, line) for line in lines]))
-        if "days_averaged" in table.attrs:
+        if effect.days_averaged[0]:
             note = " (rows move by whole cycles)"
         ax.set(xlabel=label(name, 24) + note, ylabel=measure)
-        style.suit_values(ax.xaxis, x)
-        style.suit_numbers(ax.yaxis)
+        style.value_ticks(ax.xaxis, x)
+        style.number_ticks(ax.yaxis)
     for line in drawn[:-1]:
         line.set(color=style.MUTED, alpha=0.25, linewidth=0.7)
     drawn[-1].set(color=style.color(0), linewidth=2.2)
     return [drawn[0], drawn[-1]]
+
+
+def _draw_map(ax: "Axes | None", effect: Effect, table: pd.DataFrame, measure: str) -> "Axes":
+    """A heat map of one output's `table`, with cells of one size. Cells near no row are hatched."""
+    names = effect.columns
+    sides = [pd.Index(table.iloc[:, k].unique()) for k in (0, 1)]
+    has_levels = effect.has_levels
+    cells = table[["effect", "rows"]].to_numpy(float).reshape(len(sides[0]), len(sides[1]), 2)
+    for k in np.flatnonzero(has_levels).tolist():
+        order = cells[..., 0].mean(1 - k).argsort(kind="stable")
+        cells = cells.take(order, k)
+        sides[k] = sides[k][order]
+    # Names read best down the side, so the column with more levels goes there.
+    across, up = (1, 0) if len(sides[0]) * has_levels[0] > len(sides[1]) * has_levels[1] else (0, 1)
+    heights, rows = cells.transpose(2, up, across)
+
+    ax = style.axes(ax, (style.SIZE[0], max(style.SQUARE[1], style.list_size(len(heights) * has_levels[up])[1])))
+    colors, norm = _colors(effect, heights[rows > 0])
+    x, y = (np.arange(count + 1) - 0.5 for count in heights.shape[::-1])
+    mesh = ax.pcolormesh(x, y, heights, cmap=colors, norm=norm)
+    if (rows == 0).any():
+        empty = np.ma.masked_where(rows > 0, rows)
+        ax.pcolor(x, y, empty, cmap="gray_r", vmin=0, vmax=1, alpha=0.75, hatch="///", edgecolor="0.7", linewidth=0)
+    bar = ax.figure.colorbar(mesh, ax=ax, label=measure)
+    bar.ax.tick_params(labelsize=style.FONT_SIZE)
+    if effect.is_ratio:
+        _ratio_ticks(bar.ax.yaxis)
+    else:
+        style.number_ticks(bar.ax.yaxis)
+    for axis, k in (("x", across), ("y", up)):
+        if has_levels[k]:
+            name_ticks(ax, axis, sides[k].tolist(), MAX_LEVELS_NAMED)
+        else:
+            name_ticks(ax, axis, _texts(sides[k]), MAX_VALUES_NAMED)
+    notes = list(map(_note, sides, has_levels, effect.days_averaged))
+    ax.set(xlabel=label(names[across], 24) + notes[across], ylabel=label(names[up], 20) + notes[up])
+    style.title(ax, f"{short(names[0], 16)} with {short(names[1], 16)}")
+    return ax
+
+
+def _note(values: pd.Index, has_levels: bool, days_averaged: int) -> str:
+    """Says on an axis what its cells stand for."""
+    if days_averaged:
+        return f" (mean over {window(days_averaged)})"
+    return "" if has_levels or len(values) <= 2 else ", by quantile"
+
+
+def _colors(effect: Effect, seen: np.ndarray) -> tuple[str, "Normalize"]:
+    """Changes and ratios are white where there is no effect."""
+    from matplotlib.colors import LogNorm, Normalize
+
+    if effect.is_ratio:
+        largest = np.exp(np.abs(np.log(seen)).max())
+        return style.DIVERGING, LogNorm(1 / largest, largest)
+    if effect.method == "pd":
+        return style.SEQUENTIAL, Normalize(seen.min(), seen.max())
+    largest = np.abs(seen).max()
+    return style.DIVERGING, Normalize(-largest, largest)
+
+
+def _texts(values: pd.Index) -> list[str]:
+    """Tick labels, with the fewest digits that tell the values apart."""
+    if values.dtype.kind == "M":
+        forms = [list(values.strftime(form)) for form in ("%Y", "%Y-%m", "%Y-%m-%d", "%m-%d %H:%M", "%H:%M:%S")]
+    elif values.dtype.kind == "f":
+        forms = [[_number(value, digits) for value in values] for digits in (2, 3, 4, 6, 9)]
+    else:
+        return list(map(str, values))
+    return next((texts for texts in forms if len(set(texts)) == len(texts)), forms[-1])
+
+
+def _number(value: float, digits: int) -> str:
+    if 100 <= abs(value) < 1e4 and digits <= 4:  # such as a year
+        return f"{value:.0f}"
+    return style.compact(value, digits)
+
+
+def _scale_to_ratios(ax: "Axes", has_levels: bool) -> None:
+    if has_levels:
+        ax.set_xscale("log")
+        ax.axvline(1, **style.DOTTED)
+        _ratio_ticks(ax.xaxis)
+    else:
+        ax.set_yscale("log")
+        ax.axhline(1, **style.DOTTED)
+        _ratio_ticks(ax.yaxis)
+
+
+def _ratio_ticks(axis: "Axis") -> None:
+    """Gives a logarithmic axis a few plain numbers. Call it after drawing."""
+    from matplotlib.ticker import LogLocator, NullLocator
+
+    low, high = axis.get_view_interval()
+    if high / low < MAX_EVEN_RATIO:
+        style.number_ticks(axis)
+    else:
+        ticks = next(ticks for most, ticks in TICKS.items() if high / low <= most)
+        axis.set_major_locator(LogLocator(subs=ticks, numticks=9))
+    axis.set_major_formatter(lambda value, _: style.compact(value))
+    axis.set_minor_locator(NullLocator())

@@ -1,7 +1,4 @@
-"""Predicted survival beside what was observed.
-
-How far predictions miss: against their own size, and over time.
-"""
+"""Plots of a numeric response: residuals, observed against predicted, the fit over time, intervals and survival."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,64 +14,23 @@ from jaxnn.fitted.record import Fitted
 from jaxnn.metrics.diagnostics import Binned, diagnose
 from jaxnn.plots import style
 from jaxnn.plots.style import Subject, fitted_of, held_out_of, label, source
+from jaxnn.stats.sampling import sample_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-MOST_POINTS = 3000
+MAX_POINTS = 3000
+RISK_GROUPS = ("high risk", "middle", "low risk")
 
-GROUPS = ("high risk", "middle", "low risk")
 
-
-class Misses(NamedTuple):
-    """Of one response. A loaded model has the bins of its held-out rows, but not the rows."""
+class Residuals(NamedTuple):
+    """The residuals of one response. A loaded model has the bins of its held-out rows, but not the rows."""
 
     name: str
     bins: Binned
     predicted: np.ndarray
     observed: np.ndarray
-
-
-def _require_uncensored(fitted: Fitted) -> None:
-    if fitted.design.response.is_censored:
-        raise SettingError("A censored time has no residuals. Use plots.survival.")
-
-
-def _misses(model: Subject, data: Table | None, response: str | None, plot: str) -> Misses:
-    fitted = fitted_of(model, plot)
-    if fitted.design.response.classes:
-        raise SettingError(f"plots.{plot} needs a numeric response, but this model classifies. Use plots.reliability.")
-    _require_uncensored(fitted)
-    k = response_position(fitted.design.response, response)
-    predictions = np.zeros((0, k + 1))
-    y = np.zeros((0, k + 1))
-    if data is None:
-        bins = diagnostics(fitted, None, f"plots.{plot}").binned[k]
-        if held_out := held_out_of(model):
-            predictions = held_out.outputs[held_out.weights > 0]
-            y = held_out.y[held_out.weights > 0]
-    else:
-        dataset = read_rows(fitted, data).labelled(f"plots.{plot}")
-        predictions = fitted.predict(dataset.predictors)
-        y = dataset.y
-        bins = diagnose(fitted.design.response, predictions, y, dataset.weights).binned[k]
-    drawn = np.s_[:: len(y) // MOST_POINTS + 1, k]
-    return Misses(fitted.design.response.names[k], bins, predictions[drawn], y[drawn])
-
-
-def _draw(ax: "Axes", misses: Misses, rows: np.ndarray, means: np.ndarray) -> None:
-    """The rows' heights, and their mean and standard deviation in bins, against the prediction."""
-    bins = misses.bins
-    color = style.color(0)
-    if len(rows):
-        ax.scatter(misses.predicted, rows, s=9, color=style.MUTED, alpha=0.3, linewidths=0)
-    band = ax.fill_between(bins.predicted, means - bins.spread, means + bins.spread, color=color, alpha=0.2, lw=0)
-    (line,) = ax.plot(bins.predicted, means, color=color, marker="o", markersize=3.5, linewidth=1.4)
-    ax.margins(y=0.15)
-    ax.set_xlabel(f"Predicted {label(misses.name, 28)}")
-    style.legend(ax, [line, band], ["mean", "± standard deviation"], loc="upper left", ncols=2)
-    style.suit_numbers(ax.xaxis, ax.yaxis)
 
 
 @suggests_keywords
@@ -93,10 +49,10 @@ def residuals(
         >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
         >>> ax = plots.residuals(model)
     """
-    misses = _misses(model, data, response, "residuals")
+    found = _find_residuals(model, data, response, "residuals")
     ax = style.axes(ax)
-    _draw(ax, misses, misses.observed - misses.predicted, misses.bins.residual)
-    style.guide(ax)
+    _draw(ax, found, found.observed - found.predicted, found.bins.residual)
+    style.reference_line(ax)
     ax.set_ylabel("Observed − predicted")
     style.title(ax, f"Residuals, {source(data)}")
     return ax
@@ -118,11 +74,11 @@ def observed(
         >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
         >>> ax = plots.observed(model)
     """
-    misses = _misses(model, data, response, "observed")
+    found = _find_residuals(model, data, response, "observed")
     ax = style.axes(ax, style.SQUARE)
-    _draw(ax, misses, misses.observed, misses.bins.predicted + misses.bins.residual)
-    style.guide(ax, slope=1)
-    ax.set_ylabel(f"Observed {label(misses.name, 24)}")
+    _draw(ax, found, found.observed, found.bins.predicted + found.bins.residual)
+    style.reference_line(ax, slope=1)
+    ax.set_ylabel(f"Observed {label(found.name, 24)}")
     style.title(ax, f"Observed and predicted, {source(data)}")
     return ax
 
@@ -164,43 +120,6 @@ def over_time(
     return draw_timeline(timeline(found, dates, k, None if last is None else whole_number("last", last, 2)), ax=ax)
 
 
-def draw_timeline(found: Timeline, *, ax: "Axes | None" = None) -> "Axes":
-    ax = style.axes(ax, (8.0, 3.6))
-    marker = "o" if len(found.times) < 40 else ""
-    lines = [
-        *ax.plot(found.times, found.observed, color=style.INK, linewidth=1.0, marker=marker, markersize=2.5),
-        *ax.plot(found.times, found.predicted, color=style.color(1), linewidth=1.3, marker=marker, markersize=2.5),
-    ]
-    ax.margins(y=0.18)
-    period = f", in periods of {found.period}" if found.period else ""
-    ax.set(xlabel=label(found.column, 20) + period, ylabel=label(found.measure, 28))
-    style.legend(ax, lines, ["observed", "predicted"], loc="upper left", ncols=2)
-    style.suit_values(ax.xaxis, found.times)
-    style.suit_numbers(ax.yaxis)
-    style.title(ax, f"Over time, {'held-out rows' if found.is_held_out else 'the given rows'}")
-    return ax
-
-
-def draw_intervals(
-    predicted: np.ndarray, bounds: np.ndarray, observed: np.ndarray, name: str, *, ax: "Axes | None" = None
-) -> "Axes":
-    """Some rows' prediction intervals, (rows, 2), in order of their prediction. `observed` may have gaps."""
-    order = predicted.argsort()
-    x = np.arange(len(order))
-    ax = style.axes(ax)
-    handles = {
-        "interval": ax.vlines(x, *bounds[order].T, color=style.color(0), alpha=0.3, linewidth=3),
-        "predicted": ax.scatter(x, predicted[order], s=14, color=style.color(0), marker="_"),
-    }
-    if not np.isnan(observed).all():
-        handles["observed"] = ax.scatter(x, observed[order], s=8, color=style.INK, zorder=3)
-    ax.set(xlabel=f"{len(x)} rows, in order of their prediction", ylabel=label(name, 28), xticks=[])
-    style.legend(ax, list(handles.values()), handles, loc="upper left")
-    style.suit_numbers(ax.yaxis)
-    style.title(ax, "Prediction intervals")
-    return ax
-
-
 @suggests_keywords
 def survival(model: Subject, data: Table | None = None, *, ax: "Axes | None" = None) -> "Axes":
     """For each third of the rows by predicted risk: the mean predicted curve, and Kaplan-Meier's estimate as points.
@@ -232,7 +151,85 @@ def survival(model: Subject, data: Table | None = None, *, ax: "Axes | None" = N
         lines += ax.plot([0, *family.knots], np.append(1, predicted), color=style.color(group), linewidth=1.6)
         ax.scatter(family.knots, observed, s=16, color=style.color(group), edgecolors="white", linewidths=0.4, zorder=3)
     points = ax.scatter([], [], s=16, color=style.INK)
-    style.legend(ax, [*lines, points], [*GROUPS[: len(lines)], "Kaplan-Meier"], loc="best")
+    style.legend(ax, [*lines, points], [*RISK_GROUPS[: len(lines)], "Kaplan-Meier"], loc="best")
     ax.set(xlabel=label(fitted.design.response.names[0]), ylabel="Share without the event", ylim=(-0.02, 1.02))
     style.title(ax, f"Survival, {source(data)}")
     return ax
+
+
+def draw_timeline(found: Timeline, *, ax: "Axes | None" = None) -> "Axes":
+    ax = style.axes(ax, (8.0, 3.6))
+    marker = "o" if len(found.times) < 40 else ""
+    lines = [
+        *ax.plot(found.times, found.observed, color=style.INK, linewidth=1.0, marker=marker, markersize=2.5),
+        *ax.plot(found.times, found.predicted, color=style.color(1), linewidth=1.3, marker=marker, markersize=2.5),
+    ]
+    ax.margins(y=0.18)
+    period = f", in periods of {found.period}" if found.period else ""
+    ax.set(xlabel=label(found.column, 20) + period, ylabel=label(found.measure, 28))
+    style.legend(ax, lines, ["observed", "predicted"], loc="upper left", ncols=2)
+    style.value_ticks(ax.xaxis, found.times)
+    style.number_ticks(ax.yaxis)
+    style.title(ax, f"Over time, {'held-out rows' if found.is_held_out else 'the given rows'}")
+    return ax
+
+
+def draw_intervals(
+    predicted: np.ndarray, bounds: np.ndarray, observed: np.ndarray, name: str, *, ax: "Axes | None" = None
+) -> "Axes":
+    """Some rows' prediction intervals, (rows, 2), in order of their prediction. `observed` may have gaps."""
+    order = predicted.argsort()
+    x = np.arange(len(order))
+    ax = style.axes(ax)
+    handles = {
+        "interval": ax.vlines(x, *bounds[order].T, color=style.color(0), alpha=0.3, linewidth=3),
+        "predicted": ax.scatter(x, predicted[order], s=14, color=style.color(0), marker="_"),
+    }
+    if not np.isnan(observed).all():
+        handles["observed"] = ax.scatter(x, observed[order], s=8, color=style.INK, zorder=3)
+    ax.set(xlabel=f"{len(x)} rows, in order of their prediction", ylabel=label(name, 28), xticks=[])
+    style.legend(ax, list(handles.values()), handles, loc="upper left")
+    style.number_ticks(ax.yaxis)
+    style.title(ax, "Prediction intervals")
+    return ax
+
+
+def _require_uncensored(fitted: Fitted) -> None:
+    if fitted.design.response.is_censored:
+        raise SettingError("A censored time has no residuals. Use plots.survival.")
+
+
+def _find_residuals(model: Subject, data: Table | None, response: str | None, plot: str) -> Residuals:
+    fitted = fitted_of(model, plot)
+    if fitted.design.response.classes:
+        raise SettingError(f"plots.{plot} needs a numeric response, but this model classifies. Use plots.reliability.")
+    _require_uncensored(fitted)
+    k = response_position(fitted.design.response, response)
+    predictions = np.zeros((0, k + 1))
+    y = np.zeros((0, k + 1))
+    if data is None:
+        bins = diagnostics(fitted, None, f"plots.{plot}").binned[k]
+        if held_out := held_out_of(model):
+            predictions = held_out.outputs[held_out.weights > 0]
+            y = held_out.y[held_out.weights > 0]
+    else:
+        dataset = read_rows(fitted, data).labelled(f"plots.{plot}")
+        predictions = fitted.predict(dataset.predictors)
+        y = dataset.y
+        bins = diagnose(fitted.design.response, predictions, y, dataset.weights).binned[k]
+    drawn = sample_rows(len(y), MAX_POINTS)
+    return Residuals(fitted.design.response.names[k], bins, predictions[drawn, k], y[drawn, k])
+
+
+def _draw(ax: "Axes", found: Residuals, rows: np.ndarray, means: np.ndarray) -> None:
+    """The rows' heights, and their mean and standard deviation in bins, against the prediction."""
+    bins = found.bins
+    color = style.color(0)
+    if len(rows):
+        ax.scatter(found.predicted, rows, s=9, color=style.MUTED, alpha=0.3, linewidths=0)
+    band = ax.fill_between(bins.predicted, means - bins.spread, means + bins.spread, color=color, alpha=0.2, lw=0)
+    (line,) = ax.plot(bins.predicted, means, color=color, marker="o", markersize=3.5, linewidth=1.4)
+    ax.margins(y=0.15)
+    ax.set_xlabel(f"Predicted {label(found.name, 28)}")
+    style.legend(ax, [line, band], ["mean", "± standard deviation"], loc="upper left", ncols=2)
+    style.number_ticks(ax.xaxis, ax.yaxis)

@@ -1,10 +1,10 @@
-"""What the plots of results share: finding the model in what users hand over, and labelling its names.
+"""What all plots share: their style, their labels, and reading the model or table that they were given.
 
-The one style of every plot. It is applied to each Axes, so matplotlib's global settings stay the user's.
+The style is applied to each Axes, so matplotlib's global settings stay the user's.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from matplotlib.legend import Legend
 
 
+Explanation = TypeVar("Explanation")
+
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
@@ -39,9 +41,9 @@ SIZE = (6.0, 4.0)  # inches
 SQUARE = (4.6, 4.4)
 MAGNITUDES = {"T": 1e12, "B": 1e9, "M": 1e6, "k": 1e3}
 
-LONGEST_LABEL = 40
-MOST_TICKS = 25
-MOST_SERIES = len(PALETTE)
+MAX_LABEL_LENGTH = 40
+MAX_TICKS = 25
+MAX_SERIES = len(PALETTE)
 
 
 def color(index: int) -> str:
@@ -54,7 +56,7 @@ def marker(index: int) -> str:
     return MARKERS[index % len(MARKERS)]
 
 
-def dress(ax: "Axes") -> "Axes":
+def apply_style(ax: "Axes") -> "Axes":
     """Gives `ax` the style: two quiet spines, small type and the palette."""
     ax.set_prop_cycle(color=PALETTE)
     ax.spines[["top", "right"]].set_visible(False)
@@ -72,7 +74,7 @@ def subplots(rows: int = 1, columns: int = 1, size: tuple[float, float] = SIZE, 
 
     figure, panels = pyplot.subplots(rows, columns, figsize=size, layout="constrained", **options)
     for ax in figure.axes:
-        dress(ax)
+        apply_style(ax)
     return figure, panels
 
 
@@ -81,27 +83,27 @@ def axes(ax: "Axes | None" = None, size: tuple[float, float] = SIZE) -> "Axes":
     return subplots(size=size)[1] if ax is None else ax
 
 
-def listed(rows: int, width: float = SIZE[0]) -> tuple[float, float]:
-    """The size of a plot that has a named line for each of some things."""
+def list_size(rows: int, width: float = SIZE[0]) -> tuple[float, float]:
+    """The size in inches of a plot that lists so many named rows down its side."""
     return width, max(2.2, 1.2 + 0.21 * rows)
 
 
-def guide(ax: "Axes", through: tuple[float, float] = (0, 0), slope: float = 0) -> None:
+def reference_line(ax: "Axes", through: tuple[float, float] = (0, 0), slope: float = 0) -> None:
     """A dotted line to compare with. It leaves the limits as they are."""
     # Given a transform, matplotlib does not widen the limits to take in the point.
     ax.axline(through, slope=slope, transform=ax.transData, **DOTTED)
 
 
 def compact(value: float, digits: int = 6) -> str:
-    """250k for 250,000."""
+    """A number as short text: 250k for 250,000."""
     for suffix, unit in MAGNITUDES.items():
         if unit <= abs(value) < 1000 * unit:
             return f"{float(f'{value / unit:.{digits}g}'):g}{suffix}".replace("-", "−")
     return f"{float(f'{value:.{digits}g}'):g}".replace("-", "−")
 
 
-def suit_numbers(*axes: "Axis") -> None:
-    """Few ticks, and short ones, so that they cannot collide. Call it after drawing."""
+def number_ticks(*axes: "Axis") -> None:
+    """Gives numeric axes few and short ticks, which cannot collide. Call it after drawing."""
     from matplotlib.ticker import MaxNLocator
 
     for axis in axes:
@@ -111,8 +113,8 @@ def suit_numbers(*axes: "Axis") -> None:
             axis.set_major_formatter(lambda value, _: compact(value))
 
 
-def suit_values(axis: "Axis", values: "np.ndarray | pd.Index | pd.Series") -> None:
-    """The same for a column's own values, which may be dates, or texts such as times of day."""
+def value_ticks(axis: "Axis", values: "np.ndarray | pd.Index | pd.Series") -> None:
+    """Sets the ticks for a column's own values, which may be dates, or texts such as times of day."""
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
     from matplotlib.ticker import MaxNLocator
 
@@ -124,7 +126,7 @@ def suit_values(axis: "Axis", values: "np.ndarray | pd.Index | pd.Series") -> No
     elif values.dtype.kind == "O":
         axis.set_major_locator(MaxNLocator(5, integer=True))
     else:
-        suit_numbers(axis)
+        number_ticks(axis)
 
 
 def literal(name: object) -> str:
@@ -208,40 +210,41 @@ def held_out_of(subject: Subject) -> CvPredictions | None:
         return None
 
 
-def table_of(
+def explanation_of(
     plot: str,
-    compute: Callable[..., pd.DataFrame],
+    compute: Callable[..., Explanation],
+    from_frame: Callable[[pd.DataFrame], Explanation],
     needed: Sequence[str],
     subject: Subject | pd.DataFrame,
     data: Table | None,
     **options: object,
-) -> pd.DataFrame:
-    """The result that a plot was given, which has the `needed` columns, or else the one that `compute` makes."""
+) -> Explanation:
+    """The explanation that a plot was given as a table with the `needed` columns, or else computed from a model."""
     if not isinstance(subject, pd.DataFrame):
         if data is None:
             raise SettingError(f"plots.{plot} needs the rows too, as in plots.{plot}(model, data).")
         return compute(fitted_of(subject, plot), data, **options)
     if data is not None or options or not set(needed) <= set(subject.columns) or subject.empty:
         raise SettingError(f"plots.{plot} takes the table from model.{plot} on its own, or else a model and data.")
-    return subject
+    return from_frame(subject)
 
 
 def source(data: object) -> str:
-    """For a title: which rows are shown."""
+    """Says in a title which rows are shown."""
     return "held-out rows" if data is None else "the given rows"
 
 
-def short(name: object, most: int = LONGEST_LABEL) -> str:
+def short(name: object, most: int = MAX_LABEL_LENGTH) -> str:
     """A name on one line, cut in the middle if it is long."""
     text = "".join(letter if letter.isprintable() else " " for letter in str(name))
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
-def label(name: object, most: int = LONGEST_LABEL) -> str:
+def label(name: object, most: int = MAX_LABEL_LENGTH) -> str:
     return literal(short(name, most))
 
 
-def name_ticks(ax: "Axes", axis: str, names: Sequence[object], most: int = MOST_TICKS) -> None:
+def name_ticks(ax: "Axes", axis: str, names: Sequence[object], most: int = MAX_TICKS) -> None:
     """Names the positions 0, 1, … of the axis "x" or "y". Many are thinned, and crowded ones slanted."""
     stride = -(-len(names) // most)
     labels = [label(name, 28) for name in names[::stride]]
@@ -257,10 +260,10 @@ def side_legend(ax: "Axes", handles: Sequence["Artist"], names: Iterable[object]
 
 
 def window(days: int) -> str:
-    """For an axis: the stretch of time that each of its dates stands for."""
+    """A number of days as text, in weeks if they are whole."""
     return count(days // 7, "week") if days % 7 == 0 else count(days, "day")
 
 
 def out_of(shown: int, total: int, which: str) -> str:
-    """For a title: that not everything is drawn."""
+    """Says in a title that not everything is drawn."""
     return f" ({which} {shown} of {total:,})" if shown < total else ""

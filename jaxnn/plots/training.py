@@ -1,7 +1,4 @@
-"""How the training went: the spread of restarts, and learning curves.
-
-How the candidates of a grid scored.
-"""
+"""Plots of how plain networks trained: the scores of a grid, the spread of restarts, and learning curves."""
 
 from typing import TYPE_CHECKING
 
@@ -16,8 +13,8 @@ from jaxnn.fitted.sweep import Sweep
 from jaxnn.metrics.scorer import as_cost
 from jaxnn.plots import style
 from jaxnn.plots.style import (
-    MOST_SERIES,
-    MOST_TICKS,
+    MAX_SERIES,
+    MAX_TICKS,
     HasRepetitions,
     Subject,
     label,
@@ -32,7 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-MOST_CURVES = 30
+MAX_CURVES = 30
 
 
 @suggests_keywords
@@ -64,7 +61,7 @@ def sweep(
     places, values = pd.factorize(_texts(table, [x] if x else []))
     lines = _texts(table, others)
     cost = as_cost(metric, table[metric].to_numpy(float))
-    leading = pd.Series(cost, table.index).groupby(lines).min().nsmallest(MOST_SERIES).index
+    leading = pd.Series(cost, table.index).groupby(lines).min().nsmallest(MAX_SERIES).index
     shown = [line for line in lines.sort_index().unique() if line in leading]
     ax = style.axes(ax)
     handles: list[Artist] = []
@@ -83,61 +80,6 @@ def sweep(
         side_legend(ax, handles, shown, ", ".join(others))
     ax.set(xlabel=label(x or ""), ylabel=f"Held-out {label(metric)}")
     style.title(ax, f"Candidates{out_of(len(shown), lines.nunique(), 'best lines:')}")
-    return ax
-
-
-def _candidates(subject: Subject | Sweep, metric: str | None) -> tuple[pd.DataFrame, list[str], str]:
-    if isinstance(subject, Sweep):
-        table = subject.scores
-        usual = subject.metric
-    else:
-        fitted = plain_of(subject, "sweep")
-        table = pd.DataFrame(fitted.training.candidates)
-        usual = fitted.assessed("plots.sweep").metric
-    scores = [name for name in table if f"{name}_se" in table]
-    if not scores:
-        raise SettingError("This model keeps no scores of a grid. Draw the result of cross_validate instead.")
-    if (metric or usual) not in scores:
-        raise SettingError(f"metric={metric!r} is not a score of this sweep: use {', '.join(scores)}.")
-    varied = [name for name in table if name not in scores and name.removesuffix("_se") not in scores]
-    return table, varied, metric or usual
-
-
-def _texts(table: pd.DataFrame, settings: list[str]) -> pd.Series:
-    """Each row's values of some settings, as they would be typed."""
-
-    def text(value: object) -> str:
-        if isinstance(value, float):
-            return f"{value:g}"
-        return value if isinstance(value, str) else as_source(value)
-
-    return pd.Series([", ".join(map(text, row)) for row in table[settings].to_numpy(object)], table.index, dtype=object)
-
-
-def draw_restart_boxes(sweep: Sweep, metric: str, ax: "Axes | None") -> "Axes":
-    allowed = ["objective", "steps", *(name for name in sweep.scores if f"{name}_se" in sweep.scores)]
-    if metric not in allowed:
-        raise SettingError(f"metric={metric!r} is not a figure of this sweep: use {', '.join(allowed)}.")
-    means = (
-        sweep.fits[metric].groupby([_texts(sweep.fits, list(sweep.varied)), sweep.fits["restart"]], sort=False).mean()
-    )
-    each = {name: values.dropna().to_numpy() for name, values in means.groupby(level=0, sort=False) if values.count()}
-    if not each:
-        raise SettingError(f"No fold defines {metric} on its own. Give another metric.")
-    leading = sorted(each, key=lambda name: float(as_cost(metric, np.median(each[name]))))[:MOST_TICKS]
-    shown = [name for name in each if name in leading]
-    color = style.color(0)
-    ax = style.axes(ax, (style.SIZE[0], 1.4 + 0.3 * len(shown)))
-    for k, name in enumerate(shown):
-        least, low, median, high, most = np.quantile(each[name], [0, 0.25, 0.5, 0.75, 1])
-        ax.hlines(k, least, most, color=color, linewidth=0.8)
-        ax.fill_between([low, high], k - 0.3, k + 0.3, color=color, alpha=0.2, linewidth=0)
-        ax.vlines(median, k - 0.3, k + 0.3, color=color, linewidth=1.6)
-        ax.scatter(each[name], np.full(len(each[name]), k), s=10, color=color, alpha=0.6, linewidths=0)
-    name_ticks(ax, "y", shown)
-    of = label(metric) if metric in allowed[:2] else f"Held-out {label(metric)}"
-    ax.set(xlabel=f"{of}, mean over folds", ylabel=label(", ".join(sweep.varied)), ylim=(len(shown) - 0.4, -0.6))
-    style.title(ax, f"Restarts{out_of(len(shown), len(each), 'best')}")
     return ax
 
 
@@ -161,7 +103,7 @@ def restarts(
         >>> ax = plots.restarts(model)
     """
     if isinstance(subject, Sweep):
-        return draw_restart_boxes(subject, metric or subject.metric, ax)
+        return _draw_restart_boxes(subject, metric or subject.metric, ax)
     if isinstance(subject, HasRepetitions):
         termination = subject.repetitions.termination
         start = "Repetition"
@@ -209,7 +151,7 @@ def curves(model: Subject, *, ax: "Axes | None" = None) -> "Axes":
     is_watched = table["validation"].notna().any()
     losses = ["training", "validation"] if is_watched else ["training"]
     every = [curve for _, curve in table.groupby("restart")]
-    shown = every[:MOST_CURVES]
+    shown = every[:MAX_CURVES]
     alpha = max(0.35, len(shown) ** -0.3)
     ax = style.axes(ax)
     for curve in shown:
@@ -231,4 +173,59 @@ def curves(model: Subject, *, ax: "Axes | None" = None) -> "Axes":
         style.legend(ax, lines, losses, loc="best")
     ax.set(xlabel="Step", ylabel="Loss" if is_watched else "Training objective")
     style.title(ax, f"Learning curves{out_of(len(shown), len(every), 'first')}")
+    return ax
+
+
+def _candidates(subject: Subject | Sweep, metric: str | None) -> tuple[pd.DataFrame, list[str], str]:
+    if isinstance(subject, Sweep):
+        table = subject.scores
+        usual = subject.metric
+    else:
+        fitted = plain_of(subject, "sweep")
+        table = pd.DataFrame(fitted.training.candidates)
+        usual = fitted.assessed("plots.sweep").metric
+    scores = [name for name in table if f"{name}_se" in table]
+    if not scores:
+        raise SettingError("This model keeps no scores of a grid. Draw the result of cross_validate instead.")
+    if (metric or usual) not in scores:
+        raise SettingError(f"metric={metric!r} is not a score of this sweep: use {', '.join(scores)}.")
+    varied = [name for name in table if name not in scores and name.removesuffix("_se") not in scores]
+    return table, varied, metric or usual
+
+
+def _texts(table: pd.DataFrame, settings: list[str]) -> pd.Series:
+    """Each row's values of some settings, as they would be typed."""
+
+    def text(value: object) -> str:
+        if isinstance(value, float):
+            return f"{value:g}"
+        return value if isinstance(value, str) else as_source(value)
+
+    return pd.Series([", ".join(map(text, row)) for row in table[settings].to_numpy(object)], table.index, dtype=object)
+
+
+def _draw_restart_boxes(sweep: Sweep, metric: str, ax: "Axes | None") -> "Axes":
+    allowed = ["objective", "steps", *(name for name in sweep.scores if f"{name}_se" in sweep.scores)]
+    if metric not in allowed:
+        raise SettingError(f"metric={metric!r} is not a figure of this sweep: use {', '.join(allowed)}.")
+    means = (
+        sweep.fits[metric].groupby([_texts(sweep.fits, list(sweep.varied)), sweep.fits["restart"]], sort=False).mean()
+    )
+    each = {name: values.dropna().to_numpy() for name, values in means.groupby(level=0, sort=False) if values.count()}
+    if not each:
+        raise SettingError(f"No fold defines {metric} on its own. Give another metric.")
+    leading = sorted(each, key=lambda name: float(as_cost(metric, np.median(each[name]))))[:MAX_TICKS]
+    shown = [name for name in each if name in leading]
+    color = style.color(0)
+    ax = style.axes(ax, (style.SIZE[0], 1.4 + 0.3 * len(shown)))
+    for k, name in enumerate(shown):
+        least, low, median, high, most = np.quantile(each[name], [0, 0.25, 0.5, 0.75, 1])
+        ax.hlines(k, least, most, color=color, linewidth=0.8)
+        ax.fill_between([low, high], k - 0.3, k + 0.3, color=color, alpha=0.2, linewidth=0)
+        ax.vlines(median, k - 0.3, k + 0.3, color=color, linewidth=1.6)
+        ax.scatter(each[name], np.full(len(each[name]), k), s=10, color=color, alpha=0.6, linewidths=0)
+    name_ticks(ax, "y", shown)
+    of = label(metric) if metric in allowed[:2] else f"Held-out {label(metric)}"
+    ax.set(xlabel=f"{of}, mean over folds", ylabel=label(", ".join(sweep.varied)), ylim=(len(shown) - 0.4, -0.6))
+    style.title(ax, f"Restarts{out_of(len(shown), len(each), 'best')}")
     return ax

@@ -10,6 +10,8 @@ import jaxnn
 from jaxnn import core
 from jaxnn.core.network import unflatten
 from jaxnn.ensemble.member import Ensemble
+from jaxnn.explain.base import as_grid, from_grid
+from jaxnn.explain.coalitions import Coalitions
 from jaxnn.selection.runner import average
 
 AREA = "$area_m$"
@@ -202,3 +204,42 @@ def test_networks_that_read_few_of_many_columns_give_the_others_nothing():
     expected = (table[:5] - table.mean()) * model.gradients(table[:5])
     np.testing.assert_allclose(found[["x7", "x20"]], expected[["x7", "x20"]], atol=0.03 * expected.abs().max(axis=None))
     assert not found.drop(columns=["x7", "x20", "baseline"]).any(axis=None)
+
+
+@pytest.mark.parametrize("method", ["ale", "pd", "ice"])
+@pytest.mark.parametrize("usual", [0, 4, 10])
+def test_the_effect_of_a_column_that_mostly_has_one_value_shows_its_shape(method, usual):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": np.where(rng.random(2000) < 0.96, usual, rng.uniform(0, 10, 2000))})
+    table["y"] = 6 * np.sqrt(table.x) - 2 * table.x
+    model = jaxnn.fit("y ~ x + sqrt(x)", table, hidden=[], decay=0, dtype="float64", folds=None)
+    found = model.effects(table, "x", method)
+    assert found.x.nunique() >= 19
+    assert np.ptp(found.effect - 6 * np.sqrt(found.x) + 2 * found.x) < 0.01
+
+
+def test_a_weighted_row_is_explained_as_its_copies():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(300, 2)), columns=["a", "b"])
+    table = table.assign(y=table.a * table.b + table.a, n=np.where(table.a > 1, 20, 1))
+    model = jaxnn.fit("y ~ a * b", table, weights="n", hidden=[], decay=0, folds=None)
+    copies = table.loc[table.index.repeat(table.n)].assign(n=1)
+    weighted, copied = (model.effects(rows, "a")[["a", "effect"]] for rows in (table, copies))
+    np.testing.assert_allclose(weighted, copied, atol=1e-9)
+    weighted, copied = (model.importance(rows, repeats=30).importance.sort_index() for rows in (table, copies))
+    np.testing.assert_allclose(weighted, copied, rtol=0.05)
+
+
+@pytest.mark.filterwarnings("ignore::jaxnn.JaxnnWarning")
+@pytest.mark.parametrize("name", ["automatic-binary", "automatic-skewed", "classes-shortcuts", "poisson-offset"])
+def test_mixed_rows_are_predicted_as_the_model_predicts_them(released, name):
+    model, rows = released(name)
+    fitted = model.fitted
+    own = as_grid(fitted.design.predictors(rows))
+    donors = own[:, ::-1]
+    coalitions = [[], [0], [1], [0, len(own) - 1], [0]]
+    for coalition, found in zip(coalitions, Coalitions(fitted, own, donors).predict(coalitions), strict=True):
+        mixed = own.copy()
+        mixed[coalition] = donors[coalition]
+        expected = fitted.ensemble.predict_distribution(from_grid(fitted.design, mixed))
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6 * np.abs(expected).max())

@@ -7,6 +7,8 @@ from sklearn.datasets import make_friedman1
 from sklearn.inspection import partial_dependence
 
 import jaxnn
+from jaxnn.explain.base import read_rows
+from jaxnn.explain.interactions import interaction_p_value
 
 
 class Wrapped(RegressorMixin, BaseEstimator):
@@ -167,3 +169,41 @@ def test_each_row_keeps_its_hour_along_its_own_curve(hourly):
     found = model.effects(table, "time", "ice")
     assert_allclose(found.groupby("time").effect.mean(), model.effects(table, "time", "pd").effect)
     assert found.groupby("row").effect.agg(np.ptp).max() < 21
+
+
+def simulated(kind, rng, rows, interaction=0.0):
+    """Correlated columns with curved effects, which add up on the link's scale but for the `interaction`."""
+    x = 0.7 * rng.normal(size=(rows, 3)) + 0.7 * rng.normal(size=(rows, 1))
+    table = pd.DataFrame(x, columns=list("abc"))
+    z = np.sin(2 * table.a) + 0.4 * table.b**2 - 0.5 * table.c + interaction * table.a * table.b
+    responses = {
+        "number": lambda: z + np.exp(table.a / 2) * rng.normal(size=rows),
+        "count": lambda: rng.poisson(np.exp(z / 2) * rng.gamma(4, 1 / 4, rows)),
+        "event": lambda: z + rng.logistic(size=rows) > 0,
+        "class": lambda: np.array(list("uvw"))[(np.outer(z, [0, 1, -0.5]) + rng.gumbel(size=(rows, 3))).argmax(1)],
+    }
+    return table.assign(y=responses[kind]())
+
+
+@pytest.mark.filterwarnings("ignore::jaxnn.JaxnnWarning")
+@pytest.mark.parametrize("kind", ["number", "count", "event", "class"])
+def test_the_test_of_an_interaction_keeps_its_level_and_finds_a_true_one(kind):
+    rng = np.random.default_rng(0)
+    loss = {"loss": "poisson"} if kind == "count" else {}
+    fitted = jaxnn.fit("y ~ .", simulated(kind, rng, 300), hidden=[], decay=0.01, folds=None, **loss).fitted
+
+    def rejects(table):
+        """Whichever pair a model might pick."""
+        dataset = read_rows(fitted, table)
+        return min(interaction_p_value(fitted, dataset, pair, "abc") for pair in ("ab", "ac", "bc")) < 0.05
+
+    assert sum(rejects(simulated(kind, rng, 300)) for _ in range(30)) <= 4
+    assert rejects(simulated(kind, rng, 2000, interaction=-1))
+
+
+def test_the_test_finds_friedmans_pair_and_no_other(friedman):
+    model, table = friedman
+    dataset = read_rows(model.fitted, table.assign(y=make_friedman1(600, noise=1, random_state=0)[1]))
+    assert interaction_p_value(model.fitted, dataset, ("x0", "x1"), list(table)) < 1e-6
+    assert interaction_p_value(model.fitted, dataset, ("x2", "x3"), list(table)) > 0.05
+    assert interaction_p_value(model.fitted, read_rows(model.fitted, table), ("x0", "x1"), list(table)) is None

@@ -48,10 +48,10 @@ def test_exact_and_sampled_values_agree_with_brute_force(released, name):
     new = rows[:3]
     background = rows[3:13]
     expected = brute_force(model, new, background)
-    for exact, tolerance in ((None, 1e-9), (False, 0.03)):
+    for exact, tolerance in ((True, 1e-9), (False, 0.03)):
         table = model.contributions(new, background, exact=exact)
         found = cells(table, new)
-        assert table.attrs["exact"] == (exact is None)
+        assert table.attrs["exact"] == exact
         assert_allclose(found[..., :-1], expected, atol=tolerance * np.abs(expected).max())
         assert_allclose(found[..., -1] - outputs(model, background).mean(0), 0, atol=1e-9)
         assert_allclose(found.sum(-1), outputs(model, new), rtol=1e-9, atol=1e-12)
@@ -124,3 +124,28 @@ def test_other_families_are_explained_and_reported(response, tmp_path):
         assert model.interactions(table).strength.max() < 1e-6
     model.report(table, tmp_path / "report.html")
     assert "relies most on x" in (tmp_path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_a_weighted_background_row_counts_as_its_copies(exact):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(40, 3)), columns=list("abc"))
+    table["n"] = np.where(table.a > 0, 9, 1) * (table.index > 2)
+    table["y"] = table.a * table.b * table.c + table.a
+    model = jaxnn.fit("y ~ a * b * c", table, weights="n", hidden=[], decay=0, folds=None)
+    found = model.contributions(table[:3], table, exact=exact)
+    copies = table.loc[table.index.repeat(table.n)]
+    expected = brute_force(model, table[:3], copies)[:, 0]
+    assert_allclose(found.iloc[:, :-1], expected, atol=1e-9 if exact else 0.04 * np.abs(expected).max())
+    assert_allclose(found.baseline, model.predict(copies).mean())
+
+
+@pytest.mark.parametrize("name", ["automatic-binary", "automatic-skewed", "two-responses"])
+def test_a_rows_values_do_not_depend_on_the_other_rows(released, name):
+    model, rows = released(name)
+    many = pd.concat([rows] * 8)[:140]
+    for exact in (None, False):
+        together = model.contributions(many, rows[:10], exact=exact)
+        for position in (0, len(many) - 1):
+            alone = model.contributions(many[position : position + 1], rows[:10], exact=exact)
+            assert_allclose(alone.iloc[0], together.iloc[position], atol=1e-6 * together.abs().max(axis=None))

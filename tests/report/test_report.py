@@ -1,3 +1,4 @@
+import base64
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,7 @@ from matplotlib import pyplot
 from sklearn.model_selection import KFold
 
 import jaxnn
-from jaxnn.report.base import figure_beside
+from jaxnn.report.sections import format_beside
 
 pytestmark = pytest.mark.slow
 
@@ -190,7 +191,7 @@ def test_what_an_exposure_explains_is_not_credited_to_the_model(page_of):
     [(3.56e-8, 23.9, "under 0.01"), (4.66, 23.9, "4.66"), (2, 4e6, "under 1,000"), (0, 0, "0.00")],
 )
 def test_a_width_that_is_as_good_as_none_has_no_exponent(width, widest, text):
-    assert figure_beside(width, widest) == text
+    assert format_beside(width, widest) == text
 
 
 def test_the_worst_rows_show_times_by_their_own_clock(page_of):
@@ -199,3 +200,32 @@ def test_the_worst_rows_show_times_by_their_own_clock(page_of):
     model = jaxnn.fit("y ~ time", table, hidden=[], decay=0.1, folds=None)
     cells = {cell.text for cell in page_of(model, table).find(id="worst")("td")}
     assert set(table.time.dt.strftime("%Y-%m-%d %H:%M")) < cells
+
+
+@pytest.mark.parametrize("interaction", [0, 2])
+def test_an_interaction_is_asserted_only_if_the_data_show_it(page_of, interaction):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(200, 3)), columns=list("abc"))
+    table["y"] = table.a + table.b + table.c + interaction * table.a * table.b + rng.normal(0, 2, 200)
+    model = jaxnn.fit("y ~ .", table, hidden=5, decay=0.001, restarts=2, folds=None)
+    page = page_of(model, table)
+    assert ("also depends on" in page.text) == bool(interaction)
+    assert ("does not confirm" in page.find(id="pair").text) != bool(interaction)
+    if interaction:
+        untested = page_of(model, table.drop(columns="y")).text
+        assert "also depends on" not in untested
+        assert "not tested on the data" in untested
+
+
+@pytest.mark.filterwarnings("ignore::jaxnn.JaxnnWarning")
+def test_text_that_one_row_holds_is_not_shown(page_of):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=60), "contact": ["none", "phone"] * 25 + [f"{k}@b" for k in range(10)]})
+    table["y"] = table.x * (table.contact == "none") + 9 * table.contact.str.contains("@")
+    # The model knows these levels from a table that has each of them twice.
+    model = jaxnn.fit("y ~ x * contact", pd.concat([table] * 2), hidden=[], decay=1e-3, folds=None)
+    page = page_of(model, table.assign(y=0.0).set_axis([f"user{k}@b" for k in range(60)]))
+    pictures = "".join(base64.b64decode(image["src"].split(",")[1]).decode() for image in page("img"))
+    assert "@b" not in page.text + pictures
+    assert "phone" in pictures
+    assert {cell.text for cell in page.find(id="worst").tbody("th")} == {f"row {k}" for k in range(51, 61)}
