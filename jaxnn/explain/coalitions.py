@@ -65,7 +65,7 @@ class EmbeddingMixer:
 
     def encode(self, grid: np.ndarray) -> np.ndarray:
         x = self.member.preprocessor.inputs(from_grid(self.design, grid))
-        with one_blas_thread, np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             units, _ = self.member.network.layers[0].forward(self.params[0], x.astype(np.float32), None)
         return np.ascontiguousarray(units.T)
 
@@ -73,9 +73,8 @@ class EmbeddingMixer:
     def predict(self, units: np.ndarray) -> np.ndarray:
         check_cancelled()
         h = units.T
-        with one_blas_thread:
-            for layer, params in zip(self.member.network.layers[1:], self.params[1:], strict=True):
-                h, _ = layer.forward(params, h, None)
+        for layer, params in zip(self.member.network.layers[1:], self.params[1:], strict=True):
+            h, _ = layer.forward(params, h, None)
         return np.asarray(run(self.member.output_operations, h.astype(float))).T
 
 
@@ -129,19 +128,24 @@ class Coalitions:
         for mask, coalition in zip(is_donated, coalitions, strict=True):
             mask[list(coalition)] = True
         predictions = np.zeros((len(coalitions), self.own.shape[1], self.outputs))
-        for weight, mixer in self.mixers:
-            # Coalitions that differ only in columns that the mixer ignores are predicted once.
-            masks, inverse = np.unique(np.packbits(is_donated[:, mixer.sources], axis=1), axis=0, return_inverse=True)
-            masks = np.unpackbits(masks, axis=1, count=len(mixer.sources)).astype(bool)
-            for rows in chunks(self.own.shape[1], 1, mixer.pass_rows):
-                own = mixer.encode(self.own[:, rows])
-                donors = mixer.encode(self.donors[:, rows])
-                found = []
-                for some in chunks(len(masks), len(own), mixer.pass_rows):
-                    mixed, _ = exchange(own, donors, masks[some, None])
-                    found.append(mixer.predict(mixed.reshape(-1, own.shape[1])))
-                predictions[:, rows] += weight * np.concatenate(found).reshape(len(masks), len(own), -1)[inverse]
+        with one_blas_thread:
+            for weight, mixer in self.mixers:
+                predictions += weight * self._predict_with(mixer, is_donated[:, mixer.sources])
         return predictions
+
+    def _predict_with(self, mixer: Mixer, masks: np.ndarray) -> np.ndarray:
+        # Coalitions that differ only in columns that the mixer ignores are predicted once.
+        _, firsts, inverse = np.unique(np.packbits(masks, axis=1), axis=0, return_index=True, return_inverse=True)
+        predictions = np.empty((len(firsts), self.own.shape[1], self.outputs))
+        for rows in chunks(self.own.shape[1], 1, mixer.pass_rows):
+            own = mixer.encode(self.own[:, rows])
+            donors = mixer.encode(self.donors[:, rows])
+            for some in chunks(len(firsts), len(own), mixer.pass_rows):
+                mixed, _ = exchange(own, donors, masks[firsts[some], None])
+                predictions[some, rows] = mixer.predict(mixed.reshape(-1, own.shape[1])).reshape(
+                    len(mixed), len(own), -1
+                )
+        return predictions[inverse]
 
 
 def _embedding_sources(design: Design, member: Member) -> np.ndarray | None:

@@ -371,7 +371,16 @@ def _centred(curves: np.ndarray, dataset: Dataset, name: str, grid: np.ndarray) 
 
 def _with_folds(fitted: Fitted, predictors: Predictors) -> np.ndarray:
     """The model's predictions, and then those of each fold's networks: (1 + folds, rows, width)."""
-    return np.concatenate([fitted.predict(predictors)[None], fitted.predict_by_fold(predictors)])
+    ensemble = fitted.ensemble
+    by_fold = ensemble.predict_by_fold(predictors)
+    folds = [member.fold for member in ensemble.members if member.fold is not None]
+    if ensemble.before_refit is None and len(folds) == len(ensemble.members):  # the folds make up the model
+        totals = np.bincount(folds, ensemble.weights)
+        whole = np.tensordot(totals[totals > 0], by_fold, 1)
+    else:
+        whole = ensemble.predict(predictors)
+    predictions = np.concatenate([whole[None], by_fold])
+    return safe_log(predictions) if isinstance(fitted, Logged) else predictions
 
 
 def _ice(fitted: Fitted, dataset: Dataset, column: str, bins: int, max_rows: int | None) -> Effect:

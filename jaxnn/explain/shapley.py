@@ -3,12 +3,13 @@
 A coalition's worth is the weighted mean prediction when its columns hold the explained row's values, and the others a
 background row's. A column's Shapley value is its marginal contribution to that worth, averaged over all permutations
 of the columns. Few columns allow the exact sum over coalitions. Otherwise permutations are sampled, each with one
-background row, and four things reduce the variance:
+background row, and five things save draws:
 
 - Antithetic sampling (Mitchell et al. 2022): a permutation is paired with its reverse, which is exact for effects of
   one and of two columns.
 - A permutation is predicted by one member, drawn by its ensemble weight, so that many more are affordable.
 - Control variates: each column's main effect is known for every background row, and is regressed out.
+- Each value is sampled only until it is precise enough, so later draws skip most columns.
 - What the estimates lack of their known sum is shared out in proportion to their variances.
 
 The method, the draws and the stopping rule depend on the model, the background and the row, and on no other row.
@@ -22,6 +23,7 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._utils.messages import progress_bar
+from jaxnn._utils.system import one_blas_thread
 from jaxnn._utils.validation import refuse, whole_number
 from jaxnn.data.frames import Table
 from jaxnn.errors import LimitError
@@ -50,13 +52,13 @@ MAX_EXACT_COLUMNS = 16
 EXACT_BUDGET = BUDGET // 400  # for one row
 ALWAYS_EXACT_PREDICTIONS = 1000  # for one row, whatever the model's size
 
-# A row is done when its standard errors are within both of these shares: of the standard deviation of the background's
-# predictions or its own largest value, whichever is larger, and of its own largest value.
+# A value is done when its standard error is within both of these shares: of the standard deviation of the background's
+# predictions or its row's largest value, whichever is larger, and of its row's largest value.
 TOLERANCE = 0.01
 OWN_TOLERANCE = 0.06
 MIN_PERMUTATIONS = 48
 MAX_PERMUTATIONS = 4096
-MIN_STEPS = 1600  # permutations × columns, for one row
+MIN_STEPS = 1000  # permutations × columns, for one row
 MAX_STEPS = 50_000
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -145,7 +147,7 @@ def shapley_values(
     values = np.zeros((count, columns, len(baseline)))
     standard_error = 0.0
     cells = len(baseline) * (columns if sampler is None else len(sampler.columns))
-    with progress_bar(count, "Explaining", unit="rows") as bar:
+    with one_blas_thread, progress_bar(count, "Explaining", unit="rows") as bar:
         for batch in chunks(count, max(cells, MAX_BATCH_VALUES // MAX_BATCH_ROWS), MAX_BATCH_VALUES):
             totals = fitted.predict(from_grid(fitted.design, rows[:, batch])) - baseline
             if sampler is None:
@@ -238,26 +240,23 @@ class PermutationSampler:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The values of `self.columns` and their standard errors, (rows, columns, outputs). They sum to `totals`."""
         shape = (len(totals), len(self.columns), self.outputs)
-        values = np.zeros(shape)
-        errors = np.zeros(shape)
+        means = np.zeros(shape)
+        variances = np.zeros(shape)
         encoded = {member: self.mixers[member].encode(rows) for member in np.unique(self.members).tolist()}
         _, one_draw = self.controls.at(self.starts[:1], self.members[:1])
         regression = Regression(len(totals), one_draw.shape[1:])
-        active = np.arange(len(totals))
-        while len(active):
+        is_open = np.ones(shape[:2], bool)  # which values need more draws
+        while len(active := np.flatnonzero(is_open.any(1))):
             done = regression.draws
-            wanted = min(max(MIN_PERMUTATIONS, MIN_STEPS // len(self.columns), done * 5 // 4), len(self.starts))
-            for chunk in chunks(wanted - done, len(active) * values[0].size + one_draw.size):
+            wanted = min(max(MIN_PERMUTATIONS, MIN_STEPS // len(self.columns), done * 3 // 2), len(self.starts))
+            for chunk in chunks(wanted - done, len(active) * means[0].size + one_draw.size):
                 draws = np.arange(done, wanted)[chunk]
                 main_effects, controls = self.controls.at(self.starts[draws], self.members[draws])
-                regression.add(active, self._marginals(rows, encoded, active, draws) + main_effects, controls)
-            means, variances = regression.intercepts(active)
-            values[active] = _summing_to(totals[active], means, variances)
-            errors[active] = np.sqrt(variances)
-            goes_on = self._is_imprecise(values[active], errors[active]) & (wanted < len(self.starts))
-            count_done(int(np.sum(~goes_on)))
-            active = active[goes_on]
-        return values, errors
+                regression.add(active, self._marginals(rows, encoded, is_open, draws) + main_effects, controls)
+            means[is_open], variances[is_open] = (found[is_open[active]] for found in regression.intercepts(active))
+            is_open &= self._is_imprecise(means, np.sqrt(variances)) & (wanted < len(self.starts))
+            count_done(len(active) - int(is_open.any(1).sum()))
+        return _summing_to(totals, means, variances), np.sqrt(variances)
 
     def _is_imprecise(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
         largest = np.abs(np.nan_to_num(values, posinf=0, neginf=0)).max(1)
@@ -265,12 +264,13 @@ class PermutationSampler:
         if self.has_one_unit:
             largest = largest.max(1, keepdims=True)
             scale = scale.max(1, keepdims=True)
-        return (errors.max(1) > np.minimum(TOLERANCE * scale, OWN_TOLERANCE * largest)).any(1)
+        return (errors > np.minimum(TOLERANCE * scale, OWN_TOLERANCE * largest)[:, None]).any(2)
 
     def _marginals(
-        self, rows: np.ndarray, encoded: dict[int, np.ndarray], active: np.ndarray, draws: np.ndarray
+        self, rows: np.ndarray, encoded: dict[int, np.ndarray], is_open: np.ndarray, draws: np.ndarray
     ) -> np.ndarray:
-        """Each column's marginal contribution, (active rows, draws, columns, outputs)."""
+        """Marginal contributions, (rows with an open value, draws, columns, outputs). Only open ones are valid."""
+        active = np.flatnonzero(is_open.any(1))
         marginals = np.zeros((len(active), len(draws), len(self.columns), self.outputs))
         explained = rows[self.columns][:, active].T[:, None]
         for member in np.unique(self.members[draws]).tolist():
@@ -288,18 +288,25 @@ class PermutationSampler:
             is_same = (explained == others) | (np.isnan(explained) & np.isnan(others))
             moves = ~is_same & np.isin(self.columns, mixer.sources)
             row, draw, rank = np.nonzero(np.take_along_axis(moves, permutations[None], 2))
+            column = permutations[draw, rank]
+
+            # A step's marginal is the change since the previous step. For the first, the last step has it reversed.
+            is_first = np.diff(row * len(at) + draw, prepend=-1) > 0
+            previous = np.arange(len(row)) - 1
+            previous[is_first] = np.flatnonzero(np.roll(is_first, -1))
+            is_needed = is_open[active[row], column]
+            is_needed[previous[is_needed]] = True
+            needed = np.flatnonzero(is_needed)
 
             # The reverse permutation passes through the complementary coalitions, so one difference serves both.
-            after = np.empty((len(row), self.outputs))
-            for step in chunks(len(row), 2, mixer.pass_rows):
+            after = np.zeros((len(row), self.outputs))
+            for step in (needed[chunk] for chunk in chunks(len(needed), 2, mixer.pass_rows)):
                 has_joined = unit_ranks[draw[step]] <= rank[step, None].astype(np.int32)
                 both = exchange(starts[draw[step]], encoded[member][active[row[step]]], has_joined)
-                forward, backward = np.split(mixer.predict(np.concatenate(both))[:, : self.outputs], 2)
-                after[step] = (forward - backward) / 2
-            before = np.roll(after, 1, axis=0)
-            is_first = np.diff(row * len(at) + draw, prepend=-1) > 0
-            before[is_first] = -after[np.roll(is_first, -1)]
-            marginals[row, at[draw], permutations[draw, rank]] = after - before
+                predictions = mixer.predict(np.concatenate(both))[:, : self.outputs]
+                after[step] = (predictions[: len(step)] - predictions[len(step) :]) / 2
+            before = np.where(is_first[:, None], -after[previous], after[previous])
+            marginals[row, at[draw], column] = after - before
         return marginals
 
 

@@ -97,6 +97,7 @@ def picture(
     """
     import matplotlib.style
     from matplotlib.figure import Figure
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
 
     height = max(PICTURE_SIZE[1], 0.8 + 0.17 * lines)
     svg = io.BytesIO()
@@ -104,12 +105,15 @@ def picture(
     settings = {"svg.fonttype": "none", "svg.hashsalt": "jaxnn"}
     with _DRAWING, matplotlib.style.context(["default", settings]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        figure = Figure((PICTURE_SIZE[0], height), layout="constrained")
+        layout = ConstrainedLayoutEngine()
+        figure = Figure((PICTURE_SIZE[0], height), layout=layout)
         ax = style.apply_style(figure.subplots())
         plot(*arguments, ax=ax, **options)
         # Over the whole picture, since long names down the side would push it beyond the edge.
         figure.suptitle(ax.get_title("left"), x=0.01, ha="left", color=style.INK, fontsize=style.FONT_SIZE + 2)
         ax.set_title("", loc="left")
+        layout.execute(figure)
+        figure.set_layout_engine(None)  # or else saving would draw everything twice
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     uri = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
     return Picture(uri, caption, is_tall=height > 1.5 * PICTURE_SIZE[1])

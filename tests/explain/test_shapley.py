@@ -18,14 +18,15 @@ def outputs(model, rows):
     return chances[:, 1:] if len(model.classes) == 2 else chances
 
 
-def brute_force(model, new, background):
+def brute_force(model, new, background, weights=None):
     """Shapley's formula, on frames and through the public predictions: (rows, outputs, columns)."""
     names = model.fitted.design.columns
     own = new.iloc[np.repeat(np.arange(len(new)), len(background))].reset_index(drop=True)
     others = pd.concat([background] * len(new), ignore_index=True)
     sets = [frozenset(some) for size in range(len(names) + 1) for some in itertools.combinations(names, size)]
     mixed = pd.concat([others.assign(**{name: own[name] for name in some}) for some in sets])
-    means = outputs(model, mixed).reshape(len(sets), len(new), len(background), -1).mean(2)
+    each = outputs(model, mixed).reshape(len(sets), len(new), len(background), -1)
+    means = np.average(each, 2, weights)
     worth = dict(zip(sets, means, strict=True))
 
     def value(name):
@@ -47,13 +48,14 @@ def test_exact_and_sampled_values_agree_with_brute_force(released, name):
     model, rows = released(name)
     new = rows[:3]
     background = rows[3:13]
-    expected = brute_force(model, new, background)
+    weights = background.get(model.fitted.training.weights_column)
+    expected = brute_force(model, new, background, weights)
     for exact, tolerance in ((True, 1e-9), (False, 0.03)):
         table = model.contributions(new, background, exact=exact)
         found = cells(table, new)
         assert table.attrs["exact"] == exact
         assert_allclose(found[..., :-1], expected, atol=tolerance * np.abs(expected).max())
-        assert_allclose(found[..., -1] - outputs(model, background).mean(0), 0, atol=1e-9)
+        assert_allclose(found[..., -1] - np.average(outputs(model, background), 0, weights), 0, atol=1e-9)
         assert_allclose(found.sum(-1), outputs(model, new), rtol=1e-9, atol=1e-12)
 
 
