@@ -1,15 +1,12 @@
-"""The fields of the Gregorian calendar, from days since 1970.
+"""The operations that turn a column into a network's inputs, and its last layer into a prediction.
 
-They use arithmetic alone, so the same lines run on NumPy arrays, build an ONNX graph, and stand in an equation.
-
-The few operations that turn a cell into a network's inputs, and its outputs into a prediction.
-
-Encoders and families list theirs as data. Prediction runs that list, and ONNX and equations translate it, so the three
-cannot disagree. Each takes and gives an array (units, rows), in which NaN stands for "unknown".
+Encoders and families list their operations as data. Prediction runs that list, `gradients` runs it backward, and the
+exports translate it. An operation takes and gives an array (units, rows), in which NaN stands for an unknown value.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Protocol, Self, TypeVar
 
@@ -18,7 +15,7 @@ import numpy as np
 from jaxnn._utils.arrays import Array, logistic, namespace, softmax
 from jaxnn._utils.stored import stored
 
-SQUARABLE = 1e100
+SQUARABLE = 1e100  # values are cut off here before they are squared, so that nothing overflows
 FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "log": lambda values: namespace(values).log(values),
     "sqrt": lambda values: namespace(values).sqrt(values),
@@ -28,9 +25,21 @@ FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "softmax": softmax,
     "is_gap": lambda values: np.isnan(values).astype(float),
 }
+# For y = f(x): from x, y and the derivative of some total in y, the derivative of that total in x.
+_BACKWARD: dict[str, Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]] = {
+    "log": lambda x, y, error: error / x,
+    "sqrt": lambda x, y, error: error / np.where(y > 0, 2 * y, np.nan),
+    "exp": lambda x, y, error: error * y,
+    "sin": lambda x, y, error: error * np.cos(x),
+    "logistic": lambda x, y, error: error * y * logistic(-x),
+    "softmax": lambda x, y, error: y * (error - (error * y).sum(0)),
+    "is_gap": lambda x, y, error: np.zeros(x.shape),
+}
 
 
 class Arithmetic(Protocol):
+    """All that `calendar` asks of its days, so that it runs on numbers, on arrays and on ONNX tensors."""
+
     def __add__(self, other: Self | float, /) -> Self: ...
     def __sub__(self, other: Self | float, /) -> Self: ...
     def __mul__(self, other: Self | float, /) -> Self: ...
@@ -42,7 +51,7 @@ Days = TypeVar("Days", bound=Arithmetic)
 
 
 def calendar(days: Days) -> dict[str, Days]:
-    """The fields of a whole day. Years are counted from March, which puts the leap day last."""
+    """The Gregorian calendar's fields, from whole days since 1970. Years start in March, so the leap day is last."""
     since_year_0 = days + 719468
     century = (since_year_0 * 4 + 3) // 146097
     of_century = (since_year_0 * 4 + 3) % 146097 // 4
@@ -77,17 +86,28 @@ def calendar(days: Days) -> dict[str, Days]:
 
 @dataclass(frozen=True, eq=False)
 class Operation(ABC):
-    """One step. A model file stores its `name` and its fields."""
+    """A fixed function of an array, with its derivative. A model file stores its `name` and its fields."""
 
     name: ClassVar[str]
 
     @abstractmethod
     def __call__(self, values: Array) -> Array: ...
 
+    @abstractmethod
+    def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
+        """The vector-Jacobian product: from the derivative of some total in the result, its derivative in `values`."""
+
+
+class PiecewiseConstant(Operation):
+    """An operation whose derivative is zero wherever it has one."""
+
+    def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
+        return np.zeros(values.shape)
+
 
 @dataclass(frozen=True)
 class Apply(Operation):
-    """One of `FUNCTIONS`."""
+    """Applies one of `FUNCTIONS` to all units."""
 
     name = "apply"
     function: str = field(metadata=stored("function"))
@@ -95,10 +115,13 @@ class Apply(Operation):
     def __call__(self, values: Array) -> Array:
         return FUNCTIONS[self.function](values)
 
+    def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
+        return _BACKWARD[self.function](values, np.asarray(self(values)), error)
+
 
 @dataclass(frozen=True)
 class Partly(Operation):
-    """One of `FUNCTIONS`, on the units from `start` on."""
+    """Applies one of `FUNCTIONS` to the units from `start` on, and keeps the others."""
 
     name = "partly"
     start: int = field(metadata=stored("start"))
@@ -109,10 +132,14 @@ class Partly(Operation):
         kept, changed = xp.split(values, [self.start], axis=-2)
         return xp.concatenate([kept, FUNCTIONS[self.function](changed)], axis=-2)
 
+    def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
+        changed = Apply(self.function).backward(values[self.start :], error[self.start :])
+        return np.concatenate([error[: self.start], changed])
+
 
 @dataclass(frozen=True, eq=False)
 class Scale(Operation):
-    """factor · value + shift, with one of each for every unit. From a single unit it makes as many as there are."""
+    """An affine map of each unit, factor · value + shift. A single unit is broadcast to all the factors."""
 
     name = "scale"
     factor: np.ndarray = field(metadata=stored("factor"))
@@ -121,35 +148,42 @@ class Scale(Operation):
     def __call__(self, values: Array) -> Array:
         return self.factor[:, None] * values + self.shift[:, None]
 
+    def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
+        scaled = self.factor[:, None] * error
+        return scaled.sum(0, keepdims=True) if len(values) == 1 else scaled
+
 
 @dataclass(frozen=True, eq=False)
 class Mix(Operation):
-    """matrix @ values, which picks, sums or accumulates units."""
+    """A linear map, matrix @ values, which picks, sums or accumulates units."""
 
     name = "mix"
-    matrix: np.ndarray = field(metadata=stored("matrix"))  # (units given, units taken)
+    matrix: np.ndarray = field(metadata=stored("matrix"))  # (output units, input units)
 
     def __call__(self, values: Array) -> Array:
         if isinstance(values, np.ndarray):
             return self.matrix @ values
         return namespace(values).matmul(self.matrix.astype(values.dtype), values, precision="highest")
 
+    def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
+        return self.matrix.T @ error
+
 
 @dataclass(frozen=True, eq=False)
-class OneHot(Operation):
-    """From the code of a level, a unit for each of `codes`: 1 if it is that one, and else 0."""
+class OneHot(PiecewiseConstant):
+    """One-hot encoding: from the code of a level, a unit for each of `codes`, which is 1 for that level and else 0."""
 
     name = "indicators"
     codes: np.ndarray = field(metadata=stored("codes"))
-    known: np.ndarray = field(metadata=stored("known"))  # for each code, whether it gives 0 and 1 and not NaN
+    known: np.ndarray = field(metadata=stored("known"))  # by code; a level that is not known gives NaN in all units
 
     def __call__(self, values: Array) -> Array:
         return np.where(self.known[values], values == self.codes[:, None], np.nan)
 
 
 @dataclass(frozen=True, eq=False)
-class Lookup(Operation):
-    """From the code of a level, its row of `table`."""
+class Lookup(PiecewiseConstant):
+    """A table lookup: the code of a level picks a row of `table`."""
 
     name = "lookup"
     table: np.ndarray = field(metadata=stored("table"))  # (codes, units)
@@ -159,8 +193,8 @@ class Lookup(Operation):
 
 
 @dataclass(frozen=True, eq=False)
-class Steps(Operation):
-    """From one number, the row of `table` that counts the `edges` at or below it. The last row is for a gap."""
+class Steps(PiecewiseConstant):
+    """A step function: a number with k `edges` at or below it picks row k of `table`. A gap picks the last row."""
 
     name = "steps"
     edges: np.ndarray = field(metadata=stored("edges"))  # rising
@@ -173,7 +207,7 @@ class Steps(Operation):
 
 @dataclass(frozen=True, eq=False)
 class Shift(Operation):
-    """Adds to one number the entry of `amounts` that counts the `edges` at or below it, as a time zone does."""
+    """Adds a step function, such as a time zone's offset: `amounts[k]`, if k `edges` lie at or below the number."""
 
     name = "shift"
     edges: np.ndarray = field(metadata=stored("edges"))
@@ -186,10 +220,13 @@ class Shift(Operation):
     def __call__(self, values: Array) -> Array:
         return values + self.steps(values)
 
+    def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
+        return error
+
 
 @dataclass(frozen=True)
 class Calendar(Operation):
-    """From days since 1970, one of the fields of `calendar`, or "hour", which keeps its fraction."""
+    """Extracts from days since 1970 one of the fields of `calendar`, or "hour", which keeps its fraction."""
 
     name = "calendar"
     field: str = field(metadata=stored("field"))
@@ -203,10 +240,16 @@ class Calendar(Operation):
         distinct, positions = np.unique(days, return_inverse=True)
         return calendar(distinct)[self.field][positions].reshape(days.shape)
 
+    def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
+        return 24 * error if self.field == "hour" else np.zeros(values.shape)
+
 
 @dataclass(frozen=True, eq=False)
 class Numbered(Operation):
-    """Replaces each of the last `units` by a row of a table: first a row for each one's unknown, then one per key."""
+    """Turns the keys in the last `units` units into ids of an embedding table.
+
+    `keys[k]` gets the id `units + k`. Any other key in the j-th of those units gets the id j, which means "unknown".
+    """
 
     name = "numbered"
     units: int = field(metadata=stored("units"))
@@ -218,10 +261,13 @@ class Numbered(Operation):
         is_known = np.append(self.keys, np.nan)[positions] == given
         return np.concatenate([others, np.where(is_known, self.units + positions, np.arange(self.units)[:, None])])
 
+    def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
+        return np.pad(error[: -self.units], ((0, self.units), (0, 0)))
+
 
 @dataclass(frozen=True, eq=False)
 class Fill(Operation):
-    """Puts each unit's `value` where it is unknown, and in every row of a unit that `is_constant`."""
+    """Imputation: puts each unit's `value` in its gaps, and in every row of a unit that `is_constant`."""
 
     name = "fill"
     value: np.ndarray = field(metadata=stored("value"))
@@ -230,10 +276,13 @@ class Fill(Operation):
     def __call__(self, values: Array) -> Array:
         return np.where(np.isnan(values) | self.is_constant[:, None], self.value[:, None], values)
 
+    def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(values) | self.is_constant[:, None], 0.0, error)
+
 
 @dataclass(frozen=True, eq=False)
 class Products(Operation):
-    """A unit for each row of `factors`: the product of the units at those positions, where −1 stands for none."""
+    """Interactions: each row of `factors` gives the product of the units at those positions. −1 stands for none."""
 
     name = "products"
     factors: np.ndarray = field(metadata=stored("factors"))
@@ -244,10 +293,19 @@ class Products(Operation):
             product = product * np.where(positions[:, None] >= 0, values[positions], 1)
         return product
 
+    def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
+        total = np.zeros(values.shape)
+        for factors, in_product in zip(self.factors.tolist(), error, strict=True):
+            positions = [position for position in factors if position >= 0]
+            for k, position in enumerate(positions):  # the product rule
+                others = positions[:k] + positions[k + 1 :]
+                total[position] += math.prod((values[other] for other in others), start=in_product)
+        return total
+
 
 @dataclass(frozen=True, eq=False)
 class Standardise(Operation):
-    """(value − center) / scale. An infinite scale switches a unit off."""
+    """Standardisation, (value − center) / scale. An infinite scale switches a unit off."""
 
     name = "standardise"
     center: np.ndarray = field(metadata=stored("center"))
@@ -256,10 +314,13 @@ class Standardise(Operation):
     def __call__(self, values: Array) -> Array:
         return (values - self.center[:, None]) / self.scale[:, None]
 
+    def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
+        return error / self.scale[:, None]
+
 
 @dataclass(frozen=True, eq=False)
 class SoftClip(Operation):
-    """value / √(1 + (value / limit)²), which bends towards ± limit. An infinite limit leaves a unit as it is."""
+    """Smooth clipping towards ± limit, value / √(1 + (value / limit)²). An infinite limit leaves a unit as it is."""
 
     name = "soften"
     limit: np.ndarray = field(metadata=stored("limit"))
@@ -268,10 +329,13 @@ class SoftClip(Operation):
         values = np.minimum(np.maximum(values, -SQUARABLE), SQUARABLE)
         return values / np.sqrt(1 + (values / self.limit[:, None]) ** 2)
 
+    def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
+        return error / np.hypot(1, values / self.limit[:, None]) ** 3
+
 
 @dataclass(frozen=True, eq=False)
 class Clip(Operation):
-    """Keeps each unit between its `low` and `high`."""
+    """Clipping: keeps each unit between its `low` and `high`."""
 
     name = "clip"
     low: np.ndarray = field(metadata=stored("low"))
@@ -280,6 +344,12 @@ class Clip(Operation):
     def __call__(self, values: Array) -> Array:
         xp = namespace(values)
         return xp.minimum(xp.maximum(values, self.low[:, None]), self.high[:, None])
+
+    def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
+        """At a limit itself, up to rounding, the slope is the mean of those on its two sides, as in JAX."""
+        limits = np.stack([self.low, self.high])[..., None]
+        from_low, from_high = np.where(np.isclose(values, limits, rtol=1e-11, atol=0), 0, np.sign(values - limits))
+        return error * (from_low - from_high) / 2
 
 
 OPERATIONS: dict[str, type[Operation]] = {
@@ -305,6 +375,17 @@ OPERATIONS: dict[str, type[Operation]] = {
 
 
 def run(operations: Iterable[Operation], values: Array) -> Array:
+    """Applies the operations in order."""
     for operation in operations:
         values = operation(values)
     return values
+
+
+def run_backward(operations: Sequence[Operation], values: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """The vector-Jacobian product of `run` at `values`, by the chain rule."""
+    if not operations:
+        return error
+    first, *rest = operations
+    if rest:
+        error = run_backward(rest, np.asarray(first(values)), error)
+    return first.backward(values, error)

@@ -1,43 +1,191 @@
-"""Slopes of the prediction: each row's gradient, and Olden's products of weights."""
+"""Slopes of the prediction: each row's exact gradient, by backpropagation, and Olden's products of weights."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from jaxnn._utils.system import check_cancelled, one_blas_thread
+from jaxnn.core.embeddings import CategoryEmbedding, PiecewiseLinearEmbedding
+from jaxnn.core.layers import Beside, Dense, Fork, Forked, Join, Layer, get_activation
 from jaxnn.data.frames import Table
+from jaxnn.ensemble.member import Member
 from jaxnn.errors import DataError
 from jaxnn.explain.base import for_each_output, output_labels
 from jaxnn.features.design import Predictors
+from jaxnn.features.preprocessor import Preprocessor
 from jaxnn.fitted.record import Fitted
+from jaxnn.ops import Apply, run_backward
 
-STEP = 1e-6  # of a column's spread in training
+MAX_CHUNK_CELLS = 2**21  # derivatives in the inputs that are held at once
+MAX_PASS_CELLS = 2**16  # in the widest layer of one pass, so that it stays in the processor's cache
+MIN_ROWS = 64  # in a chunk or a pass; fewer would make poor matrix products
+EDGE_ROUNDING = 2 * float(np.finfo(np.float32).eps)  # the relative error of a bin's edge, which was set in float32
+
+Pullback: TypeAlias = Callable[[Any], Any]  # from a total's derivative in a layer's output to that in its input
 
 
 def gradients(fitted: Fitted, data: Table) -> pd.DataFrame:
     """The derivative of each row's prediction in each numeric column, per unit (for a date, per day).
 
-    Central differences in float64 see through any encoding, and agree with the exact derivative to about six digits.
-    With several classes or responses the columns are (output, column).
+    At a kink of the encoding it is the mean of the slopes on the two sides. It is NaN at a gap, and for a square root
+    at zero. With several classes or responses the columns are (output, column).
     """
-    numeric = [j for j, column in enumerate(fitted.design.encoders) if not column.has_levels]
+    design = fitted.design
+    numeric = [j for j, encoder in enumerate(design.encoders) if not encoder.has_levels]
     if not numeric:
         raise DataError("The model uses only categories, which have no gradient. Use effects.")
-    predictors = fitted.design.predictors(data)
-    slopes = np.stack([_slopes(fitted, predictors, j) for j in numeric], -1)
-    columns = for_each_output(fitted, [fitted.design.columns[j] for j in numeric])
-    return pd.DataFrame(slopes.reshape(len(slopes), len(columns)), predictors.index, columns)
+    predictors = design.predictors(data)
+    ensemble = fitted.ensemble
+    slopes = np.zeros((len(output_labels(fitted)), len(design.columns), len(predictors)))
+    with one_blas_thread, np.errstate(over="ignore", invalid="ignore"):
+        for group in ensemble.groups:
+            used = [position for position in group if ensemble.weights[position]]
+            if not used:
+                continue
+            members = [ensemble.members[position] for position in used]
+            for rows in _slices(len(predictors), MAX_CHUNK_CELLS // (len(slopes) * members[0].network.sizes[0])):
+                slopes[..., rows] += _column_gradients(members, ensemble.weights[used], predictors.take(rows))
+    for j in numeric:
+        slopes[:, j, np.isnan(predictors.values[j])] = np.nan
+    columns = for_each_output(fitted, [design.columns[j] for j in numeric])
+    return pd.DataFrame(slopes[:, numeric].reshape(len(columns), len(predictors)).T, predictors.index, columns)
 
 
-def _slopes(fitted: Fitted, predictors: Predictors, j: int) -> np.ndarray:
-    """(rows, outputs). NaN at a gap, and for a square root at zero."""
-    name = fitted.design.columns[j]
-    values = predictors.values[j]
-    step = np.maximum(STEP * fitted.training.spreads[j], 4 * np.abs(np.spacing(values)))
-    if any(variable.name == name for variable in fitted.design.transformed):
-        step = np.minimum(step, 100 * STEP * values)
-    low = fitted.predict(predictors.replace(name, values - step))
-    high = fitted.predict(predictors.replace(name, values + step))
-    run = (values + step) - (values - step)
-    return (high - low) / np.where(run > 0, run, np.nan)[:, None]
+def _slices(rows: int, length: int) -> list[slice]:
+    length = max(length, MIN_ROWS)
+    return [slice(start, start + length) for start in range(0, rows, length)]
+
+
+def _column_gradients(members: Sequence[Member], weights: np.ndarray, predictors: Predictors) -> np.ndarray:
+    """The gradient of a weighted sum of members that share a network and a preprocessor: (outputs, columns, rows)."""
+    net = members[0].network
+    preprocessor = members[0].preprocessor
+    x, offset = members[0].encode(predictors)
+    in_inputs = np.zeros((net.family.width, *x.shape))
+    in_z = np.zeros((net.family.width, net.family.sums, len(predictors)))
+    all_params = [[{name: a.astype(float) for name, a in layer.items()} for layer in one.params] for one in members]
+    for rows in _slices(len(predictors), MAX_PASS_CELLS // net.widest):
+        check_cancelled()
+        linearize = _Linearizer()
+        for params, weight in zip(all_params, weights, strict=True):
+            z = x[:, rows]
+            pullbacks = []
+            for layer, arrays in zip(net.layers, params, strict=True):
+                z, pullback = linearize(layer, arrays, z)
+                pullbacks.append(pullback)
+            if offset is not None:
+                z = z + offset[:, rows]
+            for output, picked in enumerate(np.eye(net.family.width, net.family.predicted)):
+                error = run_backward(members[0].output_operations, z, np.outer(picked, np.full(z.shape[1], weight)))
+                in_z[output, :, rows] += error
+                for pullback in reversed(pullbacks):
+                    error = pullback(error)
+                in_inputs[output, :, rows] += error
+    slopes = _through_encoding(preprocessor, predictors, in_inputs)
+    if offset is not None:
+        in_offset = preprocessor.response.offset_operation(net.family).factor @ in_z
+        slopes += _through_offsets(predictors, in_offset)
+    return slopes
+
+
+class _Linearizer:
+    """Gives a layer's output and its pullback, as `jax.vjp` does, for members that all take the same rows.
+
+    Any layer's `forward` and `backward` serve. The costly layers skip the gradients of their weights.
+    """
+
+    def __init__(self) -> None:
+        self._bins: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}  # the members of one fold share them
+
+    def __call__(self, layer: Layer, params: Any, below: Any) -> tuple[Any, Pullback]:
+        match layer:
+            case Dense():
+                h, (_, z, _) = layer.forward(params, below, None)
+                if layer.activation == "identity":
+                    return h, lambda error: np.dot(params["w"].T, error)
+                slopes = get_activation(layer.activation).derivative(z, h)
+                return h, lambda error: np.dot(params["w"].T, error * slopes)
+            case Fork():
+                w = np.zeros((layer.outputs, len(below)))
+                w[:, : layer.inputs] = params["w"]
+                return Forked(below, w @ below), lambda error: error.main + np.dot(w.T, error.path)
+            case Join():
+                h, inner = self(layer.layer, params, below.main)
+                return h + below.path, lambda error: Forked(inner(error), error)
+            case Beside():
+                h, inner = self(layer.layer, params, below.main)
+                return Forked(h, below.path), lambda error: Forked(inner(error.main), error.path)
+            case CategoryEmbedding():
+                h, _ = layer.forward(params, below, None)
+                _, inner = self(layer.beside, params, below[: -layer.categorical])
+                looked_up = layer.categorical * layer.width
+                return h, lambda error: np.pad(inner(error[looked_up:]), ((0, layer.categorical), (0, 0)))
+            case PiecewiseLinearEmbedding():
+                return self._piecewise_linear(layer, params, below)
+        h, memo = layer.forward(params, below, None)
+        return h, lambda error: layer.backward(params, memo, error)[1]
+
+    def _piecewise_linear(
+        self, layer: PiecewiseLinearEmbedding, params: dict[str, np.ndarray], x: np.ndarray
+    ) -> tuple[np.ndarray, Pullback]:
+        embedded = list(layer.embedded)
+        key = params["slope"].tobytes() + params["shift"].tobytes()
+        if key not in self._bins:
+            self._bins[key] = _encode_in_bins(x[embedded], params["slope"][..., None], params["shift"][..., None])
+        encoded, in_bins = self._bins[key]
+        gain = params["gain"][:, None]
+        mix = gain[embedded, None] * params["mix"]
+        embeddings = mix @ encoded + (gain[embedded] * params["level"])[..., None]
+        slopes = (mix * params["slope"][:, None]) @ in_bins
+
+        def pullback(error: np.ndarray) -> np.ndarray:
+            total = gain * error[: len(x)]
+            total[embedded] += np.einsum("iwr,iwr->ir", error[len(x) :].reshape(slopes.shape), slopes)
+            return total
+
+        return np.concatenate([gain * x, embeddings.reshape(-1, x.shape[1])]), pullback
+
+
+def _encode_in_bins(x: np.ndarray, slope: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The piecewise-linear encoding, and 1 for the bin that holds each value. Both are (inputs, bins, rows).
+
+    Edges are quantiles, so most values of a count lie on one. Rounding would put such a value in both bins or in
+    neither. It gets ½ in each.
+    """
+    position = slope * x[:, None] + shift  # from −1 to 1 across the bin
+    distance = np.abs(position)
+    rounding = EDGE_ROUNDING * (np.abs(shift) + 2)
+    return position.clip(-1, 1), 0.5 * np.add(distance < 1 - rounding, distance < 1 + rounding, dtype=np.uint8)
+
+
+def _through_encoding(preprocessor: Preprocessor, predictors: Predictors, in_inputs: np.ndarray) -> np.ndarray:
+    """From derivatives in the network's inputs, (outputs, inputs, rows), to those in the columns."""
+    design = predictors.design
+    features = preprocessor.layout.features
+    blocks = [feature(predictors.column(feature.column)) for feature in features]
+    parts = np.concatenate(blocks)
+    ends = np.cumsum([len(block) for block in blocks])
+    slopes = np.zeros((len(in_inputs), len(design.columns), len(predictors)))
+    for output, error in enumerate(in_inputs):
+        in_parts = run_backward((*preprocessor.to_raw_inputs, *preprocessor.from_raw_inputs), parts, error)
+        for feature, in_feature in zip(features, np.split(in_parts, ends[:-1]), strict=True):
+            j = design.position(feature.column)
+            if not design.encoders[j].has_levels:
+                slopes[output, j] += run_backward(feature.operations, predictors.values[j][None], in_feature)[0]
+    return slopes
+
+
+def _through_offsets(predictors: Predictors, in_offset: np.ndarray) -> np.ndarray:
+    """From derivatives in the sum of the formula's offsets, (outputs, rows), to those in the columns."""
+    design = predictors.design
+    slopes = np.zeros((len(in_offset), len(design.columns), len(predictors)))
+    for offset in design.offsets:
+        j = design.position(offset.name)
+        operations = [Apply(offset.function)] if offset.function else []
+        slopes[:, j] += run_backward(operations, predictors.values[j][None], in_offset)
+    return slopes
 
 
 def olden(fitted: Fitted, member: int | None = None) -> pd.DataFrame:
