@@ -398,7 +398,7 @@ class Model:
         return shapley.contributions(self.fitted, new, background, exact, seed)
 
     def gradients(self, data: Table) -> pd.DataFrame:
-        """The derivative of each row's prediction in each numeric column, per unit (for a date, per day).
+        """The exact derivative of each row's prediction in each numeric column, per unit (for a date, per day).
 
         With several classes or responses the columns are (output, column).
 
@@ -507,6 +507,38 @@ class Model:
             >>> model.to_onnx("iris.onnx")
         """
         export.to_onnx(self.fitted, path)
+
+    def to_jax(self) -> tuple[export.EnsembleParams, export.ApplyFunction]:
+        """The model as a pytree of weights and a pure function, for `jax.jit`, `jax.grad` and `jax.vmap`.
+
+        Returns:
+            `params` and `apply`. `apply(params, model.encode(new))` gives the numbers of `predict`, (rows,) or (rows,
+            responses), or for classes those of `predict_proba`, (rows, classes).
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+            >>> params, apply = model.to_jax()
+            >>> apply(params, model.encode(iris)).shape
+            (150, 3)
+        """
+        return export.to_jax(self.fitted)
+
+    def encode(self, new: Table) -> export.Encoded:
+        """A table as the `apply` of `to_jax` takes it: a pytree of NumPy arrays, all with the rows first.
+
+        Args:
+            new: A table with the predictors.
+
+        Returns:
+            A dict for each way in which the model's networks encode rows; a plain model has one. It holds the
+            networks' `inputs`, (rows, inputs), and an `offset` if the formula has one.
+
+        Examples:
+            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
+            >>> model.encode(iris)[0]["inputs"].shape
+            (150, 4)
+        """
+        return export.encode(self.fitted, new)
 
     def summary(self) -> str:
         """What was fitted, and how good it is.

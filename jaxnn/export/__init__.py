@@ -1,17 +1,28 @@
-"""A model in forms that need no jaxnn: ONNX, tables of weights, and an equation."""
+"""A model in other forms: a pure JAX function, ONNX, tables of weights, and Python source."""
 
 import importlib.util
 import os
 
 from jaxnn.errors import FileError
-from jaxnn.export.python import equation
-from jaxnn.export.weights import weight_tables
+from jaxnn.export.jax import ApplyFunction, Encoded, EnsembleParams, encode, to_jax
+from jaxnn.export.python import equation, weight_tables
 from jaxnn.fitted.record import Fitted
 
-__all__ = ["equation", "require_onnx", "to_onnx", "weight_tables"]
+__all__ = [
+    "ApplyFunction",
+    "Encoded",
+    "EnsembleParams",
+    "encode",
+    "equation",
+    "require_onnx",
+    "to_jax",
+    "to_onnx",
+    "weight_tables",
+]
 
 
 def require_onnx() -> None:
+    """Raises an error that says how to install the package onnx, if it is missing."""
     if importlib.util.find_spec("onnx") is None:
         raise FileError("Writing ONNX needs the package onnx. Install it with: pip install onnx")
 

@@ -1,18 +1,11 @@
-"""The forward pass in ONNX: a fold over the layers, with an exporter for each kind. Tensors are (rows, units).
+"""A builder of ONNX graphs, and the translation of each operation and each layer.
 
-A small builder of ONNX graphs, in which a tensor is its name.
-
-`Encoder.read` in ONNX: each column is an input, and becomes numbers with NaN for gaps, or codes of levels.
-
-Each operation in ONNX. Tensors are (rows, units).
+A tensor is its name in the graph, and has the shape (rows, units).
 """
 
 import functools
-import re
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from functools import singledispatch
 from typing import NamedTuple
 
 import numpy as np
@@ -25,20 +18,11 @@ from jaxnn._utils.messages import name_of
 from jaxnn.core.embeddings import CategoryEmbedding, Gate, PiecewiseLinearEmbedding
 from jaxnn.core.layers import ActivationLike, Beside, Dense, Fork, Join, LayerParams, Shared, Shortcut
 from jaxnn.core.network import Network, Params
-from jaxnn.data.levels import GAP, UNSEEN, Label, spelling
-from jaxnn.errors import DataError, SettingError
-from jaxnn.features.base import Encoder
-from jaxnn.io.conventions import MISSING, fold_case
+from jaxnn.errors import SettingError
 from jaxnn.ops import Operation, calendar
 
 OPSETS = {"": 20, "ai.onnx.ml": 4}
 ROWS = "rows"
-
-# What ONNX Runtime's Python binding makes of a missing object in an array of text.
-_GAPS_AS_TEXT = ("None", "nan", "<NA>")
-# These keep each regular expression within the memory that RE2 allows it.
-_BITS = 8
-_LONGEST_LEVEL = 100
 
 
 def tensor_type(dtype: DTypeLike) -> int:
@@ -46,12 +30,13 @@ def tensor_type(dtype: DTypeLike) -> int:
 
 
 class Graph:
-    """Call it to add a node: `graph("Add", x, 1.0)`. Equal nodes and equal constants are added only once."""
+    """An ONNX graph being built. A call adds a node: `graph("Add", x, 1.0)`. Equal nodes are added only once."""
 
     def __init__(self, reserved: Iterable[str]) -> None:
         self.proto = onnx.GraphProto(name="jaxnn")
         self._reserved = set(reserved)
         self._known: dict[Hashable, str] = {}
+        self.refusals: list[str] = []  # Boolean tensors, (rows, 1), that mark rows which `predict` would refuse
 
     def __call__(
         self,
@@ -60,7 +45,7 @@ class Graph:
         domain: str = "",
         **attributes: int | str | list[int] | onnx.TensorProto,
     ) -> str:
-        """An argument that is not the name of a tensor becomes a constant."""
+        """Adds a node, and returns its output. An argument that is not the name of a tensor becomes a constant."""
         inputs = [one if isinstance(one, str) else self.constant(one) for one in arguments]
         node = helper.make_node(operator, inputs, [], domain=domain)
         node.attribute.extend(helper.make_attribute(name, value) for name, value in attributes.items())
@@ -71,7 +56,7 @@ class Graph:
         return self._known[key]
 
     def constant(self, value: object) -> str:
-        """Real numbers become doubles, and whole numbers int64."""
+        """Adds a constant. Real numbers become doubles, and whole numbers int64."""
         array = np.asarray(value)
         tensor = numpy_helper.from_array(array.astype({"f": float, "i": np.int64}.get(array.dtype.kind, array.dtype)))
         if (key := ("constant", tensor.SerializeToString())) not in self._known:
@@ -96,79 +81,6 @@ class Graph:
         return name
 
 
-def read_column(graph: Graph, encoder: Encoder) -> str:
-    """Declares the column's input, and returns its parsed values, (rows, 1)."""
-    if not encoder.name:
-        raise DataError("An ONNX input needs a name, but one of the model's columns has none. Name it, and fit again.")
-    if not encoder.has_levels:
-        graph.input(encoder.name, float, f"{encoder.unit}; NaN for a gap.")
-        values = encoder.name
-        for gap in encoder.numbers_for_gaps:
-            values = graph("Where", graph("Equal", values, gap), np.nan, values)
-    elif all(map(_is_double, encoder.levels)):
-        graph.input(encoder.name, float, "A level, with 0 for False and 1 for True; NaN for a gap.")
-        codes = dict.fromkeys(encoder.numbers_for_gaps, GAP)
-        codes |= {float(level): code for code, level in enumerate(encoder.levels)}
-        values = graph("Where", graph("IsNaN", encoder.name), GAP, _look_up(graph, encoder.name, codes, float))
-    else:
-        graph.input(encoder.name, object, "A level; empty for a gap.")
-        values = _read_text(graph, encoder)
-    return graph("Unsqueeze", values, [1])
-
-
-def _is_double(level: Label) -> bool:
-    return not isinstance(level, str) and abs(level) <= 2**53
-
-
-def _look_up(graph: Graph, cells: str, codes: dict[str, int] | dict[float, int], dtype: type) -> str:
-    return graph(
-        "LabelEncoder",
-        cells,
-        domain="ai.onnx.ml",
-        keys_tensor=numpy_helper.from_array(np.array(list(codes) or [np.nan], dtype)),
-        values_tensor=numpy_helper.from_array(np.array(list(codes.values()) or [GAP], np.int64)),
-        default_tensor=numpy_helper.from_array(np.array([UNSEEN], np.int64)),
-    )
-
-
-def _read_text(graph: Graph, encoder: Encoder) -> str:
-    """A cell is the level that it spells; or else a gap; or else the one level that it resembles."""
-    spellings = list(map(spelling, encoder.levels))
-    codes = dict.fromkeys(_GAPS_AS_TEXT, GAP) | {text: code for code, text in enumerate(spellings)}
-    exact = _look_up(graph, encoder.name, codes, object)
-    is_other = graph("Equal", exact, UNSEEN)
-    others = graph("Where", is_other, encoder.name, np.array("", object))  # so that most cells cost no matching
-    is_gap = _matches(graph, others, [*MISSING, *encoder.notation.missing])
-    return graph("Where", is_other, graph("Where", is_gap, GAP, _resembled(graph, others, spellings)), exact)
-
-
-def _resembled(graph: Graph, cells: str, spellings: list[str]) -> str:
-    """The code of the level that a cell equals but for case and outer spaces, or `UNSEEN`.
-
-    ONNX cannot trim text, and lowers its case only with a locale that many machines lack. So levels are numbered in
-    runs, and one regular expression for each bit of that number matches the levels that have the bit.
-    """
-    alike = defaultdict(list)
-    for code, text in enumerate(spellings):
-        alike[fold_case(text)].append(code)
-    codes = [found[0] for key, found in alike.items() if len(found) == 1 and len(key) <= _LONGEST_LEVEL]
-    result = graph.constant(UNSEEN)
-    for start in range(0, len(codes), 2**_BITS - 1):
-        run = codes[start : start + 2**_BITS - 1]
-        number = graph.constant(0)
-        for bit in (2**power for power in range(len(run).bit_length())):
-            texts = [spellings[code] for position, code in enumerate(run, 1) if position & bit]
-            forms = [form for text in texts for form in dict.fromkeys((text.strip().lower(), fold_case(text)))]
-            number = graph("Add", number, graph("Where", _matches(graph, cells, forms, "(?i)"), bit, 0))
-        result = graph("Where", graph("Equal", number, 0), result, graph("Gather", [UNSEEN, *run], number))
-    return result
-
-
-def _matches(graph: Graph, cells: str, texts: list[str], flags: str = "") -> str:
-    spaces = r"[\s\p{Z}]*"
-    return graph("RegexFullMatch", cells, pattern=f"{flags}{spaces}(?:{'|'.join(map(re.escape, texts))}){spaces}")
-
-
 FUNCTIONS: dict[str, Callable[[Graph, str], str]] = {
     "log": lambda graph, values: graph("Log", values),
     "sqrt": lambda graph, values: graph("Sqrt", values),
@@ -180,14 +92,15 @@ FUNCTIONS: dict[str, Callable[[Graph, str], str]] = {
 }
 
 
-def export_operations(steps: Iterable[Operation], graph: Graph, values: str) -> str:
-    for operation in steps:
+def export_operations(operations: Iterable[Operation], graph: Graph, values: str) -> str:
+    for operation in operations:
         values = export_operation(operation, graph, values)
     return values
 
 
 @functools.singledispatch
 def export_operation(operation: Operation, graph: Graph, values: str) -> str:
+    """Adds one operation to the graph, and returns its result."""
     raise NotImplementedError(f"The operation {operation.name} has no translation into ONNX.")
 
 
@@ -215,7 +128,7 @@ def _mix(operation: ops.Mix, graph: Graph, values: str) -> str:
 
 
 @export_operation.register
-def _indicators(operation: ops.OneHot, graph: Graph, values: str) -> str:
+def _one_hot(operation: ops.OneHot, graph: Graph, values: str) -> str:
     indicators = graph.cast(graph("Equal", values, operation.codes), float)
     return graph("Where", graph("Gather", operation.known, values), indicators, np.nan)
 
@@ -226,7 +139,7 @@ def _lookup(operation: ops.Lookup, graph: Graph, values: str) -> str:
 
 
 def _edges_at_or_below(graph: Graph, edges: np.ndarray, values: str) -> str:
-    """Their count for each value, by binary search."""
+    """The number of edges at or below each value, by binary search."""
     bits = max(len(edges), 1).bit_length()
     padded = np.concatenate([[-np.inf], edges, np.full(2**bits - 1 - len(edges), np.inf)])
     count = graph.constant(0)
@@ -249,7 +162,7 @@ def _shift(operation: ops.Shift, graph: Graph, values: str) -> str:
 
 @dataclass(frozen=True)
 class _Tensor:
-    """Arithmetic on it adds nodes to the graph."""
+    """A tensor with Python's operators, which add nodes to the graph."""
 
     graph: Graph
     name: str
@@ -268,7 +181,7 @@ class _Tensor:
         return self._with("Mul", other)
 
     def __floordiv__(self, other: float) -> "_Tensor":
-        """Of a whole number. Half of one more keeps the quotient from rounding to just below a whole one."""
+        """Floor division of whole numbers. Adding ½ keeps a whole quotient from rounding to just below itself."""
         return _Tensor(self.graph, self.graph("Floor", (self + 0.5)._with("Div", other).name))
 
     def __mod__(self, other: float) -> "_Tensor":
@@ -311,7 +224,7 @@ def _standardise(operation: ops.Standardise, graph: Graph, values: str) -> str:
 
 
 @export_operation.register
-def _soften(operation: ops.SoftClip, graph: Graph, values: str) -> str:
+def _soft_clip(operation: ops.SoftClip, graph: Graph, values: str) -> str:
     values = graph("Min", graph("Max", values, -ops.SQUARABLE), ops.SQUARABLE)
     ratio = graph("Div", values, operation.limit)
     return graph("Div", values, graph("Sqrt", graph("Add", graph("Mul", ratio, ratio), 1.0)))
@@ -344,7 +257,7 @@ class _Forked(NamedTuple):
     path: str
 
 
-def activate(graph: Graph, activation: ActivationLike, z: str) -> str:
+def _activate(graph: Graph, activation: ActivationLike, z: str) -> str:
     if not isinstance(activation, str):
         raise SettingError(
             f"ONNX cannot express your own activation {name_of(activation)}. "
@@ -353,15 +266,15 @@ def activate(graph: Graph, activation: ActivationLike, z: str) -> str:
     return _ACTIVATIONS[activation](graph, z)
 
 
-@singledispatch
+@functools.singledispatch
 def export_layer(layer: object, graph: Graph, params: LayerParams, below: str | _Forked) -> str | _Forked:
-    """The layer's `forward`."""
+    """Adds a layer's `forward` to the graph."""
     raise SettingError(f"ONNX cannot express a {type(layer).__name__} layer. Hand the model over with save.")
 
 
 @export_layer.register
 def _dense(layer: Dense, graph: Graph, params: LayerParams, below: str) -> str:
-    return activate(graph, layer.activation, graph("Gemm", below, params["w"], params["b"], transB=1))
+    return _activate(graph, layer.activation, graph("Gemm", below, params["w"], params["b"], transB=1))
 
 
 @export_layer.register
@@ -392,27 +305,27 @@ def _join(layer: Join, graph: Graph, params: LayerParams, below: _Forked) -> str
 
 
 @export_layer.register
-def _vectors(layer: CategoryEmbedding, graph: Graph, params: LayerParams, below: str) -> str:
+def _category_embedding(layer: CategoryEmbedding, graph: Graph, params: LayerParams, below: str) -> str:
     others = export_layer(layer.beside, graph, params, graph("Slice", below, [0], [-layer.categorical], [1]))
     cells = graph("Slice", below, [-layer.categorical], [np.iinfo(np.int64).max], [1])
     cells = graph.cast(graph("Min", graph("Max", cells, 0.0), layer.vocabulary - 1.0), np.int64)
-    vectors = graph("Flatten", graph("Gather", params["table"], cells))
-    return graph("Concat", vectors, others, axis=1)
+    embeddings = graph("Flatten", graph("Gather", params["table"], cells))
+    return graph("Concat", embeddings, others, axis=1)
 
 
 @export_layer.register
-def _embedding(layer: PiecewiseLinearEmbedding, graph: Graph, params: LayerParams, below: str) -> str:
+def _piecewise_linear_embedding(layer: PiecewiseLinearEmbedding, graph: Graph, params: LayerParams, below: str) -> str:
     at = list(layer.embedded)
     gain = np.asarray(params["gain"], float)
     scaled = graph("Mul", below, gain)
     if not at:
         return scaled
-    # Here tensors are (embedded inputs, rows, ...), so that one MatMul mixes each input's own ramps.
+    # Here tensors are (embedded inputs, rows, ...), so that one MatMul mixes each input's own bins.
     values = graph("Unsqueeze", graph("Transpose", graph("Gather", below, at, axis=1)), [2])
     ramps = graph("Add", graph("Mul", values, params["slope"][:, None]), params["shift"][:, None])
-    curves = graph("MatMul", graph("Min", graph("Max", ramps, -1.0), 1.0), params["mix"].swapaxes(1, 2))
-    curves = graph("Mul", graph("Add", curves, params["level"][:, None]), gain[at, None, None])
-    return graph("Concat", scaled, graph("Flatten", graph("Transpose", curves, perm=[1, 0, 2])), axis=1)
+    embeddings = graph("MatMul", graph("Min", graph("Max", ramps, -1.0), 1.0), params["mix"].swapaxes(1, 2))
+    embeddings = graph("Mul", graph("Add", embeddings, params["level"][:, None]), gain[at, None, None])
+    return graph("Concat", scaled, graph("Flatten", graph("Transpose", embeddings, perm=[1, 0, 2])), axis=1)
 
 
 @export_layer.register
@@ -421,7 +334,7 @@ def _gate(layer: Gate, graph: Graph, params: LayerParams, below: str) -> str:
 
 
 def export_network(graph: Graph, net: Network, params: Params, x: str) -> str:
-    """One member's z."""
+    """Adds one member's layers to the graph, and returns the last layer's z."""
     h: str | _Forked = x
     for layer, arrays in zip(net.layers, params, strict=True):
         h = export_layer(layer, graph, arrays, h)

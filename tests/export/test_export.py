@@ -12,6 +12,7 @@ from sklearn.linear_model import LinearRegression
 import jaxnn
 from jaxnn.export.python import weighted_sum
 from tests.golden.add_missing import OWN_FUNCTIONS, with_more_kinds
+from tests.tools import LINEAR
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*predictions are less sure")
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -147,3 +148,92 @@ def test_weight_tables_give_the_member_that_they_name():
     hidden = 1 / (1 + np.exp(-rows.assign(**{"(bias)": 1})[first.index] @ first))
     odds = np.exp(hidden.assign(**{"(bias)": 1}) @ last)
     np.testing.assert_allclose(odds.div(odds.sum(axis=1), axis=0), model.predict_members(rows)[best])
+
+
+def by_level(levels):
+    """A linear model in which each level, a gap and an unseen level all have different predictions."""
+    cells = pd.Series([*levels, None] * 4, dtype=object)
+    y = [1.7**position for position in range(len(levels) + 1)] * 4
+    return jaxnn.fit("y ~ factor(x)", {"x": cells, "y": y}, **LINEAR)
+
+
+# The levels, cells that every form must read alike, and cells that an export may refuse instead.
+SPELLINGS = {
+    "lost zeros": (["01234", "02139", "A1"], ["2139", "2139.0", " 002139", 2139, 1234.0, "21390", 7, "a1"], ["٢١٣٩"]),
+    "rival codes": (["7", "007", "08", "1.10", "x"], ["7", " 007 ", "07", "8", "1.1", 1.1, 8], [7]),
+    "case": (["ab", "AB", "Cd", "na"], [" ab", "AB\t", "Ab", "cD\xa0", "NA", " NA", "Na", "", " ", "new", None], []),
+    "accents": (["Köln", "STRASSE", "é" * 150], ["KÖLN", "Ko\u0308ln", "Straße", "É" * 150 + " ", "Koln"], []),
+    "booleans": ([False, True], [1, 0.0, np.True_, "TRUE", " false", "1", 2, "maybe"], ["1e0"]),
+    "booleans as text": (["FALSE", "TRUE", "perhaps"], [True, False, "true", "1", "yes"], []),
+    "numbers": ([1, 2.5, 30], [1.0, True, "30", "030", "2.5", "true", 4, "4", np.nan], ["2.50", "3e1"]),
+    "dates": (
+        ["2020-01-01", "2020-02-03", "never"],
+        ["2020-01", "2020-02-03T00:00:00", pd.Timestamp("2020-02-03"), "2021-01-01", "soon"],
+        ["3 Feb 2020"],
+    ),
+}
+
+
+@pytest.mark.parametrize(("levels", "readable", "doubtful"), SPELLINGS.values(), ids=SPELLINGS)
+def test_the_exports_read_a_level_as_predict_does(levels, readable, doubtful, tmp_path):
+    model, names = by_level(levels), {}
+    exec(model.equation(), names)
+    model.to_onnx(tmp_path / "m.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    takes_text = session.get_inputs()[0].type == "tensor(string)"
+
+    def or_nan(function, cell):
+        try:
+            return float(function(cell))
+        except (ValueError, jaxnn.JaxnnError):
+            return np.nan
+
+    for position, cell in enumerate([*doubtful, *levels, *readable]):
+        expected = or_nan(lambda cell: model.predict({"x": pd.Series([cell], dtype=object)}).item(), cell)
+        found = [or_nan(lambda cell: names["predict"]({"x": cell}), cell)]
+        if takes_text == isinstance(cell, str) or cell is None:
+            found += session.run(None, {"x": np.array([cell], object if takes_text else float)})[0].tolist()
+        for one in found:
+            assert one == pytest.approx(expected) or (position < len(doubtful) and np.isnan(one)), cell
+
+
+def test_onnx_forgives_case_among_many_levels(tmp_path):
+    model = jaxnn.fit("y ~ x", {"x": [f"shop {k // 2}" for k in range(1200)], "y": np.arange(1200.0)}, **LINEAR)
+    new = pd.DataFrame({"x": [f" SHOP {k}" for k in range(610)]})
+    np.testing.assert_allclose(run_onnx(model, new, tmp_path / "m.onnx")[0], model.predict(new))
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "cell"),
+    [
+        ("regressor", "x", np.inf),
+        ("regressor", "size", 0.0),
+        ("regressor", "size", -1.0),
+        ("2-poisson", "size", np.nan),
+        ("classifier", "x", -np.inf),
+    ],
+)
+def test_a_row_that_predict_refuses_gets_no_number(name, column, cell, tmp_path):
+    model, rows = jaxnn.load(GOLDEN / f"{name}.jaxnn"), jaxnn.read_table(GOLDEN / "rows.csv")[:3]
+    rows.loc[1, column] = cell
+    with pytest.raises(jaxnn.JaxnnError):
+        model.predict(rows)
+    with pytest.raises(ValueError, match=r"infinite|offset|domain|positive"):
+        evaluated(model.equation(), "predict", rows)
+    first, *more = run_onnx(model, rows, tmp_path / "m.onnx")
+    assert (first == "" if model.classes else np.isnan(first)).tolist() == [False, True, False]
+    assert all(np.isnan(output[1]).all() for output in more)
+
+
+def test_onnx_fails_where_a_label_cannot_be_missing(tmp_path):
+    model, rows = jaxnn.load(GOLDEN / "2-binary.jaxnn"), pd.DataFrame({"x": [0, np.inf]})
+    with pytest.raises(Exception, match="out of data bounds"):
+        run_onnx(model, rows, tmp_path / "m.onnx")
+
+
+def test_onnx_metadata_has_a_survival_curves_knots(tmp_path):
+    model = jaxnn.load(GOLDEN / "2-survival.jaxnn")
+    model.to_onnx(tmp_path / "m.onnx")
+    metadata = onnxruntime.InferenceSession(tmp_path / "m.onnx").get_modelmeta().custom_metadata_map
+    rows = jaxnn.read_table(GOLDEN / "rows.csv")
+    assert json.loads(metadata["family"])["knots"] == list(model.predict_survival(rows))
