@@ -15,6 +15,7 @@ from typing import TypeAlias
 import numpy as np
 
 from jaxnn._utils.system import check_cancelled, one_blas_thread
+from jaxnn.core.network import Params
 from jaxnn.ensemble.member import Ensemble, Member
 from jaxnn.explain.base import MAX_CHUNK_CELLS, chunks, from_grid
 from jaxnn.features.base import Form
@@ -59,7 +60,7 @@ class EmbeddingMixer:
         self.design = design
         self.sources = sources
         self.pass_rows = max(MAX_CACHED_CELLS // max(len(sources), *member.network.sizes), MIN_PASS_ROWS)
-        self.params = [
+        self.params: Params = [
             {name: np.asarray(array, np.float32) for name, array in layer.items()} for layer in member.params
         ]
 

@@ -142,8 +142,9 @@ def shapley_values(
     columns, count = rows.shape
     exact = _is_exact(fitted, exact, len(background.weights))
     predictions = fitted.predict(from_grid(fitted.design, background.grid))
-    baseline = background.weights @ predictions
-    sampler = None if exact else PermutationSampler(fitted, background, predictions, seed)
+    baseline = np.average(predictions, 0, background.weights)
+    with one_blas_thread:
+        sampler = None if exact else PermutationSampler(fitted, background, predictions, seed)
     values = np.zeros((count, columns, len(baseline)))
     standard_error = 0.0
     cells = len(baseline) * (columns if sampler is None else len(sampler.columns))

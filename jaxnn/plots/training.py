@@ -127,6 +127,7 @@ def restarts(
             )
     style.legend(ax, list(handles.values()), handles, loc="best", frameon=True, edgecolor=style.FAINT)
     ax.locator_params("x", integer=True, min_n_ticks=1)
+    ax.yaxis.set_major_formatter("{x:.9g}")  # close values would otherwise be written as an offset
     ax.set(xlabel=f"{start}, best first", ylabel=measure)
     diverged = f" ({has_diverged.sum():,} more diverged)" if has_diverged.any() else ""
     style.title(ax, f"{start}s{diverged}")
