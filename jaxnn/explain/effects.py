@@ -182,19 +182,19 @@ def _grid_of(encoder: Encoder, dataset: Dataset, bins: int) -> np.ndarray:
         raise DataError(f"No row has a known value of {encoder.name!r}, so it has no effect to show. Give other rows.")
     if encoder.has_levels:
         return np.unique(values[is_known])
-    return quantile_edges(values[is_known], dataset.weights[is_known], bins)
+    return quantile_edges(values[is_known], bins)
 
 
-def quantile_edges(values: np.ndarray, weights: np.ndarray, bins: int) -> np.ndarray:
-    """The edges of bins of about equal weight. A tie, such as many zeros, counts for at most one bin."""
-    distinct, inverse = np.unique(values, return_inverse=True)
+def quantile_edges(values: np.ndarray, bins: int) -> np.ndarray:
+    """The edges of quantile bins. If ties swallow half of the bins, those go to the distinct values' quantiles."""
+    distinct = np.unique(values)
     if len(distinct) <= bins + 1:
         return distinct
-    mass = np.bincount(inverse, weights)
-    # The weight of a bin, if the k heaviest values get a bin each and the others share the rest.
-    per_bin = np.sort(mass).cumsum()[::-1][:bins] / np.arange(bins, 0, -1)
-    capped = np.minimum(mass, per_bin.min())
-    return np.unique(np.quantile(distinct, np.linspace(0, 1, bins + 1), weights=capped, method="inverted_cdf"))
+    edges = np.unique(np.quantile(values, np.linspace(0, 1, bins + 1), method="inverted_cdf"))
+    lost = bins + 1 - len(edges)
+    if 2 * lost < bins:
+        return edges
+    return np.union1d(edges, np.quantile(distinct, np.linspace(0, 1, lost + 2), method="inverted_cdf"))
 
 
 class Windows(NamedTuple):

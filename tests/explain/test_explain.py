@@ -224,7 +224,7 @@ def test_a_weighted_row_is_explained_as_its_copies():
     table = table.assign(y=table.a * table.b + table.a, n=np.where(table.a > 1, 20, 1))
     model = jaxnn.fit("y ~ a * b", table, weights="n", hidden=[], decay=0, folds=None)
     copies = table.loc[table.index.repeat(table.n)].assign(n=1)
-    weighted, copied = (model.effects(rows, "a")[["a", "effect"]] for rows in (table, copies))
+    weighted, copied = (model.effects(rows, "a", bins=300)[["a", "effect"]] for rows in (table, copies))
     np.testing.assert_allclose(weighted, copied, atol=1e-9)
     weighted, copied = (model.importance(rows, repeats=30).importance.sort_index() for rows in (table, copies))
     np.testing.assert_allclose(weighted, copied, rtol=0.05)
