@@ -7,7 +7,7 @@ from jaxnn.errors import JaxnnError, JaxnnWarning
 
 if TYPE_CHECKING:
     from jaxnn import core, datasets, plots
-    from jaxnn.api import cross_validate, fit, load
+    from jaxnn.api import compare, cross_validate, fit, load
     from jaxnn.core.engine.compilation_cache import enable_cache
     from jaxnn.fitted.sweep import Sweep
     from jaxnn.io.read import read_table
@@ -20,6 +20,7 @@ __all__ = [
     "JaxnnWarning",
     "Model",
     "Sweep",
+    "compare",
     "core",
     "cross_validate",
     "datasets",
@@ -36,6 +37,7 @@ _MODULES = {"core": "jaxnn.core", "datasets": "jaxnn.datasets", "plots": "jaxnn.
 _HOMES = {
     "Model": "jaxnn.model",
     "Sweep": "jaxnn.fitted.sweep",
+    "compare": "jaxnn.api",
     "cross_validate": "jaxnn.api",
     "enable_cache": "jaxnn.core.engine.compilation_cache",
     "fit": "jaxnn.api",

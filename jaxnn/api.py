@@ -1,8 +1,8 @@
-"""The front door: `fit`, `cross_validate` and `load`."""
+"""The public functions: `fit`, `cross_validate`, `compare` and `load`."""
 
 import inspect
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import ParamSpec, Protocol, TypeVar, cast
 
@@ -12,8 +12,10 @@ from jaxnn import storage
 from jaxnn._utils.arrays import Array
 from jaxnn._utils.validation import suggests_keywords
 from jaxnn.core.layers import ActivationLike
+from jaxnn.data.columns import RowValues
 from jaxnn.data.frames import Table, as_frame, join
-from jaxnn.errors import FormulaError
+from jaxnn.errors import FormulaError, SettingError
+from jaxnn.fitted import evaluation
 from jaxnn.fitted.record import Fitted
 from jaxnn.fitted.sweep import Sweep
 from jaxnn.model import Model
@@ -97,6 +99,39 @@ def cross_validate(formula: str | Table, data: Table, **settings: object) -> Swe
     from jaxnn.selection.fit import sweep_candidates  # which imports JAX
 
     return sweep_candidates(*_formula_and_table(formula, data, checked), checked)
+
+
+@suggests_keywords
+def compare(
+    models: Mapping[str, Model],
+    new: Table,
+    metric: str | None = None,
+    *,
+    weights: RowValues | None = None,
+    groups: RowValues | None = None,
+) -> pd.DataFrame:
+    """Scores several models on the same rows, and tests each one's difference from the first.
+
+    Args:
+        models: By name. They must predict the same response.
+        new: A table with the response, which none of them was fitted on.
+        metric: The score. By default the first model's own, if all have it.
+        weights: As for `Model.evaluate`.
+        groups: A column's name, or a label for each row. Rows with the same one may err together.
+
+    Returns:
+        A row for each model: its `score`, the `difference` from the first's, and that difference's paired `std_error`
+        and two-sided `p_value`.
+
+    Examples:
+        >>> one = jaxnn.fit("Petal.Width ~ Sepal.Length", iris[::2], hidden=[], decay=0)
+        >>> two = jaxnn.fit("Petal.Width ~ Sepal.Length + Species", iris[::2], hidden=[], decay=0)
+        >>> jaxnn.compare({"one": one, "two": two}, iris[1::2])["p_value"].round(3).tolist()
+        [nan, 0.0]
+    """
+    if not isinstance(models, Mapping) or not models or not all(isinstance(one, Model) for one in models.values()):
+        raise SettingError('compare needs fitted models by name, such as {"old": a, "new": b}.')
+    return evaluation.compare({name: model.fitted for name, model in models.items()}, new, metric, weights, groups)
 
 
 @suggests_keywords

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxnn import export, report, storage
+from jaxnn._utils.messages import warn
 from jaxnn._utils.validation import methods_suggest_keywords
 from jaxnn.data.columns import RowValues
 from jaxnn.data.frames import Table
@@ -15,8 +16,7 @@ from jaxnn.data.levels import Label
 from jaxnn.ensemble.out_of_fold import CvPredictions
 from jaxnn.errors import SettingError
 from jaxnn.explain import effects, gradients, importance, interactions, residuals, shapley
-from jaxnn.fitted import predictions, summary
-from jaxnn.fitted.predictions import predict_interval, predict_survival
+from jaxnn.fitted import evaluation, predictions, summary
 from jaxnn.fitted.record import Fitted, Wiring
 from jaxnn.fitted.sweep import Sweep
 
@@ -113,7 +113,42 @@ class Model:
             50     1.3    2.0
             100    1.6    2.8
         """
-        return predict_interval(self.fitted, new, level)
+        return predictions.predict_interval(self.fitted, new, level)
+
+    def predict_quantiles(self, new: Table, probabilities: float | Sequence[float]) -> pd.DataFrame:
+        """Quantiles of each row's response, a column for each. They never cross, and those of counts are whole.
+
+        `predict_interval` is a pair of them. For `Surv()` they are times, and missing if beyond the training times.
+
+        Args:
+            new: A table with the predictors.
+            probabilities: Such as [0.1, 0.5] for the first decile and the median.
+
+        Examples:
+            >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
+            >>> model.predict_quantiles(iris[::50], [0.05, 0.5]).round(1)
+                 0.05  0.50
+            0     0.1   0.2
+            50    1.3   1.6
+            100   1.6   2.1
+        """
+        return predictions.predict_quantiles(self.fitted, new, probabilities)
+
+    def predict_cdf(self, new: Table, limits: float | Sequence[float]) -> pd.DataFrame:
+        """The chance that each row's response is at most a limit, a column for each. The inverse of the quantiles.
+
+        Args:
+            new: A table with the predictors.
+            limits: In the units of the response.
+
+        Examples:
+            >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
+            >>> model.predict_cdf(iris[:51:50], [1.0]).round(1)
+                1.0
+            0   1.0
+            50  0.0
+        """
+        return predictions.predict_cdf(self.fitted, new, limits)
 
     def predict_survival(self, new: Table, times: float | Sequence[float] | None = None) -> pd.DataFrame:
         """For a model of `Surv(time, event)`: each row's chance of being without the event, a column for each time.
@@ -129,9 +164,9 @@ class Model:
             >>> model.predict_survival({"dose": [1, 3]}, [50, 90]).round(1)
             days   50   90
             0     0.6  0.0
-            1     0.9  0.5
+            1     1.0  0.6
         """
-        return predict_survival(self.fitted, new, times)
+        return predictions.predict_survival(self.fitted, new, times)
 
     def predict_members(self, new: Table) -> np.ndarray:
         """Each network's own outputs, (members, rows, outputs). Of two classes, the one output is the second's.
@@ -146,7 +181,14 @@ class Model:
         """
         return self.fitted.ensemble.predict_members(self.fitted.design.predictors(new))
 
-    def evaluate(self, new: Table, weights: RowValues | None = None, *, threshold: float | None = None) -> pd.Series:
+    def evaluate(
+        self,
+        new: Table,
+        weights: RowValues | None = None,
+        *,
+        threshold: float | None = None,
+        by: RowValues | Sequence[str] | None = None,
+    ) -> pd.Series | pd.DataFrame:
         """The scores on the rows of `new` that have a response.
 
         Args:
@@ -154,13 +196,39 @@ class Model:
             weights: A column's name, or a number for each row. By default the column that weighted the fit.
             threshold: With two classes, the probability from which a row is flagged as the event. It changes `error`,
                 `accuracy`, `precision` and `recall`. By default the likelier class is predicted.
+            by: A column's name, a list of them, or a label for each row. The result then has a row for each group.
 
         Examples:
             >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
             >>> model.evaluate(iris).round(2).to_dict()
             {'rmse': 0.2, 'mae': 0.15, 'r2': 0.93}
         """
-        return predictions.evaluate(self.fitted, new, weights, threshold)
+        return evaluation.evaluate(self.fitted, new, weights, threshold, by)
+
+    def coefficients(self, level: float = 0.95) -> pd.DataFrame:
+        """The coefficients of a linear model (`hidden=[], decay=0`), in the table's own units, on the link's scale.
+
+        Args:
+            level: Of the confidence intervals.
+
+        Returns:
+            `estimate`, `std_error`, `lower`, `upper` and `p_value`, in a row for each term. Levels are set against the
+            first, and so are classes, whose rows are then (output, term). With `groups`, the errors are cluster-robust.
+
+        Examples:
+            >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Species", iris, hidden=[], decay=0)
+            >>> model.coefficients()[["estimate", "std_error"]].round(2)
+                                 estimate  std_error
+            term
+            (Intercept)             -0.09       0.06
+            Petal.Length             0.23       0.03
+            Species[versicolor]      0.44       0.10
+            Species[virginica]       0.84       0.15
+        """
+        table = summary.coefficient_table(self.fitted, level)
+        for label, caveat in summary.coefficient_caveats(self.fitted.coefficients).items():
+            warn(f"{label}: {caveat}.")
+        return table
 
     @property
     def cv_scores(self) -> pd.Series:

@@ -18,7 +18,7 @@ import numpy as np
 
 from jaxnn._utils.arrays import Array, namespace
 from jaxnn._utils.validation import suggests_keywords
-from jaxnn.core.embeddings import CategoryEmbedding, Gate, PiecewiseLinearEmbedding
+from jaxnn.core.embeddings import CategoryEmbedding, PiecewiseLinearEmbedding, Swish
 from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, Shortcut, Wrapper
 from jaxnn.core.network import Network, flatten, unflatten
 from jaxnn.core.types import LayerParams, Memo, Params
@@ -80,20 +80,20 @@ class MonotoneNetwork(Network):
     def body(self) -> tuple[Layer, ...]:
         layers = []
         below = np.array(self.directions)
-        for layer in self.free.body:
-            signs, below = _constrain(layer, _Context(below, is_last=layer is self.free.body[-1]))
+        for layer in self.unconstrained.body:
+            signs, below = _constrain(layer, _Context(below, is_last=layer is self.unconstrained.body[-1]))
             layers.append(Signed(layer, signs))
         return tuple(layers)
 
     @property
     def widest(self) -> int:
-        return self.free.widest
+        return self.unconstrained.widest
 
     @property
-    def free(self) -> Network:
+    def unconstrained(self) -> Network:
         return self.inner
 
-    def freed(self, flat: np.ndarray) -> np.ndarray:
+    def to_unconstrained(self, flat: np.ndarray) -> np.ndarray:
         pairs = zip(self.layers, unflatten(self, flat), strict=True)
         params = [layer.weights(arrays) if isinstance(layer, Signed) else arrays for layer, arrays in pairs]
         return np.asarray(flatten(params, flat.ndim - 1))
@@ -150,7 +150,7 @@ def _fork(layer: Fork, context: _Context) -> tuple[Signs, np.ndarray]:
 
 
 @_constrain.register
-def _gate(layer: Gate, context: _Context) -> tuple[Signs, np.ndarray]:
+def _swish(layer: Swish, context: _Context) -> tuple[Signs, np.ndarray]:
     """Swish rises for inputs from 0 on, and in a rectified network it gets no others."""
     return {}, context.below
 

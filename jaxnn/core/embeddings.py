@@ -17,8 +17,8 @@ from jaxnn.core.types import LayerParams, Memo
 from jaxnn.errors import SettingError
 
 EMBEDDING_INIT_SCALE = 0.03  # the standard deviation of an embedding table at the start
-CATEGORY_DROPOUT_STREAM = 17  # added to a step's seed; inputs add 0, and each `Gate` its position
-RAMPS = 24  # the bins of a piecewise-linear embedding
+CATEGORY_DROPOUT_STREAM = 17  # added to a step's seed; inputs add 0, and each `Swish` its position
+BINS = 24  # the bins of a piecewise-linear embedding
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def dropout_mask(seed: Array, rate: Array, like: Array) -> Array:
     return xp.where(chance >= rate, 1 / (1 - rate), 0).astype(like.dtype)
 
 
-def ramps_between(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def encode_bins(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The slope and shift of each bin's encoding, which rises from −1 to 1 across the bin. In an empty bin it is 0."""
     widths = np.diff(edges)
     widths = np.where(widths > 1e-6, widths, np.inf)
@@ -98,7 +98,7 @@ def ramps_between(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class PiecewiseLinearEmbedding:
     """Piecewise-linear embeddings of numbers (Gorishniy et al. 2022), and a learned gain for every input.
 
-    An embedded input x is encoded by clip(slope · x + shift, −1, 1) for each of `ramps` fixed bins. A learned affine
+    An embedded input x is encoded by clip(slope · x + shift, −1, 1) for each of `bins` fixed bins. A learned affine
     map, "mix" and "level", takes that to `width` numbers. These can follow a sharp step, which a smooth network learns
     only slowly. The output is the inputs, then the embeddings, each times its input's gain, so that one gain can
     switch a column off as a whole.
@@ -107,7 +107,7 @@ class PiecewiseLinearEmbedding:
     inputs: int
     embedded: tuple[int, ...]
     width: int
-    ramps: int = RAMPS
+    bins: int = BINS
 
     @property
     def parameters(self) -> dict[str, Parameter]:
@@ -115,18 +115,18 @@ class PiecewiseLinearEmbedding:
         return {
             "gain": Parameter((self.inputs,), Role.GAIN),
             "level": Parameter((count, self.width), Role.BIAS),
-            "mix": Parameter((count, self.width, self.ramps), Role.NUMERIC_EMBEDDING),
-            "shift": Parameter((count, self.ramps), Role.CONSTANT),
-            "slope": Parameter((count, self.ramps), Role.CONSTANT),
+            "mix": Parameter((count, self.width, self.bins), Role.NUMERIC_EMBEDDING),
+            "shift": Parameter((count, self.bins), Role.CONSTANT),
+            "slope": Parameter((count, self.bins), Role.CONSTANT),
         }
 
     def start(self, noise: LayerParams) -> LayerParams:
         """The bins lie evenly over [−3, 3]. A caller that knows the inputs can move them to their quantiles."""
-        slope, shift = ramps_between(np.linspace(-3, 3, self.ramps + 1)[None])
+        slope, shift = encode_bins(np.linspace(-3, 3, self.bins + 1)[None])
         return {
             "gain": 0 * noise["gain"] + 1,
             "level": 0 * noise["level"],
-            "mix": noise["mix"] / self.ramps**0.5,
+            "mix": noise["mix"] / self.bins**0.5,
             "shift": 0 * noise["shift"] + shift,
             "slope": 0 * noise["slope"] + slope,
         }
@@ -160,7 +160,7 @@ class PiecewiseLinearEmbedding:
 
 
 @dataclass(frozen=True)
-class Gate:
+class Swish:
     """Swish, h = z · logistic(β z), then dropout. β is a traced constant: 1 gives SiLU, and a large one ReLU."""
 
     position: int  # among the network's gates, which each need a mask of their own
@@ -199,7 +199,7 @@ class EmbeddedNetwork(Network):
         activation, shortcuts, output_activation: These do not apply, and must keep their defaults.
         embedded: The positions of the inputs that get a piecewise-linear embedding.
         width: The dimension of each such embedding.
-        ramps: The number of its bins.
+        bins: The number of its bins.
         categorical: How many of the last inputs are ids of categories, which pick rows of one embedding table.
         vocabulary: The rows of that table. Row j stands for an unknown category of the j-th categorical input, so
             the ids of known ones start at `categorical`.
@@ -218,7 +218,7 @@ class EmbeddedNetwork(Network):
     kind = "embedded"
     embedded: tuple[int, ...] = field(default=(), metadata=stored("embedded"))
     width: int = field(default=4, metadata=stored("width"))
-    ramps: int = field(default=RAMPS, metadata=stored("ramps"))
+    bins: int = field(default=BINS, metadata=stored("ramps"))
     categorical: int = field(default=0, metadata=stored("groupings"))
     vocabulary: int = field(default=0, metadata=stored("cells"))
     embedding_width: int = field(default=0, metadata=stored("vector_width"))
@@ -230,7 +230,7 @@ class EmbeddedNetwork(Network):
             if getattr(self, name) != getattr(Network, name):
                 raise SettingError(f"{name} does not apply to an EmbeddedNetwork, whose layers are fixed.")
         categorical = whole_number("categorical", self.categorical, 0, self.sizes[0])
-        minima = {"categorical": 0, "width": 1, "ramps": 1, "vocabulary": categorical}
+        minima = {"categorical": 0, "width": 1, "bins": 1, "vocabulary": categorical}
         minima["embedding_width"] = min(categorical, 1)
         for name, least in minima.items():
             object.__setattr__(self, name, whole_number(name, getattr(self, name), least))
@@ -243,7 +243,7 @@ class EmbeddedNetwork(Network):
     @cached_property
     def body(self) -> tuple[Layer, ...]:
         inputs, *hidden, outputs = self.sizes
-        first: Layer = PiecewiseLinearEmbedding(inputs - self.categorical, self.embedded, self.width, self.ramps)
+        first: Layer = PiecewiseLinearEmbedding(inputs - self.categorical, self.embedded, self.width, self.bins)
         if self.categorical:
             first = CategoryEmbedding(first, self.categorical, self.vocabulary, self.embedding_width)
         direct = self.looked_up + inputs - self.categorical
@@ -251,7 +251,7 @@ class EmbeddedNetwork(Network):
         activation = "relu" if self.is_rectified else "identity"
         layers = [first, Fork(direct, outputs)]
         for position, (below, units) in enumerate(itertools.pairwise(widths), 1):
-            layers += [Beside(Dense(below, units, activation)), Beside(Gate(position))]
+            layers += [Beside(Dense(below, units, activation)), Beside(Swish(position))]
         return (*layers, Join(Dense(widths[-1], outputs)))
 
     @property
@@ -261,7 +261,7 @@ class EmbeddedNetwork(Network):
 
     @property
     def widest(self) -> int:
-        return max(super().widest, len(self.embedded) * self.ramps)
+        return max(super().widest, len(self.embedded) * self.bins)
 
     def widened(self, size: Callable[[int], int]) -> tuple["EmbeddedNetwork", np.ndarray, np.ndarray]:
         """This network with padded inputs and vocabulary, so that tables of about one shape share a program.

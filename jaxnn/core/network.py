@@ -152,12 +152,12 @@ class Network:
         return max(self.sizes)
 
     @property
-    def free(self) -> "Network":
+    def unconstrained(self) -> "Network":
         """This network without any constraint on its weights, which is what a fitted model keeps."""
         return self
 
-    def freed(self, flat: np.ndarray) -> np.ndarray:
-        """Converts flat parameters, (..., weights), to those with which `free` computes the same function."""
+    def to_unconstrained(self, flat: np.ndarray) -> np.ndarray:
+        """Converts flat parameters, (..., weights), to those with which `unconstrained` computes the same function."""
         return flat
 
 
@@ -205,7 +205,7 @@ def unflatten(net: Network, point: Array) -> tuple[LayerParams, ...]:
     return tuple(params)
 
 
-def start_from(net: Network, noise: Array, scheme: str) -> Array:
+def init_from_noise(net: Network, noise: Array, scheme: str) -> Array:
     """Turns standard normal noise, (..., weights), into initial flat parameters."""
     if scheme not in INITS:
         raise SettingError(f"Unknown init {scheme!r}. Use {' or '.join(INITS)}.")
@@ -240,7 +240,7 @@ def init(net: Network, key: "jax.Array", scheme: str = "fan_in", dtype: "jax.typ
     import jax
 
     noise = jax.random.normal(key, (net.weight_count,), dtype)
-    return unflatten(net, start_from(net, noise, scheme))
+    return unflatten(net, init_from_noise(net, noise, scheme))
 
 
 @standard_promotion()

@@ -27,7 +27,7 @@ def _chunks(net: Network, members: int, rows: int) -> Iterator[tuple[slice, slic
             yield slice(member, member + members_at_once), slice(row, row + rows_at_once)
 
 
-def last_sums(net: Network, params: Params, x: np.ndarray, sources: np.ndarray) -> np.ndarray:
+def linear_predictor(net: Network, params: Params, x: np.ndarray, sources: np.ndarray) -> np.ndarray:
     """Each member's last layer's z, (members, sums, rows).
 
     `params` have a leading axis of members. `x` is (tables, inputs, rows), and `sources` says which table each reads.
@@ -40,7 +40,7 @@ def last_sums(net: Network, params: Params, x: np.ndarray, sources: np.ndarray) 
 
 
 def _sums_of_flat(net: Network, flat: np.ndarray, x: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
-    z = last_sums(net, unflatten(net, flat.astype(float)), x[None], np.zeros(len(flat), int))
+    z = linear_predictor(net, unflatten(net, flat.astype(float)), x[None], np.zeros(len(flat), int))
     return z if offset is None else z + offset
 
 

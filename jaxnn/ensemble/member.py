@@ -10,7 +10,7 @@ import numpy as np
 from jaxnn._utils.arrays import Array
 from jaxnn._utils.system import one_blas_thread
 from jaxnn.core.network import Network, Params, propagate
-from jaxnn.core.predict import last_sums
+from jaxnn.core.predict import linear_predictor
 from jaxnn.features.design import Predictors
 from jaxnn.features.preprocessor import Preprocessor
 from jaxnn.ops import Operation, run
@@ -156,7 +156,7 @@ class _Batch:
     @np.errstate(over="ignore", invalid="ignore")  # far outside the training rows, a prediction may be infinite
     def predict(self, predictors: Predictors, out: np.ndarray) -> None:
         inputs, offsets = zip(*(leader.encode(predictors) for leader in self.leaders), strict=True)
-        z = last_sums(self.network, self.params, np.array(inputs), self.sources)
+        z = linear_predictor(self.network, self.params, np.array(inputs), self.sources)
         for source, (leader, offset) in enumerate(zip(self.leaders, offsets, strict=True)):
             own = self.sources == source
             out[self.positions[own]] = run(leader.output_operations, z[own] if offset is None else z[own] + offset)

@@ -1,132 +1,96 @@
-"""How much an effect would vary from one training table to the next, as far as the folds' networks show it.
+"""The pointwise confidence band of an effect.
 
-The confidence band of an effect. The folds' networks give its variance, and the held-out residuals its bias.
+A linear model's comes from its confidence region (`uncertainty/covariance.py`). A network's has the jackknife over the
+folds for its variance, and the smoothed out-of-fold residuals for its bias (`uncertainty/bands.py`).
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
-from jaxnn.explain.base import FEWEST_ROWS, Logged, affordable_rows, mean_prediction, rows_nearest
+from jaxnn.explain.base import MIN_ROWS, Logged, affordable_rows, mean_prediction, rows_nearest
 from jaxnn.features.base import Encoder
 from jaxnn.features.dataset import Dataset
 from jaxnn.fitted.record import Fitted
-from jaxnn.uncertainty.bands import Bias, BinnedResiduals, find_bias
-
-CONFIDENCE = 0.95
-
-
-class Spread(NamedTuple):
-    """Two variances that add up, each (grid, width)."""
-
-    of_folds: np.ndarray
-    freedom: int  # the degrees of freedom of that one
-    of_rows: np.ndarray  # which rests on so many values that it is as good as known
-
-
-def find_spread(fitted: Fitted, encoder: Encoder, method: str, curves: np.ndarray, shares: np.ndarray) -> Spread:
-    """`curves` are the model's and its folds', (grid, 1 + folds, width). `shares` of the rows lie at each value."""
-    assessment = fitted.assessed("The band")
-    effect = curves[:, 0]
-    folds = curves.shape[1] - 1
-    nothing = np.zeros_like(effect)
-    if not assessment.folds_cover_rows:  # they run forward
-        is_straight = fitted.is_plain and fitted.ensemble.members[0].network.is_linear
-        is_clock = encoder.is_time or fitted.training.time_column == encoder.name
-        if is_clock and not is_straight:  # the folds differ only where some of them must guess
-            return Spread(nothing, folds, _of_local_means(fitted, shares))
-        # The automatic model's folds have one start each, whose luck this would magnify.
-        if fitted.is_plain:
-            return Spread(_of_nested_folds(curves, assessment.trained_share), folds, nothing)
-    # The jackknife: folds share most of their rows, so their curves differ much less than those of new tables would.
-    jackknife = assessment.trained_share / (1 - assessment.trained_share) * curves[:, 1:].var(1)
-    of_rows = _of_class_shares(fitted, effect) if method == "pd" and _is_stratified(fitted) else nothing
-    return Spread(jackknife, folds - 1, of_rows)
-
-
-def _of_nested_folds(curves: np.ndarray, mean_share: float) -> np.ndarray:
-    """From a share s of the rows to a share t, an estimate moves by 1/s − 1/t times the variance of the whole table's.
-
-    The moves are independent. The shares rise evenly, and the last is that of the model itself.
-    """
-    folds = curves.shape[1] - 1
-    step = 2 * (1 - mean_share) / (folds + 1)
-    shares = np.linspace(max(1 - folds * step, 1 / (folds + 1)), 1, folds + 1)
-    moves = np.diff(np.roll(curves, -1, axis=1), axis=1)
-    return (moves**2 / -np.diff(1 / shares)[:, None]).mean(1)
-
-
-def _of_local_means(fitted: Fitted, shares: np.ndarray) -> np.ndarray:
-    """The variance of the mean response of the rows at each value."""
-    binned = fitted.assessed("The band").diagnostics.binned
-    noise = np.array([(bins.spread**2 + bins.residual**2) @ bins.rows / bins.rows.sum() for bins in binned])
-    if isinstance(fitted, Logged):
-        noise /= np.array([bins.predicted @ bins.rows / bins.rows.sum() for bins in binned]) ** 2
-    rows = np.maximum(fitted.training.rows * shares, 1)
-    return np.broadcast_to(noise / rows[:, None], (len(rows), fitted.design.response.width))
-
-
-def _is_stratified(fitted: Fitted) -> bool:
-    """Whether the model follows the classes' shares, which are the same in every fold."""
-    training = fitted.training
-    return bool(fitted.design.response.classes) and training.fold_kind == "random" and not training.is_balanced
-
-
-def _of_class_shares(fitted: Fitted, chances: np.ndarray) -> np.ndarray:
-    """What the uncertain share of each class adds to the variance of its `chances`, by moving their log odds."""
-    assessment = fitted.assessed("The band")
-    totals = assessment.diagnostics.confusion.sum(1)
-    shares = (totals / totals.sum())[-chances.shape[1] :]
-    rows = max(assessment.diagnostics.binned[0].rows.sum(), 1)
-    unexplained = np.fmin(np.divide(assessment.scores["network"]["brier"], assessment.scores["constant"]["brier"]), 1)
-    return unexplained * (chances * (1 - chances)) ** 2 / np.maximum(rows * shares * (1 - shares), 1)
+from jaxnn.stats.significance import critical_value
+from jaxnn.uncertainty.bands import BinnedResiduals
+from jaxnn.uncertainty.covariance import BAND_LEVEL
 
 
 def band(
     fitted: Fitted, dataset: Dataset, encoder: Encoder, method: str, grid: np.ndarray, curves: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Its lower and upper end, (grid, width). `curves` are the model's and its folds', (grid, 1 + folds, width)."""
+    """The lower and the upper end, (grid, width). It always holds the model's own curve.
+
+    `curves` are the model's and those of its replicates, (grid, 1 + replicates, width).
+    """
+    effect = curves[:, 0]
+    if fitted.contour is not None:
+        lower, upper = _from_contour(curves[:, 1:])
+    elif fitted.assessment is not None and curves.shape[1] > 2:
+        lower, upper = _from_folds(fitted, dataset, encoder, method, grid, curves)
+    else:
+        return np.full_like(effect, np.nan), np.full_like(effect, np.nan)
+    lowest, highest = _possible(fitted, dataset, encoder, method)
+    return np.minimum(effect, np.maximum(lower, lowest)), np.maximum(effect, np.minimum(upper, highest))
+
+
+def _from_contour(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The moves along the region's axes are independent, so each side adds them in squares."""
+    center = curves[:, 0]
+    moves = (curves[:, 1:] - center[:, None]).reshape(len(curves), -1, 2, center.shape[-1])
+    below = np.linalg.norm(moves.min(2).clip(max=0), axis=1)
+    above = np.linalg.norm(moves.max(2).clip(min=0), axis=1)
+    return center - below, center + above
+
+
+def _from_folds(
+    fitted: Fitted, dataset: Dataset, encoder: Encoder, method: str, grid: np.ndarray, curves: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    assessment = fitted.assessed("The band")
     effect = curves[:, 0]
     folds = curves.shape[1] - 1
-    assessment = fitted.assessment
-    if assessment is None or folds < 2:
-        return np.full_like(effect, np.nan), np.full_like(effect, np.nan)
+    # Folds share most of their rows, so their curves differ much less than those of new tables would.
+    of_folds = assessment.trained_share / (1 - assessment.trained_share) * curves[:, 1:].var(1)
+    bias = of_bias = np.zeros_like(effect)
+    residuals = assessment.binned_residuals
+    if residuals is not None and len((residuals := residuals.along(fitted.design.position(encoder.name))).knots):
+        bias, of_bias = _bias(fitted, residuals, dataset, encoder, method, grid, effect)
+        if not assessment.folds_cover_rows and (encoder.is_time or encoder.name == fitted.training.time_column):
+            of_folds = 0 * of_folds  # forward folds differ in this column only where some of them must extrapolate
+    # Only the folds' variance rests on few values (Satterthwaite 1946).
+    total = of_folds + of_bias
+    share = np.divide(of_folds, total, out=np.ones_like(total), where=total > 0)
+    margin = critical_value(BAND_LEVEL, (folds - 1) / np.maximum(share, 0.01) ** 2) * np.sqrt(total)
+    return effect + bias - margin, effect + bias + margin
+
+
+def _bias(
+    fitted: Fitted,
+    residuals: BinnedResiduals,
+    dataset: Dataset,
+    encoder: Encoder,
+    method: str,
+    grid: np.ndarray,
+    effect: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The true effect less the model's, and the variance of that estimate, in the units of `effect`."""
     rows = rows_nearest(grid, dataset.predictors.column(encoder.name))
-    spread = find_spread(fitted, encoder, method, curves, rows / rows.sum())
-    above = _margin(spread, 0)
-    below = -above
-    if assessment.binned_residuals is not None and np.isfinite(effect).all():
-        bias = _bias(fitted, assessment.binned_residuals, dataset, encoder, method, grid, effect)
-        margin = _margin(spread, bias.variance)
-        shift = bias.mean
-        if method == "ale":  # which is centred on these rows, and they may differ from those of training
-            shift = shift - np.average(shift, 0, rows)
-        # It stretches the band, and never moves it off the model's own curve.
-        above = np.maximum(above, shift + margin)
-        below = np.minimum(below, shift - margin)
-    lowest, highest = _possible(fitted, dataset, encoder, method)
-    lower = np.maximum(effect + below, np.where(effect >= lowest, lowest, -np.inf))
-    upper = np.minimum(effect + above, np.where(effect <= highest, highest, np.inf))
-    return lower, upper
-
-
-def _margin(spread: Spread, of_bias: np.ndarray | float) -> np.ndarray:
-    """By Student's t. Only the folds' variance rests on few values (Satterthwaite 1946)."""
-    from scipy.special import stdtrit  # which is slow to import
-
-    total = spread.of_folds + spread.of_rows + of_bias
-    share = np.divide(spread.of_folds, total, out=np.ones_like(total), where=total > 0)
-    freedom = spread.freedom / np.maximum(share, 0.01) ** 2
-    return stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(total)
+    centring = rows / rows.sum() * (method == "ale")
+    factors = np.ones_like(effect)
+    if isinstance(fitted, Logged):
+        residuals = residuals.logged()
+    elif fitted.scorer.family.multiplies:  # the residuals are then relative to the prediction, but the effect is not
+        typical = mean_prediction(fitted, dataset, MIN_ROWS)
+        factors = np.maximum(effect if method == "pd" else typical + effect, 1e-3 * typical)
+    return residuals.smoothed(grid, encoder.has_levels, factors, centring)
 
 
 def _possible(fitted: Fitted, dataset: Dataset, encoder: Encoder, method: str) -> np.ndarray:
-    """The least and the largest effect that there can be, (2, width)."""
+    """The least and the largest effect that the response's bounds allow, (2, width)."""
     width = fitted.design.response.width
     if isinstance(fitted, Logged):
         return np.outer([-np.inf, np.inf], np.ones(width))
     bounds = np.outer(fitted.scorer.family.bounds, np.ones(width))
-    for response, noise in enumerate(fitted.assessed("The band").noise):
+    for response, noise in enumerate(fitted.assessment.noise if fitted.assessment else ()):
         if noise.is_never_negative:
             bounds[0, response] = 0
     if method == "pd" or np.isinf(bounds).all():
@@ -135,26 +99,3 @@ def _possible(fitted: Fitted, dataset: Dataset, encoder: Encoder, method: str) -
         return bounds - mean_prediction(fitted, dataset, affordable_rows(fitted, 1))
     # Local changes add up over different rows, and so may reach further than the mean prediction could.
     return np.outer([-1, 1], bounds[1] - bounds[0])
-
-
-def _bias(
-    fitted: Fitted,
-    binned_residuals: BinnedResiduals,
-    dataset: Dataset,
-    encoder: Encoder,
-    method: str,
-    grid: np.ndarray,
-    effect: np.ndarray,
-) -> Bias:
-    """In the units of `effect`."""
-    binned_residuals = binned_residuals.along(fitted.design.position(encoder.name))
-    if isinstance(fitted, Logged):
-        return find_bias(binned_residuals.logged(), encoder.has_levels, grid, effect)
-    if not fitted.scorer.family.multiplies:
-        return find_bias(binned_residuals, encoder.has_levels, grid, effect)
-    # The residuals are then relative to the prediction, but the effect is not.
-    typical = mean_prediction(fitted, dataset, FEWEST_ROWS)
-    level = effect if method == "pd" else typical + effect
-    level = np.maximum(level, 1e-3 * typical)
-    relative = find_bias(binned_residuals, encoder.has_levels, grid, np.log(level))
-    return Bias(level * relative.mean, level**2 * relative.variance)

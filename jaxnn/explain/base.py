@@ -23,7 +23,7 @@ from jaxnn.stats.sampling import sample_rows
 
 BUDGET = 2 * 10**10  # multiplications by a weight that one explanation may take: some seconds
 ENCODING_COST = 100  # of one input, in such multiplications
-FEWEST_ROWS = 200
+MIN_ROWS = 200
 MAX_ROWS = 10_000
 MAX_CHUNK_CELLS = 2**21
 MIN_POSITIVE = 1e-300
@@ -75,7 +75,7 @@ def affordable_rows(fitted: Fitted, passes: int, max_rows: int | None = None) ->
     """How many rows to predict `passes` times over. It depends on sizes alone, so that results repeat."""
     if max_rows is not None:
         return whole_number("max_rows", max_rows, 2)
-    return int(np.clip(BUDGET // (prediction_cost(fitted) * passes), FEWEST_ROWS, MAX_ROWS))
+    return int(np.clip(BUDGET // (prediction_cost(fitted) * passes), MIN_ROWS, MAX_ROWS))
 
 
 def prediction_cost(fitted: Fitted) -> int:
@@ -153,9 +153,6 @@ class Logged(Fitted):
 
     def predict(self, predictors: Predictors) -> np.ndarray:
         return safe_log(super().predict(predictors))
-
-    def predict_by_fold(self, predictors: Predictors) -> np.ndarray:
-        return safe_log(super().predict_by_fold(predictors))
 
 
 class Quantity(NamedTuple):

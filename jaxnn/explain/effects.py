@@ -370,9 +370,9 @@ def _centred(curves: np.ndarray, dataset: Dataset, name: str, grid: np.ndarray) 
 
 
 def _with_folds(fitted: Fitted, predictors: Predictors) -> np.ndarray:
-    """The model's predictions, and then those of each fold's networks: (1 + folds, rows, width)."""
+    """The model's predictions, and then those of its replicates: (1 + replicates, rows, width)."""
     ensemble = fitted.ensemble
-    by_fold = ensemble.predict_by_fold(predictors)
+    by_fold = fitted.predict_replicates(predictors)
     folds = [member.fold for member in ensemble.members if member.fold is not None]
     if ensemble.before_refit is None and len(folds) == len(ensemble.members):  # the folds make up the model
         totals = np.bincount(folds, ensemble.weights)

@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 
 from jaxnn import ops
 from jaxnn._utils.messages import name_of
-from jaxnn.core.embeddings import CategoryEmbedding, Gate, PiecewiseLinearEmbedding
+from jaxnn.core.embeddings import CategoryEmbedding, PiecewiseLinearEmbedding, Swish
 from jaxnn.core.layers import ActivationLike, Beside, Dense, Fork, Join, LayerParams, Shared, Shortcut
 from jaxnn.core.network import Network, Params
 from jaxnn.errors import SettingError
@@ -322,14 +322,14 @@ def _piecewise_linear_embedding(layer: PiecewiseLinearEmbedding, graph: Graph, p
         return scaled
     # Here tensors are (embedded inputs, rows, ...), so that one MatMul mixes each input's own bins.
     values = graph("Unsqueeze", graph("Transpose", graph("Gather", below, at, axis=1)), [2])
-    ramps = graph("Add", graph("Mul", values, params["slope"][:, None]), params["shift"][:, None])
-    embeddings = graph("MatMul", graph("Min", graph("Max", ramps, -1.0), 1.0), params["mix"].swapaxes(1, 2))
+    encoded = graph("Add", graph("Mul", values, params["slope"][:, None]), params["shift"][:, None])
+    embeddings = graph("MatMul", graph("Min", graph("Max", encoded, -1.0), 1.0), params["mix"].swapaxes(1, 2))
     embeddings = graph("Mul", graph("Add", embeddings, params["level"][:, None]), gain[at, None, None])
     return graph("Concat", scaled, graph("Flatten", graph("Transpose", embeddings, perm=[1, 0, 2])), axis=1)
 
 
 @export_layer.register
-def _gate(layer: Gate, graph: Graph, params: LayerParams, below: str) -> str:
+def _swish(layer: Swish, graph: Graph, params: LayerParams, below: str) -> str:
     return graph("Div", below, graph("Add", graph("Exp", graph("Mul", below, -params["sharpness"])), 1.0))
 
 

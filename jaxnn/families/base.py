@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -43,6 +43,8 @@ class Family(ABC):
     lacks_intervals: ClassVar[str | None] = None  # why it has no prediction intervals, and what to use instead
     bounds: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # of a prediction, and of its interval
     needs: ClassVar[str] = "numbers"  # the values that `is_valid` accepts, in words for an error
+    # Whether the loss is a negative log "likelihood", a "quasi"-likelihood with a dispersion, or needs the "sandwich".
+    covariance: ClassVar[Literal["likelihood", "quasi", "sandwich"]] = "sandwich"
     scores: ClassVar[tuple[Score, ...]] = NUMBER_SCORES
     metric: ClassVar[str | None] = None  # the name of the score that ranks models as the loss does
 
@@ -104,6 +106,15 @@ class Family(ABC):
     def describe(self, shared: np.ndarray) -> Mapping[str, float]:
         """The shared parameters by their usual names, on their usual scales."""
         return {f"shared {position}": value for position, value in enumerate(shared.tolist(), 1)}
+
+    def intercepts(self, bias: float, shared: np.ndarray) -> Mapping[str, float]:
+        """The rows that head a linear model's table of coefficients."""
+        return {"(Intercept)": bias}
+
+    @property
+    def dispersion(self) -> float:
+        """The loss over the negative log likelihood, if it is one."""
+        return 1.0
 
     def calibration(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
         """Predicted and observed calibration curves, for a family that has no residuals."""

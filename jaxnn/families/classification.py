@@ -57,6 +57,7 @@ class CrossEntropy(_Classes):
     """Categorical cross-entropy, −Σₖ yₖ log pₖ, where p = softmax(z)."""
 
     name = "cross_entropy"
+    covariance = "likelihood"
     metric = "log_loss"
 
     def loss(self, z: Array, y: Array) -> Array:
@@ -72,6 +73,7 @@ class BinaryCrossEntropy(_Classes):
     """Binary cross-entropy, −y log p − (1 − y) log(1 − p), where p = logistic(z), summed over the outputs."""
 
     name = "binary_cross_entropy"
+    covariance = "likelihood"
     is_offered = False  # "cross_entropy" serves two classes too
     metric = "log_loss"
 
@@ -159,6 +161,7 @@ class Ordinal(Family):
     """
 
     name = "ordinal"
+    covariance = "likelihood"
     form = "ordered"
     classifies = True
     is_standardised = False
@@ -239,6 +242,9 @@ class Ordinal(Family):
 
     def loss_of_predictions(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
         return log_losses(predictions.T, y.T)
+
+    def intercepts(self, bias: float, shared: np.ndarray) -> Mapping[str, float]:
+        return {name: cut - bias for name, cut in self.describe(shared).items()}
 
     def describe(self, shared: np.ndarray) -> Mapping[str, float]:
         cuts = np.asarray(run(self._to_logits, np.append(0, shared)[:, None]))[:, 0]

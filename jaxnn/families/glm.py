@@ -99,6 +99,7 @@ class Poisson(LogLink):
     """Poisson regression, for counts. The loss is the negative log likelihood, exp(z) − y z, up to a term in y."""
 
     name = "poisson"
+    covariance = "likelihood"
     needs = "counts"
     scores = (*NUMBER_SCORES, Score("deviance", "mean Poisson deviance", poisson_deviance, is_per_response=True))
     metric = "deviance"
@@ -110,6 +111,10 @@ class Poisson(LogLink):
     def gradient(self, z: Array, y: Array) -> Array:
         z, y = self._in_units(z, y)
         return namespace(z).exp(z) - y
+
+    @property
+    def dispersion(self) -> float:
+        return 1 / float(self._units[0])
 
     def _learn_unit(self, y: np.ndarray, weights: np.ndarray) -> float:
         # The loss's curvature is the mean count, which would otherwise swamp any decay.
@@ -124,6 +129,7 @@ class Gamma(LogLink):
     """Gamma regression, for positive amounts. The loss is half the deviance, y/μ − 1 − log(y/μ)."""
 
     name = "gamma"
+    covariance = "quasi"
     needs = "amounts above zero"
     scores = (*NUMBER_SCORES, Score("deviance", "mean gamma deviance", gamma_deviance, is_per_response=True))
     metric = "deviance"
@@ -154,6 +160,7 @@ class Tweedie(LogLink):
     """
 
     name = "tweedie"
+    covariance = "quasi"
     settings = ("power",)
     needs = "amounts of zero or more, and above zero for a power above 2"
     metric = "deviance"
@@ -208,6 +215,7 @@ class NegativeBinomial(LogLink):
     """
 
     name = "negative_binomial"
+    covariance = "likelihood"
     needs = "counts"
     extras = "theta"
     metric = "log_likelihood"
@@ -318,6 +326,7 @@ class Binomial(Family):
     """
 
     name = "binomial"
+    covariance = "likelihood"
     form = "cbind"
     is_standardised = False
     bounds = (0, 1)

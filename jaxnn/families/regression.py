@@ -18,6 +18,7 @@ class Squared(Family):
     """Squared error, (z − y)² / 2, which the mean minimises."""
 
     name = "squared"
+    covariance = "quasi"
     suits_classes = True
     suits_logarithm = True
     metric = "rmse"

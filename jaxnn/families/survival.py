@@ -7,6 +7,7 @@ The functions take each row's `times`, `events` (1, or 0 if it is censored) and 
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from decimal import ROUND_CEILING, Context
 from functools import cached_property
@@ -32,6 +33,7 @@ MIN_JUMP = 1e-12
 TINY = 1e-300
 NEWTON_STEPS = 12
 RISK_GROUPS = 3
+QUANTILE_GRID = 500  # times at which a curve is searched for its quantiles
 BRIER_SPAN = 0.95  # the share of the baseline's fall that the Brier score covers: too few rows remain for the rest
 
 
@@ -110,6 +112,7 @@ class Survival(Family):
     """
 
     name = "survival"
+    covariance = "likelihood"
     form = "Surv"
     is_standardised = False
     direction = -1  # a higher hazard is a shorter time
@@ -153,6 +156,10 @@ class Survival(Family):
         cumulative = Mix(-self._by_interval(np.append(nodes, self._at_knots)))
         area_and_knots = np.vstack([np.pad(weights, (0, count)), np.eye(count, len(nodes) + count, len(nodes))])
         return to_log_ratios, finite, Apply("exp"), cumulative, Apply("exp"), Mix(area_and_knots)
+
+    def intercepts(self, bias: float, shared: np.ndarray) -> Mapping[str, float]:
+        """None, as in Cox's model: they are the baseline."""
+        return {}
 
     def simplest(self) -> Self:
         return replace(self, drifts=0)
@@ -203,6 +210,13 @@ class Survival(Family):
         baseline = self._by_interval(np.add(*self._baseline(np.minimum(times, self.knots[-1]))))
         baseline[:, -1] += self.hazards[-1] * np.maximum(times - self.knots[-1], 0)
         return np.exp(-self._ratios(predictions) @ baseline.T)
+
+    def quantiles(self, predictions: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        """The first times by which the event has those chances, (rows, probabilities). NaN if beyond the last knot."""
+        times = np.union1d(np.linspace(0, self.knots[-1], QUANTILE_GRID), [*self.knots, *self.vertices])
+        failed = 1 - self.survival(predictions, times)
+        firsts = np.column_stack([(failed < probability - 1e-12).sum(1) for probability in probabilities])
+        return np.append(times, np.nan)[firsts]
 
     def calibration(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The mean predicted curve and Kaplan-Meier's, at the knots: (risk groups from the highest, 2, knots)."""

@@ -1,26 +1,22 @@
-"""Predictions as users get them: labelled, and on their own index.
+"""Predictions and their distributions, as users get them: labelled, and on their own index."""
 
-What a prediction stands for, where that is not just the response's mean or class.
-"""
-
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from jaxnn._utils.messages import listing, warn
 from jaxnn._utils.validation import is_number, refuse
-from jaxnn.data.columns import RowValues
 from jaxnn.data.formula import quote
 from jaxnn.data.frames import Table
 from jaxnn.data.target import Response
 from jaxnn.errors import SettingError
 from jaxnn.families.scores import class_probabilities
 from jaxnn.families.survival import Survival
-from jaxnn.features.dataset import read_labelled
 from jaxnn.features.design import Predictors
 from jaxnn.fitted.record import Fitted
-from jaxnn.uncertainty.conformal import conformal_interval
+from jaxnn.uncertainty.conformal import PredictiveDistribution, supported_level
 
 
 def as_predictions(
@@ -59,20 +55,6 @@ def as_probabilities(response: Response, predictions: np.ndarray, index: pd.Inde
     return pd.DataFrame(class_probabilities(predictions), index, labels, copy=True)
 
 
-def evaluate(
-    fitted: Fitted, data: Table, weights: RowValues | None = None, threshold: float | None = None
-) -> pd.Series:
-    if threshold is not None:
-        check_threshold(fitted.design.response, threshold)
-    dataset = read_labelled(fitted.design, data, weights, fitted.training.weights_column)
-    predictions = fitted.ensemble.predict_distribution(dataset.predictors)
-    scores = fitted.scorer.scores(predictions, dataset.y, dataset.weights)
-    if threshold is not None:
-        decisions = np.heaviside(predictions - threshold, 1)
-        scores |= fitted.scorer.of_decisions(decisions, dataset.y, dataset.weights)
-    return pd.Series(scores, dtype=float)
-
-
 def survival_family(fitted: Fitted, purpose: str) -> Survival:
     family = fitted.scorer.family
     if not isinstance(family, Survival):
@@ -82,9 +64,8 @@ def survival_family(fitted: Fitted, purpose: str) -> Survival:
 
 def predict_survival(fitted: Fitted, new: Table, times: float | Sequence[float] | None) -> pd.DataFrame:
     family = survival_family(fitted, "predict_survival")
-    labels = list(family.knots) if times is None else np.ravel(np.array(times, object)).tolist()
-    if not labels or not all(is_number(time) and time >= 0 for time in labels):
-        raise refuse("times", times, "numbers of zero or more, in the units of the response")
+    wanted = "numbers of zero or more, in the units of the response"
+    labels = _numbers("times", family.knots if times is None else times, wanted, lambda time: time >= 0)
     if max(labels) > family.knots[-1]:
         warn(f"No training row was followed beyond {family.knots[-1]:g}. From there on, the last hazard is assumed.")
     predictors = fitted.design.predictors(new)
@@ -103,7 +84,7 @@ def other_than_response(fitted: Fitted) -> str:
 
 
 def meaning(fitted: Fitted) -> str:
-    """For the summary. Empty if there is nothing to say."""
+    """What a prediction stands for, in words for the summary. Empty if it is just the mean or the class."""
     response = fitted.design.response
     family = fitted.scorer.family
     if isinstance(family, Survival):
@@ -126,20 +107,72 @@ def meaning(fitted: Fitted) -> str:
 
 
 def predict_interval(fitted: Fitted, new: Table | Predictors, level: float = 0.9) -> pd.DataFrame:
-    """`lower` and `upper` for each row. With several responses, each of the two has a column per response."""
-    response = fitted.design.response
+    """`lower` and `upper` for each row. Each tail gets half of the misses, so skewed noise gives a skewed interval."""
+    check_level(level)
+    rows, distribution = _distribution(fitted, new, "predict_interval", f"level={level}", level)
+    bounds = distribution.quantiles(np.array([1 - level, 1 + level]) / 2)
+    return _by_response(fitted, bounds, rows.index, pd.Index(["lower", "upper"]))
+
+
+def predict_quantiles(fitted: Fitted, new: Table, probabilities: float | Sequence[float]) -> pd.DataFrame:
+    wanted = _numbers(
+        "probabilities", probabilities, "numbers between 0 and 1, such as [0.1, 0.5]", lambda p: 0 < p < 1
+    )
     family = fitted.scorer.family
-    if response.classes:
-        raise SettingError("predict_interval needs a numeric response, but this model classifies. Use predict_proba.")
-    if family.lacks_intervals:
-        raise SettingError(f"predict_interval cannot apply: {family.lacks_intervals}.")
+    if isinstance(family, Survival):
+        rows = fitted.design.predictors(new)
+        times = family.quantiles(fitted.ensemble.predict_distribution(rows), wanted.to_numpy(float))
+        return pd.DataFrame(times, rows.index, wanted)
+    farthest = max(wanted, key=lambda probability: abs(probability - 0.5))
+    rows, distribution = _distribution(
+        fitted, new, "predict_quantiles", f"The quantile {farthest}", abs(2 * farthest - 1)
+    )
+    return _by_response(fitted, distribution.quantiles(wanted.to_numpy(float)), rows.index, wanted)
+
+
+def predict_cdf(fitted: Fitted, new: Table, limits: float | Sequence[float]) -> pd.DataFrame:
+    wanted = _numbers("limits", limits, "numbers in the units of the response")
+    if isinstance(fitted.scorer.family, Survival):
+        return 1 - predict_survival(fitted, new, wanted.tolist())
+    rows, distribution = _distribution(fitted, new, "predict_cdf", "predict_cdf", 0.5)
+    return _by_response(fitted, distribution.cdf(wanted.to_numpy(float)), rows.index, wanted)
+
+
+def check_level(level: float) -> None:
     if not is_number(level) or not 0 < level < 1:
         raise refuse("level", level, "a share between 0 and 1, such as 0.9")
-    assessment = fitted.assessed("predict_interval")
-    predictors = new if isinstance(new, Predictors) else fitted.design.predictors(new)
-    bounds = conformal_interval(
-        fitted.ensemble, family, assessment.noise, predictors, float(level), assessment.folds_cover_rows
-    )
-    sides = pd.Index(["lower", "upper"])
-    columns = pd.MultiIndex.from_product([sides, response.names]) if len(response.names) > 1 else sides
-    return pd.DataFrame(np.hstack(bounds), predictors.index, columns)
+
+
+def _numbers(name: str, given: object, wanted: str, is_valid: Callable[[float], bool] = lambda _: True) -> pd.Index:
+    values = np.ravel(np.array(given, object)).tolist()
+    if not values or not all(is_number(value) and is_valid(value) for value in values):
+        raise refuse(name, given, wanted)
+    return pd.Index(values)
+
+
+def _distribution(
+    fitted: Fitted, new: Table | Predictors, method: str, request: str, level: float
+) -> tuple[Predictors, PredictiveDistribution]:
+    """The rows and their distribution, if the model has one that reaches as far as an interval of `level`."""
+    family = fitted.scorer.family
+    if fitted.design.response.classes:
+        raise SettingError(f"{method} needs a numeric response, but this model classifies. Use predict_proba.")
+    if family.lacks_intervals:
+        raise SettingError(f"{method} cannot apply: {family.lacks_intervals}.")
+    assessment = fitted.assessed(method)
+    noises = assessment.noise
+    if not noises or level > supported_level(noises) + 1e-9:
+        raise SettingError(
+            f"{request} needs {max(math.ceil(level / (1 - level) - 1e-6), 1):,} held-out rows, but this model's "
+            f"intervals rest on {noises[0].rows if noises else 0:,}. "
+            f"Give a level of at most {math.floor(1e4 * supported_level(noises)) / 1e4}, or fit on more rows."
+        )
+    rows = new if isinstance(new, Predictors) else fitted.design.predictors(new)
+    return rows, PredictiveDistribution(fitted.ensemble, family, noises, rows, assessment.folds_cover_rows)
+
+
+def _by_response(fitted: Fitted, values: np.ndarray, index: pd.Index, labels: pd.Index) -> pd.DataFrame:
+    """From (rows, responses, labels). With several responses, each label has a column per response."""
+    names = fitted.design.response.names
+    columns = pd.MultiIndex.from_product([labels, names]) if len(names) > 1 else labels
+    return pd.DataFrame(values.swapaxes(1, 2).reshape(len(index), len(columns)), index, columns)

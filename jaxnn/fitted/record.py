@@ -21,6 +21,7 @@ from jaxnn.features.preprocessor import Preprocessor
 from jaxnn.metrics.diagnostics import Diagnostics
 from jaxnn.metrics.scorer import Scorer
 from jaxnn.uncertainty.bands import BinnedResiduals
+from jaxnn.uncertainty.covariance import Coefficients, contour_ensemble
 from jaxnn.uncertainty.variance import Noise
 
 FoldKind: TypeAlias = Literal["random", "forward", "given"]
@@ -37,7 +38,6 @@ class Training:
     candidates: dict[str, tuple[Label, ...]]  # columns of a table: what was tried, and how it scored
     fits: int  # the lanes trained in all
     termination: Termination[np.ndarray]  # of each restart of the final model
-    spreads: np.ndarray  # the standard deviation of each numeric column; 1 for a category or a constant
     fingerprint: str  # of the training table
     curves: np.ndarray | None = None  # (restarts, points, 3): step, training loss, validation loss; NaN once stopped
     weights_column: str | None = None
@@ -71,7 +71,7 @@ class Assessment:
     metric: str
     scores: dict[str, dict[str, float]]
     standard_errors: dict[str, dict[str, float]]
-    no_better_than: tuple[str, ...]  # the baselines that the network fails to beat by a standard error
+    no_better_than: tuple[str, ...]  # the baselines that the network does not beat significantly
     diagnostics: Diagnostics
     noise: tuple[Noise, ...]  # for each numeric response
     trained_share: float  # of the rows, in a fold on average
@@ -110,13 +110,18 @@ class Fitted:
     is_plain: bool  # the restarts of one network that the user set, and not the automatic model
     training: Training
     assessment: Assessment | None  # None without folds
+    coefficients: Coefficients | None = None  # of a linear model without a penalty
+    contour: np.ndarray | None = None  # of a linear model's confidence region; see `LinearInference`
 
     def predict(self, predictors: Predictors) -> np.ndarray:
-        """The ensemble's predictions, (rows, width). Explanations on another scale override this and the next."""
+        """The ensemble's predictions, (rows, width). Explanations on another scale override this."""
         return self.ensemble.predict(predictors)
 
-    def predict_by_fold(self, predictors: Predictors) -> np.ndarray:
-        return self.ensemble.predict_by_fold(predictors)
+    def predict_replicates(self, predictors: Predictors) -> np.ndarray:
+        """Predictions whose differences show how unsure the model is: along its contour, or else of its folds."""
+        if self.contour is None:
+            return self.ensemble.predict_by_fold(predictors)
+        return contour_ensemble(self.ensemble.members[0], self.contour).predict_members(predictors)
 
     def alone(self, member: int) -> "Fitted":
         """The model in which only one member predicts."""
@@ -209,11 +214,11 @@ class Repetitions:
     rows: int  # how many it was trained on
     free: np.ndarray  # Boolean per weight: whether it was trained
     starts: np.ndarray
-    points: np.ndarray
+    weights: np.ndarray
     termination: Termination[np.ndarray]
 
     def __len__(self) -> int:
-        return len(self.points)
+        return len(self.weights)
 
 
 @np.errstate(over="ignore")

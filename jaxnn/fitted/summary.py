@@ -1,9 +1,4 @@
-"""How a model was trained, in words.
-
-Where a class is rare, accuracy says little. This says how well that class is found instead.
-
-The model in words.
-"""
+"""The summary of a model: what was fitted and how, its coefficients, its cross-validated scores and the verdict."""
 
 import textwrap
 
@@ -13,9 +8,13 @@ import pandas as pd
 from jaxnn._utils.messages import as_source, count, some
 from jaxnn.core.types import Status
 from jaxnn.data.target import Response
-from jaxnn.fitted.predictions import meaning
+from jaxnn.errors import SettingError
+from jaxnn.features.layout import INDICATORS_OF_A_COLUMN
+from jaxnn.fitted.predictions import check_level, meaning
 from jaxnn.fitted.record import Fitted
 from jaxnn.metrics.diagnostics import Diagnostics
+from jaxnn.stats.significance import wald_table
+from jaxnn.uncertainty.covariance import MAX_COEFFICIENTS, Coefficients
 
 RARE = 0.4  # of an equal share: under 20% of the rows for two classes
 SHORTLIST = 0.1  # of the rows
@@ -34,7 +33,7 @@ def training_facts(fitted: Fitted) -> dict[str, str]:
 
 
 def given_settings(fitted: Fitted, *names: str) -> list[str]:
-    """Those of the settings that the caller gave, as they were typed."""
+    """Those of the named settings that the caller gave, as name=value."""
     return [f"{name}={fitted.training.given[name]}" for name in names if name in fitted.training.given]
 
 
@@ -151,7 +150,7 @@ def how_well_found(response: Response, diagnostics: Diagnostics, rows: str = "he
 
 
 def percent(share: float) -> str:
-    """Whole, but with two digits of what is small or nearly all."""
+    """A percentage: whole, but with two digits of one near 0 or 100."""
     if 0 < share < 0.0995:
         return f"{100 * share:.2g}%"
     if 0.99 < share < 1:
@@ -193,6 +192,7 @@ def facts(fitted: Fitted) -> dict[str, str]:
         "Folds": ", ".join(given_settings(fitted, "groups", "time")),
     }
     lines |= fitted.training.notes
+    lines |= coefficient_caveats(fitted.coefficients)
     lines |= training_facts(fitted)
     return {label: text for label, text in lines.items() if text}
 
@@ -205,6 +205,44 @@ def score_table(fitted: Fitted) -> pd.DataFrame:
         columns[model] = scores
         columns[f"{model}_se"] = assessment.standard_errors[model]
     return pd.DataFrame(columns)
+
+
+def coefficient_table(fitted: Fitted, level: float = 0.95) -> pd.DataFrame:
+    """A linear model's estimates, with standard errors, confidence intervals and p-values."""
+    check_level(level)
+    found = fitted.coefficients
+    if found is None:
+        raise SettingError(f"This model has no coefficients to test: {_why_no_coefficients(fitted)}.")
+    response = fitted.design.response
+    index = pd.Index(found.terms, name="term")
+    if len(found.estimates) > 1:
+        outputs = response.output_labels[-len(found.estimates) :]
+        index = pd.MultiIndex.from_product([outputs, found.terms], names=["output", "term"])
+    return wald_table(found.estimates.ravel(), found.std_errors.ravel(), index, level, found.degrees)
+
+
+def _why_no_coefficients(fitted: Fitted) -> str:
+    contrast = "call jaxnn.contrast for a column's effect with a valid interval"
+    if not fitted.is_plain or not fitted.ensemble.members[0].network.is_linear:
+        return f"it has hidden layers. Fit with hidden=[], decay=0, or {contrast}, or effects for its shape"
+    return (
+        "they need a fit with hidden=[], decay=0, since a penalty, monotone or validation would bias them; no column "
+        f"of more than {INDICATORS_OF_A_COLUMN} levels; and at most {MAX_COEFFICIENTS:,} weights. "
+        f"Fit that, or {contrast}"
+    )
+
+
+def coefficient_caveats(found: Coefficients | None) -> dict[str, str]:
+    """The terms that have no standard error, and why, under the summary's labels."""
+    caveats = {}
+    if found is not None and found.collinear:
+        caveats["Collinear"] = f"{some(found.collinear)}: determined by earlier columns, so without an estimate"
+    if found is not None and found.separated:
+        caveats["Separated"] = (
+            f"{some(found.separated)}: some rows are separated perfectly, so the estimates run off to infinity. "
+            "Merge rare levels, or give a small decay"
+        )
+    return caveats
 
 
 def readable_scores(fitted: Fitted) -> pd.DataFrame:
@@ -224,13 +262,13 @@ def rare_finding(fitted: Fitted) -> str:
 
 
 def verdict(fitted: Fitted) -> str:
-    """Whether the network earns its keep."""
+    """Whether the network beats its baselines, in a sentence."""
     assessment = fitted.assessed("The verdict")
     if assessment.no_better_than:
         rival = BASELINES[assessment.no_better_than[-1]]
         if fitted.design.offsets and assessment.no_better_than[-1] == "constant":
             rival = "a constant beside the offset"
-        return f"The network does no better than {rival}: it is not ahead by a standard error in {assessment.metric}."
+        return f"The network does no better than {rival}: its lead in {assessment.metric} is not significant."
     beaten = [BASELINES[model].partition(",")[0] for model in assessment.scores if model in BASELINES]
     text = f"By {assessment.metric}, the network beats {' and '.join(beaten)}."
     if "linear" in assessment.scores:
@@ -242,17 +280,24 @@ def verdict(fitted: Fitted) -> str:
 
 def summarise(fitted: Fitted) -> Text:
     lines = [_labelled(label, text) for label, text in facts(fitted).items()]
+    if fitted.coefficients is not None:
+        table = coefficient_table(fitted)
+        lines += [
+            "",
+            "Coefficients, with 95% intervals",
+            table.to_string(float_format="{:.4g}".format, max_rows=60, index_names=False),
+        ]
     if fitted.assessment is None:
         return Text("\n".join([*lines, "", "Not cross-validated, because folds=None."]))
     if finding := rare_finding(fitted):
         lines += ["", textwrap.fill(finding, WIDTH)]
     title = f"Cross-validated scores ({count(fitted.assessment.folds, 'fold')}, ± one standard error)"
-    table = readable_scores(fitted).to_string(col_space=18)
-    return Text("\n".join([*lines, "", title, table, "", textwrap.fill(verdict(fitted), WIDTH)]))
+    scores = readable_scores(fitted).to_string(col_space=18)
+    return Text("\n".join([*lines, "", title, scores, "", textwrap.fill(verdict(fitted), WIDTH)]))
 
 
 def with_error(value: float, error: float) -> str:
-    """Both to the place of the error's second digit, but with at most four digits of the value."""
+    """value ± error, rounded to the error's second digit, but with at most four digits of the value."""
     if not np.isfinite(value):
         return "undefined"
     finest = np.fmax(np.nan_to_num(error, posinf=0), abs(value) / 100) or 0.01

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnn.core.constraints import MonotoneNetwork
-from jaxnn.core.network import Network, start_from, unflatten
+from jaxnn.core.network import Network, init_from_noise, unflatten
 from jaxnn.core.optim.solver import Dials, Solver
 from jaxnn.core.types import Rows, null_model, subsample
 from jaxnn.data.splits import Fold, hold_out
@@ -169,7 +169,7 @@ class Learner(ABC):
 
     def initialize(self, network: Network, noise: np.ndarray, dataset: Dataset, fold: FoldData) -> np.ndarray:
         """Turns standard normal noise, (restarts, weights), into the flat parameters that training starts from."""
-        return with_intercept(network, np.array(start_from(network, noise, "fan_in")), fold)
+        return with_intercept(network, np.array(init_from_noise(network, noise, "fan_in")), fold)
 
     def finalize(self, network: Network, flat: np.ndarray, fold: FoldData) -> np.ndarray:
         """The trained flat parameters, (networks, weights), as they are kept."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxnn.core.embeddings import EmbeddedNetwork, ramps_between
-from jaxnn.core.network import Network, flatten, propagate, start_from, unflatten
+from jaxnn.core.embeddings import EmbeddedNetwork, encode_bins
+from jaxnn.core.network import Network, flatten, init_from_noise, propagate, unflatten
 from jaxnn.core.optim.adamw import Regularization
 from jaxnn.core.optim.solver import AdamW, Dials
 from jaxnn.core.types import Rows, null_model, subsample
@@ -89,7 +89,7 @@ class Deep(Learner):
             loss=dataset.family,
             embedded=embedded if self.embeds_numbers and len(embedded) <= MAX_EMBEDDED_NUMBERS else (),
             width=4 if len(embedded) <= 100 else 2,
-            ramps=48 if has_room_for_detail else 24,
+            bins=48 if has_room_for_detail else 24,
             categorical=len(self.crosses),
             vocabulary=vocabulary,
             embedding_width=_embedding_width(vocabulary),
@@ -99,12 +99,12 @@ class Deep(Learner):
     def initialize(self, network: Network, noise: np.ndarray, dataset: Dataset, fold: FoldData) -> np.ndarray:
         """Starts near the null model, with the embeddings' bins between the quantiles of the training rows."""
         assert isinstance(network, EmbeddedNetwork)
-        starts = np.array(start_from(network, noise, "fan_in"))
+        starts = np.array(init_from_noise(network, noise, "fan_in"))
         views = [{name: np.asarray(array) for name, array in layer.items()} for layer in unflatten(network, starts)]
         embedding, _, *hidden, last = views[: len(network.body)]
         if network.categorical:
             embedding["dropout"][:] = _category_dropout(network, fold.train)
-        embedding["slope"][:], embedding["shift"][:] = ramps_between(_bin_edges(network, dataset, fold))
+        embedding["slope"][:], embedding["shift"][:] = encode_bins(_bin_edges(network, dataset, fold))
         embedding["mix"] *= self.embedding_scale
         for dense, gate in zip(hidden[::2], hidden[1::2], strict=True):
             dense["b"][:] = 0
@@ -169,13 +169,13 @@ def _embedding_width(vocabulary: int) -> int:
 def _bin_edges(network: EmbeddedNetwork, dataset: Dataset, fold: FoldData) -> np.ndarray:
     """Quantiles of each embedded input. A trend over several years bends once a year, and leaves the season alone."""
     values = np.sort(subsample(fold.train, MAX_ROWS_FOR_QUANTILES).x[list(network.embedded)].astype(float))
-    bins = np.full(len(values), network.ramps)
+    bins = np.full(len(values), network.bins)
     for column, position in trend_inputs(fold.preprocessor.layout).items():
         times = dataset.predictors.column(column)
         years = (np.fmax.reduce(times) - np.fmin.reduce(times)) / YEAR
         if dataset.design.encoder(column).is_time and years >= 1.9 and position in network.embedded:
-            bins[network.embedded.index(position)] = min(round(years), network.ramps)
-    levels = np.minimum(np.arange(network.ramps + 1) / bins[:, None], 1)
+            bins[network.embedded.index(position)] = min(round(years), network.bins)
+    levels = np.minimum(np.arange(network.bins + 1) / bins[:, None], 1)
     return np.take_along_axis(values, (levels * (values.shape[1] - 1)).round().astype(int), 1)
 
 
@@ -194,7 +194,7 @@ def _extrapolate_trends(
     The slope is the median over recent segments of time, with all other inputs held. So a season, a single step and
     a trend that another column explains add nothing to it.
     """
-    assert isinstance(network.free, EmbeddedNetwork)
+    assert isinstance(network.unconstrained, EmbeddedNetwork)
     flat = flat.copy()
     x = subsample(rows, TREND_ROWS).x.astype(float)
     times = np.linspace(0, END, TREND_SEGMENTS + 1)
@@ -210,6 +210,6 @@ def _extrapolate_trends(
                 slopes = np.median(np.diff(levels), axis=1) * TREND_SEGMENTS / END
             beyond = position + 1
             np.asarray(embedding["gain"])[beyond] = 1
-            np.asarray(linear_path["w"])[:, network.free.looked_up + beyond] = slopes
-            np.asarray(first["w"])[:, network.free.looked_up + beyond] = 0
+            np.asarray(linear_path["w"])[:, network.unconstrained.looked_up + beyond] = slopes
+            np.asarray(first["w"])[:, network.unconstrained.looked_up + beyond] = 0
     return flat

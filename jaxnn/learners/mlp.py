@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from jaxnn.core.layers import ActivationLike
-from jaxnn.core.network import Network, start_from
+from jaxnn.core.network import Network, init_from_noise
 from jaxnn.core.optim.solver import Dials, Solver
 from jaxnn.families import Family
 from jaxnn.features.dataset import Dataset
@@ -123,7 +123,7 @@ class MLP(Learner):
         )
 
     def initialize(self, network: Network, noise: np.ndarray, dataset: Dataset, fold: FoldData) -> np.ndarray:
-        return with_intercept(network, np.array(start_from(network, noise, self.init)), fold)
+        return with_intercept(network, np.array(init_from_noise(network, noise, self.init)), fold)
 
 
 def _default_steps(dataset: Dataset, solver: object, batch_size: int | None) -> int:

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from jaxnn.core.types import Rows, null_model, subsample
 from jaxnn.data.splits import Fold
@@ -13,9 +12,11 @@ from jaxnn.features.dataset import Dataset
 from jaxnn.features.preprocessor import learn_response_scale, unscaled_response
 from jaxnn.metrics.scorer import Scorer, as_cost
 from jaxnn.ops import run
-from jaxnn.stats.significance import mean_and_error
+from jaxnn.stats.significance import critical_value, jackknife, jackknife_error, mean_and_error, random_parts
 
-MAX_JACKKNIFE_PARTS = 10
+MIN_PARTS = 5  # of the jackknife
+MAX_PARTS = 30
+MAX_JACKKNIFE_ROWS = 200_000  # parts × rows
 MAX_ROWS_FOR_SHARED = 20_000
 MAX_LOG_MOVE = 8  # bounds a logarithm, which a class or an interval without rows would take to −∞
 
@@ -23,23 +24,40 @@ MAX_LOG_MOVE = 8  # bounds a logarithm, which a class or an interval without row
 class CvScores(NamedTuple):
     scores: dict[str, float]
     standard_errors: dict[str, float]
-    fold_costs: np.ndarray  # the selection metric in each fold, turned so that lower is better
+    replicates: np.ndarray  # the jackknife's, of the selection metric, turned so that lower is better
 
 
-def cv_scores(scorer: Scorer, oof: OutOfFold) -> CvScores:
-    """The scores of the only candidate: pooled over the folds, with standard errors from the folds' spread."""
+def jackknife_parts(oof: OutOfFold, folds_are_random: bool) -> np.ndarray:
+    """The part of the jackknife that each held-out row is in.
+
+    Folds that were given, or that run forward, are the parts, since their rows may err together. Otherwise, or if
+    they are too few for a standard error, rows and groups are dealt out at random.
+    """
+    if not folds_are_random and len(oof.folds) >= MIN_PARTS:
+        return np.repeat(np.arange(len(oof.folds)) % MAX_PARTS, [fold.stop - fold.start for fold in oof.folds])
+    groups = oof.dataset.groups
+    count = int(np.clip(MAX_JACKKNIFE_ROWS // len(oof.rows), MIN_PARTS, MAX_PARTS))
+    return random_parts(oof.rows if groups is None else groups[oof.rows], count)
+
+
+def cv_scores(scorer: Scorer, oof: OutOfFold, parts: np.ndarray) -> CvScores:
+    """The scores of the only candidate, pooled over the folds, with standard errors by the jackknife over `parts`."""
     (predictions,) = oof.predictions
-    by_fold = {name: scores for name, (scores,) in scores_by_fold(scorer, oof).items()}
-    scores = {name: float(score) for name, score in scorer.scores(predictions, oof.y, oof.weights).items()}
+
+    def scores_of(rows: np.ndarray | slice) -> np.ndarray:
+        return np.array(list(scorer.scores(predictions[rows], oof.y[rows], oof.weights[rows]).values()))
+
+    scores = dict(zip(scorer.names, scores_of(slice(None)).tolist(), strict=True))
     for name in (score.name for score in scorer.family.scores if score.is_within_folds):
-        mean, _ = mean_and_error(by_fold[name])
-        if not np.isnan(mean):
+        each = [scorer.score(name, predictions[fold], oof.y[fold], oof.weights[fold]) for fold in oof.folds]
+        # Whole groups, such as the cells of a life table, may differ more between folds than within them.
+        is_pooled = oof.dataset.groups is not None and any(np.ptp(predictions[fold, 0]) > 0 for fold in oof.folds)
+        if not np.isnan(mean := mean_and_error(np.array(each))[0]) and not is_pooled:
             scores[name] = float(mean)
-    errors = {name: float(mean_and_error(each)[1]) for name, each in by_fold.items()}
-    if "auc" in errors:  # which is no mean over rows or folds; each estimate is blind to what the other sees
-        errors["auc"] = float(np.fmax(_delong_error(oof), _jackknife_error(scorer, oof)))
-    metric = scorer.selection_metric
-    return CvScores(scores, errors, np.where(np.isnan(by_fold[metric]), np.nan, as_cost(metric, by_fold[metric])))
+    replicates = dict(zip(scorer.names, jackknife(scores_of, parts), strict=True))
+    errors = {name: float(jackknife_error(each)) for name, each in replicates.items()}
+    chosen = replicates[scorer.selection_metric]
+    return CvScores(scores, errors, np.where(np.isnan(chosen), np.nan, as_cost(scorer.selection_metric, chosen)))
 
 
 def scores_by_fold(scorer: Scorer, oof: OutOfFold) -> dict[str, np.ndarray]:
@@ -48,10 +66,18 @@ def scores_by_fold(scorer: Scorer, oof: OutOfFold) -> dict[str, np.ndarray]:
     return {name: np.stack([scores[name] for scores in each], -1) for name in scorer.names}
 
 
-def beats(model: CvScores, baseline: CvScores) -> bool:
-    """Whether the model leads by a standard error. Paired by fold, since both meet the same easy and hard rows."""
-    gain, error = mean_and_error(baseline.fold_costs - model.fold_costs)
-    return not gain <= np.nan_to_num(error)
+def beats(model: CvScores, baseline: CvScores, dataset: Dataset) -> bool:
+    """Whether the model leads at the one-sided 5% level of the corrected resampled t-test (Nadeau and Bengio 2003).
+
+    The difference is paired, since both meet the same easy and hard rows. The correction allows for the training rows
+    that the folds share.
+    """
+    gains = baseline.replicates - model.replicates
+    gain, _ = mean_and_error(gains)
+    held_out = sum(len(fold.test) for fold in dataset.folds)
+    trained = np.mean([len(fold.train) for fold in dataset.folds])
+    error = jackknife_error(gains) * np.sqrt(1 + min(held_out, len(dataset)) / trained)
+    return bool(gain > critical_value(0.9, max(len(gains) - 1, 1)) * error)
 
 
 def cross_fit_best(scorer: Scorer, oof: OutOfFold) -> OutOfFold:
@@ -104,36 +130,3 @@ def _best_constant(family: Family, rows: Rows[np.ndarray]) -> np.ndarray:
 
     bounds = np.column_stack([start - MAX_LOG_MOVE, start + MAX_LOG_MOVE])
     return np.asarray(minimize(loss_and_gradient, start, jac=True, bounds=bounds).x)
-
-
-@np.errstate(invalid="ignore", divide="ignore")  # a class may not occur
-def _delong_error(oof: OutOfFold) -> float:
-    """The AUC's standard error from each row's influence (DeLong et al. 1988), summed within groups."""
-    influences = []
-    for probability, is_positive in zip(oof.predictions[0].T, oof.y.T, strict=True):
-        _, rank = np.unique(probability, return_inverse=True)
-        positives = is_positive * oof.weights / (is_positive @ oof.weights)
-        negatives = (1 - is_positive) * oof.weights / ((1 - is_positive) @ oof.weights)
-        positives_at = np.bincount(rank, positives)
-        negatives_at = np.bincount(rank, negatives)
-        outranks = (negatives_at.cumsum() - negatives_at / 2)[rank]
-        is_outranked = 1 - (positives_at.cumsum() - positives_at / 2)[rank]
-        auc = positives @ outranks
-        if np.isfinite(auc):
-            influences.append(positives * (outranks - auc) + negatives * (is_outranked - auc))
-    if not influences:
-        return np.nan
-    groups = oof.dataset.groups
-    clusters, _ = pd.factorize(oof.rows if groups is None else groups[oof.rows])
-    return float(np.linalg.norm(np.bincount(clusters, np.mean(influences, 0))))
-
-
-def _jackknife_error(scorer: Scorer, oof: OutOfFold) -> float:
-    """The AUC's standard error by the jackknife over folds, which sees that it also ranks rows of different folds."""
-    count = min(len(oof.folds), MAX_JACKKNIFE_PARTS)
-    if count < 2:
-        return np.nan
-    parts = np.repeat(np.arange(len(oof.folds)) % count, [fold.stop - fold.start for fold in oof.folds])
-    rests = (parts != part for part in range(count))
-    scores = [scorer.score("auc", oof.predictions[0, rest], oof.y[rest], oof.weights[rest]) for rest in rests]
-    return float((count - 1) * mean_and_error(np.array(scores))[1])

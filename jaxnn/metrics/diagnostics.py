@@ -18,9 +18,9 @@ _HUNDREDTHS = np.arange(101) / 100
 # Round numbers, and never a row's own probability, which a model file must not hold.
 THRESHOLDS = np.unique(np.concatenate([_HUNDREDTHS, _TINY, 1 - _TINY]).round(6))
 
-FEWEST_IN_BIN = 5  # rows, so that no bin gives a row away
-MOST_ROC_STEPS = 200
-MOST_BINS = 15
+MIN_BIN_ROWS = 5  # rows, so that no bin gives a row away
+MAX_ROC_STEPS = 200
+MAX_BINS = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,11 +130,11 @@ def _binned(predicted: np.ndarray, observed: np.ndarray, weights: np.ndarray, is
     residuals = (observed - predicted)[order]
     predicted = predicted[order]
     shares = weights[order] / weights.sum()
-    bins = int(np.clip(rows**0.5 / 1.5, 2, MOST_BINS))
+    bins = int(np.clip(rows**0.5 / 1.5, 2, MAX_BINS))
     place = np.arange(rows) / rows
     if is_chance:  # probabilities pile up at 0 and 1, so half of their bins go by count and half by width
         place = (place + predicted) / 2
-    starts = np.array(bin_starts(predicted, np.searchsorted(place, np.arange(1, bins) / bins), FEWEST_IN_BIN), int)
+    starts = np.array(bin_starts(predicted, np.searchsorted(place, np.arange(1, bins) / bins), MIN_BIN_ROWS), int)
 
     def mean(values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(shares * values, starts) / np.add.reduceat(shares, starts)
@@ -146,7 +146,7 @@ def _binned(predicted: np.ndarray, observed: np.ndarray, weights: np.ndarray, is
 
 def _roc(chance: np.ndarray, is_member: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The curve at even steps along its length."""
-    steps = np.linspace(0, 2, 2 * int(np.clip(len(chance) // 8, 1, MOST_ROC_STEPS // 2)) + 1)
+    steps = np.linspace(0, 2, 2 * int(np.clip(len(chance) // 8, 1, MAX_ROC_STEPS // 2)) + 1)
     if is_member.all() or not is_member.any():
         return np.full((2, len(steps)), np.nan)
     order = np.argsort(-chance)

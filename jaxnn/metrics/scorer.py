@@ -1,4 +1,4 @@
-"""Scores of predictions. These are (..., rows, width) in the response's units, so many models score at once."""
+"""`Scorer` scores predictions. They are (..., rows, outputs) in the response's units, so many models score at once."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -76,6 +76,15 @@ class Scorer:
                 f"metric={name!r} is not a score of this {self.response.task}: use {', '.join(self.names)}."
             )
         return name
+
+    def shares(self, name: str, other: "Scorer") -> bool:
+        """Whether another model's score of this name measures the same, as two families' deviances do not."""
+        if name == LOSS or self._scores[name] != other._scores.get(name):
+            return False
+        score, _ = self._scores[name]
+        if score in EVENT_SCORES:
+            return self.response.classes == other.response.classes
+        return not score.is_method or self.family.label == other.family.label
 
     def scores(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
         return {name: self.score(name, predictions, y, weights) for name in self.names}

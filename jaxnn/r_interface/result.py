@@ -128,7 +128,7 @@ class NeuralNet:
             count = np.count_nonzero(repetitions.free | (repetitions.starts[0] != 0))
             head |= {"aic": 2 * error + 2 * count, "bic": 2 * error + count * math.log(repetitions.rows)}
         names = _weight_names(self._net, repetitions.columns.input_names, repetitions.columns.output_names)
-        values = np.vstack([*head.values(), repetitions.points.T])
+        values = np.vstack([*head.values(), repetitions.weights.T])
         return pd.DataFrame(values, [*head, *names], pd.RangeIndex(1, len(repetitions) + 1, name="rep"))
 
     @property
@@ -151,7 +151,7 @@ class NeuralNet:
             >>> [layer.shape for layer in nn.weights[0]]
             [(5, 2), (3, 3)]
         """
-        return [weight_matrices(self._net, vector) for vector in self.repetitions.points]
+        return [weight_matrices(self._net, vector) for vector in self.repetitions.weights]
 
     @cached_property
     def startweights(self) -> list[list[np.ndarray]]:
@@ -356,8 +356,8 @@ class NeuralNet:
             )
         half_widths = -NormalDist().inv_cdf(alpha / 2) * from_core(net, standard_errors)
         return RList(
-            lower_ci=[weight_matrices(net, vector) for vector in self.repetitions.points - half_widths],
-            upper_ci=[weight_matrices(net, vector) for vector in self.repetitions.points + half_widths],
+            lower_ci=[weight_matrices(net, vector) for vector in self.repetitions.weights - half_widths],
+            upper_ci=[weight_matrices(net, vector) for vector in self.repetitions.weights + half_widths],
             nic=self.repetitions.termination.objective + traces,
         )
 
@@ -479,10 +479,10 @@ class NeuralNet:
         index = self._index(rep)
         if self.repetitions.termination.status[index] == Status.DIVERGED:
             raise SettingError(f'Repetition {index + 1} diverged, so it has no usable weights. Give rep="best".')
-        return to_core(self._net, self.repetitions.points[index])
+        return to_core(self._net, self.repetitions.weights[index])
 
     def _all_flat_params(self) -> np.ndarray:
-        return to_core(self._net, self.repetitions.points)
+        return to_core(self._net, self.repetitions.weights)
 
     def _activations(self, x: np.ndarray, rep: int | str) -> list[np.ndarray]:
         """The inputs, the hidden layers and the outputs of one repetition, each (rows, units)."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxnn import __version__
 from jaxnn._utils.files import replacing
-from jaxnn.core.engine.compilation_cache import is_spelled_out
+from jaxnn.core.engine.compilation_cache import is_identified_by_repr
 from jaxnn.core.engine.program import Program, computing
 from jaxnn.core.engine.train import Trained, train
 from jaxnn.core.network import Network, unflatten
@@ -105,7 +105,7 @@ def _facts(plan: Plan) -> Iterator[object]:
         yield from (batch.tiling, batch.learners, _source(network, solver), preprocessing.layout.input_names)
         yield from _arrays(validation) if isinstance(validation, Dataset) else [validation]
     for learner in plan.stage.learners:  # what is no plain value, such as a function, shows in the above
-        yield [value for value in vars(learner).values() if is_spelled_out(value)]
+        yield [value for value in vars(learner).values() if is_identified_by_repr(value)]
 
 
 def _arrays(dataset: Dataset) -> list[np.ndarray]:

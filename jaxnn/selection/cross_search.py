@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxnn.core.predict import last_sums
+from jaxnn.core.predict import linear_predictor
 from jaxnn.ensemble.member import stack_params
 from jaxnn.features.base import Axis
 from jaxnn.features.crosses import FeatureCross
@@ -65,7 +65,7 @@ def _held_out_errors(candidate: Candidate) -> tuple[np.ndarray, Errors]:
         held_out = dataset.take(own)
         member = candidate.trials.ensemble(candidate.position, position)[0].members[0]
         x, offset = member.encode(held_out.predictors)
-        (z,) = last_sums(member.network, stack_params([member], float), x[None], np.zeros(1, int))
+        (z,) = linear_predictor(member.network, stack_params([member], float), x[None], np.zeros(1, int))
         targets = member.preprocessor.response.targets(family, held_out.y)
         gradient = np.asarray(family.gradient(z if offset is None else z + offset, targets))
         errors.append(held_out.weights / dataset.weights.max() * gradient[: min(family.width, family.outputs)])

@@ -14,17 +14,19 @@ from jaxnn.errors import SettingError
 from jaxnn.features.dataset import Dataset
 from jaxnn.fitted.record import Assessment, Fitted, FoldKind, Training, fingerprint
 from jaxnn.fitted.sweep import Sweep
-from jaxnn.metrics.cv import beats, constant_baseline, cv_scores
+from jaxnn.learners.mlp import MLP
+from jaxnn.metrics.cv import beats, constant_baseline, cv_scores, jackknife_parts
 from jaxnn.metrics.diagnostics import diagnose
 from jaxnn.metrics.scorer import Scorer
 from jaxnn.selection.grid import Grid
-from jaxnn.selection.notes import take_notes
+from jaxnn.selection.notes import other_splits, take_notes
 from jaxnn.selection.portfolio import Portfolio
 from jaxnn.selection.runner import Selection, Trainer
 from jaxnn.selection.settings import ABOUT, Default, Settings
 from jaxnn.selection.setup import Setup, set_up
 from jaxnn.uncertainty.bands import bin_residuals
 from jaxnn.uncertainty.conformal import calibrate
+from jaxnn.uncertainty.covariance import LinearInference, infer_linear
 
 MAX_CANDIDATES_KEPT = 1000
 
@@ -40,10 +42,17 @@ def fit_model(
     trainer = _trainer(setup, settings)
     selection = search.select(trainer)
 
-    training = _record(dataset, len(table), settings, selection, notes, trainer.fits)
     oof = selection.out_of_fold
-    assessment = None if oof is None else assess(setup.scorer, oof, selection.linear_out_of_fold)
-    fitted = Fitted(dataset.design, setup.scorer, selection.ensemble, settings.selects_plain, training, assessment)
+    assessment = None
+    if oof is not None:
+        assessment = assess(setup.scorer, oof, selection.linear_out_of_fold, _fold_kind(settings) == "random")
+        if _fold_kind(settings) == "random":
+            notes |= other_splits(trainer, selection.leader, assessment, has_groups=settings.groups is not None)
+    inference = _infer(dataset, selection, settings)
+    training = _record(dataset, len(table), settings, selection, notes, trainer.fits)
+    fitted = Fitted(
+        dataset.design, setup.scorer, selection.ensemble, settings.selects_plain, training, assessment, *inference
+    )
     return fitted, None if oof is None else oof.by_row(), selection.sweep
 
 
@@ -57,11 +66,13 @@ def sweep_candidates(formula: str, table: pd.DataFrame, settings: Settings) -> S
     return grid.sweep(_trainer(setup, settings))
 
 
-def assess(scorer: Scorer, network: OutOfFold, linear: OutOfFold | None) -> Assessment:
+def assess(scorer: Scorer, network: OutOfFold, linear: OutOfFold | None, folds_are_random: bool = True) -> Assessment:
     """The aggregates of cross-fitted predictions that a model keeps. `linear` is None if it is itself linear."""
     dataset = network.dataset
     models = {"network": network, "linear": linear, "constant": constant_baseline(dataset)}
-    scored = {model: cv_scores(scorer, oof) for model, oof in models.items() if oof is not None}
+    parts = jackknife_parts(network, folds_are_random)
+    scored = {model: cv_scores(scorer, oof, parts) for model, oof in models.items() if oof is not None}
+    baselines = list(scored)[1:]
     by_row = network.by_row()
     times_trained = sum(np.bincount(fold.train, minlength=len(dataset)) for fold in dataset.folds)
     return Assessment(
@@ -69,7 +80,7 @@ def assess(scorer: Scorer, network: OutOfFold, linear: OutOfFold | None) -> Asse
         metric=scorer.selection_metric,
         scores={model: one.scores for model, one in scored.items()},
         standard_errors={model: one.standard_errors for model, one in scored.items()},
-        no_better_than=tuple(model for model in list(scored)[1:] if not beats(scored["network"], scored[model])),
+        no_better_than=tuple(model for model in baselines if not beats(scored["network"], scored[model], dataset)),
         diagnostics=diagnose(dataset.design.response, by_row.outputs, by_row.y, by_row.weights),
         noise=calibrate(dataset, by_row),
         trained_share=float(np.mean(times_trained)) / len(dataset.folds),
@@ -78,6 +89,15 @@ def assess(scorer: Scorer, network: OutOfFold, linear: OutOfFold | None) -> Asse
         # Whoever asks for a straight line wants that line's band, as from any regression.
         binned_residuals=None if linear is None else bin_residuals(dataset, by_row),
     )
+
+
+def _infer(dataset: Dataset, selection: Selection, settings: Settings) -> LinearInference:
+    """Classical inference, if the model is a linear one at the minimum of its objective."""
+    learner = selection.leader
+    is_free = settings.selects_plain and not dataset.design.is_monotone
+    if not is_free or not isinstance(learner, MLP) or learner.hidden or learner.validation is not None:
+        return LinearInference(None, None)
+    return infer_linear(dataset, selection.ensemble, learner.decay, is_clustered=settings.groups is not None)
 
 
 def _trainer(setup: Setup, settings: Settings) -> Trainer:
@@ -98,7 +118,6 @@ def _record(
         candidates={name: _cells(column) for name, column in columns.items()},
         fits=fits,
         termination=selection.termination,
-        spreads=np.array([_spread(values) for values in dataset.predictors.values]),
         fingerprint=fingerprint(dataset.counted()),
         curves=selection.curves,
         weights_column=settings.weights_column,
@@ -126,12 +145,3 @@ def _as_typed(name: str, value: object) -> str:
 
 def _cells(column: Iterable[object]) -> tuple[Label, ...]:
     return tuple(value if isinstance(value, str | int | float) else as_source(value) for value in column)
-
-
-def _spread(values: np.ndarray) -> float:
-    """A numeric column's standard deviation; 1 for a category or a constant."""
-    if values.dtype.kind != "f":
-        return 1.0
-    known = values[~np.isnan(values)]
-    size = np.abs(known).max(initial=0)
-    return float(size and size * (known / size).std()) or 1.0  # in units of `size`, so that no square overflows

@@ -88,7 +88,11 @@ class Grid:
         ensemble, _ = trials.ensemble(candidate=0, fold=0)
         curves = np.array([trials.curves[fit] for fit in trials.fits_of(0, 0).tolist()])
         return Selection(
-            ensemble, trials.termination, chosen=self._in_effect(position), curves=curves if curves.size else None
+            ensemble,
+            trials.termination,
+            chosen=self._in_effect(position),
+            curves=curves if curves.size else None,
+            leader=learner,
         )
 
     def _given(self, position: int) -> dict[str, object]:

@@ -1,12 +1,18 @@
-"""The summary's notes on the training table, and a warning about outliers that look like mistakes."""
+"""The summary's notes: what was done to the table, which cells look like mistakes, and what other splits score."""
 
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 from jaxnn._utils.messages import count, some, warn
 from jaxnn.data.levels import is_gap
+from jaxnn.data.splits import Fold, make_folds
 from jaxnn.features.dataset import Dataset
+from jaxnn.fitted.record import Assessment
+from jaxnn.learners.base import Learner
+from jaxnn.metrics.scorer import as_cost
+from jaxnn.selection.runner import Trainer
 from jaxnn.selection.settings import Settings
 from jaxnn.selection.setup import Setup
 from jaxnn.stats.outliers import is_rounding_noise, suspicious_cells
@@ -14,6 +20,11 @@ from jaxnn.stats.outliers import is_rounding_noise, suspicious_cells
 MIN_CLASS_ROWS = 5
 MAX_CELLS_NAMED = 3
 MAX_COLUMNS_NAMED = 10
+FORWARD = "the folds run forward, so the scores are for rows later than those that trained"
+LATEST_SHARE = 0.2  # of the rows, on which a dated table is also scored
+MIN_ENTITIES = 20  # values of a column that may stand for patients, customers or the like
+MIN_NUGGET = 0.1  # of the response's variance
+MIN_ROWS_SCORED = 1000  # grouped folds are trained until they hold out as many
 
 
 def take_notes(setup: Setup, settings: Settings) -> dict[str, str]:
@@ -29,12 +40,80 @@ def take_notes(setup: Setup, settings: Settings) -> dict[str, str]:
         "Constant": _constants(dataset),
         "Codes": _codes(dataset),
         "Copies": _copies(setup),
-        "Time": _time(dataset, settings),
+        "Time": FORWARD if settings.time is not None else "",
         "Few rows": _rare_classes(dataset),
         "Suspicious": _outliers(setup, suspicious),
         "Never < 0": _floors(dataset),
     }
     return {label: text for label, text in notes.items() if text}
+
+
+def other_splits(trainer: Trainer, learner: Learner, assessment: Assessment, has_groups: bool) -> dict[str, str]:
+    """What the leading learner scores on new entities and on later rows, both of which random folds flatter."""
+    dataset = trainer.dataset
+    metric = assessment.metric
+    notes = {}
+    if not has_groups and (column := _likeliest_entity(dataset)):
+        entities = pd.factorize(dataset.predictors.column(column), use_na_sentinel=False)[0]
+        folds = make_folds(5, rows=len(dataset), classes=dataset.classes, groups=entities, seed=dataset.seed)
+        scores = _scores(trainer, learner, folds[: -(-5 * MIN_ROWS_SCORED // len(dataset))])
+        loss = as_cost(metric, scores[metric]) - as_cost(metric, np.array(assessment.scores["network"][metric]))
+        if loss > 2 * assessment.standard_errors["network"][metric] and loss > 0.05 * abs(scores[metric]):
+            notes["Groups"] = (
+                f"the scores below rest on having seen each row's {column}. For a new {column}, "
+                f"{_quoted(scores, metric)}; to choose and score by those, fit with groups={column!r}"
+            )
+    for column in [encoder.name for encoder in dataset.design.encoders if encoder.is_time][:1]:
+        times = dataset.predictors.column(column)
+        is_late = times > np.nanquantile(times, 1 - LATEST_SHARE)
+        if dataset.weights[is_late].any() and dataset.weights[~is_late].any():
+            scores = _scores(trainer, learner, (Fold(None, np.flatnonzero(~is_late), np.flatnonzero(is_late)),))
+            notes["Time"] = (
+                f"the scores below are for the training period. For its last {is_late.mean():.0%} of rows, predicted "
+                f"from the earlier ones, {_quoted(scores, metric)}; to choose and score by later rows, fit with "
+                f"time={column!r}"
+            )
+    return notes
+
+
+def _scores(trainer: Trainer, learner: Learner, folds: tuple[Fold, ...]) -> dict[str, np.ndarray]:
+    """The scores of a learner's best snapshot."""
+    oof = trainer.train("Checking", [learner], folds, keeps_params=False).out_of_fold
+    scores = trainer.scorer.scores(oof.predictions, oof.y, oof.weights)
+    metric = trainer.scorer.selection_metric
+    best = as_cost(metric, scores[metric]).argmin()
+    return {name: each[best] for name, each in scores.items()}
+
+
+def _quoted(scores: dict[str, np.ndarray], metric: str) -> str:
+    names = dict.fromkeys([metric, *(name for name in ("r2", "auc", "concordance") if name in scores)])
+    return " and ".join(f"{name} is {float(f'{scores[name]:.3g}'):,g}" for name in names)
+
+
+def _likeliest_entity(dataset: Dataset) -> str | None:
+    """The column whose repeated values say most about the response that their neighbours do not, if that is much."""
+    y = dataset.y[:, : dataset.design.response.width]
+    y = y - y.mean(0)
+    columns = [name for name in dataset.design.learned_columns if not dataset.design.encoder(name).is_time]
+    nuggets = {name: _nugget(dataset.predictors.column(name), y) for name in columns}
+    best = max(nuggets, key=lambda name: nuggets[name], default=None)
+    return best if best is not None and nuggets[best] > MIN_NUGGET else None
+
+
+@np.errstate(all="ignore")
+def _nugget(values: np.ndarray, y: np.ndarray) -> float:
+    """The share of the variance of `y` by which the means of adjacent values differ beyond chance (Rice 1984).
+
+    For a category it is the intraclass correlation. A number's smooth effect adds nothing to it.
+    """
+    if not MIN_ENTITIES <= len(pd.unique(values)) <= 0.75 * len(values):
+        return 0.0
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    means = np.column_stack([np.bincount(codes, one) for one in y.T]) / counts[:, None]
+    within = ((y - means[codes]) ** 2).sum() / (len(y) - len(counts))
+    precisions = 1 / (1 / counts[1:] + 1 / counts[:-1])
+    excess = (np.diff(means, axis=0) ** 2).sum(1) - within / precisions
+    return float(np.nan_to_num(np.average(excess, weights=precisions) / 2 / y.var(0).sum()))
 
 
 def _columns(dataset: Dataset) -> Iterator[tuple[str, np.ndarray]]:
@@ -88,15 +167,6 @@ def _copies(setup: Setup) -> str:
     if not setup.copies or not setup.dataset.folds:
         return ""
     return f"{count(setup.copies, 'row')} with the same cells as an earlier one; no fold is scored on a copy it learned"
-
-
-def _time(dataset: Dataset, settings: Settings) -> str:
-    if settings.time is not None:
-        return "the folds run forward, so the scores are for rows later than those that trained"
-    dates = [encoder.name for encoder in dataset.design.encoders if encoder.is_time]
-    if not dates or not dataset.folds or not dataset.trains_on_every_row:
-        return ""
-    return f"the scores are for the training period; to choose and score by later rows, fit with time={dates[0]!r}"
 
 
 def _rare_classes(dataset: Dataset) -> str:

@@ -1,8 +1,7 @@
 """Turns learners into the engine's tiles: a lane for each learner, fold and restart, batched by compiled program."""
 
-import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -10,6 +9,7 @@ import numpy as np
 
 from jaxnn._utils.system import check_memory, core_count
 from jaxnn.core.engine import newton
+from jaxnn.core.engine.batch import Cut
 from jaxnn.core.engine.tiles import CURVE_POINTS, CurveRecorder, EarlyStopping, ObjectiveRecorder, Snapshots, run_tile
 from jaxnn.core.engine.tiling import Tile, Tiling, broadcast_hyperparameters, choose_tiling, stack_problems
 from jaxnn.core.engine.train import Problem, block_shape
@@ -43,15 +43,6 @@ class Batch(NamedTuple):
     restarts: np.ndarray
     length: int  # to which every fold's rows are padded
     tiling: Tiling
-
-
-class TileLanes(NamedTuple):
-    """Which lanes a tile holds: the same ones in each of some folds."""
-
-    batch: Batch
-    folds: range
-    learners: np.ndarray
-    restarts: np.ndarray
 
 
 class Task(NamedTuple):
@@ -102,11 +93,10 @@ class Plan:
         """About how much one task holds."""
         return 8 * len(self.dataset) * max(job.network.sizes[0] for job in self.jobs)
 
-    def tiles(self) -> Iterator[TileLanes]:
-        """Fold by fold, so that one is encoded at a time, and the batches in turn, so that they compile together."""
-        for fold in range(len(self.stage.folds)):
-            turns = itertools.zip_longest(*(_tiles_of(batch, fold) for batch in self.batches))
-            yield from (lanes for turn in turns for lanes in turn if lanes)
+    def lanes_of(self, cut: Cut) -> tuple[np.ndarray, np.ndarray]:
+        """The learner and the restart of each of a tile's lanes."""
+        batch = self.batches[cut.batch]
+        return batch.learners[cut.lanes], batch.restarts[cut.lanes]
 
     def preprocessor(self, fold: int, preprocessing: Preprocessing) -> Preprocessor:
         if (fold, preprocessing) not in self._preprocessors:  # its tiles came from a checkpoint
@@ -114,17 +104,19 @@ class Plan:
             self._preprocessors[fold, preprocessing] = encoded.preprocessor
         return self._preprocessors[fold, preprocessing]
 
-    def task(self, lanes: TileLanes) -> Task:
-        job = self.jobs[lanes.learners[0]]
+    def task(self, cut: Cut) -> Task:
+        batch = self.batches[cut.batch]
+        learners, _ = self.lanes_of(cut)
+        job = self.jobs[learners[0]]
         dtype = job.preprocessing.dtype
-        folds, problem = self._encode(lanes.folds, job, lanes.batch.length)
-        draws = [self._draw_starts(lanes, fold, data) for fold, data in zip(lanes.folds, folds, strict=True)]
+        folds, problem = self._encode(cut.folds, job, batch.length)
+        draws = [self._draw_starts(cut, fold, data) for fold, data in zip(cut.folds, folds, strict=True)]
         starts, seeds = map(np.array, zip(*draws, strict=True))
-        each = (self.jobs[position].hyperparameters for position in lanes.learners)
+        each = (self.jobs[position].hyperparameters for position in learners)
         hyperparameters = jax.tree.map(lambda *values: np.array(values), *each)
         hyperparameters = broadcast_hyperparameters(hyperparameters._replace(seed=seeds), seeds.shape, dtype)
-        tile = Tile(job.network, job.solver, lanes.batch.tiling, problem, starts.astype(dtype), hyperparameters)
-        return Task(tile, folds, self.stage.learners[lanes.learners[0]], self.stage.records_curves)
+        tile = Tile(job.network, job.solver, batch.tiling, problem, starts.astype(dtype), hyperparameters)
+        return Task(tile, folds, self.stage.learners[learners[0]], self.stage.records_curves)
 
     def _encode(self, folds: range, job: Job, length: int) -> tuple[tuple[FoldData, ...], Problem]:
         """The folds' rows, encoded and laid out for the solver. Only the latest folds are kept for the next tile."""
@@ -142,15 +134,16 @@ class Plan:
             self._problems[key] = stack_problems(job.solver, rows, length)
         return self._encoded[preprocessing], self._problems[key]
 
-    def _draw_starts(self, lanes: TileLanes, fold: int, data: FoldData) -> tuple[np.ndarray, np.ndarray]:
+    def _draw_starts(self, cut: Cut, fold: int, data: FoldData) -> tuple[np.ndarray, np.ndarray]:
         """Each lane's initial parameters, and its seed for mini-batches and dropout."""
-        network = self.jobs[lanes.learners[0]].network.free
-        starts = np.empty((len(lanes.learners), network.weight_count))
-        seeds = np.empty(len(lanes.learners), int)
-        for position in np.unique(lanes.learners):
+        learners, restarts = self.lanes_of(cut)
+        network = self.jobs[learners[0]].network.unconstrained
+        starts = np.empty((len(learners), network.weight_count))
+        seeds = np.empty(len(learners), int)
+        for position in np.unique(learners):
             learner = self.stage.learners[position]
-            own = lanes.learners == position
-            keys = ([self.dataset.seed, fold, restart, *learner.stream] for restart in lanes.restarts[own])
+            own = learners == position
+            keys = ([self.dataset.seed, fold, restart, *learner.stream] for restart in restarts[own])
             generators = list(map(np.random.default_rng, keys))
             seeds[own] = [generator.integers(2**31) for generator in generators]
             noise = np.array([generator.standard_normal(network.weight_count) for generator in generators])
@@ -188,11 +181,6 @@ class Plan:
         check_memory(needed, f"A sweep of {self.lanes:,} fits", "Use fewer candidates, folds or restarts.")
 
 
-def _tiles_of(batch: Batch, fold: int) -> Iterator[TileLanes]:
-    for folds, lanes in batch.tiling.cuts(fold, len(batch.learners)):
-        yield TileLanes(batch, range(folds.start, folds.stop), batch.learners[lanes], batch.restarts[lanes])
-
-
 def work(task: Task) -> list[Result]:
     """What a worker does: trains a tile and predicts its held-out rows. Gives a result for each of its folds."""
     callback = _callback(task)
@@ -201,9 +189,9 @@ def work(task: Task) -> list[Result]:
     solved = None if keeps_own_params else newton.solve(task.tile)
     flat, termination = solved[:2] if solved else run_tile(task.tile, callback)
     if solved and isinstance(callback, ObjectiveRecorder):
-        callback.copy(solved.path)
+        callback.fill(solved.path)
     if isinstance(callback, EarlyStopping | Snapshots):
-        flat = callback.points
+        flat = callback.flat_params
     return [_result(task, fold, flat[fold], termination.take(fold), callback) for fold in range(len(task.folds))]
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxnn.core.embeddings import RAMPS
+from jaxnn.core.embeddings import BINS
 from jaxnn.core.optim.adamw import Regularization
 from jaxnn.errors import SettingError
 from jaxnn.features.base import Axis
@@ -32,7 +32,7 @@ from jaxnn.selection.settings import Settings
 SHARP = Deep(
     name="sharp",
     learning_rate=0.02,
-    regularization=Regularization(dropout=0.15, sparsity=0.07, mix_decay=1),
+    regularization=Regularization(dropout=0.15, sparsity=0.07, numeric_embedding_decay=1),
     sharpness=50,
 )
 GENTLE = Deep(
@@ -45,18 +45,22 @@ GENTLE = Deep(
 REDUNDANT = Deep(
     name="redundant",
     learning_rate=0.02,
-    regularization=Regularization(dropout=0.2, input_dropout=0.1, gain_decay=0.1, sparsity=0.03, mix_decay=1),
+    regularization=Regularization(
+        dropout=0.2, input_dropout=0.1, gain_decay=0.1, sparsity=0.03, numeric_embedding_decay=1
+    ),
 )
 SMOOTH = Deep(
     name="smooth",
     learning_rate=0.02,
-    regularization=Regularization(dropout=0.1, gain_decay=0.1, mix_rate=0),
+    regularization=Regularization(dropout=0.1, gain_decay=0.1, numeric_embedding_rate=0),
     embedding_scale=0,
 )
 FINE = Deep(
     name="fine",
     learning_rate=0.025,
-    regularization=Regularization(dropout=0.05, weight_decay=0.03, mix_rate=0.7, mix_decay=0.05, gain_rate=1),
+    regularization=Regularization(
+        dropout=0.05, weight_decay=0.03, numeric_embedding_rate=0.7, numeric_embedding_decay=0.05, gain_rate=1
+    ),
     sharpness=2,
     embedding_scale=0.3,
 )
@@ -147,6 +151,7 @@ class Portfolio:
             out_of_fold=pool.cross_fitted(),
             linear_out_of_fold=cross_fit_best(trainer.scorer, baseline) if is_baseline.any() else None,
             candidates=pool.table(blend),
+            leader=max(chosen, key=lambda pair: pair[1])[0].learner,
             notes={"Embeddings": names} if names else {},
         )
 
@@ -204,7 +209,7 @@ class Portfolio:
         if units > NARROW:
             base = base._replace(dropout=base.dropout + 0.08 * min(1, math.sqrt(12_000 / self.rows)))
         factor = min(1, math.sqrt(EASED_FROM / self.rows))
-        names = ("dropout", "input_dropout", "weight_decay", "gain_decay", "sparsity", "mix_decay")
+        names = ("dropout", "input_dropout", "weight_decay", "gain_decay", "sparsity", "numeric_embedding_decay")
         return base._replace(**{name: factor * getattr(base, name) for name in names})
 
     def _screened(self) -> list[Deep]:
@@ -324,7 +329,7 @@ class Portfolio:
         by_value = [
             axis for axis in self._axes if axis.name == axis.feature.column and not design.encoder(axis.name).has_levels
         ]
-        repeated = [axis for axis in by_value if RAMPS < axis.size <= min(4 * RAMPS, self.rows / ROWS_PER_VALUE)]
+        repeated = [axis for axis in by_value if BINS < axis.size <= min(4 * BINS, self.rows / ROWS_PER_VALUE)]
         return tuple((axis,) for axis in sorted(repeated, key=lambda axis: axis.size)[:MAX_REPEATED_NUMBERS])
 
 

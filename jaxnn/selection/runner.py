@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._utils.messages import progress_bar, warn
-from jaxnn.core.engine.batch import run_all
+from jaxnn.core.engine.batch import Cut, run_tiles
 from jaxnn.core.network import unflatten
 from jaxnn.core.types import Status, Termination
 from jaxnn.data.splits import Fold
@@ -22,7 +22,7 @@ from jaxnn.fitted.sweep import Sweep
 from jaxnn.learners.base import Learner
 from jaxnn.metrics.scorer import Scorer
 from jaxnn.selection.checkpoint import Checkpoint
-from jaxnn.selection.plan import Plan, Result, Stage, Task, TileLanes, work
+from jaxnn.selection.plan import Plan, Result, Stage, work
 
 ADVICE = "Lower learning_rate, raise decay, leave scale=True, or use the default solver."
 STALLED_RATIO = 3  # of a restart's objective to the lowest
@@ -42,6 +42,7 @@ class Selection:
     notes: Mapping[str, str] = field(default_factory=dict)  # for the summary, by label
     curves: np.ndarray | None = None
     sweep: Sweep | None = None
+    leader: Learner = field(kw_only=True)  # that has the largest weight
 
 
 @dataclass
@@ -58,48 +59,34 @@ class Trainer:
 
     def cross_validate(self, title: str, learners: Sequence[Learner], **options: bool) -> "Trials":
         """Trains the learners in every fold. `options` are those of `Stage`."""
-        return self._run(Stage(title, learners, self.dataset.folds, **options))
+        return self.train(title, learners, self.dataset.folds, **options)
 
     def refit(self, title: str, learners: Sequence[Learner], **options: bool) -> "Trials":
         """Trains the learners on all rows."""
         every_row = Fold(None, np.arange(len(self.dataset)), np.arange(0))
-        return self._run(Stage(title, learners, [every_row], **options))
+        return self.train(title, learners, [every_row], **options)
 
-    def _run(self, stage: Stage) -> "Trials":
-        """Results are collected in the plan's order, whichever tile finishes first, so that sums round alike."""
+    def train(self, title: str, learners: Sequence[Learner], folds: Sequence[Fold], **options: bool) -> "Trials":
+        """Trains the learners in any folds."""
+        stage = Stage(title, learners, folds, **options)
         plan = Plan(self.dataset, stage)
         trials = Trials(plan, self.scorer)
         self.stages += 1
         self.fits += plan.lanes
         checkpoint = None if self.checkpoint is None else Checkpoint(self.checkpoint, self.stages, plan)
-        waiting: dict[int, tuple[TileLanes, list[Result]]] = {}
-        collected = 0
-
-        def collect(tile: int, lanes: TileLanes, results: list[Result]) -> None:
-            nonlocal collected
-            bar.update(len(lanes.folds) * len(lanes.learners))
-            waiting[tile] = lanes, results
-            while collected in waiting:
-                lanes, results = waiting.pop(collected)
-                for fold, result in zip(lanes.folds, results, strict=True):
-                    trials.add(fold, lanes, result)
-                collected += 1
-
-        def done(key: tuple[int, TileLanes], results: list[Result]) -> None:
-            tile, lanes = key
-            if checkpoint:
-                checkpoint.write(tile, results)
-            collect(tile, lanes, results)
-
-        def tasks() -> Iterator[tuple[tuple[int, TileLanes], Task]]:
-            for tile, lanes in enumerate(plan.tiles()):
-                if checkpoint and (results := checkpoint.read(tile)):
-                    collect(tile, lanes, results)
-                else:
-                    yield (tile, lanes), plan.task(lanes)
-
+        batches = [(batch.tiling, len(batch.learners)) for batch in plan.batches]
         with progress_bar(plan.lanes, stage.title, self.progress) as bar:
-            run_all(work, tasks(), done, self.executor, plan.task_bytes)
+            run_tiles(
+                batches,
+                len(stage.folds),
+                plan.task,
+                work,
+                trials.add,
+                executor=self.executor,
+                progress=bar.update,
+                store=checkpoint,
+                task_bytes=plan.task_bytes,
+            )
         plan.release()
         return trials
 
@@ -136,10 +123,15 @@ class Trials:
         self._has_result = np.zeros(self.null_losses.shape, bool)
         self._waiting: dict[tuple[int, int], dict[int, np.ndarray]] = defaultdict(dict)
 
-    def add(self, fold: int, lanes: TileLanes, result: Result) -> None:
-        snapshots = len(result.flat_params) // len(lanes.learners)
-        candidates = (self.first_candidate[lanes.learners, None] + np.arange(snapshots)).ravel()
-        fits = self.first_fit[candidates] + fold * self.restarts[candidates] + lanes.restarts.repeat(snapshots)
+    def add(self, cut: Cut, results: list[Result]) -> None:
+        """Takes a tile's result for each of its folds."""
+        for fold, result in zip(cut.folds, results, strict=True):
+            self._add_fold(fold, *self.plan.lanes_of(cut), result)
+
+    def _add_fold(self, fold: int, learners: np.ndarray, restarts: np.ndarray, result: Result) -> None:
+        snapshots = len(result.flat_params) // len(learners)
+        candidates = (self.first_candidate[learners, None] + np.arange(snapshots)).ravel()
+        fits = self.first_fit[candidates] + fold * self.restarts[candidates] + restarts.repeat(snapshots)
         for whole, part in zip(self.termination, result.termination, strict=True):
             whole[fits] = part
         oof = self.out_of_fold
@@ -168,8 +160,8 @@ class Trials:
         job = self.plan.jobs[self.learner_of[candidate]]
         fits = self.fits_of(candidate, fold)
         fits = fits[self.termination.status[fits] != Status.DIVERGED]
-        flat = job.network.freed(np.array([self.flat_params[fit] for fit in fits.tolist()]))
-        network = job.network.free
+        flat = job.network.to_unconstrained(np.array([self.flat_params[fit] for fit in fits.tolist()]))
+        network = job.network.unconstrained
         preprocessor = self.plan.preprocessor(fold, job.preprocessing)
         is_refit = not len(self.plan.stage.folds[fold].test)
         members = tuple(

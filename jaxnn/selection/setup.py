@@ -57,6 +57,8 @@ def set_up(formula: str, table: pd.DataFrame, settings: Settings) -> Setup:
     _ = predictors.offset  # a gap in an offset is reported now
     dataset = _with_extents(Dataset(predictors, y[known], read_weights(settings.weights, table, known)))
 
+    if not settings.values_of("loss"):
+        _refuse_exposure_on_the_wrong_scale(dataset)
     families = [checked_family(loss, dataset, settings) for loss in dict.fromkeys(losses)]
     class_weight = _read_class_weight(settings.class_weight, design.response)
     copies = find_copies(predictors.values, dataset.y)
@@ -193,6 +195,23 @@ def _loss_for_exposure(formula: Formula, table: pd.DataFrame, settings: Settings
     return [LOSS_OF_EXPOSED_COUNTS]
 
 
+@np.errstate(over="ignore", invalid="ignore")
+def _refuse_exposure_on_the_wrong_scale(dataset: Dataset) -> None:
+    """A count's offset may be the logarithm of an exposure already. Then its exponential fits the count better."""
+    offset = dataset.predictors.offset
+    design = dataset.design
+    if offset is None or design.response.classes or design.response.form or any(v.function for v in design.offsets):
+        return
+    y = dataset.y[:, 0]
+    exposure = np.exp(offset - offset.max())
+    if y.min() >= 0 and np.var(y - exposure * y.sum() / exposure.sum()) < np.var(y - offset):
+        raise SettingError(
+            f"The offset {design.offsets[0].name!r} looks like the logarithm of an exposure, which multiplies "
+            f'{design.response.names[0]!r}. For that give loss="poisson", "gamma" or "tweedie"; to add it as it is, '
+            'give loss="squared".'
+        )
+
+
 def _task_of(losses: Sequence[LossLike]) -> str | None:
     """The task that the named losses imply. A user's own function implies none."""
     named = [get_family(loss, 1) for loss in losses if not callable(loss)]
@@ -305,7 +324,11 @@ def _read_class_weight(given: object, response: Response) -> Literal["balanced"]
     if not isinstance(given, Mapping) or not all(is_number(weight) and weight >= 0 for weight in given.values()):
         raise refuse("class_weight", given, '"balanced", or a mapping from classes to numbers that are zero or more')
     weights = np.ones(len(response.classes))
-    weights[_class_positions("class_weight", list(given), response)] = list(given.values())
+    positions = LevelReader(response.classes, ()).read(pd.Series(list(given), dtype=object, name="class_weight"))
+    # As in scikit-learn, a class that these rows lack may be named if all others are. Otherwise it is a slip.
+    if len(set(positions[positions >= 0])) < len(weights):
+        positions = _class_positions("class_weight", list(given), response)
+    weights[positions[positions >= 0]] = np.array(list(given.values()))[positions >= 0]
     return weights
 
 
@@ -365,7 +388,8 @@ def _forward_folds(settings: Settings, times: np.ndarray) -> tuple[Fold, ...]:
 
 def _refuse_what_needs_folds(settings: Settings) -> None:
     names = ["grid", "metric", "time"]
-    if not is_number(settings.validation):  # a share for validation keeps groups together too
+    # A share for validation keeps groups together too, and a linear model's standard errors allow for them.
+    if not is_number(settings.validation) and settings.hidden != ():
         names.append("groups")
     for name in names:
         if getattr(settings, name) is not None:

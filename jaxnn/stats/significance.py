@@ -1,15 +1,68 @@
-"""Standard errors, and tests of whether an estimate is larger than chance explains."""
+"""Standard errors by the jackknife, and the tests of whether an estimate is larger than chance explains."""
+
+from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 
 
 @np.errstate(all="ignore")
-def mean_and_error(per_fold: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean over the last axis and its standard error, without the folds where a score is undefined."""
-    count = (~np.isnan(per_fold)).sum(-1)
-    mean = np.nansum(per_fold, -1) / count
-    variance = np.nansum((per_fold - mean[..., None]) ** 2, -1) / (count - 1)
+def mean_and_error(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean over the last axis and its standard error, without the values that are NaN."""
+    count = (~np.isnan(values)).sum(-1)
+    mean = np.nansum(values, -1) / count
+    variance = np.nansum((values - mean[..., None]) ** 2, -1) / (count - 1)
     return mean, np.sqrt(variance / count)
+
+
+def random_parts(clusters: np.ndarray, count: int) -> np.ndarray:
+    """Deals rows into at most `count` parts at random, and keeps those with the same label in `clusters` together."""
+    codes, labels = pd.factorize(clusters)
+    return np.asarray((np.random.default_rng(0).permutation(len(labels)) % count)[codes])
+
+
+def jackknife(statistic: Callable[[np.ndarray], np.ndarray], parts: np.ndarray) -> np.ndarray:
+    """The replicates of the delete-a-group jackknife, on the last axis: `statistic(mask)` without each part in turn."""
+    return np.stack([statistic(parts != part) for part in np.unique(parts)], -1)
+
+
+def jackknife_error(replicates: np.ndarray) -> np.ndarray:
+    """The standard error of the statistic. Differences of replicates give that of a paired difference."""
+    return np.asarray(((~np.isnan(replicates)).sum(-1) - 1) * mean_and_error(replicates)[1])
+
+
+def critical_value(level: float, degrees: float | np.ndarray | None = None) -> np.ndarray:
+    """The half-width of a two-sided confidence interval in standard errors: by Student's t, or the normal if None."""
+    from scipy.special import stdtrit  # which is slow to import
+
+    return np.asarray(stdtrit(np.inf if degrees is None else degrees, (1 + level) / 2))
+
+
+@np.errstate(all="ignore")
+def p_value(estimate: np.ndarray, std_error: np.ndarray, degrees: float | np.ndarray | None = None) -> np.ndarray:
+    """The two-sided p-value of the Wald test that the true value is 0."""
+    from scipy.special import stdtr  # which is slow to import
+
+    return np.asarray(2 * stdtr(np.inf if degrees is None else degrees, -np.abs(estimate / std_error)))
+
+
+def wald_table(
+    estimate: np.ndarray,
+    std_error: np.ndarray,
+    index: pd.Index,
+    level: float,
+    degrees: float | np.ndarray | None = None,
+) -> pd.DataFrame:
+    """Estimates with their standard errors, confidence intervals and p-values."""
+    margin = critical_value(level, degrees) * std_error
+    columns = {
+        "estimate": estimate,
+        "std_error": std_error,
+        "lower": estimate - margin,
+        "upper": estimate + margin,
+        "p_value": p_value(estimate, std_error, degrees),
+    }
+    return pd.DataFrame(columns, index)
 
 
 def chi_squared_limit(degrees: int) -> float:

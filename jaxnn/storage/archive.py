@@ -72,7 +72,11 @@ def _check_fitted(fitted: Fitted) -> None:
     termination = fitted.training.termination
     _require_shape(termination, (len(termination.status),), *termination._fields)
     _require(np.isin(termination.status, list(Status)).all(), "endings")
-    _require_shape(fitted.training, (len(design.columns),), "spreads")
+    first = fitted.ensemble.members[0].network
+    if fitted.contour is not None:
+        _require_shape(fitted, (len(fitted.contour) | 1, first.family.sums, 1 + first.sizes[0]), "contour")
+    if (table := fitted.coefficients) is not None:
+        _require_shape(table, (len(table.estimates), len(table.terms)), "estimates", "std_errors")
     if fitted.assessment is not None:
         _check_assessment(fitted.assessment, design)
 
@@ -121,7 +125,7 @@ def _check_assessment(assessment: Assessment, design: Design) -> None:
 def _check_repetitions(state: Repetitions) -> None:
     columns = state.columns
     _check_design(columns.design)
-    _require_shape(state, (len(state), state.network.weight_count), "points", "starts")
+    _require_shape(state, (len(state), state.network.weight_count), "weights", "starts")
     _require_shape(state, (state.network.weight_count,), "free")
     _require_shape(state.termination, (len(state),), *state.termination._fields)
     _check_network(state.network, columns.preprocessor, columns.design, len(columns.output_names))

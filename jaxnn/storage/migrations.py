@@ -241,7 +241,8 @@ def _training(old: Tree, is_plain: bool, design: Tree) -> Tree:
     given = old["given"]
     names = [encoder["fields"]["name"] for encoder in design["encoders"]]
     fold_kind = "random" if given.get("folds", "5").isdecimal() else "given"
-    return _renamed(old, ending="termination") | {
+    kept = {key: value for key, value in old.items() if key != "spreads"}  # the steps of finite differences
+    return _renamed(kept, ending="termination") | {
         "candidates": old["candidates"] if is_plain else _renamed(old["candidates"], recipe="learner", share="weight"),
         "notes": _renamed(old.get("notes", {}), Vectors="Embeddings"),
         "fold_kind": "forward" if "time" in given else fold_kind,

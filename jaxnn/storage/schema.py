@@ -20,6 +20,7 @@ from jaxnn.io.conventions import Conventions
 from jaxnn.metrics.diagnostics import Binned, Diagnostics, Tally
 from jaxnn.metrics.scorer import Scorer
 from jaxnn.uncertainty.bands import BinnedResiduals
+from jaxnn.uncertainty.covariance import Coefficients
 from jaxnn.uncertainty.variance import Noise, NoiseScale, NoiseTerm
 
 VERSION = 3
@@ -34,9 +35,9 @@ def _keys(*same: str, **attributes: str) -> dict[str, str]:
 
 
 KEYS: dict[type, dict[str, str]] = {
-    Fitted: _keys("design", "scorer", "ensemble", "is_plain", "training", "assessment"),
+    Fitted: _keys("design", "scorer", "ensemble", "is_plain", "training", "assessment", "coefficients", "contour"),
     Repetitions: _keys(
-        "columns", "network", "linear_output", "likelihood", "rows", "free", "starts", "termination", weights="points"
+        "columns", "network", "linear_output", "likelihood", "rows", "free", "starts", "termination", "weights"
     ),
     Columns: _keys("design", "preprocessor", "output_names", "labels"),
     # The table
@@ -51,7 +52,7 @@ KEYS: dict[type, dict[str, str]] = {
     ResponseScale: _keys("center", "scale", "is_logged", "lowest"),
     # Training
     Training: _keys(
-        *("rows", "rows_without_response", "given", "chosen", "candidates", "fits", "termination", "spreads"),
+        *("rows", "rows_without_response", "given", "chosen", "candidates", "fits", "termination"),
         *("fingerprint", "curves", "weights_column", "notes", "fold_kind", "time_column", "is_balanced"),
     ),
     Termination: _keys("objective", "steps", "status", "largest_gradient"),
@@ -61,10 +62,11 @@ KEYS: dict[type, dict[str, str]] = {
         *("folds", "metric", "scores", "standard_errors", "no_better_than", "diagnostics", "noise"),
         *("trained_share", "folds_cover_rows", "calibration", "binned_residuals"),
     ),
+    Coefficients: _keys("terms", "estimates", "std_errors", "degrees", "collinear", "separated"),
     Diagnostics: _keys("binned", "confusion", "roc", "auc", "tally"),
     Binned: _keys("predicted", "residual", "spread", "rows"),
     Tally: _keys("thresholds", "events", "others", "average_precision"),
-    Noise: _keys("scale", "rows", "logits", "quantiles", "is_never_negative"),
+    Noise: _keys("scale", "rows", "logits", "quantiles", "is_never_negative", "is_whole", "reach"),
     NoiseScale: _keys("level", "terms"),
     NoiseTerm: _keys("feature", "knots", "logs"),
     BinnedResiduals: _keys("columns", "knots", "rows", "means", "errors"),

@@ -1,17 +1,17 @@
-"""Conformal prediction intervals: held-out residuals' quantiles, stretched by the noise's scale at each row.
+"""Conformal prediction: intervals, quantiles and the distribution function, from the out-of-fold residuals.
 
-Learns each response's `Noise` from its held-out residuals: their scale, then their quantiles in its units.
+Each residual is divided by a scale that was learned without its row (`variance.py`). The quantiles of those ratios,
+times a new row's scale, make its predictive distribution (Lei et al. 2018; Vovk et al. 2019).
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from jaxnn._utils.arrays import logistic
 from jaxnn.ensemble.member import Ensemble
 from jaxnn.ensemble.out_of_fold import CvPredictions
-from jaxnn.errors import SettingError
 from jaxnn.families import Family
 from jaxnn.features.dataset import Dataset
 from jaxnn.features.design import Predictors
@@ -28,70 +28,91 @@ from jaxnn.uncertainty.variance import (
     noise_features,
 )
 
-MOST_ROWS = 20_000
-MOST_QUANTILES = 199
-FEWEST_ROWS = 50  # with fewer the scale is constant
+MAX_ROWS = 20_000
+MAX_QUANTILES = 199
+MIN_ROWS = 50  # with fewer the scale is constant
 CROSS_FITS = 5
+CDF_POINTS = 401
+REACH = 0.75  # of the scale, which is about the residuals' quartile
 POWERS = np.linspace(1, 1.5, 11)
 
 
-def conformal_interval(
-    ensemble: Ensemble,
-    family: Family,
-    noises: Sequence[Noise],
-    predictors: Predictors,
-    level: float,
-    folds_cover_rows: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The lower and the upper bound, each (rows, responses), between which a share `level` of new responses fall."""
-    _require_rows(noises[0].rows if noises else 0, level)
-    predictions = ensemble.predict(predictors)
-    centers = others = predictions
-    # The residuals are those of the folds' networks, and say nothing of one that was refitted. As in CV+ (Barber et
-    # al. 2021) they are laid around the networks that made them: what most of their intervals hold, the median's holds.
-    if ensemble.before_refit and folds_cover_rows:
-        centers = others = np.median(ensemble.predict_by_fold(predictors), 0)
-    elif ensemble.before_refit:  # no fold knows all that the model does, so the interval holds its own and a fold's
-        others = ensemble.predict_by_fold(predictors)[-1]
-    features = noise_features(predictors, centers)
-    scales = family.noise_scale(centers) * np.column_stack([noise.scale(features) for noise in noises])
-    margins = extrapolation_margins(ensemble, predictors, predictions)
-    multiples = np.array([_multiples(noise, level) for noise in noises]).T
-    lower = np.minimum(centers, others) + margins.stretch * scales * multiples[0] - margins.below
-    upper = np.maximum(centers, others) + margins.stretch * scales * multiples[1] + margins.above
-    lowest = [0 if noise.is_never_negative else -np.inf for noise in noises]
-    return np.clip(np.maximum(lower, lowest), *family.bounds), np.clip(np.maximum(upper, lowest), *family.bounds)
+class PredictiveDistribution:
+    """The conformal distribution of each response in each of some new rows."""
+
+    def __init__(
+        self, ensemble: Ensemble, family: Family, noises: Sequence[Noise], rows: Predictors, folds_cover_rows: bool
+    ) -> None:
+        self.noises = noises
+        predictions = ensemble.predict(rows)
+        # The residuals are those of the folds' networks, and say nothing of one that was refitted. As in CV+ (Barber
+        # et al. 2021) they are laid around the networks that made them.
+        by_fold = ensemble.predict_by_fold(rows) if ensemble.before_refit else predictions[None]
+        center = np.median(by_fold, 0) if folds_cover_rows else predictions
+        features = noise_features(rows, center)
+        scale = family.noise_scale(center) * np.column_stack([noise.scale(features) for noise in noises])
+        if folds_cover_rows:  # a refitted network that strays far from its folds' draws the distribution after it
+            reach = scale * [np.inf if noise.reach is None else noise.reach for noise in noises]
+            other = center.clip(predictions - reach, predictions + reach)
+        else:  # no fold knows all that the model does
+            other = by_fold[-1]
+        margins = extrapolation_margins(ensemble, rows, predictions)
+        self.center = center
+        self.low_center = np.minimum(center, other) - margins.below
+        self.high_center = np.maximum(center, other) + margins.above
+        self.scale = margins.stretch * scale
+        self.lowest = np.array([0 if noise.is_never_negative else family.bounds[0] for noise in noises])
+        self.highest = family.bounds[1]
+
+    def quantiles(self, probabilities: np.ndarray) -> np.ndarray:
+        """(rows, responses, probabilities). They never cross, and those of whole numbers are whole."""
+        quantiles = np.stack([self._continuous(response, probabilities) for response in range(len(self.noises))], 1)
+        is_whole = np.array([noise.is_whole for noise in self.noises])[:, None]
+        return np.where(is_whole, np.ceil(quantiles - 0.5), quantiles).clip(self.lowest[:, None], self.highest) + 0.0
+
+    def cdf(self, limits: np.ndarray) -> np.ndarray:
+        """P(y ≤ limit), the inverse of `quantiles`: (rows, responses, limits)."""
+        each = []
+        for response, noise in enumerate(self.noises):
+            extreme = np.abs(noise.logits).max()
+            probabilities = np.union1d(logistic(np.linspace(-extreme, extreme, CDF_POINTS)), [0.25, 0.75])
+            curves = self._continuous(response, probabilities)
+            edges = np.floor(limits) + 0.5 if noise.is_whole else limits
+            chances = np.array([np.interp(edges, curve, probabilities, 0, 1) for curve in curves])
+            chances = chances.reshape(len(curves), len(limits))
+            each.append(np.where(limits < self.lowest[response], 0, np.where(limits >= self.highest, 1, chances)))
+        return np.stack(each, 1)
+
+    def _continuous(self, response: int, probabilities: np.ndarray) -> np.ndarray:
+        """One response's quantiles before rounding and clipping. From the quartiles out, the margins count in full."""
+        center, low, high = (one[:, response, None] for one in (self.center, self.low_center, self.high_center))
+        side = np.clip(4 * probabilities - 2, -1, 1)
+        shifted = np.where(side < 0, center - side * (low - center), center + side * (high - center))
+        return shifted + self.scale[:, response, None] * _standard_quantiles(self.noises[response], probabilities)
 
 
-def _rows_needed(chance: float) -> int:
-    """The fewest rows whose largest is passed by a new one with at most this chance."""
-    return math.ceil(1 / chance - 1 - 1e-6)
+def supported_level(noises: Sequence[Noise]) -> float:
+    """The highest level of an interval: a new residual is smaller than the largest of n with chance n / (n + 1)."""
+    rows = noises[0].rows if noises else 0
+    return rows / (rows + 1)
 
 
-def _require_rows(rows: int, level: float) -> None:
-    if rows < (needed := max(_rows_needed(1 - level), 1)):
-        raise SettingError(
-            f"level={level} needs {needed:,} held-out rows, but this model's intervals rest on {rows:,}. "
-            f"Give a level of at most {math.floor(1e4 * rows / (rows + 1)) / 1e4}, or fit on more rows."
-        )
-
-
-def _multiples(noise: Noise, level: float) -> np.ndarray:
-    """The ends of the interval in units of the scale. Each tail gets half of the misses, so skew is followed."""
-    tail = (1 - level) / 2
-    if noise.rows < _rows_needed(tail):  # too few rows to bound each tail, but enough to bound both together
-        return np.abs(noise.quantiles).max() * np.array([-1, 1])
-    return np.interp(math.log(tail / (1 - tail)) * np.array([1, -1]), noise.logits, noise.quantiles)
+def _standard_quantiles(noise: Noise, probabilities: np.ndarray) -> np.ndarray:
+    """Quantiles in units of the scale. Where the rows are too few to bound each tail, both are bounded together."""
+    tails = np.minimum(probabilities, 1 - probabilities)
+    quantiles = np.interp(np.log(probabilities / (1 - probabilities)), noise.logits, noise.quantiles)
+    farthest = np.sign(probabilities - 0.5) * np.abs(noise.quantiles).max()
+    return np.where(tails * (noise.rows + 1) < 1 - 1e-6, farthest, quantiles)
 
 
 def calibrate(dataset: Dataset, held_out: CvPredictions) -> tuple[Noise, ...]:
-    """One `Noise` for each response. Empty for classes, and if no row has a held-out prediction."""
+    """Learns the `Noise` of each response from its out-of-fold residuals. Empty for classes."""
     rows = np.flatnonzero(np.isfinite(held_out.outputs).all(1) & (held_out.weights > 0))
     if dataset.design.response.classes or dataset.family.lacks_intervals or not len(rows):
         return ()
-    rows = rows[sample_rows(len(rows), MOST_ROWS, dataset.seed)]
+    rows = rows[sample_rows(len(rows), MAX_ROWS, dataset.seed)]
     features = noise_features(dataset.predictors.take(rows), held_out.outputs[rows])
-    bases = make_bases(features) if len(rows) >= FEWEST_ROWS else None
+    bases = make_bases(features) if len(rows) >= MIN_ROWS else None
     parts = _parts(dataset, rows)
     noises = []
     for response, y in enumerate(held_out.y[rows].T):
@@ -106,7 +127,8 @@ def calibrate(dataset: Dataset, held_out: CvPredictions) -> tuple[Noise, ...]:
             if logs.any():
                 learned = _with_term(learned, NoiseTerm(at, bases.knots[at], np.append(logs, 0)), features[at])
         noise = _with_quantiles(learned.scale, residuals / (natural * learned.cross_fitted), held_out.weights[rows])
-        noises.append(replace(noise, is_never_negative=bool(dataset.is_never_negative[response])))
+        is_never_negative = bool(dataset.is_never_negative[response])
+        noises.append(replace(noise, is_never_negative=is_never_negative, is_whole=not (y % 1).any(), reach=REACH))
     return tuple(noises)
 
 
@@ -142,11 +164,14 @@ def _parts(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
 
 
 def _with_quantiles(scale: NoiseScale, scores: np.ndarray, weights: np.ndarray) -> Noise:
-    """Of n scores, a new one falls below the k-th with chance k / (n + 1): that is the finite-sample correction."""
+    """The quantiles of n scores, with the finite-sample correction: a new one is below the k-th in k of n + 1."""
+    typical = float(np.median(np.abs(scores)) or 1)  # so that the rounding below does not depend on the unit
+    scale = replace(scale, level=scale.level + np.log(typical))
+    scores = scores / typical
     order = scores.argsort()
     rows = round(effective_rows(weights))
     shares = weights[order] / weights.sum()
-    logits = np.linspace(-1, 1, np.clip(rows // 4, 3, MOST_QUANTILES)) * np.log(rows)
+    logits = np.linspace(-1, 1, np.clip(rows // 4, 3, MAX_QUANTILES)) * np.log(rows)
     ranks = (rows + 1) / (1 + np.exp(-logits))
     quantiles = np.interp((ranks - 0.5) / rows, shares.cumsum() - shares / 2, scores[order])
     # Rounded outwards, so that not even the extremes are a row's own residual.

@@ -1,4 +1,4 @@
-"""How much less sure a prediction is for a row that training had nothing like."""
+"""Extrapolation: widens the interval of a row with an unseen level, a new gap, or a value beyond the training range."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ class Margins(NamedTuple):
 
 
 def extrapolation_margins(ensemble: Ensemble, predictors: Predictors, predictions: np.ndarray) -> Margins:
-    """It follows from what the model would say if each such cell were one that it knows. Columns add as errors do."""
+    """The margins, from the predictions with known values in place of each novel cell. Columns add in squares."""
     below = np.zeros_like(predictions)
     above = np.zeros_like(predictions)
     stretch = np.ones((len(predictions), 1))
@@ -46,8 +46,8 @@ def extrapolation_margins(ensemble: Ensemble, predictors: Predictors, prediction
             add(is_unknown, [ensemble.predict(some.replace(encoder.name, value)) for value in extent.typical])
 
         distance = _distance(extent, values)
-        if (is_beyond := distance > 0).any():
-            add(is_beyond, _extrapolated(ensemble, predictors.take(is_beyond), encoder, extent, distance[is_beyond]))
+        if (is_outside := distance > 0).any():
+            add(is_outside, _extrapolated(ensemble, predictors.take(is_outside), encoder, extent, distance[is_outside]))
             stretch[:, 0] += distance
     return Margins(below, above, stretch)
 
@@ -80,8 +80,8 @@ def _extrapolated(
     if run == 0:
         return [at_edge]
     within = ensemble.predict(rows.replace(encoder.name, extent.parsed(edge - outwards * run)))
-    # Just beyond the margin, the doubt begins from nothing.
+    # Just beyond the margin, the widening begins from nothing.
     at_row = ensemble.predict(rows)
     weight = np.minimum(distance / MARGIN, 1)[:, None]
-    onwards = at_edge + STEEPER * (at_edge - within) * (np.abs(values - edge) / run)[:, None]
-    return [at_row + weight * (possible - at_row) for possible in (at_edge, onwards)]
+    continued = at_edge + STEEPER * (at_edge - within) * (np.abs(values - edge) / run)[:, None]
+    return [at_row + weight * (possible - at_row) for possible in (at_edge, continued)]

@@ -1,14 +1,8 @@
-"""What held-out residuals say of a response's noise: how large it is at each row, and how it is distributed.
+"""The model of heteroscedastic noise: how large a residual is expected to be in each row.
 
-Cuts each feature into bins, whose effects on the noise have a Gaussian prior.
-
-The prior is a random walk along a number, and independent draws for a category. That follows trends, steps and U shapes
-alike.
-
-How large the noise is at each row.
-
-The logarithm of a residual's typical size is an additive model, fitted as a gamma regression. Features enter one at a
-time, while the evidence outweighs their number.
+The logarithm of its size is an additive model of the columns and the prediction, fitted as a gamma regression. Each
+feature is cut into bins, whose effects have a Gaussian prior: a random walk along a number, and independent draws for a
+category. Features enter by forward selection, while their Bayes factor outweighs their number.
 """
 
 from collections.abc import Sequence
@@ -20,9 +14,9 @@ import numpy as np
 from jaxnn.features.design import Predictors
 from jaxnn.stats.binning import MIN_BIN_ROWS, Bins, commonest, level_bins, quantile_bins
 
-MOST_BINS = 30
+MAX_BINS = 30
 
-MOST_TERMS = 6
+MAX_TERMS = 6
 SWEEPS = 6
 OUTLIER = 4.0  # times the scale: a larger residual counts as this large, so that no single row bends the scale
 PRIOR_VARIANCES = np.array([0.1, 0.3, 1.0, 3.0, 10.0])  # of the change in log scale from end to end of a feature
@@ -68,10 +62,12 @@ class Noise:
     logits: np.ndarray
     quantiles: np.ndarray
     is_never_negative: bool = False  # of the response itself
+    is_whole: bool = False  # whether the response takes only whole numbers
+    reach: float | None = None  # how far, in scales, a prediction may lie outside the middle of its distribution
 
 
 def noise_features(predictors: Predictors, predictions: np.ndarray) -> list[np.ndarray]:
-    """What the scale may depend on: each of the table's columns, then each prediction."""
+    """The features that the scale may depend on: each of the table's columns, then each prediction."""
     return [*predictors.values, *predictions.T]
 
 
@@ -86,12 +82,12 @@ class Bases(NamedTuple):
 
 def make_bases(features: Sequence[np.ndarray]) -> Bases:
     rows = len(features[0])
-    most = min(rows // MIN_BIN_ROWS, MOST_BINS)
+    most = min(rows // MIN_BIN_ROWS, MAX_BINS)
     binned = [_cut_any(values, most) for values in features]
     width = max(len(one.knots) for one in binned) + 1
     bins = np.array([one.bins for one in binned]) % width
     shares = np.array([np.bincount(one, minlength=width) for one in bins]) / rows
-    covariance = -_apart(shares, np.array(list(map(_is_number, features)))) / 2
+    covariance = -_prior_distances(shares, np.array(list(map(_is_number, features)))) / 2
     roots = np.sqrt(shares)[:, :, None]
     centring = roots * (np.eye(width) - shares[:, None, :])
     variances, vectors = np.linalg.eigh(centring @ covariance @ centring.swapaxes(1, 2))
@@ -107,7 +103,7 @@ def _is_number(values: np.ndarray) -> bool:
     return values.dtype.kind == "f"
 
 
-def _apart(shares: np.ndarray, is_number: np.ndarray) -> np.ndarray:
+def _prior_distances(shares: np.ndarray, is_number: np.ndarray) -> np.ndarray:
     """The prior variance of the difference between two bins: for a number, the share of the rows between them."""
     width = shares.shape[1]
     place = shares.cumsum(1) - shares / 2
@@ -164,24 +160,24 @@ def _fit_scale(bases: Bases, sizes: np.ndarray, among: np.ndarray) -> NoiseScale
     coefficients: dict[int, np.ndarray] = {}
     logs = np.full(len(sizes), level)
 
-    def pull(features: np.ndarray) -> tuple[np.ndarray, float]:
-        """How far each function's coefficient should move, and the variance of that estimate."""
+    def scoring_step(features: np.ndarray) -> tuple[np.ndarray, float]:
+        """Fisher scoring's step in each function's coefficient, and the variance of that estimate."""
         errors = np.minimum(sizes / np.exp(logs), OUTLIER) - 1
         sums = np.array([np.bincount(bins[feature], errors, width) for feature in features])
         steps = np.einsum("fb,fbk->fk", sums, bases.functions[features]) / len(sizes)
         return steps, max(float(errors @ errors) / len(sizes), 1e-3) / len(sizes)
 
-    while len(coefficients) < MOST_TERMS:
-        evidence = _evidence(*pull(np.arange(count)), bases.variances).max(-1)
+    while len(coefficients) < MAX_TERMS:
+        evidence = _log_bayes_factor(*scoring_step(np.arange(count)), bases.variances).max(-1)
         evidence[list(coefficients)] = -np.inf
         if evidence.max() < np.log(count):
             break
         coefficients[int(evidence.argmax())] = np.zeros(width)
         for feature in SWEEPS * list(reversed(coefficients)):
-            (step,), variance = pull(np.array([feature]))
+            (step,), variance = scoring_step(np.array([feature]))
             old = coefficients[feature]
             variances = bases.variances[feature]
-            prior = PRIOR_VARIANCES[_evidence(old + step, variance, variances).argmax()] * variances
+            prior = PRIOR_VARIANCES[_log_bayes_factor(old + step, variance, variances).argmax()] * variances
             coefficients[feature] = (old + step) * prior / (prior + variance)
             logs += (bases.functions[feature] @ (coefficients[feature] - old))[bins[feature]]
             shift = np.log(np.minimum(sizes / np.exp(logs), OUTLIER).mean())
@@ -196,7 +192,7 @@ def _term(bases: Bases, feature: int, coefficients: np.ndarray) -> NoiseTerm:
     return NoiseTerm(feature, knots, np.append(logs[: len(knots)], logs[-1]))
 
 
-def _evidence(estimates: np.ndarray, variance: float, variances: np.ndarray) -> np.ndarray:
+def _log_bayes_factor(estimates: np.ndarray, variance: float, variances: np.ndarray) -> np.ndarray:
     """The log Bayes factor against no effect, for each of `PRIOR_VARIANCES` on the last axis."""
     ratio = PRIOR_VARIANCES[:, None] * variances[..., None, :] / variance
     return (estimates[..., None, :] ** 2 / variance * ratio / (1 + ratio) - np.log1p(ratio)).sum(-1) / 2

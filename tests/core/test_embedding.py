@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxnn import core
-from jaxnn.core.embeddings import RAMPS, EmbeddedNetwork, PiecewiseLinearEmbedding, dropout_mask, ramps_between
+from jaxnn.core.embeddings import BINS, EmbeddedNetwork, PiecewiseLinearEmbedding, dropout_mask, encode_bins
 from jaxnn.core.optim.adamw import Regularization, adamw
 from jaxnn.core.optim.base import FlatLayout
 from jaxnn.errors import SettingError
@@ -16,8 +16,8 @@ rng = np.random.default_rng(0)
 
 
 def test_an_embedding_interpolates_linearly_between_the_edges():
-    edges, mix, x = np.sort(rng.normal(size=RAMPS + 1)), rng.normal(size=RAMPS), np.linspace(-4, 4, 50)
-    slope, shift = ramps_between(edges[None])
+    edges, mix, x = np.sort(rng.normal(size=BINS + 1)), rng.normal(size=BINS), np.linspace(-4, 4, 50)
+    slope, shift = encode_bins(edges[None])
     weights = {"gain": np.ones(1), "mix": mix[None, None], "level": np.zeros((1, 1)), "slope": slope, "shift": shift}
     embedding = PiecewiseLinearEmbedding(1, (0,), 1).forward(weights, x[None], None)[0][1]
     assert_allclose(embedding, np.interp(x, edges, 2 * np.append(0, mix.cumsum()) - mix.sum()), atol=1e-10)
@@ -79,7 +79,7 @@ def test_adamw_has_its_default_regularization_and_keeps_to_a_weight_map():
 def test_normal_starts_keep_the_constants_and_neurons_are_each_layers_inputs():
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         params = jax.jit(lambda key: core.init(NET, key, "normal", np.float32))(jax.random.key(0))
-    assert_allclose(params[0]["slope"], 2 / (6 / RAMPS), rtol=1e-6)
+    assert_allclose(params[0]["slope"], 2 / (6 / BINS), rtol=1e-6)
     *_, z, h = jax.jit(core.neurons, static_argnums=0)(NET, params, X)
     assert_allclose(h, jax.nn.silu(z), atol=1e-10)
 
@@ -92,7 +92,7 @@ def test_normal_starts_keep_the_constants_and_neurons_are_each_layers_inputs():
         {"embedded": [3]},
         {"embedded": [0, 0]},
         {"embedded": 2},
-        {"ramps": 0},
+        {"bins": 0},
         {"categorical": 4},
         {"vocabulary": 0, "categorical": 1},
         {"embedding_width": 0, "categorical": 1, "vocabulary": 3},

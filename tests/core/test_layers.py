@@ -13,7 +13,7 @@ from jaxnn.core.backprop import input_gradient, propagate
 from jaxnn.core.constraints import MonotoneNetwork
 from jaxnn.core.embeddings import EmbeddedNetwork
 from jaxnn.core.layers import ACTIVATIONS, Dropout, Role
-from jaxnn.core.network import start_from
+from jaxnn.core.network import init_from_noise
 from jaxnn.export.onnx_ops import OPSETS, Graph, export_layer, export_network
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -23,7 +23,7 @@ NETWORKS = {
     "rectified": EmbeddedNetwork((5, 4, 1), embedded=(1,), is_rectified=True),
     "shared": core.Network((5, 3, 1), "tanh", "negative_binomial"),
     "embedded": EmbeddedNetwork((5, 9, 7, 3), embedded=(0, 3, 4), width=2),
-    "categories": EmbeddedNetwork((5, 4, 2), embedded=(1,), ramps=5, categorical=2, vocabulary=4, embedding_width=3),
+    "categories": EmbeddedNetwork((5, 4, 2), embedded=(1,), bins=5, categorical=2, vocabulary=4, embedding_width=3),
     "nothing embedded": EmbeddedNetwork((5, 4, 1)),
 }
 NOT_EXPORTED = {
@@ -41,7 +41,7 @@ def net(request):
 def example(net, members=3):
     """Flat parameters a little away from a start, and inputs."""
     rng = np.random.default_rng(0)
-    members_flat = start_from(net, rng.normal(size=(members, net.weight_count)), "fan_in")
+    members_flat = init_from_noise(net, rng.normal(size=(members, net.weight_count)), "fan_in")
     return members_flat + rng.normal(0, 0.2, members_flat.shape), rng.normal(size=(net.sizes[0], 11))
 
 

@@ -77,7 +77,7 @@ def test_any_point_is_monotone_and_has_the_gradient_of_jax(free, float64):
     is_constant = np.repeat([role.name == "CONSTANT" for role, _ in net.roles], [size for _, size in net.roles])
     point = np.where(is_constant, start, rng.normal(0, 0.5, len(start)))
     x = rng.normal(size=(200, 5))
-    kept = core.unflatten(free, jax.numpy.asarray(net.freed(point)))
+    kept = core.unflatten(free, jax.numpy.asarray(net.to_unconstrained(point)))
     assert_allclose(core.forward(net, core.unflatten(net, point), x), core.forward(free, kept, x))
     slopes = jax.jit(jax.grad(lambda x: core.forward(free, kept, x)[:, 0].sum()))(x)
     assert (slopes * np.array([DIRECTIONS])).min() >= 0

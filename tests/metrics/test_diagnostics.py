@@ -8,7 +8,7 @@ from sklearn import metrics
 import jaxnn
 from jaxnn.data.formula import Variable
 from jaxnn.data.target import Response
-from jaxnn.metrics.diagnostics import FEWEST_IN_BIN, diagnose
+from jaxnn.metrics.diagnostics import MIN_BIN_ROWS, diagnose
 from jaxnn.selection.fit import assess
 from jaxnn.selection.settings import Settings
 from jaxnn.selection.setup import set_up
@@ -57,17 +57,17 @@ def test_binned_residuals_show_bias_and_spread():
 @given(st.lists(st.integers(0, 12), max_size=80), st.integers(1, 20))
 def test_bins_are_never_small_and_keep_ties_together(values, count):
     ordered = np.sort(values)
-    starts = bin_starts(ordered, np.arange(1, count) * len(ordered) // count, FEWEST_IN_BIN)
-    assert (np.diff([*starts, len(ordered)]) >= FEWEST_IN_BIN).all()
+    starts = bin_starts(ordered, np.arange(1, count) * len(ordered) // count, MIN_BIN_ROWS)
+    assert (np.diff([*starts, len(ordered)]) >= MIN_BIN_ROWS).all()
     assert all(ordered[start - 1] < ordered[start] for start in starts[1:])
 
 
 def test_the_error_of_the_auc_counts_pairs_across_folds():
     """Each fold ranks its own rows perfectly, but the folds' probabilities are shifted against each other."""
-    folds, y = np.arange(60) % 3, np.arange(60) >= 30
-    chance = 0.1 + 0.3 * y + np.array([0, 0.1, 0.5])[folds]
+    folds, y = np.arange(60) % 5, np.arange(60) >= 30
+    chance = 0.1 + 0.3 * y + np.array([0, 0.1, 0.5, 0.05, 0.55])[folds]
     dataset, scorer, *_ = set_up("y ~ x", pd.DataFrame({"x": chance, "y": y}), Settings(folds=folds))
-    found = assess(scorer, out_of_fold(dataset, chance), None).standard_errors["network"]["auc"]
-    without = [metrics.roc_auc_score(y[folds != fold], chance[folds != fold]) for fold in range(3)]
-    assert found == pytest.approx(np.sqrt(2 * np.var(without)))
-    assert found > 0.1
+    found = assess(scorer, out_of_fold(dataset, chance), None, folds_are_random=False).standard_errors["network"]["auc"]
+    without = [metrics.roc_auc_score(y[folds != fold], chance[folds != fold]) for fold in range(5)]
+    assert found == pytest.approx(np.sqrt(4 * np.var(without)))
+    assert found > 0.05

@@ -14,6 +14,7 @@ from distributed import Client, LocalCluster
 from pandas.testing import assert_frame_equal
 
 import jaxnn
+from jaxnn.core.engine import batch
 from jaxnn.errors import SettingError
 from jaxnn.selection import plan, runner
 
@@ -113,7 +114,7 @@ def test_progress(table, capsys):
 def test_a_dask_cluster_gives_the_same_result_though_a_worker_is_killed(table, expected, monkeypatch):
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(**options) as cluster, Client(cluster) as client:
-        victims, run_all = list(client.run(os.getpid).values())[:1], runner.run_all
+        victims, run_all = list(client.run(os.getpid).values())[:1], batch.run_all
 
         def run_and_kill(work, tasks, done, *arguments):
             def kill_once(*result):
@@ -123,7 +124,7 @@ def test_a_dask_cluster_gives_the_same_result_though_a_worker_is_killed(table, e
 
             run_all(work, tasks, kill_once, *arguments)
 
-        monkeypatch.setattr(runner, "run_all", run_and_kill)
+        monkeypatch.setattr(batch, "run_all", run_and_kill)
         assert_frame_equal(fits(table, executor=client.get_executor()), expected, check_exact=True)
         assert not victims
 

@@ -62,7 +62,7 @@ from jaxnn.selection.setup import set_up
     ],
 )
 def test_a_wrong_setting_is_refused_before_any_training(table, monkeypatch, settings, message):
-    monkeypatch.setattr(runner, "run_all", None)
+    monkeypatch.setattr(runner, "run_tiles", None)
     with pytest.raises(JaxnnError, match=message):
         jaxnn.fit("y ~ a + b + c", table, **settings)
 

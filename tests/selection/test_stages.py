@@ -86,8 +86,8 @@ def test_the_lasso_solver_equals_scikit_learns():
     y = x[:, :3] @ [[2.0], [-1], [0.5]] + rng.normal(1, 0.3, (60, 1))
     net = core.Network((100, 1))
     start = core.unflatten(net, np.zeros(101, np.float32))
-    settings = {"restraints": Regularization(sparsity=0.1), "tolerance": 0, "max_steps": 1000}
-    (layer,) = core.train(net, start, x, y, solver=solver.Lasso(roles=net.roles), **settings).params
+    settings = {"regularization": Regularization(sparsity=0.1), "tolerance": 0, "max_steps": 1000}
+    (layer,) = core.train(net, start, x, y, solver=solver.Lasso(), **settings).params
     assert_allclose(layer["w"][0], Lasso(0.1, tol=1e-8).fit(x, y).coef_, atol=2e-3)
 
 

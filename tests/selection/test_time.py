@@ -21,9 +21,7 @@ def test_week_and_season_carry_into_next_year():
     table = three_years()
     model = jaxnn.fit("y ~ date", table[:730])
     assert model.evaluate(table[730:])["r2"] > 0.97
-    assert "training period; to choose and score by later rows, fit with time='date'" in " ".join(
-        model.summary().split()
-    )
+    assert "; to choose and score by later rows, fit with time='date'" in " ".join(model.summary().split())
 
 
 def test_a_steady_trend_goes_on_and_the_score_is_for_later_rows():

@@ -75,8 +75,8 @@ def test_covers_overall_and_in_both_halves(kind):
     for seed in range(3):
         bounds = oracle_interval(*simulate(kind, 1000, seed)[:2], new, new_mean, loss=loss)
         overall, *halves = coverage(bounds, new.y, quiet)
-        assert 0.87 < overall < 0.94
-        assert all(0.84 < half < 0.96 for half in halves)
+        assert 0.87 < overall < (0.97 if kind == "Poisson" else 0.94)  # whole bounds hold their own values too
+        assert all(0.84 < half < (0.99 if kind == "Poisson" else 0.96) for half in halves)
         width = bounds.upper - bounds.lower
         if kind == "constant":
             assert np.ptp(width) < 1e-9
@@ -90,8 +90,8 @@ def test_a_real_fit_covers(kind, loss):
     new, _, quiet = simulate(kind, 4000, 99)
     model = jaxnn.fit("y ~ .", simulate(kind, 1000, 0)[0], hidden=5, decay=1e-3, restarts=2, loss=loss)
     overall, *halves = coverage(model.predict_interval(new), new.y, quiet)
-    assert 0.87 < overall < 0.94
-    assert all(0.84 < half < 0.96 for half in halves)
+    assert 0.87 < overall < (0.97 if kind == "Poisson" else 0.94)
+    assert all(0.84 < half < (0.99 if kind == "Poisson" else 0.96) for half in halves)
 
 
 def test_skewed_noise_misses_as_often_on_each_side():

@@ -70,15 +70,15 @@ def cache_key(description: str, device: jax.Device) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
-def is_spelled_out(value: object) -> bool:
+def is_identified_by_repr(value: object) -> bool:
     """Whether a value's `repr` and jaxnn's source determine it fully. They do not for a user's function or class."""
     kind = type(value)
     is_ours = kind.__module__.startswith("jaxnn.")
     if isinstance(value, tuple):
-        return (kind is tuple or is_ours) and all(map(is_spelled_out, value))
+        return (kind is tuple or is_ours) and all(map(is_identified_by_repr, value))
     if is_ours and dataclasses.is_dataclass(value):
         fields = dataclasses.fields(value)
-        return all(field.repr and is_spelled_out(getattr(value, field.name)) for field in fields)
+        return all(field.repr and is_identified_by_repr(getattr(value, field.name)) for field in fields)
     if isinstance(value, enum.Enum):
         return is_ours
     return value is None or kind in (bool, int, float, str, range) or isinstance(value, np.number)

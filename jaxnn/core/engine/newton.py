@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxnn._utils.system import check_cancelled
-from jaxnn.core.engine.compilation_cache import is_spelled_out
+from jaxnn.core.engine.compilation_cache import is_identified_by_repr
 from jaxnn.core.engine.tiles import take
 from jaxnn.core.engine.tiling import Tile
 from jaxnn.core.layers import Dense
@@ -51,7 +51,7 @@ def _is_small_and_linear(tile: Tile) -> bool:
     # By the padded rows and the most lanes, so that all of a job's tiles decide alike.
     rows = tile.problem.rows.weights.size
     work = tile.tiling.lanes * (rows + net.weight_count) * (net.weight_count**2 + 400 * outputs**2)
-    return is_linear and tile.solver == Solver("lbfgs") and is_spelled_out(net) and work <= MAX_WORK
+    return is_linear and tile.solver == Solver("lbfgs") and is_identified_by_repr(net) and work <= MAX_WORK
 
 
 class _Evaluation(NamedTuple):

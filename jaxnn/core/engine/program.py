@@ -77,7 +77,7 @@ class Program(ABC, Generic[Inputs, Outputs]):
 
     def _load_or_compile(self, entry: "_Entry", inputs: Inputs, layout: str) -> None:
         """A program with a user's function in it is traced first, since only its text identifies it."""
-        lowered = None if compilation_cache.is_spelled_out(self) else self._lower(inputs)
+        lowered = None if compilation_cache.is_identified_by_repr(self) else self._lower(inputs)
         device = _device()
         key = compilation_cache.cache_key(layout + (repr(self) if lowered is None else _text(lowered)), device)
         if key != entry.key:

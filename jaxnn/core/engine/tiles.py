@@ -258,7 +258,7 @@ class EarlyStopping(CurveRecorder):
         """`tables` has each fold's training rows and validation rows."""
         super().__init__(tile)
         self.net = tile.net
-        self.points = tile.starts.copy()
+        self.flat_params = tile.starts.copy()
         self.tables = [(subsample(train, BLOCK), validation) for train, validation in tables]
 
     def __call__(self, fold: int, lanes: np.ndarray, flat: np.ndarray, now: Termination[np.ndarray]) -> np.ndarray:
@@ -272,7 +272,7 @@ class EarlyStopping(CurveRecorder):
         self.curves[fold, lanes, checks] = np.column_stack([now.steps[due], *both])
         self.checks[fold, lanes] += 1
         best = np.nan_to_num(self.curves[fold, lanes, :, 2], nan=np.inf).argmin(1)
-        self.points[fold, lanes[best == checks]] = flat[best == checks]
+        self.flat_params[fold, lanes[best == checks]] = flat[best == checks]
         due[due] = checks - best >= PATIENCE
         return due
 
@@ -287,7 +287,7 @@ class ObjectiveRecorder(CurveRecorder):
         self.checks[fold, lanes] += 1
         return np.zeros_like(due)
 
-    def copy(self, path: np.ndarray) -> None:
+    def fill(self, path: np.ndarray) -> None:
         """Fills the curves from the objective at every step, (folds, lanes, steps), as Newton's method records it."""
         steps = path.shape[-1]
         self.curves[..., :steps, 0] = np.where(np.isnan(path), np.nan, np.arange(1, steps + 1))
@@ -299,14 +299,14 @@ class Snapshots:
 
     def __init__(self, tile: Tile, count: int) -> None:
         self.stride = tile.hyperparameters.max_steps // count
-        self.points = np.repeat(tile.starts[:, :, None], count, axis=2)
-        self.steps = np.zeros(self.points.shape[:3], int)
+        self.flat_params = np.repeat(tile.starts[:, :, None], count, axis=2)
+        self.steps = np.zeros(self.flat_params.shape[:3], int)
         self.taken = np.zeros(self.stride.shape, int)
 
     def __call__(self, fold: int, lanes: np.ndarray, flat: np.ndarray, now: Termination[np.ndarray]) -> np.ndarray:
         due = now.steps >= (self.taken[fold, lanes] + 1) * self.stride[fold, lanes]
         at = fold, lanes[due], self.taken[fold, lanes[due]]
-        self.points[at] = flat[due]
+        self.flat_params[at] = flat[due]
         self.steps[at] = now.steps[due]
         self.taken[fold, lanes[due]] += 1
         return np.zeros_like(due)

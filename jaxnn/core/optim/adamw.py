@@ -29,8 +29,8 @@ class Regularization(NamedTuple):
         weight_decay: The decay of the weight matrices.
         gain_decay: The decay of the inputs' gains.
         sparsity: An L1 penalty on the gains, which takes those of useless inputs to exactly zero.
-        mix_decay: The decay of the piecewise-linear embeddings.
-        mix_rate: Their learning rate, as a multiple of `learning_rate`.
+        numeric_embedding_decay: The decay of the piecewise-linear embeddings.
+        numeric_embedding_rate: Their learning rate, as a multiple of `learning_rate`.
         gain_rate: The gains' learning rate, as a multiple of `learning_rate`. It is high, so that they select the
             inputs before the rest overfits.
         embedding_decay: The decay of the category embeddings. It acts at every step, so it shrinks rare levels most.
@@ -45,8 +45,8 @@ class Regularization(NamedTuple):
     weight_decay: arrays.Array | float = 0.1
     gain_decay: arrays.Array | float = 0.0
     sparsity: arrays.Array | float = 0.0
-    mix_decay: arrays.Array | float = 0.0
-    mix_rate: arrays.Array | float = 0.3
+    numeric_embedding_decay: arrays.Array | float = 0.0
+    numeric_embedding_rate: arrays.Array | float = 0.3
     gain_rate: arrays.Array | float = 3.0
     embedding_decay: arrays.Array | float = 0.5
 
@@ -75,13 +75,13 @@ def adamw(
     def update(gradient: Array, state: Moments, params: Array, **_: object) -> tuple[Array, Moments]:
         done = (state.steps.astype(params.dtype) + 0.5) / max_steps
         rate = learning_rate * jnp.minimum(1, done / WARM_UP) * (1 - done)
-        factors = {Role.GAIN: regularization.gain_rate, Role.NUMERIC_EMBEDDING: regularization.mix_rate}
+        factors = {Role.GAIN: regularization.gain_rate, Role.NUMERIC_EMBEDDING: regularization.numeric_embedding_rate}
         rates = rate * by_role(factors, others=1)
         decays = by_role(
             {
                 Role.WEIGHT: regularization.weight_decay,
                 Role.GAIN: regularization.gain_decay,
-                Role.NUMERIC_EMBEDDING: regularization.mix_decay,
+                Role.NUMERIC_EMBEDDING: regularization.numeric_embedding_decay,
                 Role.CATEGORY_EMBEDDING: regularization.embedding_decay,
             }
         )

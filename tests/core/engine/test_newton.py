@@ -21,7 +21,7 @@ EXACT = {"tol": 1e-10, "solver": "newton-cholesky"}
     ("y", "loss", "peer"),
     [
         (SIGNAL, "squared", Ridge(DECAY * WEIGHTS.sum())),
-        (pd.Series(RNG.poisson(300 * np.exp(X.a))), "poisson", PoissonRegressor(alpha=DECAY, **EXACT)),
+        (pd.Series(RNG.poisson(3 * np.exp(X.a))), "poisson", PoissonRegressor(alpha=DECAY, **EXACT)),
         (SIGNAL > 0, None, LogisticRegression(C=1 / DECAY / WEIGHTS.sum(), **EXACT)),
         (pd.cut(SIGNAL, 3, labels=list("pqr")), None, LogisticRegression(C=1 / DECAY / WEIGHTS.sum(), **EXACT)),
     ],

@@ -1,0 +1,99 @@
+"""Scores of fitted models on a table: overall, by group, and in a paired comparison."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from jaxnn._utils.messages import listing
+from jaxnn.data.columns import RowValues, read_row_labels, read_row_values
+from jaxnn.data.frames import Table
+from jaxnn.errors import SettingError
+from jaxnn.features.dataset import read_labelled
+from jaxnn.fitted.predictions import check_threshold
+from jaxnn.fitted.record import Fitted
+from jaxnn.stats.significance import jackknife, jackknife_error, p_value, random_parts
+
+MIN_PARTS = 50  # of the jackknife
+MAX_PARTS = 1000
+MAX_JACKKNIFE_ROWS = 10_000_000  # parts × rows
+
+
+def evaluate(
+    fitted: Fitted,
+    data: Table,
+    weights: RowValues | None = None,
+    threshold: float | None = None,
+    by: RowValues | Sequence[str] | None = None,
+) -> pd.Series | pd.DataFrame:
+    if threshold is not None:
+        check_threshold(fitted.design.response, threshold)
+    table = fitted.design.frame(data)
+    dataset = read_labelled(fitted.design, table, weights, fitted.training.weights_column)
+    predictions = fitted.ensemble.predict_distribution(dataset.predictors)
+
+    def scores(rows: np.ndarray | slice) -> pd.Series:
+        observed = dataset.y[rows], dataset.weights[rows]
+        found = fitted.scorer.scores(predictions[rows], *observed)
+        if threshold is not None:
+            found |= fitted.scorer.of_decisions(np.heaviside(predictions[rows] - threshold, 1), *observed)
+        return pd.Series(found, dtype=float)
+
+    if by is None:
+        return scores(slice(None))
+    _, known = fitted.design.targets(table)
+    are_names = isinstance(by, list | tuple) and all(isinstance(name, str) and name in table for name in by)
+    keys = [read_row_values("by", one, table, known).reset_index(drop=True) for one in (by if are_names else [by])]  # type: ignore[union-attr, arg-type]
+    groups = pd.Series(np.arange(len(dataset))).groupby(keys, dropna=False, observed=True)
+    return pd.DataFrame([scores(rows.to_numpy()) for _, rows in groups], groups.size().index)
+
+
+def compare(
+    models: Mapping[str, Fitted],
+    data: Table,
+    metric: str | None = None,
+    weights: RowValues | None = None,
+    groups: RowValues | None = None,
+) -> pd.DataFrame:
+    """Each model's score, and its difference from the first's with a standard error by the paired jackknife."""
+    first, *_ = models.values()
+    metric = _common_metric(models, metric)
+    table = first.design.frame(data)
+    _, known = first.design.targets(table)
+    clusters = np.flatnonzero(known) if groups is None else read_row_labels("groups", groups, table, known).to_numpy()
+    parts = random_parts(clusters, int(np.clip(MAX_JACKKNIFE_ROWS // max(len(clusters), 1), MIN_PARTS, MAX_PARTS)))
+
+    def with_replicates(fitted: Fitted) -> np.ndarray:
+        dataset = read_labelled(fitted.design, data, weights, first.training.weights_column)
+        predictions = fitted.ensemble.predict_distribution(dataset.predictors)
+
+        def score(rows: np.ndarray | slice) -> np.ndarray:
+            return fitted.scorer.score(metric, predictions[rows], dataset.y[rows], dataset.weights[rows])
+
+        return np.append(score(slice(None)), jackknife(score, parts))
+
+    scores = np.array([with_replicates(fitted) for fitted in models.values()])
+    differences = scores - scores[0]
+    errors = jackknife_error(differences[:, 1:])
+    p_values = np.where(differences.any(1), p_value(differences[:, 0], errors, max(parts.max(), 1)), 1)
+    p_values[0] = np.nan
+    columns = {"score": scores[:, 0], "difference": differences[:, 0], "std_error": errors, "p_value": p_values}
+    return pd.DataFrame(columns, pd.Index(list(models), name="model")).rename_axis(columns=metric)
+
+
+def _common_metric(models: Mapping[str, Fitted], metric: str | None) -> str:
+    """The score to compare by: the one that was asked for, or else the first model's own if all have it."""
+    (first_name, first), *others = models.items()
+    for name, other in others:
+        ours, theirs = first.design.response, other.design.response
+        if ours.names != theirs.names or set(ours.classes) != set(theirs.classes):
+            raise SettingError(
+                f"{first_name!r} predicts {listing(ours.classes or ours.names)}, but {name!r} predicts "
+                f"{listing(theirs.classes or theirs.names)}. Only models of one response can be compared."
+            )
+    common = [name for name in first.scorer.names if all(first.scorer.shares(name, one.scorer) for _, one in others)]
+    if metric is None and common:
+        return first.scorer.default_metric if first.scorer.default_metric in common else common[0]
+    if metric not in common:
+        raise SettingError(f"metric={metric!r} is not a score that these models share: use {listing(common, 'or')}.")
+    return metric

@@ -1,0 +1,338 @@
+"""Classical inference for a linear model: its coefficients, their covariance, and the likelihood's contour around them.
+
+| Family | Covariance | As in R |
+|---|---|---|
+| A full likelihood | The inverse of the observed information H | `glm`, `polr`, `multinom` |
+| A mean and a variance function | The same of the expected information, times Pearson's dispersion | `lm`, `glm` |
+| Any other loss, or with class weights | Huber's sandwich H⁻¹ G H⁻¹, with Powell's (1991) kernel at a corner | `rq` |
+| Any family, with `groups` | The cluster-robust sandwich (Liang and Zeger 1986) | `sandwich::vcovCL` |
+
+All of it is in float64, and needs only the family's loss and gradient.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxnn.ensemble.member import Ensemble, Member
+from jaxnn.features.base import Form
+from jaxnn.features.dataset import Dataset
+from jaxnn.features.layout import Layout
+from jaxnn.stats.significance import critical_value
+
+MAX_COEFFICIENTS = 2000
+MAX_CONTOUR_AXES = 100  # each costs two predictions in a band
+CHUNK_ROWS = 2**14
+NEWTON_STEPS = 60
+DIFFERENCE = 1e-4  # in z, over which the gradient's slope is measured
+ALIASED = 1e-11  # the share of an input's variance that earlier inputs leave unexplained
+BAND_LEVEL = 0.95
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """A linear model's estimates in the table's own units. Arrays are (outputs, terms), NaN where there is none."""
+
+    terms: tuple[str, ...]
+    estimates: np.ndarray
+    std_errors: np.ndarray
+    degrees: int | None  # of freedom, for Student's t; None for the normal distribution
+    collinear: tuple[str, ...]  # the terms that earlier ones determine
+    separated: tuple[str, ...]  # the terms whose estimates are infinite
+
+
+class LinearInference(NamedTuple):
+    coefficients: Coefficients | None  # None under a penalty
+    # The estimate, and then both ends of each axis of its confidence region: (1 + 2 · axes, sums, 1 + inputs).
+    contour: np.ndarray | None
+
+
+class _Problem:
+    """The summed, penalized loss as a function of θ, (sums, 1 + inputs), where z = θ · [1, x] + offset.
+
+    Only the entries `free` are parameters. The others belong to a reference level or class, to a collinear input, or
+    to a parameter that all rows share and that therefore has no slopes.
+    """
+
+    def __init__(self, dataset: Dataset, member: Member, decay: float) -> None:
+        self.family = family = member.network.family
+        x, offset = member.encode(dataset.predictors)
+        self.x = np.vstack([np.ones(len(dataset)), x])
+        self.offset = np.zeros((family.sums, 1)) if offset is None else offset
+        self.y = member.preprocessor.response.targets(family, dataset.y)
+        self.weights = dataset.loss_weights * dataset.weights.sum()
+        self.penalty = np.zeros((family.sums, len(self.x)))
+        self.penalty[:, 1:] = decay * self.weights.sum()
+        self.is_reference = np.append(False, _is_reference(member.preprocessor.layout))
+        self.is_kept = np.ones(len(self.x), bool) if decay else _independent(self.gram, self.is_reference)
+        self.free = np.tile(self.is_kept, (family.sums, 1))
+        self.free[family.outputs :, 1:] = False
+        self.first_output = int(family.outputs == len(dataset.design.response.classes) and not decay)
+        self.free[: self.first_output] = False
+
+    @cached_property
+    def gram(self) -> np.ndarray:
+        return _weighted_gram(self.x, self.weights, self.x)
+
+    def z(self, theta: np.ndarray) -> np.ndarray:
+        return theta @ self.x + self.offset
+
+    def loss(self, theta: np.ndarray) -> float:
+        losses = np.asarray(self.family.loss(self.z(theta), self.y))
+        return float(losses @ self.weights + (self.penalty * theta**2).sum() / 2)
+
+    def errors(self, z: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.asarray(self.family.gradient(z, y))
+
+    def curvatures(self, z: np.ndarray, y: np.ndarray, unit: int, step: float = DIFFERENCE) -> np.ndarray:
+        """The derivative of each row's gradient in one unit of z, (sums, rows)."""
+        move = step * np.eye(len(z))[:, unit, None]
+        return (self.errors(z + move, y) - self.errors(z - move, y)) / (2 * step)
+
+    def hessian(self, z: np.ndarray, y: np.ndarray, step: float = DIFFERENCE) -> np.ndarray:
+        inputs = [self.x if free.all() else self.x[free] for free in self.free]
+        blocks: list[list[np.ndarray]] = [[] for _ in inputs]
+        for column, right in enumerate(inputs):
+            for row, curvature in enumerate(self.curvatures(z, y, column, step)):
+                is_known = row < column
+                left = inputs[row]
+                block = blocks[column][row].T if is_known else _weighted_gram(left, curvature * self.weights, right)
+                blocks[row].append(block)
+        return np.block(blocks) + np.diag(self.penalty[self.free])
+
+    def as_theta(self, parameters: np.ndarray) -> np.ndarray:
+        """From the free parameters, (..., free), to (..., sums, 1 + inputs)."""
+        theta = np.zeros((*parameters.shape[:-1], *self.free.shape))
+        theta[..., self.free] = parameters
+        return theta
+
+
+@np.errstate(all="ignore")  # a trial step may overflow, and is then shortened
+def infer_linear(dataset: Dataset, ensemble: Ensemble, decay: float, is_clustered: bool) -> LinearInference:
+    """The inference for a fitted linear model. With `is_clustered`, the rows of one group may err together."""
+    member = ensemble.members[int(ensemble.weights.argmax())]
+    if member.network.weight_count > (MAX_CONTOUR_AXES if decay else MAX_COEFFICIENTS):
+        return LinearInference(None, None)
+    dataset = dataset.counted()
+    problem = _Problem(dataset, member, decay)
+    theta = _trained(member, problem)
+    is_infinite = np.zeros(theta.shape, bool)
+    if not decay and problem.family.covariance != "sandwich":
+        theta, is_infinite = _maximum_likelihood(problem)
+    clusters = pd.factorize(dataset.groups)[0] if is_clustered else None
+    is_robust = is_clustered or dataset.class_weight is not None or problem.family.covariance == "sandwich"
+    covariance, degrees = _covariance(problem, theta, clusters, is_robust)
+    layout = member.preprocessor.layout
+    # Target encoding has learned from the response already, which no standard error here allows for.
+    is_target_encoded = any(
+        one.form is Form.SCORE and dataset.design.encoder(one.column).has_levels for one in layout.features
+    )
+    coefficients = (
+        None if decay or is_target_encoded else _coefficients(member, problem, theta, covariance, degrees, is_infinite)
+    )
+    if len(covariance) > MAX_CONTOUR_AXES or not np.isfinite(covariance).all():
+        return LinearInference(coefficients, None)
+    follows_likelihood = problem.family.covariance == "likelihood" and not is_robust
+    return LinearInference(coefficients, _contour(problem, theta, covariance, degrees, follows_likelihood))
+
+
+def contour_ensemble(member: Member, contour: np.ndarray) -> Ensemble:
+    """The linear model at each point of its contour."""
+    outputs = member.network.family.outputs
+    members = []
+    for theta in contour:
+        dense = {"b": theta[:outputs, 0], "w": theta[:outputs, 1:]}
+        shared = [{"shared": theta[outputs:, 0]}] if len(theta) > outputs else []
+        members.append(replace(member, params=(dense, *shared)))
+    return Ensemble(tuple(members), np.full(len(members), 1 / len(members)))
+
+
+def _weighted_gram(left: np.ndarray, weights: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """left · diag(weights) · rightᵀ, in chunks of rows that stay in the cache."""
+    chunks = (slice(start, start + CHUNK_ROWS) for start in range(0, len(weights), CHUNK_ROWS))
+    return np.sum([(left[:, rows] * weights[rows]) @ right[:, rows].T for rows in chunks], axis=0)
+
+
+def _is_reference(layout: Layout) -> np.ndarray:
+    """Which inputs have the first level of a category as a factor."""
+    is_first = [
+        position == 0 and feature.form is Form.INDICATOR and len(feature.names) > 1
+        for feature in layout.features
+        for position in range(len(feature.names))
+    ]
+    return np.asarray(np.append(is_first, False)[layout.products.factors].any(1))
+
+
+def _independent(gram: np.ndarray, is_reference: np.ndarray) -> np.ndarray:
+    """The inputs that earlier ones do not determine. Reference levels come last, which gives treatment contrasts."""
+    rest = gram.copy()
+    is_kept = np.zeros(len(gram), bool)
+    for position in np.argsort(is_reference, kind="stable"):
+        if rest[position, position] > ALIASED * gram[position, position]:
+            is_kept[position] = True
+            rest -= np.outer(rest[position], rest[position] / rest[position, position])
+    return is_kept
+
+
+def _trained(member: Member, problem: _Problem) -> np.ndarray:
+    """The trained model as θ, with the same z from the free parameters alone."""
+    dense, *shared = member.params
+    theta = np.zeros(problem.free.shape)
+    theta[: len(dense["b"])] = np.column_stack([dense["b"], dense["w"]])
+    if shared:
+        theta[len(dense["b"]) :, 0] = shared[0]["shared"]
+    theta -= problem.first_output * theta[0]
+    kept = problem.is_kept
+    if not kept.all():
+        theta[:, kept] = np.linalg.solve(problem.gram[np.ix_(kept, kept)], problem.gram[kept] @ theta.T).T
+    return theta * problem.free
+
+
+def _inverse(hessian: np.ndarray) -> np.ndarray:
+    """The pseudo-inverse with positive eigenvalues. On a unit diagonal, it does not depend on the inputs' units."""
+    size = np.sqrt(np.abs(hessian.diagonal()))
+    size = np.where(size > 0, size, 1)
+    values, vectors = np.linalg.eigh(np.nan_to_num(hessian / np.outer(size, size)))
+    values = np.abs(values)
+    vectors = vectors / size[:, None]
+    return np.asarray(vectors / np.where(values > 1e-14 * values.max(), values, np.inf) @ vectors.T)
+
+
+def _maximum_likelihood(problem: _Problem) -> tuple[np.ndarray, np.ndarray]:
+    """θ by Newton's method from the null model, and which of its entries run off to infinity.
+
+    Where classes are separated, or a level has no event, the likelihood levels off while the steps stay large.
+    """
+    family = problem.family
+    offset = np.broadcast_to(problem.offset, (family.sums, len(problem.weights)))[: family.width]
+    theta = np.zeros(problem.free.shape)
+    theta[: family.outputs, 0] = family.intercept(problem.y, problem.weights / problem.weights.sum(), offset)
+    theta -= problem.first_output * theta[0]
+    loss = problem.loss(theta)
+    for _ in range(NEWTON_STEPS):
+        z = problem.z(theta)
+        gradient = ((problem.errors(z, problem.y) * problem.weights) @ problem.x.T)[problem.free]
+        parameters = -_inverse(problem.hessian(z, problem.y)) @ gradient
+        step = problem.as_theta(parameters)
+        is_last = -gradient @ parameters < 1e-10 * problem.weights.mean()
+        lengths = (length for length in 0.5 ** np.arange(30) if problem.loss(theta + length * step) <= loss)
+        length = next(lengths, 0)
+        theta = theta + length * step
+        loss = problem.loss(theta)
+        if is_last or not length:
+            break
+    is_infinite = (np.abs(step) * np.abs(problem.x).max(1) > 0.01) & bool(family.link)
+    is_infinite[family.outputs :] = False
+    return theta, is_infinite
+
+
+def _covariance(
+    problem: _Problem, theta: np.ndarray, clusters: np.ndarray | None, is_robust: bool
+) -> tuple[np.ndarray, int | None]:
+    """The covariance of the free parameters, and its degrees of freedom."""
+    family = problem.family
+    z = problem.z(theta)
+    errors = problem.errors(z, problem.y)
+    rows = len(problem.weights)
+    y = np.asarray(family.predict(z)) if family.covariance == "quasi" else problem.y  # for the expected information
+    step = DIFFERENCE
+    if family.covariance == "sandwich" and not family.link:
+        step = max(float(np.median(np.abs(z - problem.y))) * 3 * rows ** (-1 / 3), DIFFERENCE)
+    inverse = _inverse(problem.hessian(z, y, step))
+    # Under a penalty, this is the effective number of parameters.
+    parameters = (len(inverse) - inverse.diagonal() @ problem.penalty[problem.free]) / family.outputs
+    degrees = round(rows - parameters)
+    if family.covariance == "likelihood" and not is_robust:
+        return family.dispersion * inverse, None
+    if degrees < 1:
+        return np.full_like(inverse, np.nan), None
+    if not is_robust:
+        variances = np.array([problem.curvatures(z, y, unit)[unit] for unit in range(len(z))])
+        dispersions = (errors**2 / variances) @ problem.weights / degrees
+        deviations = np.sqrt(dispersions)[problem.free.nonzero()[0]]
+        return inverse * np.outer(deviations, deviations), degrees
+
+    scores = np.vstack([errors[unit] * problem.weights * problem.x[free] for unit, free in enumerate(problem.free)])
+    if clusters is not None:
+        scores = np.array([np.bincount(clusters, one) for one in scores])
+    units = scores.shape[1]
+    correction = units / max(units - 1, 1) * (rows - 1) / degrees  # HC1, or its version for clusters
+    return correction * inverse @ (scores @ scores.T) @ inverse, min(max(units - 1, 1), degrees)
+
+
+def _coefficients(
+    member: Member,
+    problem: _Problem,
+    theta: np.ndarray,
+    covariance: np.ndarray,
+    degrees: int | None,
+    is_infinite: np.ndarray,
+) -> Coefficients:
+    """Undoes the scaling of the inputs and the response. The errors of the intercepts follow by the delta method."""
+    family = problem.family
+    scaling = member.preprocessor.standardise
+    response = member.preprocessor.response
+    outputs = range(problem.first_output, family.outputs)
+
+    def in_own_units(theta: np.ndarray, output: int) -> tuple[Mapping[str, float], np.ndarray]:
+        slopes = theta[output, 1:] / scaling.scale * response.scale[output]
+        bias = theta[output, 0] * response.scale[output] + response.center[output] - slopes @ scaling.center
+        return family.intercepts(float(bias), theta[family.outputs :, 0]), slopes[is_shown]
+
+    def estimates(theta: np.ndarray) -> np.ndarray:
+        each = (in_own_units(theta, output) for output in outputs)
+        return np.array([[*intercepts.values(), *slopes] for intercepts, slopes in each])
+
+    is_shown = (problem.is_kept | ~problem.is_reference)[1:]
+    intercepts = list(in_own_units(theta, outputs[0])[0])
+    terms = np.array([*intercepts, *np.array(member.preprocessor.layout.input_names, object)[is_shown]], object)
+    moves = DIFFERENCE * problem.as_theta(np.eye(len(covariance)))
+    jacobian = np.stack([estimates(theta + move) - estimates(theta - move) for move in moves], -1) / (2 * DIFFERENCE)
+    errors = np.sqrt(np.maximum(((jacobian @ covariance) * jacobian).sum(-1), 0))
+
+    is_collinear = np.pad(~problem.is_kept[1:][is_shown], (len(intercepts), 0))
+    is_separated = np.pad(is_infinite[outputs, 1:][:, is_shown], ((0, 0), (len(intercepts), 0)))
+    return Coefficients(
+        terms=tuple(terms),
+        estimates=np.where(is_collinear, np.nan, estimates(theta)),
+        std_errors=np.where(is_collinear | is_separated, np.nan, errors),
+        degrees=degrees,
+        collinear=tuple(terms[is_collinear]),
+        separated=tuple(terms[is_separated.any(0)]),
+    )
+
+
+def _contour(
+    problem: _Problem, theta: np.ndarray, covariance: np.ndarray, degrees: int | None, follows_likelihood: bool
+) -> np.ndarray:
+    """The ends of the principal axes of the confidence region, each at the critical value of one parameter.
+
+    Where the likelihood is far from quadratic, as for a level without events, an end is moved to where the deviance
+    reaches that value. That is the split normal approximation (Geweke 1989).
+    """
+    critical = critical_value(BAND_LEVEL, degrees)
+    variances, vectors = np.linalg.eigh(covariance)
+    axes = problem.as_theta(critical * (vectors * np.sqrt(np.maximum(variances, 0))).T)
+    ends = np.stack([axes, -axes], 1).reshape(-1, *theta.shape)
+    if follows_likelihood:
+        limit = problem.loss(theta) + problem.family.dispersion * critical**2 / 2
+        largest_inputs = np.abs(problem.x).max(1)
+        for far in np.flatnonzero((np.abs(ends) @ largest_inputs).max(1) > 1):
+            ends[far] *= _reach(problem, theta, ends[far], limit)
+    return np.concatenate([theta[None], theta + ends])
+
+
+def _reach(problem: _Problem, theta: np.ndarray, direction: np.ndarray, limit: float) -> float:
+    """The multiple of a direction at which the loss reaches `limit`, by bisection of its logarithm."""
+    low, high = -25.0, 1.0
+    for _ in range(16):
+        middle = (low + high) / 2
+        if problem.loss(theta + 2**middle * direction) < limit:
+            low = middle
+        else:
+            high = middle
+    return float(2**low)
