@@ -19,7 +19,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxnn._utils.stored import stored
-from jaxnn.data.frames import Names
+from jaxnn.data.frames import Names, aligned
 from jaxnn.errors import DataError, SettingError
 from jaxnn.io.conventions import NO_VALUE, OPEN, AmbiguousCell, Conventions
 from jaxnn.io.dates import are_year_ranges, is_date, time_of
@@ -30,6 +30,7 @@ from jaxnn.ops import Apply
 from jaxnn.stats.sampling import sample_rows
 
 DAY = np.timedelta64(1, "D")
+BOUND_PATTERN = r"(?=[<>≤≥]|.*\+$)([<>]=?|[≤≥])?\s*(-?[\d.,]*?\d(?:[.,](\d+))?)\s*\+?"  # sign, number, decimals
 _SAMPLE = 200
 _AS_CATEGORIES = "For categories, put factor() around the column's name."
 
@@ -92,6 +93,23 @@ def read_quantities(cells: pd.Series, kind: str, notation: Notation) -> np.ndarr
 
     row = bisect.bisect_left(range(len(cells) - 1), True, key=fails)
     raise DataError(f"{locate(cells, row)}, which is not a {kind}. Correct the cell, or leave it empty.")
+
+
+def split_bounds(cells: pd.Series) -> tuple[pd.Series, np.ndarray]:
+    """Takes the signs off top- and bottom-coded numbers, such as >20, 20+ and <0.5.
+
+    Returns:
+        The cells without signs, and what to add to each number: half a unit of its last digit, up or down, for a
+        strict bound, 0 for any other bound, and NaN for a cell that is no bound.
+    """
+    codes, uniques = distinct(cells)
+    shifts = np.full(len(uniques) + 1, np.nan)
+    for position, cell in enumerate(uniques):
+        if isinstance(cell, str) and (bound := re.fullmatch(BOUND_PATTERN, cell.strip())):
+            sign, number, decimals = bound.groups("")
+            uniques[position] = number
+            shifts[position] = {">": 0.5, "<": -0.5}.get(sign, 0) / 10 ** len(decimals)
+    return pd.Series(np.array([*uniques, None], object)[codes], cells.index, object, cells.name), shifts[codes]
 
 
 def locate(cells: pd.Series, row: int | np.integer) -> str:
@@ -262,7 +280,7 @@ def zone_of(cells: pd.Series, days: np.ndarray) -> str | None:
     has_zone = ~np.isnan(minutes + days)
     if not has_zone.any():
         return None
-    return find_zone(_as_times(days[has_zone]), minutes[has_zone].round().astype(int))
+    return find_zone(as_times(days[has_zone]), minutes[has_zone].round().astype(int))
 
 
 def has_zones(cells: pd.Series) -> bool:
@@ -270,18 +288,21 @@ def has_zones(cells: pd.Series) -> bool:
     return not np.isnan(_own_offsets(cells)).all()
 
 
-def may_have_changed(cells: pd.Series, notation: Notation, zone: str) -> bool:
-    """Whether training showed only one offset, and these times have another, as they would if the clocks changed.
+def may_have_changed(cells: pd.Series, notation: Notation, zone: str, is_covered: np.ndarray) -> bool:
+    """Whether training showed only one offset, and the clocks may show another at these times.
 
-    UTC is also how times from any place are written, so it counts only beside British summer time.
+    A time with another offset suggests so. UTC is how times from any place are written: it leaves the local hour in
+    doubt unless it `is_covered` by the training period, and a column in UTC changes only to British summer time.
     """
     is_one_offset = zone.startswith(("+", "-")) or (zone == UTC and notation.conventions.utc_offset == 0)
     if not is_one_offset:
         return False
-    trained = offsets_at(_as_times(np.zeros(1)), zone)[0] / np.timedelta64(1, "m")
+    trained = offsets_at(as_times(np.zeros(1)), zone)[0] / np.timedelta64(1, "m")
     minutes = _own_offsets(cells)
     if zone == UTC:
         return bool((minutes == _BRITISH_SUMMER).any())
+    if ((minutes == 0) & ~is_covered).any():
+        return True
     if trained == _BRITISH_SUMMER and not all(map(_says_utc, cells[minutes == 0])):
         return True
     return not np.isin(minutes[~np.isnan(minutes)], (0, trained)).all()
@@ -306,7 +327,7 @@ def read_in_zone(cells: pd.Series, notation: Notation, zone: str | None) -> np.n
     if zone == UTC or isinstance(cells.dtype, pd.DatetimeTZDtype):
         return days
     is_local = np.isnan(_own_offsets(cells)) & ~np.isnan(days)
-    days[is_local] -= offsets_on_clock(_as_times(days[is_local]), zone) / DAY
+    days[is_local] -= offsets_on_clock(as_times(days[is_local]), zone) / DAY
     return days
 
 
@@ -329,7 +350,8 @@ def _own_offset(cell: object) -> float:
     return np.nan
 
 
-def _as_times(days: np.ndarray) -> np.ndarray:
+def as_times(days: np.ndarray) -> np.ndarray:
+    """Days since 1970 as NumPy times, to the second."""
     return np.round(days * 86400).astype("datetime64[s]")
 
 
@@ -344,7 +366,7 @@ def utc_offsets(zone: str | None, times: np.ndarray) -> tuple[np.ndarray, np.nda
 @functools.lru_cache(16)
 def _changes(zone: str, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
     def offset(days: np.ndarray) -> np.ndarray:
-        return offsets_at(_as_times(days.ravel()), zone).reshape(days.shape) / DAY
+        return offsets_at(as_times(days.ravel()), zone).reshape(days.shape) / DAY
 
     days = np.arange(first, last + 1.0)
     daily = offset(days)
@@ -356,7 +378,7 @@ def _changes(zone: str, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def read_row_values(setting: str, given: RowValues, table: pd.DataFrame, rows: np.ndarray) -> pd.Series:
-    """The values in `rows`, a Boolean mask. An array is matched to the table by position."""
+    """The values in `rows`, a Boolean mask. A Series is matched by its index, and an array by position."""
     if isinstance(given, str):
         return table[Names(table.columns).find(given)][rows]
     shape = given.shape if hasattr(given, "shape") else np.array(given, object).shape
@@ -365,16 +387,9 @@ def read_row_values(setting: str, given: RowValues, table: pd.DataFrame, rows: n
             f"{setting} has shape {shape}, but the table has {len(table):,} rows. "
             "Give a column's name, or one value for each row."
         )
-    if isinstance(given, pd.Series) and _is_reordered(given.index, table.index):
-        raise SettingError(
-            f"{setting} has the table's index in another order. To match it by label, give "
-            f"{setting}.reindex(table.index); by position, {setting}.to_numpy()."
-        )
+    if isinstance(given, pd.Series):
+        given = aligned(given, table.index, setting)
     return pd.Series(np.asarray(given) if hasattr(given, "__array__") else given, table.index, name=setting)[rows]
-
-
-def _is_reordered(index: pd.Index, other: pd.Index) -> bool:
-    return not index.equals(other) and index.is_unique and set(index) == set(other)
 
 
 def read_row_labels(setting: str, given: RowValues, table: pd.DataFrame, rows: np.ndarray) -> pd.Series:

@@ -2,15 +2,15 @@
 
 import difflib
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxnn._utils.messages import listing
+from jaxnn._utils.messages import listing, warn
 from jaxnn.data.formula import quote
 from jaxnn.errors import DataError, JaxnnError
 from jaxnn.io.conventions import fold_case
@@ -19,22 +19,24 @@ if TYPE_CHECKING:
     import polars
 
 
-# A pandas, polars or Arrow table, a path, a mapping of columns, a list of records, or an array. They share no type.
+# A pandas, polars, Arrow, Dask or narwhals table, a path, a mapping of columns, a list of records, or an array.
 Table: TypeAlias = Any
+Indexed = TypeVar("Indexed", pd.Series, pd.DataFrame)
+
+_FRAME_LIBRARIES = ("polars", "narwhals")  # whose series have names too
 
 
 def as_frame(data: Table) -> pd.DataFrame:
     """Give a DataFrame whose column names are text, without copying or changing `data`.
 
-    `data` is a pandas, polars or Arrow table, a path, a mapping of columns, a list of records, or a 2-D array, whose
-    columns are named x1, x2, …
+    The columns of a 2-D array are named x1, x2, …
     """
     if isinstance(data, str | os.PathLike):
         from jaxnn.io.read import read_table  # the readers of files are slow to import
 
         data = read_table(data)
     try:
-        frame = _convert(data)
+        frame = _convert(_in_memory(data))
     except (TypeError, ValueError) as error:
         raise DataError(f"Cannot use this {type(data).__name__} as a table: {error}") from error
     if all(isinstance(name, str) for name in frame.columns):
@@ -47,15 +49,21 @@ def as_frame(data: Table) -> pd.DataFrame:
 def is_bare(data: Table) -> bool:
     """Whether `data` is an array or a list of rows, whose columns have positions but no names."""
     if isinstance(data, list | tuple):
-        return not (data and isinstance(data[0], Mapping))
+        return not _is_record(data) and not (data and _is_record(data[0]))
     if isinstance(data, np.ndarray):
         return data.dtype.names is None
-    return hasattr(data, "__array__") and not isinstance(data, pd.Series | pd.DataFrame) and not _is_foreign(data)
+    has_names = isinstance(data, pd.Series) or hasattr(type(data), "columns") or _library(data) in _FRAME_LIBRARIES
+    return hasattr(data, "__array__") and not has_names
 
 
 def join(x: Table, y: Table) -> tuple[str, pd.DataFrame]:
-    """Turn `fit(X, y)` into a formula and one table. Rows are matched by position, and keep the index of `x`."""
+    """Turn `fit(X, y)` into a formula and one table. The rows keep the order and the index of `x`."""
+    x = _in_memory(x)
+    y = _in_memory(y)
     predictors = as_frame(x)
+    if has_index(x) and has_index(y) and is_reordered(y.index, x.index):
+        y = aligned(y, x.index, "y")
+        warn("y has the index of X in another order, and is matched by it. To match by position, give y.to_numpy().")
     responses = _responses(y)
     if len(predictors) != len(responses):
         raise DataError(f"X has {len(predictors):,} rows but y has {len(responses):,}. Give one response for each row.")
@@ -73,6 +81,27 @@ def join(x: Table, y: Table) -> tuple[str, pd.DataFrame]:
         table = pd.concat([table, responses.iloc[:, position].set_axis(table.index).rename(name)], axis=1)
     table.attrs = predictors.attrs
     return " + ".join(map(quote, names)) + " ~ .", table
+
+
+def has_index(data: Table) -> bool:
+    return isinstance(data, pd.Series | pd.DataFrame)
+
+
+def is_reordered(index: pd.Index, other: pd.Index) -> bool:
+    """Whether two indexes hold the same labels in different orders."""
+    return len(index) == len(other) and not index.equals(other) and Counter(index) == Counter(other)
+
+
+def aligned(values: Indexed, index: pd.Index, name: str) -> Indexed:
+    """`values` in the order of `index`, if it has the same labels. Otherwise its rows can only go by position."""
+    if not is_reordered(values.index, index):
+        return values
+    if not index.is_unique:
+        raise DataError(
+            f"{name} has the table's index in another order, and labels repeat, so its rows cannot be matched. "
+            f"Make the index unique, or to match by position give {name}.to_numpy()."
+        )
+    return values.reindex(index)
 
 
 class Names:
@@ -105,8 +134,18 @@ def _library(data: Table) -> str:
     return type(data).__module__.partition(".")[0]
 
 
-def _is_foreign(data: Table) -> bool:
-    return _library(data) == "polars" or hasattr(data, "column_names")
+def _in_memory(data: Table) -> Table:
+    """The table inside a narwhals wrapper, and the result of a Dask computation."""
+    if _library(data) == "narwhals":
+        data = data.to_native()
+    return data.compute() if _library(data) in ("dask", "dask_expr") else data
+
+
+def _is_record(row: object) -> bool:
+    """Whether a row names its cells: a mapping, a named tuple, or a Series with names as its index."""
+    if isinstance(row, pd.Series):
+        return not isinstance(row.index, pd.RangeIndex)
+    return isinstance(row, Mapping) or hasattr(row, "_asdict")
 
 
 def _convert(data: Table) -> pd.DataFrame:
@@ -117,8 +156,10 @@ def _convert(data: Table) -> pd.DataFrame:
     if _library(data) == "polars":
         table = data.to_frame() if hasattr(data, "to_frame") else data.lazy().collect()
         return pd.DataFrame({column.name: _from_polars(column) for column in table.get_columns()})
-    if _is_foreign(data):
-        return data.to_pandas()
+    if hasattr(data, "column_names"):
+        return _from_arrow(data)
+    if hasattr(data, "_asdict"):
+        data = data._asdict()
     if isinstance(data, Mapping):
         is_one_row = all(pd.api.types.is_scalar(value) for value in data.values())
         return pd.DataFrame([dict(data)] if is_one_row else dict(data))
@@ -127,11 +168,26 @@ def _convert(data: Table) -> pd.DataFrame:
         if array.ndim != 2:
             raise ValueError(f"it has shape {array.shape}. Give it two dimensions, rows by columns.")
         return pd.DataFrame(array, columns=[f"x{j + 1}" for j in range(array.shape[1])], copy=False).infer_objects()
-    if isinstance(data, list | tuple | np.ndarray):
+    if isinstance(data, np.ndarray):
         return pd.DataFrame(data)
+    if isinstance(data, list | tuple):
+        return pd.DataFrame([row._asdict() if hasattr(row, "_asdict") else dict(row) for row in data])
+    if hasattr(data, "to_pandas"):
+        return data.to_pandas()
+    if hasattr(data, "columns") and hasattr(data, "__array__"):
+        return pd.DataFrame(np.asarray(data), columns=list(data.columns)).infer_objects()
     if hasattr(data, "toarray"):
         raise TypeError("sparse matrices are not supported. Call its toarray() first.")
     raise TypeError("give a DataFrame, a path, a dict of columns or a 2-D array.")
+
+
+def _from_arrow(table: Table) -> pd.DataFrame:
+    """An unordered dictionary lists its values as they first appear, which is nobody's choice of an order."""
+    frame = table.to_pandas()
+    for position, (_, cells) in enumerate(frame.items()):
+        if isinstance(cells.dtype, pd.CategoricalDtype) and not cells.cat.ordered:
+            frame.isetitem(position, cells.cat.reorder_categories(cells.cat.categories.sort_values()))
+    return frame
 
 
 def _from_polars(column: "polars.Series") -> ArrayLike:
@@ -139,7 +195,7 @@ def _from_polars(column: "polars.Series") -> ArrayLike:
     import polars
 
     if isinstance(column.dtype, polars.Enum):
-        return pd.Categorical(column.to_list(), column.dtype.categories.to_list())
+        return pd.Categorical(column.to_list(), column.dtype.categories.to_list(), ordered=True)
     if isinstance(column.dtype, polars.Categorical):
         return pd.Categorical(column.to_list())
     if isinstance(column.dtype, polars.Datetime) and column.dtype.time_zone:

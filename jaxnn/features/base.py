@@ -3,6 +3,7 @@
 | Encoder | Parses a cell to | Features |
 |---|---|---|
 | `numeric.Number` | The number | The number, with outliers clipped and flagged |
+| `numeric.TopCoded` | The number, also from `>20` | As for `Number` |
 | `categorical.Category` | The code of its level | One-hot encoding, and target encoding for many levels |
 | `categorical.Grade` | The code of its level | Thermometer encoding |
 | `datetime.Date` | Days since 1970 | The trend, calendar fields, Fourier terms and special days |
@@ -26,6 +27,7 @@ from jaxnn.stats.outliers import sorted_known
 
 MAX_CROSSED_VALUES = 32  # up to which a number's own values are coarse enough to cross with others
 QUANTILES = 16
+MAX_GRID_STEPS = 64  # smallest gaps in the range, up to which fractions count as discrete
 MIN_ROWS_PER_VALUE = 5  # on average, from which a number's values count as repeating
 
 
@@ -95,7 +97,7 @@ class TrainingColumn(NamedTuple):
     """A column in the training rows of one fold, with their responses and positive weights."""
 
     values: np.ndarray
-    y: np.ndarray  # (rows, width)
+    y: np.ndarray  # (rows, width), without what an offset explains
     weights: np.ndarray
     groups: np.ndarray | None = None  # rows with one code must not learn of each other's responses
 
@@ -125,7 +127,6 @@ class Encoder(ABC):
     has_levels: ClassVar[bool] = False
     may_identify: ClassVar[bool] = False  # whether such a column might be an identifier
     is_time: ClassVar[bool] = False  # whether new rows tend to lie beyond the training rows
-    unit: ClassVar[str] = "A number"  # of a column without levels: what the parsed number is, which ONNX takes
 
     @classmethod
     @abstractmethod
@@ -165,6 +166,11 @@ class Encoder(ABC):
         return values >= 0 if self.has_levels else ~np.isnan(values)
 
     @property
+    def unit(self) -> str:
+        """For a column without levels: what the parsed number is, which ONNX takes."""
+        return "A number"
+
+    @property
     def source(self) -> str:
         """For a column without levels: the body of a function of `cell` that parses it in an equation."""
         return "return float(cell)"
@@ -193,19 +199,25 @@ def by_edges(
 
 
 def by_number(column: str, values: np.ndarray) -> list[Axis]:
-    """The axes of a number: by value where values repeat, and by quantile where they are many."""
+    """The axes of a discrete number: by value, and by quantile where the values are many.
+
+    A measurement has none, since a prediction would jump at the edge of each bin.
+    """
     ordered = sorted_known(values)
     distinct, counts = np.unique(ordered, return_counts=True)
-    if len(distinct) < 2:
+    if len(distinct) < 2 or MIN_ROWS_PER_VALUE * len(distinct) > len(ordered) or not _is_discrete(distinct):
         return []
-    axes = []
-    if len(distinct) > MAX_CROSSED_VALUES:
-        starts = np.array(quantile_starts(ordered, QUANTILES)[1:], int)
-        axes.append(by_edges(column, f"bins({column})", ordered[starts - 1] / 2 + ordered[starts] / 2))
-    if MIN_ROWS_PER_VALUE * len(distinct) <= len(ordered):
-        axis = by_edges(column, column, _halfway(distinct[counts > 1]), can_cross=not axes)
-        axes.append(axis._replace(is_by_value=True))
-    return axes
+    are_few = len(distinct) <= MAX_CROSSED_VALUES
+    by_value = by_edges(column, column, _halfway(distinct[counts > 1]), can_cross=are_few)._replace(is_by_value=True)
+    if are_few:
+        return [by_value]
+    starts = np.array(quantile_starts(ordered, QUANTILES)[1:], int)
+    return [by_edges(column, f"bins({column})", ordered[starts - 1] / 2 + ordered[starts] / 2), by_value]
+
+
+def _is_discrete(distinct: np.ndarray) -> bool:
+    """Whether sorted values are whole numbers, or lie on a coarse grid."""
+    return not (distinct % 1).any() or MAX_GRID_STEPS * np.diff(distinct).min() >= np.ptp(distinct)
 
 
 def _halfway(values: np.ndarray) -> np.ndarray:

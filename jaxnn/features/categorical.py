@@ -1,21 +1,28 @@
 """One-hot encoding of text, Booleans and factors, and thermometer encoding of ordered categories."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from jaxnn._utils.stored import stored
 from jaxnn.data.columns import Notation, Quantities
-from jaxnn.data.levels import GAP, LevelReader, find_levels, spelling
+from jaxnn.data.levels import GAP, UNSEEN, LevelReader, find_levels, spelling
 from jaxnn.features.base import Axis, Encoder, Feature, FeatureOptions, FittedFeature, Form, TrainingColumn, by_level
 from jaxnn.features.target_encoding import target_encode
 from jaxnn.ops import Lookup, OneHot
 
+MIN_POOLED_ROWS = 10  # with a level of their own each, from which they make one level, "rare"
 
+
+@dataclass(frozen=True)
 class Category(Encoder):
     """One-hot encodes the most frequent levels. If there are more, the column is target encoded too."""
+
+    # The training rows whose level no other row has. Those levels are not kept, so they are read as `UNSEEN`.
+    rare_rows: int = field(default=0, metadata=stored("rare_rows"))
 
     kind = "category"
     has_levels = True
@@ -32,6 +39,11 @@ class Category(Encoder):
         occurring = tuple(level for level, count in zip(levels, counts, strict=True) if count)
         return cls(str(cells.name), Notation(missing), occurring)
 
+    def without_rare_levels(self, counts: np.ndarray) -> Self:
+        """Forgets the levels that a single row holds, such as an e-mail address. `counts` has each level's rows."""
+        kept = tuple(level for level, count in zip(self.levels, counts, strict=True) if count > 1)
+        return replace(self, levels=kept, rare_rows=len(self.levels) - len(kept))
+
     def read(self, cells: pd.Series) -> np.ndarray:
         return self._reader.read(cells)
 
@@ -40,6 +52,8 @@ class Category(Encoder):
         common = np.sort(np.argsort(-counts, kind="stable")[: options.max_one_hot])
         names = tuple(f"{self.name}[{spelling(self.levels[code])}]" for code in common)
         features = [self._one_hot(names, common)]
+        if self._pools_rare_levels:
+            features.append(self._one_hot((f"rare({self.name})",), np.array([UNSEEN])))
         if len(self.levels) > options.max_one_hot:
             names = tuple(f"mean({output} | {self.name})" for output in options.outputs)
             features.append(Feature(self.name, names, Form.SCORE, (Lookup(np.zeros((self._codes, len(names)))),)))
@@ -55,6 +69,7 @@ class Category(Encoder):
         """A level that the fold lacks is unknown, and so counts as the average level."""
         codes = training.values % self._codes
         seen = np.bincount(codes, minlength=self._codes) > 0
+        seen[UNSEEN] &= self._pools_rare_levels
         (operation,) = feature.operations
         if isinstance(operation, OneHot):
             return FittedFeature(replace(feature, operations=(replace(operation, known=seen),)))
@@ -64,6 +79,10 @@ class Category(Encoder):
 
     def in_own_units(self, values: np.ndarray) -> pd.Index:
         return pd.Index(self.levels)[values]
+
+    @property
+    def _pools_rare_levels(self) -> bool:
+        return self.rare_rows >= MIN_POOLED_ROWS
 
     @property
     def _codes(self) -> int:

@@ -4,6 +4,7 @@ A date is parsed to days since 1970 in UTC, and its cycles run on the local cloc
 """
 
 import datetime
+import itertools
 import re
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
@@ -11,8 +12,9 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from jaxnn._utils.arrays import Array
 from jaxnn._utils.stored import stored
-from jaxnn.data.columns import Quantities, distinct, locate, read_in_zone, utc_offsets, zone_of
+from jaxnn.data.columns import DAY, Quantities, as_times, distinct, locate, read_in_zone, utc_offsets, zone_of
 from jaxnn.errors import DataError
 from jaxnn.features.base import (
     Axis,
@@ -26,7 +28,7 @@ from jaxnn.features.base import (
     by_number,
 )
 from jaxnn.io.conventions import NO_VALUE
-from jaxnn.io.timezones import UTC, as_tzinfo, in_zone
+from jaxnn.io.timezones import UTC, as_tzinfo, in_zone, offsets_at, offsets_on_clock
 from jaxnn.ops import Apply, Calendar, Operation, Scale, Shift, Steps, run
 from jaxnn.stats.moments import moments
 
@@ -43,6 +45,25 @@ NEIGHBOURS = 15  # days, whose median is the level that a day departs from
 MILLISECONDS_IN_A_DAY = 86_400_000
 YEAR = 365.2425  # days
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+MONTHS = (
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
+    "December",
+)
+MONTH_STARTS = np.array([32, 60, 91, 121, 152, 182, 213, 244, 274, 305, 335])  # from February's, as days of the year
+PERIODS = {12: "year", 3: "quarter", 1: "month"}  # by their months
+MAX_DAYS_OFF = 3  # by which a period's first or last business day misses its first or last day
+MIN_PERIODS = 4  # from which a resolution is learned
+MIN_TIMES_PER_VALUE = 8  # on each hour or month that occurs, from which the absence of others is no chance
 MIN_TIMES_FOR_CYCLES = 12  # different ones, from which cycles are looked for
 MAX_OUTPUTS_FOR_SPECIAL_DAYS = 4
 STRETCHES = {"each_hour": 1 / 24, "each_6_hours": 0.25, "each_day": 1, "each_week": 7, "each_4_weeks": 28}
@@ -65,22 +86,45 @@ class Cycles(NamedTuple):
 
 @dataclass(frozen=True)
 class Date(Encoder):
-    """Dates and timestamps, as days since 1970 in UTC."""
+    """Dates and timestamps, as days since 1970 in UTC.
+
+    Training shows their *resolution*: dates that all start, or all end, a month, quarter or year stand for that
+    period. It also shows their *support*: an hour, weekday or month that never occurs has no known effect.
+    """
 
     zone: str | None = field(default=UTC, metadata=stored("zone"))  # None if the training times had none
+    period_months: int = field(default=0, metadata=stored("period_months"))  # one of `PERIODS`, or 0 for none
+    is_period_end: bool = field(default=False, metadata=stored("is_period_end"))
+    unseen_hours: tuple[int, ...] = field(default=(), metadata=stored("unseen_hours"))
+    unseen_weekdays: tuple[int, ...] = field(default=(), metadata=stored("unseen_weekdays"))  # Monday is 0
+    unseen_months: tuple[int, ...] = field(default=(), metadata=stored("unseen_months"))  # January is 0
+    nudge: float = field(default=MAX_NUDGE, metadata=stored("nudge"))  # in days, so that no rounding crosses midnight
 
     kind = "date"
     is_time = True
-    unit = "Days since 1970-01-01 in UTC"
 
     @classmethod
     def recognise(cls, cells: pd.Series, rows: np.ndarray, parsed: Quantities) -> Self | None:
         if parsed.kind != "date":
             return None
-        return cls(str(cells.name), parsed.notation, zone=zone_of(cells, parsed.values))
+        encoder = cls(str(cells.name), parsed.notation, zone=zone_of(cells, parsed.values))
+        times = _distinct(encoder.read(cells)[rows])
+        encoder = encoder._with_resolution(times)
+        return encoder._with_support(encoder._snapped(times))
 
     def read(self, cells: pd.Series) -> np.ndarray:
-        return read_in_zone(cells, self.notation, self.zone)
+        return self._snapped(read_in_zone(cells, self.notation, self.zone))
+
+    def unseen_in(self, values: np.ndarray) -> list[str]:
+        """The names of the hours, weekdays and months in `values` that lie outside the support."""
+        if not (self.unseen_hours or self.unseen_weekdays or self.unseen_months):
+            return []
+        hours, weekdays, months = self._calendar(_distinct(values))
+        return [
+            *(f"{hour:02}:00" for hour in self.unseen_hours if hour in hours),
+            *(WEEKDAYS[weekday] for weekday in self.unseen_weekdays if weekday in weekdays),
+            *(MONTHS[month] for month in self.unseen_months if month in months),
+        ]
 
     def features(self, function: str | None, values: np.ndarray, options: FeatureOptions) -> list[Feature]:
         features = super().features(function, values, options)
@@ -90,21 +134,28 @@ class Date(Encoder):
         to_local = self.to_local(values)
         cycles = self.cycles(values)
 
-        def field(field: str) -> Feature:
-            return Feature(name, (f"{field}({name})",), Form.NUMBER, (to_local, Calendar(field)))
-
         if cycles.hour:
-            features += [field("hour"), fourier_terms(name, "hour", 1, 2, (to_local,))]
+            hour: tuple[Operation, ...] = (to_local, Calendar("hour"))
+            if self.unseen_hours:
+                hour += (_unknown_in(self.unseen_hours, np.arange(1, 24)),)
+            features.append(Feature(name, (f"hour({name})",), Form.NUMBER, hour))
+            features.append(fourier_terms(name, "hour", 24, HARMONICS, hour))
         if cycles.week:
             names = tuple(f"{name}[{weekday}]" for weekday in WEEKDAYS)
-            operations = (to_local, Calendar("weekday"), _lookup(range(7), np.eye(7)))
+            one_hot = np.eye(7)
+            one_hot[list(self.unseen_weekdays)] = np.nan
+            operations = (to_local, Calendar("weekday"), _lookup(range(7), one_hot))
             features.append(Feature(name, names, Form.INDICATOR, operations))
         if cycles.month:
-            features.append(field("day"))
-        if cycles.season:
-            features.append(fourier_terms(name, "season", YEAR, 2, (to_local,)))
+            features.append(Feature(name, (f"day({name})",), Form.NUMBER, (to_local, Calendar("day"))))
+        day_of_year: tuple[Operation, ...] = (to_local, Calendar("day_of_year"))
+        if self.unseen_months:
+            day_of_year += (_unknown_in(self.unseen_months, MONTH_STARTS),)
+            features.append(fourier_terms(name, "season", 365, HARMONICS, day_of_year))
+        elif cycles.season:
+            features.append(fourier_terms(name, "season", YEAR, HARMONICS, (to_local,)))
         if cycles.special_days:
-            features.append(field("day_of_year"))
+            features.append(Feature(name, (f"day_of_year({name})",), Form.NUMBER, day_of_year))
         if cycles.special_days and len(options.outputs) <= MAX_OUTPUTS_FOR_SPECIAL_DAYS:
             features += [special_days(name, field, options.outputs, to_local) for field in SPECIAL_DAYS]
         return features
@@ -142,11 +193,9 @@ class Date(Encoder):
         return FittedFeature(feature)
 
     def to_local(self, values: np.ndarray) -> Shift:
-        """The shift to the local clock, plus a nudge so that no rounding crosses midnight."""
-        times = _distinct(values)
-        nudge = np.diff(times).min(initial=2 * MAX_NUDGE) / 2
-        edges, offsets = utc_offsets(self.zone, times)
-        return Shift(edges, offsets + nudge)
+        """The shift to the local clock, plus the nudge."""
+        edges, offsets = utc_offsets(self.zone, _distinct(values))
+        return Shift(edges, offsets + self.nudge)
 
     def cycles(self, values: np.ndarray) -> Cycles:
         times = _distinct(values)
@@ -181,21 +230,94 @@ class Date(Encoder):
         return []
 
     @property
+    def unit(self) -> str:
+        if not self.period_months:
+            return "Days since 1970-01-01 in UTC"
+        which = "last" if self.is_period_end else "first"
+        return f"Days since 1970-01-01 in UTC, at the start of the {which} day of the {PERIODS[self.period_months]}"
+
+    @property
     def source(self) -> str:
-        zone = "datetime.timezone.utc" if self.zone is None else f"time.tzinfo or {as_tzinfo(self.zone)!r}"
-        return f"""
+        own = "datetime.timezone.utc" if self.zone is None else repr(as_tzinfo(self.zone))
+        zone = own if self.zone is None else f"time.tzinfo or {own}"
+        if not self.period_months:
+            return f"""
             import datetime, zoneinfo
 
             time = datetime.datetime.fromisoformat(str(cell))
             return time.replace(tzinfo={zone}).timestamp() / 86400
+            """
+        months = self.period_months
+        is_end = int(self.is_period_end)
+        return f"""
+            import datetime, zoneinfo
+
+            time = datetime.datetime.fromisoformat(str(cell))
+            time = time.replace(tzinfo={zone}).astimezone({own})
+            year, month = divmod(((12 * time.year + time.month - 1) // {months} + {is_end}) * {months}, 12)
+            start = datetime.datetime(year, month + 1, 1, tzinfo={own})
+            return (start - datetime.timedelta({is_end})).timestamp() / 86400
         """
+
+    def _with_resolution(self, times: np.ndarray) -> Self:
+        """Finds the longest period that each of the distinct `times` starts, or that each ends."""
+        local = self._local(times)
+        if len(times) < MIN_PERIODS or np.diff(local).min() < 28 - 2 * MAX_DAYS_OFF:
+            return self
+        for months, is_end in itertools.product(PERIODS, (False, True)):
+            if (np.abs(np.floor(local) - _day_of_period(local, months, is_end)) <= MAX_DAYS_OFF).all():
+                return replace(self, period_months=months, is_period_end=is_end)
+        return self
+
+    def _with_support(self, times: np.ndarray) -> Self:
+        """Notes what the distinct `times` lack of each cycle that they show."""
+        nudged = replace(self, nudge=float(np.diff(times).min(initial=2 * MAX_NUDGE) / 2))
+        cycles = nudged.cycles(times)
+        hours, weekdays, months = nudged._calendar(times)
+
+        def unseen(seen: set[int], size: int, least: int = MIN_TIMES_PER_VALUE) -> tuple[int, ...]:
+            return tuple(sorted(set(range(size)) - seen)) if len(times) >= least * len(seen) else ()
+
+        return replace(
+            nudged,
+            unseen_hours=unseen(hours, 24) if cycles.hour else (),
+            unseen_weekdays=unseen(weekdays, 7, least=0) if cycles.week else (),  # one-hot inputs cannot interpolate
+            unseen_months=unseen(months, 12) if cycles.season and self.period_months < 3 else (),
+        )
+
+    def _snapped(self, days: np.ndarray) -> np.ndarray:
+        """Each time as the day by which training names its period."""
+        if not self.period_months:
+            return days
+        is_known = ~np.isnan(days)
+        named = _day_of_period(self._local(days[is_known]), self.period_months, self.is_period_end)
+        snapped = days.copy()
+        snapped[is_known] = named - offsets_on_clock(as_times(named), self.zone or UTC) / DAY
+        return snapped
+
+    def _local(self, days: np.ndarray) -> np.ndarray:
+        if self.zone is None or self.zone == UTC:
+            return days
+        return days + offsets_at(as_times(days), self.zone) / DAY
+
+    def _calendar(self, times: np.ndarray) -> tuple[set[int], set[int], set[int]]:
+        """The hours, weekdays and months that occur, each counted from 0."""
+        local = self._local(times)[None] + self.nudge
+
+        def occurring(values: Array) -> set[int]:
+            return set(np.unique(np.asarray(values).astype(int)).tolist())
+
+        return (
+            occurring(Calendar("hour")(local)),
+            occurring(Calendar("weekday")(local)),
+            occurring(Calendar("month")(local) - 1),
+        )
 
 
 class Clock(Encoder):
     """Times of day, such as 18:45 or 6:45 pm, as hours since midnight."""
 
     kind = "clock"
-    unit = "Hours since midnight"
 
     @classmethod
     def recognise(cls, cells: pd.Series, rows: np.ndarray, parsed: Quantities) -> Self | None:
@@ -222,7 +344,7 @@ class Clock(Encoder):
         return features
 
     def axes(self, values: np.ndarray) -> list[Axis]:
-        return by_number(self.name, values)
+        return by_number(self.name, values) or [by_edges(self.name, f"hour({self.name})", np.arange(1, 24))]
 
     def in_own_units(self, values: np.ndarray) -> pd.Index:
         times = pd.to_datetime(np.round(values * 3600), unit="s")
@@ -231,6 +353,10 @@ class Clock(Encoder):
     @property
     def numbers_for_gaps(self) -> list[float]:
         return []
+
+    @property
+    def unit(self) -> str:
+        return "Hours since midnight"
 
     @property
     def source(self) -> str:
@@ -269,6 +395,20 @@ def fourier_terms(
     names = tuple(f"{cycle}_{wave}{k}({column})" for k in range(1, harmonics + 1) for wave in ("sin", "cos"))
     phases = Scale(2 * np.pi * multiples / period, np.tile([0, np.pi / 2], harmonics))
     return Feature(column, names, Form.WAVE, (*before, phases, Apply("sin")))
+
+
+def _unknown_in(unseen: tuple[int, ...], edges: np.ndarray) -> Shift:
+    """The operation that turns the numbers in some of the bins between `edges` into NaN, and keeps the others."""
+    amounts = np.zeros(len(edges) + 1)
+    amounts[list(unseen)] = np.nan
+    return Shift(edges.astype(float), amounts)
+
+
+def _day_of_period(local: np.ndarray, months: int, is_end: bool) -> np.ndarray:
+    """The first or last day of the period of so many months in which each time lies."""
+    month = np.floor(local + 1e-9).astype("datetime64[D]").astype("datetime64[M]").astype(int)
+    start = (month // months + is_end) * months
+    return start.astype("datetime64[M]").astype("datetime64[D]").astype(float) - is_end
 
 
 def _lookup(values: range, table: np.ndarray, gap: float = np.nan) -> Steps:

@@ -9,14 +9,14 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxnn._utils.messages import listing, warn
-from jaxnn.data.columns import Notation, has_zones, may_have_changed, require_domain, transform
+from jaxnn.data.columns import Notation, RowValues, has_zones, may_have_changed, read_weights, require_domain, transform
 from jaxnn.data.formula import Formula, Term, Variable, parse, quote
 from jaxnn.data.frames import Names, Table, as_frame, is_bare
 from jaxnn.data.levels import UNSEEN, labels_of
@@ -25,8 +25,8 @@ from jaxnn.errors import DataError, FormulaError
 from jaxnn.features import recognise
 from jaxnn.features.base import Encoder
 from jaxnn.features.categorical import Category
-from jaxnn.features.datetime import Date
-from jaxnn.features.numeric import Extent, Number
+from jaxnn.features.datetime import YEAR, Date
+from jaxnn.features.numeric import Extent, Number, TopCoded
 from jaxnn.io.conventions import MISSING, OPEN, conventions_of, fold_case, other_gaps
 from jaxnn.io.timezones import as_tzinfo
 
@@ -49,6 +49,10 @@ _SPARSEST_COUNT = 20
 # Names with a few namesakes, and sparse notes, are free text too. As levels they would be copied into the model file.
 _NEARLY_ALL = 0.95
 _MANY_TEXTS = 20
+_MIN_ROWS_TO_TEST_ORDER = 20
+_MAX_SHARE_OF_RUNS = 0.15  # of those that chance gives
+_MIN_IRREGULARITY = 0.38  # of neighbouring steps a and b, the mean |a − b| / (a + b): 0.5 for a sorted sample
+_MAX_SMALL_FACTOR = 30  # levels
 
 
 @dataclass(frozen=True)
@@ -140,6 +144,7 @@ class Design:
         texts = [name for name, labels in levels.items() if any(isinstance(label, str) for label in labels)]
         # The reader does not know the training clock, on which a time without an offset is.
         texts += [encoder.name for encoder in self.encoders if isinstance(encoder, Date) and encoder.zone]
+        texts += [encoder.name for encoder in self.encoders if isinstance(encoder, TopCoded)]
         options["missing"] = [*self.missing, *options.get("missing", ())]
         conventions = {encoder.name: encoder.notation.conventions for encoder in self.encoders}
         conventions |= {v.name: one for v, one in zip(self.response.variables, self.response.conventions, strict=False)}
@@ -157,18 +162,23 @@ class Design:
 
     def _warn_of_novelties(self, cells: list[pd.Series], values: tuple[np.ndarray, ...]) -> None:
         """Issues one warning about all cells that are unlike those of training."""
-        unseen = []
+        unseen: list[str] = []
+        rare: list[str] = []
+        unsupported = []
         zoned = []
         shifted = []
-        for encoder, column, codes in zip(self.encoders, cells, values, strict=True):
-            if encoder.has_levels and (is_unseen := codes == UNSEEN).any():
+        for encoder, column, parsed in zip(self.encoders, cells, values, strict=True):
+            if isinstance(encoder, Category) and (is_unseen := parsed == UNSEEN).any():
                 _, labels = labels_of(column[is_unseen])
-                unseen.append(f"{listing(labels)} in {encoder.name!r}")
+                (rare if encoder.rare_rows else unseen).append(f"{listing(labels)} in {encoder.name!r}")
             if not isinstance(encoder, Date):
                 continue
-            if encoder.zone is None and has_zones(column):
-                zoned.append(encoder.name)
-            if encoder.zone is not None and may_have_changed(column, encoder.notation, encoder.zone):
+            if names := encoder.unseen_in(parsed):
+                unsupported.append(f"{listing(names)} in {encoder.name!r}")
+            if encoder.zone is None:
+                if has_zones(column):
+                    zoned.append(encoder.name)
+            elif may_have_changed(column, encoder.notation, encoder.zone, self._covers(encoder, parsed)):
                 shifted.append(f"{encoder.name!r} ({as_tzinfo(encoder.zone)})")
         far = []
         gappy = []
@@ -180,6 +190,8 @@ class Design:
                 gappy.append(name)
         sentences = {
             f"Levels not seen in training count as the average level: {'; '.join(unseen)}.": unseen,
+            f"Levels that training had in one row or none have no effect of their own: {'; '.join(rare)}.": rare,
+            f"Hours, weekdays or months that training lacked count as average: {'; '.join(unsupported)}.": unsupported,
             f"Some values of {listing(far)} lie far outside the training range.": far,
             f"Gaps in {listing(gappy)}, which had none in training, count as the average.": gappy,
             f"Times in {listing(zoned)}, which had no zone in training, count as written, whatever their zone.": zoned,
@@ -189,6 +201,14 @@ class Design:
         }
         if found := [sentence for sentence, applies in sentences.items() if applies]:
             warn(f"{' '.join(found)} Those rows' predictions are less sure.")
+
+    def _covers(self, date: Date, days: np.ndarray) -> np.ndarray:
+        """Which days lie in a part of the year that the training period includes."""
+        ends = self.extents[self.position(date.name)].ends if self.extents else None
+        if ends is None:
+            return np.ones(len(days), bool)
+        first, last = ends[0] - 1, ends[1] + 1  # they are rounded
+        return (days - first) % YEAR <= last - first
 
     def _table(self, data: Table) -> pd.DataFrame:
         if isinstance(data, str | os.PathLike):
@@ -266,18 +286,23 @@ class Predictors:
         return total
 
 
-def reason_to_skip(cells: pd.Series, rows: np.ndarray, rivals: Collection[str], missing: tuple[str, ...]) -> str | None:
+def reason_to_skip(
+    cells: pd.Series, rows: np.ndarray, rivals: Collection[str], missing: tuple[str, ...], y: np.ndarray | None = None
+) -> str | None:
     """Say why `.` leaves a column out, or give None. `rivals` names all that `.` might stand for.
 
     The training `rows` may have been shuffled, subset or in part repeated, so a row number need not be in order, nor
-    in an unbroken run.
+    in an unbroken run. `y` has their responses, by which a row number of any name is found in a sorted table.
     """
     name = str(cells.name)
     is_unnamed = bool(_UNNAMED.fullmatch(name.strip().lower()))
     is_identifier = is_unnamed or bool(_IDENTIFIER.fullmatch(_words(name)))
     may_count = is_identifier or _may_be_counter(name, rivals)
-    if cells.dtype.kind in "iufM" and not may_count and not missing:  # the usual case, which needs no parsing
-        return None if cells.notna().to_numpy(bool)[rows].any() else "is empty"
+    if cells.dtype.kind in "iuf" and not may_count and not missing:  # the usual case, which needs no parsing
+        values = cells.to_numpy(float, na_value=np.nan)[rows]
+        if np.isnan(values).all():
+            return "is empty"
+        return "numbers the rows" if y is not None and _numbers_sorted_rows(values, y) else None
     try:
         encoder = recognise(cells, rows, missing)
         values = encoder.read(cells)[rows]
@@ -286,6 +311,8 @@ def reason_to_skip(cells: pd.Series, rows: np.ndarray, rivals: Collection[str], 
     gaps = ~encoder.is_known(values)
     if gaps.all():
         return "is empty"
+    if y is not None and isinstance(encoder, Number) and _numbers_sorted_rows(values, y):
+        return "numbers the rows"
     if not encoder.may_identify or encoder.is_boolean or not (may_count or encoder.levels):
         return None
     values = values[~gaps]
@@ -302,6 +329,37 @@ def reason_to_skip(cells: pd.Series, rows: np.ndarray, rivals: Collection[str], 
         return "names the rows" if is_identifier else None
     is_count = different == len(values) and values.min() >= 0 and np.ptp(values) <= _SPARSEST_COUNT * len(values)
     return "numbers the rows" if np.all(values % 1 == 0) and (is_identifier or is_count) else None
+
+
+def _numbers_sorted_rows(values: np.ndarray, y: np.ndarray) -> bool:
+    """Whether a column counts the rows of a table that was sorted by its response.
+
+    By its values alone, such a column cannot be told from a year. What gives it away is a response that comes in a
+    few runs, or rises with no exception and yet in steps as irregular as those of a sorted sample.
+    """
+    is_known = np.isfinite(values)
+    values = values[is_known]
+    if len(values) < _MIN_ROWS_TO_TEST_ORDER or (values != np.floor(values)).any():
+        return False
+    distinct, firsts = np.unique(values, return_index=True)
+    if len(distinct) < len(values):
+        return False
+    is_in_row_order = abs(np.sign(np.diff(firsts)).sum()) >= _NEARLY_ALL * (len(values) - 1)
+    # So many measurements in so short a range would have a tie, as birthdays do.
+    is_too_dense = np.ptp(distinct) <= len(values) * min(len(values) / 10, _SPARSEST_COUNT)
+    if not (is_in_row_order or is_too_dense):
+        return False
+    y = y[is_known][firsts]
+    # The Wald-Wolfowitz runs test, against the number of changes that a random order would give.
+    shares = np.unique(y, axis=0, return_counts=True)[1] / len(y)
+    changes = np.diff(y, axis=0).any(1).sum()
+    if 0 < changes <= _MAX_SHARE_OF_RUNS * len(y) * (1 - shares @ shares):
+        return True
+    slopes = np.diff(y[:, 0]) / np.diff(distinct)
+    if not changes or abs(np.sign(slopes).sum()) < _NEARLY_ALL * changes:
+        return False
+    sums = np.abs(slopes[1:]) + np.abs(slopes[:-1])
+    return bool(np.mean(np.abs(np.diff(slopes))[sums > 0] / sums[sums > 0]) > _MIN_IRREGULARITY)
 
 
 def _words(name: str) -> str:
@@ -323,11 +381,21 @@ def learn_design(
     task: str | None = None,
     reserved: Mapping[str, str] | None = None,
     missing: str | Iterable[object] | None = None,
+    weights: RowValues | None = None,
+    wanted: Collection[str] = (),
+    keeps_rare_levels: bool = False,
 ) -> Design:
-    """Learns the design from the rows of `data` that have a response.
+    """Learns the design from the rows of `data` that have a response and a positive weight.
 
-    `reserved` has further columns for `.` to leave out, each with its reason. `missing` names further spellings of a
-    gap in text.
+    Args:
+        formula: The formula, as text or parsed.
+        data: The training table.
+        task: "classification" or "regression", if it is not to be inferred.
+        reserved: Further columns for `.` to leave out, each with its reason.
+        missing: Further spellings of a gap.
+        weights: The weights of the rows.
+        wanted: Columns that settings such as `time` name, which the response's order must not make row numbers.
+        keeps_rare_levels: Whether to keep a level that a single row holds.
     """
     if not isinstance(formula, Formula):
         formula = parse(formula)
@@ -350,7 +418,10 @@ def learn_design(
     response = replace(response, conventions=tuple(settled.get(v.name, OPEN) for v in response.variables))
     y, known = response.read(table, gaps)
     require_variation(response, y[known])
-    offsets = as_in_table(formula.offsets)
+    row_weights = np.zeros(len(table))
+    row_weights[known] = read_weights(weights, table, known)
+    trains = row_weights > 0
+    offsets = tuple(dict.fromkeys(as_in_table(formula.offsets)))
     is_unordered = len(response.classes) > 2 and response.form is None
     if offsets and (is_unordered or any(offset.function == "factor" for offset in offsets)):
         raise FormulaError(
@@ -361,39 +432,78 @@ def learn_design(
     offered = tuple(name for name in table.columns if name not in responses)
     in_offsets = {offset.name for offset in offsets}
     dot = [find(name) for name in offered if formula.has_dot and name not in in_offsets]
-    skipped = _skipped(table, dot, known, {find(name): what for name, what in (reserved or {}).items()}, gaps)
+    reasons = {find(name): reason for name, reason in (reserved or {}).items()}
+    rivals = set(dot) - set(reasons)
+    for name in dot:
+        # The only predictor is kept: there, a response that follows its order is what the user asks about.
+        tested_y = y[trains] if len(rivals) > 1 and name not in Names(wanted) else None
+        if name not in reasons and (reason := reason_to_skip(table[name], trains, rivals, gaps, tested_y)):
+            reasons[name] = reason
+    skipped = {name: reasons[name] for name in dot if name in reasons}
     terms = _merge_factors(formula.terms([name for name in dot if name not in skipped], find))
-    variables = [*dict.fromkeys(variable for term in terms for variable in term), *offsets]
-    used = dict.fromkeys(variable.name for variable in variables)
+    if both := responses & {variable.name for term in terms for variable in term}:
+        raise FormulaError(f"{min(both)!r} is both a response and a predictor. Take it off the right side.")
+
+    encoders = _learn_encoders(terms, offsets, table, trains, gaps)
+    skipped = {name: reason for name, reason in skipped.items() if name not in encoders}
+    if not keeps_rare_levels:
+        declared = {variable.name for term in terms for variable in term if variable.function == "factor"}
+        if trains.sum() <= _MAX_SMALL_FACTOR:  # in a textbook's table, a level may well have one row
+            declared |= {variable.name for term in formula.terms([], find) for variable in term}
+        if response.form == "cbind":
+            row_weights *= y[:, 1]
+        for name, encoder in encoders.items():
+            if isinstance(encoder, Category):
+                encoders[name] = _without_rare_levels(encoder, table[name], row_weights, name in declared)
+        emptied = [
+            name for name, one in encoders.items() if isinstance(one, Category) and one.rare_rows and not one.levels
+        ]
+        skipped |= dict.fromkeys(emptied, "has no value that repeats")
+        terms = tuple(term for term in terms if not any(variable.name in emptied for variable in term))
+        if emptied and not terms:
+            raise FormulaError(f"No value of {listing(emptied)} is in more than one row, so there is nothing to learn.")
+    if not terms:
+        _refuse_no_predictors(skipped)
+
+    used = dict.fromkeys(variable.name for variable in itertools.chain(*terms, offsets))
     if formula.has_dot:  # so that a bare array has the table's own order
         used = {name: None for name in table.columns if name in used}
-    left_out = tuple((name, reason) for name, reason in skipped.items() if name not in used)
-    _require_predictors(terms, responses, left_out)
+    kept = tuple(encoders[name] for name in used)
+    return Design(formula.text, response, kept, terms, offsets, tuple(skipped.items()), offered, gaps)
 
+
+def _learn_encoders(
+    terms: Sequence[Term], offsets: Sequence[Variable], table: pd.DataFrame, rows: np.ndarray, missing: tuple[str, ...]
+) -> dict[str, Encoder]:
+    variables = list(itertools.chain(*terms, offsets))
     factors = {variable.name for variable in variables if variable.function == "factor"}
-    numbers = {variable.name for variable in variables if variable.function in ("log", "sqrt")} | in_offsets
+    numbers = {variable.name for variable in variables if variable.function in ("log", "sqrt") or variable in offsets}
     if both := factors & numbers:
         raise FormulaError(f"{min(both)!r} is used both as a factor and as a number. Copy the column to use it twice.")
+    settled = conventions_of(table)
 
-    def encoder(name: str) -> Encoder:
+    def learn(name: str) -> Encoder:
         if name in factors:
-            return Category.learn(table[name], known, gaps)
-        found = recognise(table[name], known, gaps)
+            return Category.learn(table[name], rows, missing)
+        found = recognise(table[name], rows, missing)
         if name in numbers and not isinstance(found, Number):
-            found = Number(name, Notation(gaps))  # which reads codes such as 007, and names a cell that is no number
+            found = Number(name, Notation(missing))  # which reads codes such as 007, and names a cell that is no number
         conventions = found.notation.conventions.otherwise(settled.get(name, OPEN))
         return replace(found, notation=replace(found.notation, conventions=conventions))
 
-    return Design(formula.text, response, tuple(map(encoder, used)), terms, offsets, left_out, offered, gaps)
+    return {name: learn(name) for name in dict.fromkeys(variable.name for variable in variables)}
 
 
-def _skipped(
-    table: pd.DataFrame, dot: Sequence[str], known: np.ndarray, reserved: dict[str, str], missing: tuple[str, ...]
-) -> dict[str, str]:
-    """The columns that `.` leaves out, each with its reason."""
-    rivals = set(dot) - set(reserved)
-    reasons = {name: reserved.get(name) or reason_to_skip(table[name], known, rivals, missing) for name in dot}
-    return {name: reason for name, reason in reasons.items() if reason}
+def _without_rare_levels(encoder: Category, cells: pd.Series, weights: np.ndarray, is_declared: bool) -> Category:
+    """A small factor that was declared as one keeps all its levels, as in a textbook's fit."""
+    is_small = len(encoder.levels) <= _MAX_SMALL_FACTOR
+    if is_small and (is_declared or encoder.is_boolean or isinstance(cells.dtype, pd.CategoricalDtype)):
+        return encoder
+    # Frequency weights stand for copies of a row. Survey weights, of which none is 1, stand for other people.
+    are_frequencies = not (weights % 1).any() and (is_small or (weights == 1).any())
+    copies = weights if are_frequencies else weights > 0
+    codes = encoder.read(cells)
+    return encoder.without_rare_levels(np.bincount(codes[codes >= 0], copies[codes >= 0], len(encoder.levels)))
 
 
 def _merge_factors(terms: tuple[Term, ...]) -> tuple[Term, ...]:
@@ -403,12 +513,11 @@ def _merge_factors(terms: tuple[Term, ...]) -> tuple[Term, ...]:
     return tuple({frozenset(term): term for term in merged}.values())
 
 
-def _require_predictors(terms: tuple[Term, ...], responses: set[str], left_out: tuple[tuple[str, str], ...]) -> None:
-    if both := responses & {variable.name for term in terms for variable in term}:
-        raise FormulaError(f"{min(both)!r} is both a response and a predictor. Take it off the right side.")
-    if not terms:
-        hints = "".join(f" {name!r} {reason}: write + {quote(name)} to keep it." for name, reason in left_out[:5])
-        raise FormulaError(f"The formula leaves no column to predict from.{hints}")
+def _refuse_no_predictors(skipped: Mapping[str, str]) -> NoReturn:
+    hints = "".join(
+        f" {name!r} {reason}: write + {quote(name)} to keep it." for name, reason in list(skipped.items())[:5]
+    )
+    raise FormulaError(f"The formula leaves no column to predict from.{hints}")
 
 
 def read_training_file(

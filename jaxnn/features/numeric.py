@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from jaxnn.data.columns import Quantities, read_quantities
+from jaxnn.data.columns import BOUND_PATTERN, Notation, Quantities, parse_column, read_quantities, split_bounds
 from jaxnn.data.levels import is_gap
+from jaxnn.errors import DataError
 from jaxnn.features.base import Axis, Encoder, Feature, FeatureOptions, Form, by_number
 from jaxnn.ops import Apply, Clip, Fill, Operation, Standardise, run
 from jaxnn.stats.outliers import (
@@ -70,6 +71,51 @@ class Number(Encoder):
         return features
 
 
+class TopCoded(Number):
+    """Numbers of which some are only bounds, such as >20, 20+ or <0.5. A strict bound lies just beyond its number."""
+
+    kind = "top_coded"
+
+    @classmethod
+    def recognise(cls, cells: pd.Series, rows: np.ndarray, parsed: Quantities) -> Self | None:
+        """A few values, such as 0, 1, 2 and 3+, are left to be categories, each with its own effect."""
+        if parsed.kind != "text" or isinstance(cells.dtype, pd.CategoricalDtype):
+            return None
+        encoder = cls.learn(cells, parsed.notation)
+        return encoder if encoder is not None and cells.nunique() > FEW_VALUES else None
+
+    @classmethod
+    def learn(cls, cells: pd.Series, notation: Notation) -> Self | None:
+        """The encoder, if the column holds numbers and bounds and nothing else."""
+        numbers, shifts = split_bounds(cells)
+        if np.isnan(shifts).all():
+            return None
+        try:
+            parsed = parse_column(numbers, notation)
+        except DataError:
+            return None
+        return cls(str(cells.name), parsed.notation) if parsed.kind == "number" else None
+
+    def read(self, cells: pd.Series) -> np.ndarray:
+        numbers, shifts = split_bounds(cells)
+        return super().read(numbers) + np.nan_to_num(shifts)
+
+    @property
+    def unit(self) -> str:
+        return "A number; for a bound such as >20 or <0.5, half a unit of its last digit further out: 20.5 or 0.45"
+
+    @property
+    def source(self) -> str:
+        return f"""
+            import re
+
+            if bound := re.fullmatch({BOUND_PATTERN!r}, str(cell).strip()):
+                sign, number, decimals = bound.groups("")
+                return float(number) + {{">": 0.5, "<": -0.5}}.get(sign, 0) / 10 ** len(decimals)
+            return float(cell)
+        """
+
+
 @dataclass(frozen=True)
 class Extent:
     """A column's range in training, by which extrapolation is noticed. It is rounded, to keep each row private."""
@@ -107,7 +153,7 @@ def learn_extent(encoder: Encoder, values: np.ndarray, is_logged: bool = False) 
     if encoder.has_levels:
         known = values[encoder.is_known(values)]
         commonest = np.argsort(-np.bincount(known), kind="stable")[:MAX_TYPICAL_LEVELS]
-        return Extent(len(known) < len(values), tuple(map(float, commonest)))
+        return Extent(bool(is_gap(values).any()), tuple(map(float, commonest)))
 
     ordered = sorted_known(values)
     has_gaps = len(ordered) < len(values)

@@ -25,6 +25,7 @@ Replaced: TypeAlias = Mapping[int, np.ndarray]  # cross-fitted values, by the po
 CELLS_AT_ONCE = 2**18
 MIN_ROWS_AT_ONCE = 256
 MAX_PRODUCT = 1e300
+MAX_LOG_RATIO = 50  # of an offset under a link, against overflow
 SOFT_LIMIT = 4.0  # standard deviations
 
 
@@ -164,11 +165,9 @@ def fit_preprocessor(
 def _fit_features(layout: Layout, dataset: Dataset) -> tuple[Layout, Replaced]:
     features = []
     replaced = {}
-    width = dataset.design.response.width
+    y, weights = _working_response(dataset)
     for position, feature in enumerate(layout.features):
-        training = TrainingColumn(
-            dataset.predictors.column(feature.column), dataset.y[:, :width], dataset.weights, dataset.groups
-        )
+        training = TrainingColumn(dataset.predictors.column(feature.column), y, weights, dataset.groups)
         if feature.form is Form.KEY:
             fitted = FittedFeature(feature)
         elif feature.form is Form.TREND:
@@ -179,6 +178,24 @@ def _fit_features(layout: Layout, dataset: Dataset) -> tuple[Layout, Replaced]:
         if fitted.cross_fitted is not None:
             replaced[position] = fitted.cross_fitted
     return replace(layout, features=tuple(features)), replaced
+
+
+def _working_response(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The responses and weights that target encodings average: net of the offset, and weighted by exposure."""
+    response = dataset.design.response
+    y = dataset.y[:, : response.width]
+    is_share = response.form == "cbind"
+    weights = dataset.weights * dataset.y[:, 1] if is_share else dataset.weights  # by its trials
+    if dataset.predictors.offset is None:
+        return y, weights
+    offset = dataset.predictors.offset[:, None] - np.average(dataset.predictors.offset, weights=weights)
+    if response.classes or is_share:
+        odds = np.average(y, 0, weights) * np.exp(offset.clip(-MAX_LOG_RATIO, MAX_LOG_RATIO))
+        return y - odds / (odds + 1 - np.average(y, 0, weights)), weights
+    if dataset.family.multiplies:
+        exposure = np.exp(offset.clip(-MAX_LOG_RATIO, MAX_LOG_RATIO))
+        return y / exposure, weights * exposure[:, 0]
+    return y - offset, weights
 
 
 def _input_moments(layout: Layout, fill: Fill, parts: Moments, dataset: Dataset, replaced: Replaced) -> Moments:

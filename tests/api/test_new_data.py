@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxnn
-from tests.tools import LINEAR, line
+from tests.tools import LINEAR, assert_every_form_agrees, line
 
 
 @pytest.fixture
@@ -75,3 +75,31 @@ def test_a_number_that_may_be_either_of_two_codes_is_refused():
     model = jaxnn.fit("y ~ code", table, hidden=[], decay=0, folds=None, task="regression")
     with pytest.raises(jaxnn.JaxnnError, match=r"may be the level '1\.1' or '1\.10'"):
         model.predict({"code": [1.1]})
+
+
+@pytest.mark.parametrize("kind", ["dask", "named tuple"])
+def test_columns_are_matched_by_name(kind):
+    table = line().assign(z=lambda rows: rows.x**2)
+    model = jaxnn.fit("y ~ x + z", table, **LINEAR)
+    row = table[["z", "x"]][:1]
+    if kind == "dask":
+        new = pytest.importorskip("dask.dataframe").from_pandas(row, npartitions=1)
+    else:
+        new = next(row.itertuples(index=False))
+    assert_allclose(model.predict(new), model.predict(row))
+
+
+@pytest.mark.filterwarnings("ignore:Levels that training had in one row")
+@pytest.mark.parametrize("every", [4, 1000])
+def test_text_that_one_row_holds_is_kept_nowhere(every, tmp_path):
+    table = line()
+    table["contact"] = [f"p{k}@example.org" if k % every == 0 else "uv"[k % 2] for k in range(len(table))]
+    table["y"] += 5 * table.contact.str.contains("@")
+    model = jaxnn.fit("y ~ .", table, **LINEAR)
+    model.save(tmp_path / "saved")
+    model.to_onnx(tmp_path / "exported")
+    assert b"@example" not in (tmp_path / "saved").read_bytes() + (tmp_path / "exported").read_bytes()
+    assert_every_form_agrees(model, table[:10], tmp_path)
+    # Many such rows make one level. A single one must not give its response to all new levels.
+    expected = 5 if every == 4 else 0
+    assert model.predict({"x": [0], "contact": ["new"]}).item() == pytest.approx(expected, abs=0.5)

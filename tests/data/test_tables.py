@@ -6,16 +6,17 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from jaxnn.data.columns import Notation, read_quantities
+from jaxnn.data.columns import Notation, read_quantities, read_row_values
 from jaxnn.data.frames import Names, as_frame, join
-from jaxnn.errors import DataError
+from jaxnn.data.levels import find_levels, has_order
+from jaxnn.errors import DataError, JaxnnWarning
 from tests.features.tools import Learned
 
 TABLE = pd.DataFrame(
     {
         "y": ["u", "v", "u", "v", None, "u"],
         "count": [1, 2, None, 4, 5, 7],
-        "town": ["b", None, "a", "a", "b", "None"],
+        "town": ["b", None, "None", "b", "b", "None"],
         "flag": [True, False, None, True, True, False],
         "day": pd.to_datetime(["2020-01-01", "2020-03-01", None, "2021-01-01", "2020-01-05", "2020-01-09"]),
     }
@@ -39,10 +40,14 @@ def encoded(data):
         lambda t: t.assign(day=t.day.astype(pd.ArrowDtype(pa.timestamp("s"))).astype(pd.ArrowDtype(pa.date32()))),
         lambda t: t.assign(day=t.day.dt.tz_localize("Asia/Tokyo")),
         lambda t: t.assign(day=t.day.dt.strftime("%d %b %Y"), count=["1", " 2", "NA", "4.0", "5", "7"]),
-        lambda t: t.assign(town=["b", "", "a", "a", "b", "None"], y=["u", "v", "u", "v", "NA", "u"]),
+        lambda t: t.assign(town=["b", "", "None", "b", "b", "None"], y=["u", "v", "u", "v", "NA", "u"]),
         lambda t: t.set_axis([0] * 6),
         lambda t: t.to_dict("list"),
         lambda t: t.to_dict("records"),
+        lambda t: list(t.itertuples(index=False)),
+        lambda t: [row for _, row in t.iterrows()],
+        lambda t: pytest.importorskip("narwhals").from_native(t),
+        lambda t: pytest.importorskip("narwhals").from_native(pl.from_pandas(t).lazy()),
         pa.Table.from_pandas,
         pl.from_pandas,
         lambda t: pl.from_pandas(t).cast({"count": pl.Int32, "town": pl.Categorical, "day": pl.Date}).lazy(),
@@ -119,3 +124,19 @@ def test_join_refuses_unlike_lengths_and_a_response_among_the_predictors():
         join(TABLE, [1, 2])
     with pytest.raises(DataError, match="holds the response 'y'"):
         join(TABLE, TABLE.y)
+
+
+def test_a_series_is_matched_by_its_index():
+    x = pd.DataFrame({"x": [1, 2, 3]}, index=list("abc"))
+    values = pd.Series([30, 10, 20], index=list("cab"), name="y")
+    with pytest.warns(JaxnnWarning, match="index"):
+        assert join(x, values)[1].y.tolist() == [10, 20, 30]
+    assert read_row_values("weights", values, x, np.ones(3, bool)).tolist() == [10, 20, 30]
+    with pytest.raises(DataError, match="labels repeat"):
+        join(x.set_axis(list("aab")), values.set_axis(list("baa")))
+
+
+def test_only_a_declared_order_of_levels_counts():
+    cells = as_frame(pa.table({"g": pa.array(["yes", "no", "yes"]).dictionary_encode()})).g
+    assert (find_levels(cells, ())[1], has_order(cells), cells.tolist()) == (("no", "yes"), False, ["yes", "no", "yes"])
+    assert has_order(as_frame(pl.DataFrame({"g": pl.Series(["B", "A"], dtype=pl.Enum(["A", "B"]))})).g)

@@ -18,6 +18,7 @@ from tests.tools import assert_every_form_agrees
 STEPS = np.arange(900) % 300
 COLUMNS = {
     "number": pd.Series(STEPS / 7),
+    "top_coded": pd.Series([str(step) if step < 290 else ">289" for step in STEPS]),
     "date": pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(STEPS, "D")),
     "clock": pd.Series([f"{step // 20}:{step % 20 * 3:02}" for step in STEPS]),
     "category": pd.Series([f"shop {step}" for step in STEPS]),

@@ -42,12 +42,31 @@ def test_a_row_number_is_left_out_unless_named(name):
 
 @pytest.mark.parametrize("name", ["year", "x", "humid", "acid", "heat_index", "atomic_number", "age", "time"])
 def test_a_sorted_measurement_is_kept(name):
-    assert used(learn_design("y ~ .", table(**{name: np.arange(ROWS)}))) == ["a", name]
+    data = table(**{name: np.arange(ROWS)})
+    steps = data[name]
+    for y in (steps + 3 * data.a, steps + 0.1 * data.a, 2 * steps, 1.05**steps, steps + 30 * data.a > 30):
+        assert used(learn_design("y ~ .", data.assign(y=y))) == ["a", name]
+
+
+@pytest.mark.parametrize("y", [table().y, -table().y, np.repeat(list("uvw"), 20), (3 * table().y).round() + 0.5])
+@pytest.mark.parametrize("ticket", [1000 + np.arange(ROWS), np.random.default_rng(1).integers(1, 999, ROWS).cumsum()])
+def test_a_row_number_of_any_name_is_left_out_of_a_sorted_table(y, ticket):
+    data = table(ticket=ticket).assign(y=y)
+    shuffled = data.assign(ticket=np.arange(ROWS)).sample(frac=0.8, random_state=0)
+    for rows in (data, data[::-1], data.astype({"ticket": str}), shuffled):
+        assert learn_design("y ~ .", rows).left_out == (("ticket", "numbers the rows"),)
+    assert used(learn_design("y ~ .", data, wanted=["ticket"])) == ["a", "ticket"]
+
+
+def test_a_measurement_that_decides_the_class_is_kept():
+    data = table(score=np.random.default_rng(0).integers(0, 100, ROWS)).assign(y=lambda rows: rows.score >= 50)
+    for rows in (data, data.sort_values("score")):
+        assert used(learn_design("y ~ .", rows)) == ["a", "score"]
 
 
 def test_what_only_looks_like_an_identifier_is_kept():
     data = table(store_id=[1, 2, 3], index=np.linspace(0, 1, ROWS), X=np.arange(ROWS), Y=np.arange(ROWS))
-    assert learn_design("y ~ .", data).left_out == ()
+    assert learn_design("a ~ .", data).left_out == ()
 
 
 def test_the_dot_leaves_out_names_empty_and_reserved_columns_but_not_dates():
@@ -117,7 +136,7 @@ def test_transformed_compared_and_several_responses():
 
 
 def test_rows_without_a_response_leave_no_trace_in_the_structure():
-    data = pd.DataFrame({"y": [1.5, 2.5, 4, None], "g": ["a", "b", "a", "c"], "x": [1, 2, 3, None]})
+    data = pd.DataFrame({"y": [1.5, 2.5, 4, None] * 2, "g": ["a", "b", "a", "c"] * 2, "x": [1, 2, 3.5, None] * 2})
     assert Learned("y ~ .", data).layout.input_names == ("g[a]", "g[b]", "x")
 
 
@@ -126,7 +145,7 @@ def test_rows_without_a_response_leave_no_trace_in_the_structure():
     [
         ("y ~ .", {"x": [*range(7), "12 kg", *range(52)]}, DataError, r"'x', row 8 \(index 7\) holds '12 kg'"),
         ("y ~ .", {"x": [*map(str, np.arange(59) / 7), "oops"]}, DataError, "row 60.*'oops'"),
-        ("y ~ .", {"x": [*map(str, range(20)), "<5", "<5"]}, DataError, "row 21.*'<5'"),
+        ("y ~ .", {"x": [*map(str, range(20)), "~5", "~5"]}, DataError, "row 21.*'~5'"),
         ("y ~ .", {"d": ["2020-01-01"] * 59 + ["soon"]}, DataError, "row 60.*'soon'.*dates"),
         ("y ~ .", {"d": ["2020-01-01", "2020-02-30"]}, DataError, "row 2.*not a date"),
         ("y ~ .", {"d": ["01/02/2020", "03/04/2020"]}, DataError, "day or the month"),
@@ -148,7 +167,7 @@ def test_rows_without_a_response_leave_no_trace_in_the_structure():
         ("y ~ factor(k) + log(k)", {"k": [1, 2]}, FormulaError, "both as a factor"),
         ("c ~ a + offset(y)", {"c": ["u", "v", "w"]}, FormulaError, "offset"),
         ("factor(c) + y ~ a", {"c": [1, 2]}, SettingError, "Several responses"),
-        ("y ~ factor(a):factor(b):factor(c)", {"b": range(ROWS), "c": range(ROWS)}, LimitError, "216,000 inputs"),
+        ("y ~ factor(b):factor(c):factor(d):factor(e)", dict.fromkeys("bcde", range(20)), LimitError, "160,000 inputs"),
     ],
 )
 def test_bad_input_is_named(formula, columns, error, message):
@@ -285,14 +304,17 @@ def test_any_table_gives_finite_inputs_or_an_error_of_ours(a, b, new, formula):
     [[f"Name {max(k, 1)}" for k in range(ROWS)], [None if k % 3 else f"note {k}" for k in range(ROWS)]],
     ids=["namesakes", "sparse notes"],
 )
-def test_nearly_unique_text_stays_out_of_the_design_unless_named(cells):
+def test_nearly_unique_text_stays_out_of_the_design(cells):
     assert used(learn_design("y ~ .", table(text=cells))) == ["a"]
-    assert used(learn_design("y ~ . + text", table(text=cells))) == ["a", "text"]
+    named = learn_design("y ~ . + text", table(text=cells))
+    assert {level for encoder in named.encoders for level in encoder.levels} <= {"Name 1"}
 
 
 def test_a_level_with_one_row_does_not_keep_that_rows_response():
     data = table(who=["ann"] * 30 + ["bob"] * 29 + ["cy"])
-    ann, bob, cy = Learned("y ~ who", data, most_indicators=1, scale=False)({"who": ["ann", "bob", "cy"]})[:, -1]
+    ann, bob, cy = Learned("y ~ factor(who)", data, most_indicators=1, scale=False)({"who": ["ann", "bob", "cy"]})[
+        :, -1
+    ]
     assert ann < cy == 0 < bob
 
 
@@ -307,3 +329,60 @@ def test_a_product_that_overflows_is_named():
     data = table(u=[1, 1e160], v=[2, 2, 1e160])
     with pytest.raises(DataError, match=r"product u:v is too large.*index 5"):
         Learned("y ~ u*v", data)
+
+
+def levels(formula, data, **settings):
+    return learn_design(formula, data, **settings).encoder("g").levels
+
+
+def test_a_level_of_one_row_is_kept_only_in_a_small_declared_factor():
+    data = table(g=["u"] * 30 + ["v"] * 29 + ["w"])
+    assert levels("y ~ g", data) == levels("y ~ .", data[-20:].assign(g=["u"] * 9 + ["v"] * 10 + ["w"])) == ("u", "v")
+    assert levels("y ~ factor(g)", data) == levels("y ~ g", data.astype({"g": "category"})) == ("u", "v", "w")
+    assert levels("y ~ g", data[-5:]) == ("v", "w")
+    assert levels("y ~ g", data, keeps_rare_levels=True) == ("u", "v", "w")
+    assert levels("y ~ factor(g)", table(g=[0, *range(ROWS - 1)])) == (0,)
+
+
+def test_levels_are_counted_with_their_weights():
+    data = table(g=["u"] * 30 + ["v"] * 29 + ["w"], yes=[1, 2], no=[3])
+    assert levels("y ~ g", data, weights=np.where(data.g == "w", 2, 1)) == ("u", "v", "w")
+    assert levels("y ~ g", data, weights=np.where(data.g == "v", 0, 2.5)) == ("u",)
+    assert levels("cbind(yes, no) ~ g", data) == ("u", "v", "w")
+    assert levels("y ~ g", table(g=["u", "u", *map("p{}".format, range(58))]), weights=np.full(ROWS, 1500)) == ("u",)
+
+
+def test_a_repeated_offset_counts_once():
+    data = table(n=[1.0, 2.0])
+    design = learn_design("y ~ a + offset(log(n)) + offset(log(N))", data)
+    np.testing.assert_allclose(design.predictors(data).offset, np.log(data.n))
+
+
+@pytest.mark.parametrize(
+    ("cells", "new", "numbers"),
+    [
+        ([*map(str, range(1, 21)), ">20", "<1"], ["<1", None, "7", ">20"], [0.5, np.nan, 7, 20.5]),
+        ([*range(20), "20+"], ["20+", 3, ">= 20"], [20, 3, 20]),
+        ([*map(str, np.arange(1, 30) / 4), "<0.25", "NA"], ["<0.25", "≤0.25"], [0.245, 0.25]),
+        (["0", "1", "2"] * 19 + ["0", "1", "3+"], ["3+"], [3]),
+    ],
+)
+def test_top_coded_numbers_keep_their_order(cells, new, numbers, tmp_path):
+    design = learn_design("y ~ x", table(x=cells))
+    pd.DataFrame({"x": new, "other": "u"}).to_csv(tmp_path / "new.csv", index=False)
+    for rows in ({"x": new}, tmp_path / "new.csv"):
+        np.testing.assert_allclose(design.predictors(rows).column("x"), numbers)
+
+
+@pytest.mark.parametrize(
+    ("values", "is_binned"),
+    [
+        (np.arange(100), True),
+        (np.arange(20) / 2, True),
+        (np.arange(100) / 100, False),
+        (np.log(np.arange(1, 30)), False),
+    ],
+)
+def test_only_discrete_numbers_are_binned_for_crosses(values, is_binned):
+    (encoder,) = learn_design("y ~ a", table()).encoders
+    assert bool(encoder.axes(np.tile(values, 10).astype(float))) == is_binned

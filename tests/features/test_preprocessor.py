@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.preprocessing import StandardScaler
 
+import jaxnn
 from jaxnn.errors import DataError
 from jaxnn.features.design import learn_design
 from jaxnn.features.layout import make_layout
@@ -106,17 +107,32 @@ def test_many_levels_carry_their_signal_and_do_not_leak(effect):
     level, truth = rng.integers(3000, size=12000), rng.normal(size=3000)
     table = pd.DataFrame({"y": effect * truth[level] + rng.normal(size=12000), "g": [f"g{k}" for k in level]})
     learned = Learned("y ~ g", table)
-    assert learned.layout.input_names[200:] == ("mean(y | g)",)
+    assert learned.layout.input_names[200:] == ("rare(g)", "mean(y | g)")
     training = learned.preprocessor.inputs(learned.cases.predictors, np.float32, learned.replaced).T
     if effect:
         assert np.corrcoef(training[:, -1], truth[level])[0, 1] > 0.7
         assert np.corrcoef(learned(table)[:, -1], truth[level])[0, 1] > 0.8
     else:
         assert abs(np.corrcoef(training[:, -1], table.y)[0, 1]) < 0.04
-    assert not learned({"g": ["unseen"]}).any()
+    assert abs(learned({"g": ["unseen"]})[0, -1]) < 0.2
 
 
-def test_indicators_are_fewer_in_a_long_table():
+@pytest.mark.parametrize("link", ["log", "identity", "logit"])
+def test_target_encoding_tells_levels_apart_by_what_the_offset_leaves(link):
+    rng = np.random.default_rng(0)
+    towns = pd.DataFrame({"town": [f"T{k}" for k in range(600)], "known": rng.normal(0, 1.5, 600)})
+    towns["effect"] = rng.normal(0, 0.7, 600)
+    rows = towns.loc[towns.index.repeat(20)]
+    z = rows.known + rows.effect
+    y = {"log": rng.poisson(np.exp(z)), "identity": rng.normal(z), "logit": rng.logistic(z) > 0}[link]
+    loss = {"loss": "poisson"} if link == "log" else {}
+    model = jaxnn.fit("y ~ town + offset(known)", rows.assign(y=y), hidden=[], decay=0.01, folds=None, **loss)
+    encoded = model.fitted.ensemble.members[0].preprocessor.inputs(model.fitted.design.predictors(towns))[-1]
+    assert np.corrcoef(encoded, towns.effect)[0, 1] > 0.65
+    assert abs(np.corrcoef(encoded, towns.known)[0, 1]) < 0.25
+
+
+def test_one_hot_inputs_are_fewer_in_a_long_table():
     level = np.arange(600_000) % 1000
     table = {"y": level / 7, "g": level}
     assert 100 < len(make_layout(learn_design("y ~ factor(g)", table).predictors(table))) <= 100_000_000 / len(level)

@@ -242,3 +242,44 @@ def test_clock_times_are_times():
     assert_allclose(model.predict({"at": cells}), [1, -1, -1, 0, 0], atol=0.02)
     with pytest.raises(DataError, match=r"row 2 .* '25:10', which is not a time of day"):
         model.predict({"at": ["1:00", "25:10"]})
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+@pytest.mark.parametrize(("trained", "asked"), [("ME", "MS"), ("MS", "ME"), ("BME", "MS"), ("QE", "QS"), ("YS", "YE")])
+def test_a_period_is_the_same_by_any_of_its_days(trained, asked, zone, tmp_path):
+    def stamps(frequency):
+        return pd.DataFrame({"at": pd.date_range("1990-01-01", periods=36, freq=frequency, tz=zone)})
+
+    table = stamps(trained).assign(y=lambda rows: np.arange(36) + 30 * np.sin(np.pi * rows["at"].dt.month / 6))
+    model = jaxnn.fit("y ~ at", table, **LINEAR)
+    assert_allclose(model.predict(stamps(asked)), table.y, atol=1)
+    assert_every_form_agrees(model, table, tmp_path)
+    names = {}
+    exec(model.equation(), names)
+    assert_allclose([names["predict"]({"at": at}) for at in stamps(asked)["at"]], model.predict(table), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("times", "field", "seen", "unseen", "name"),
+    [
+        (pd.date_range("2022-01-03", periods=960, freq="h"), "hour", range(9, 18), "2022-01-20 03:00", "03:00"),
+        (pd.date_range("2022-01-03", periods=300), "day_of_week", range(5), "2022-06-04", "Saturday"),
+        (pd.date_range("2020-01-01", periods=1000), "month", range(5, 10), "2021-01-15", "January"),
+    ],
+)
+def test_a_time_outside_the_support_is_named_and_counts_as_average(times, field, seen, unseen, name, tmp_path):
+    times = times[getattr(times, field).isin(seen)]
+    noise = np.random.default_rng(0).normal(100, 0.1, len(times))
+    table = pd.DataFrame({"at": times, "y": noise + 10 * (getattr(times, field) == seen[2])})
+    model = jaxnn.fit("y ~ at", table, **LINEAR)
+    model.predict(table)
+    new = pd.DataFrame({"at": [pd.Timestamp(unseen)]})
+    with pytest.warns(jaxnn.JaxnnWarning, match=f"'{name}' in 'at'"):
+        assert model.predict(new).item() == pytest.approx(table.y.mean(), abs=1)
+        assert_every_form_agrees(model, pd.concat([table[:9], new], ignore_index=True), tmp_path)
+
+
+def test_a_time_in_utc_is_named_in_a_season_whose_offset_training_did_not_show():
+    model = jaxnn.fit("y ~ at", with_one_offset("-05:00"), **LINEAR)
+    with pytest.warns(jaxnn.JaxnnWarning, match="only one that training had in 'at'"):
+        model.predict({"at": ["2015-10-15 18:00Z"]})
