@@ -22,7 +22,7 @@ from jaxnn.core.optim.solver import Dials, Solver
 from jaxnn.core.types import Rows, null_model, subsample
 from jaxnn.data.splits import Fold, hold_out
 from jaxnn.families import Family
-from jaxnn.features.base import Feature
+from jaxnn.features.base import Feature, Form
 from jaxnn.features.dataset import Dataset, per_dataset
 from jaxnn.features.design import Predictors
 from jaxnn.features.layout import INDICATORS_OF_A_COLUMN, Layout, make_layout
@@ -211,5 +211,7 @@ def _directions(feature: Feature, predictors: Predictors) -> np.ndarray:
     known = values[encoder.is_known(values)]
     if not encoder.direction or not len(known):
         return np.zeros(len(feature.names), int)
+    if feature.form is Form.TREND:  # which each fold scales, always rising
+        return np.full(len(feature.names), encoder.direction)
     lowest, highest = feature(np.array([known.min(), known.max()])).T
     return encoder.direction * np.sign(highest - lowest).astype(int)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from jaxnn.core.constraints import MonotoneNetwork
 from jaxnn.core.embeddings import EmbeddedNetwork, encode_bins
 from jaxnn.core.network import Network, flatten, init_from_noise, propagate, unflatten
 from jaxnn.core.optim.adamw import Regularization
@@ -123,7 +124,7 @@ def trend_reaches(dataset: Dataset) -> dict[str, float]:
     return {
         encoder.name: np.inf if encoder.name == dataset.time_column else TREND_REACH
         for encoder in dataset.design.encoders
-        if (encoder.is_time or encoder.name == dataset.time_column) and not encoder.direction
+        if encoder.name == dataset.time_column or (encoder.is_time and not encoder.direction)
     }
 
 
@@ -209,6 +210,8 @@ def _extrapolate_trends(
                 levels = np.asarray(z).reshape(len(z), len(times), -1).mean(-1)[: network.family.outputs]
                 slopes = np.median(np.diff(levels), axis=1) * TREND_SEGMENTS / END
             beyond = position + 1
+            if isinstance(network, MonotoneNetwork) and network.directions[beyond]:
+                slopes = np.abs(slopes)  # the constraint gives the sign
             np.asarray(embedding["gain"])[beyond] = 1
             np.asarray(linear_path["w"])[:, network.unconstrained.looked_up + beyond] = slopes
             np.asarray(first["w"])[:, network.unconstrained.looked_up + beyond] = 0

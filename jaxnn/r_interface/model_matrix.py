@@ -38,7 +38,7 @@ def learn_columns(text: str, data: Table) -> tuple[Columns, np.ndarray, np.ndarr
     if formula.has_dot:
         dot = _dot_terms(table, names, {cells.name for cells in responses})
         formula = replace(formula, right=_replace_dot(formula.right, dot), has_dot=not dot.operands)
-    design = learn_design(formula, table, task=_task(formula, responses))
+    design = learn_design(formula, table, task=_task(formula, responses), keeps_rare_levels=True)
     y, known = design.targets(table)
     for cells in responses:
         _require_values(str(cells.name), cells.isna().to_numpy(), table.index)

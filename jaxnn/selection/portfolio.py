@@ -325,10 +325,7 @@ class Portfolio:
     @property
     def _repeated_numbers(self) -> tuple[FeatureCross, ...]:
         """Numbers with more values than their embedding has bins, but many rows for each, such as model years."""
-        design = self.dataset.design
-        by_value = [
-            axis for axis in self._axes if axis.name == axis.feature.column and not design.encoder(axis.name).has_levels
-        ]
+        by_value = [axis for axis in self._axes if axis.is_by_value]
         repeated = [axis for axis in by_value if BINS < axis.size <= min(4 * BINS, self.rows / ROWS_PER_VALUE)]
         return tuple((axis,) for axis in sorted(repeated, key=lambda axis: axis.size)[:MAX_REPEATED_NUMBERS])
 

@@ -131,7 +131,10 @@ def _design_and_losses(text: str, table: pd.DataFrame, settings: Settings) -> tu
     task = settings.task or _task_of(losses)
     if task is None and settings.positive is not None:
         task = CLASSIFICATION
-    design = learn_design(formula, table, task=task, reserved=reserved, missing=settings.missing)
+    wanted = [name for name in (settings.time, *(settings.monotone or ())) if isinstance(name, str)]
+    design = learn_design(
+        formula, table, task=task, reserved=reserved, missing=settings.missing, weights=settings.weights, wanted=wanted
+    )
     if settings.positive is not None:
         design = replace(design, response=_with_event(design.response, settings.positive))
     if settings.monotone:

@@ -103,3 +103,13 @@ def test_text_that_one_row_holds_is_kept_nowhere(every, tmp_path):
     # Many such rows make one level. A single one must not give its response to all new levels.
     expected = 5 if every == 4 else 0
     assert model.predict({"x": [0], "contact": ["new"]}).item() == pytest.approx(expected, abs=0.5)
+
+
+def test_a_weighted_row_teaches_its_level_and_a_weightless_one_does_not():
+    table = pd.DataFrame(
+        {"g": ["a"] * 40 + ["b", "c", "c"], "y": [0.5, -0.5] * 20 + [7, 9, 9], "n": [1] * 40 + [5, 0, 0]}
+    )
+    model = jaxnn.fit("y ~ g", table, weights="n", task="regression", **LINEAR)
+    assert model.predict({"g": ["b"]}).item() == pytest.approx(7, abs=0.01)
+    with pytest.warns(jaxnn.JaxnnWarning, match="'c' in 'g'"):
+        model.predict({"g": ["c"]})

@@ -109,6 +109,7 @@ def test_long_tails_and_many_zeros_are_not_suspicious():
         assert usual_range(costs).high >= np.sort(costs)[-3]
 
 
+@pytest.mark.filterwarnings("ignore:Levels that training had in one row")
 def test_the_unit_of_the_weights_does_not_matter():
     rng = np.random.default_rng(0)
     level = rng.integers(0, 300, 1500)

@@ -283,3 +283,15 @@ def test_a_time_in_utc_is_named_in_a_season_whose_offset_training_did_not_show()
     model = jaxnn.fit("y ~ at", with_one_offset("-05:00"), **LINEAR)
     with pytest.warns(jaxnn.JaxnnWarning, match="only one that training had in 'at'"):
         model.predict({"at": ["2015-10-15 18:00Z"]})
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Some values of")
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_monotone_trend_goes_on(direction):
+    table = pd.DataFrame({"date": pd.date_range("2020-01-01", periods=600)})
+    table["y"] = direction * 0.1 * np.arange(600) + np.random.default_rng(0).normal(size=600)
+    model = jaxnn.fit("y ~ date", table[:300], time="date", monotone={"date": direction}, effort=0.4)
+    predicted = direction * model.predict(table)
+    assert predicted.iloc[-1] == pytest.approx(60, abs=5)
+    assert predicted.diff().min() > -1e-6

@@ -53,7 +53,6 @@ from jaxnn.selection.setup import set_up
         ({"weights": "weigth"}, "no column 'weigth'"),
         ({"weights": "noise"}, "zero or more"),
         ({"weights": [[1], [1, 2]]}, "one value for each row"),
-        ({"weights": pd.Series(range(120))[::-1]}, "index in another order"),
         ({"class_weight": "balanced"}, "cannot apply to a regression"),
         ({"executor": 4}, "Executor"),
         ({"hidden": [10**6, 10**6]}, "GiB of memory"),
