@@ -447,6 +447,7 @@ class Model:
         Args:
             new: The rows to explain.
             background: The rows to compare them with, such as the training table. Of more than 10,000, a sample.
+                They are weighted by the column that weighted the fit, if they have it.
             exact: Whether to go through every set of columns, or to sample. By default the former where it is quick.
             seed: Of the sampling.
 

@@ -94,17 +94,6 @@ def draw(dataset: Dataset, most: int) -> Dataset:
     return dataset.take(sample_rows(len(dataset), most))
 
 
-def resample(weights: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
-    """`count` positions in proportion to `weights`, in random order, by systematic resampling (Kitagawa 1996).
-
-    With equal weights, `len(weights)` of them are a permutation.
-    """
-    order = generator.permutation(len(weights))  # or else the even steps would alias a periodic table
-    ends = weights[order].cumsum()
-    places = (generator.random() + np.arange(count)) / count * ends[-1]
-    return generator.permutation(order[np.searchsorted(ends[:-1], places, "right")])
-
-
 def mean_prediction(fitted: Fitted, dataset: Dataset, most: int) -> np.ndarray:
     """The weighted mean prediction of at most `most` rows, (width,)."""
     drawn = draw(dataset, most)

@@ -39,7 +39,7 @@ from jaxnn.features.base import Encoder, Form
 from jaxnn.features.dataset import Dataset
 from jaxnn.features.design import Predictors
 from jaxnn.fitted.record import Fitted
-from jaxnn.stats.binning import commonest
+from jaxnn.stats.binning import commonest, quantile_edges
 from jaxnn.stats.sampling import stratified_sample
 
 METHODS = ("ale", "pd", "ice")
@@ -183,18 +183,6 @@ def _grid_of(encoder: Encoder, dataset: Dataset, bins: int) -> np.ndarray:
     if encoder.has_levels:
         return np.unique(values[is_known])
     return quantile_edges(values[is_known], bins)
-
-
-def quantile_edges(values: np.ndarray, bins: int) -> np.ndarray:
-    """The edges of quantile bins. If ties swallow half of the bins, those go to the distinct values' quantiles."""
-    distinct = np.unique(values)
-    if len(distinct) <= bins + 1:
-        return distinct
-    edges = np.unique(np.quantile(values, np.linspace(0, 1, bins + 1), method="inverted_cdf"))
-    lost = bins + 1 - len(edges)
-    if 2 * lost < bins:
-        return edges
-    return np.union1d(edges, np.quantile(distinct, np.linspace(0, 1, lost + 2), method="inverted_cdf"))
 
 
 class Windows(NamedTuple):

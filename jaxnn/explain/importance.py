@@ -11,11 +11,11 @@ from jaxnn._utils.validation import suggests_keywords, whole_number
 from jaxnn.data.columns import RowValues
 from jaxnn.data.frames import Table
 from jaxnn.errors import DataError
-from jaxnn.explain.base import affordable_rows, as_grid, read_rows, resample
+from jaxnn.explain.base import affordable_rows, as_grid, read_rows
 from jaxnn.explain.coalitions import Coalitions
 from jaxnn.features.dataset import Dataset
 from jaxnn.fitted.record import Fitted
-from jaxnn.stats.sampling import sample_rows
+from jaxnn.stats.sampling import resample, sample_rows
 
 MAX_REPEATS = 1000
 

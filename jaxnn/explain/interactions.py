@@ -20,12 +20,13 @@ from jaxnn._utils.system import one_blas_thread
 from jaxnn._utils.validation import refuse, whole_number
 from jaxnn.data.frames import Table
 from jaxnn.errors import DataError
-from jaxnn.explain.base import affordable_rows, as_grid, draw, read_rows, resample, safe_log
+from jaxnn.explain.base import affordable_rows, as_grid, draw, read_rows, safe_log
 from jaxnn.explain.coalitions import Coalitions
 from jaxnn.explain.importance import influence
 from jaxnn.features.dataset import Dataset
 from jaxnn.fitted.record import Fitted
 from jaxnn.stats.binning import commonest, quantile_bins
+from jaxnn.stats.sampling import resample
 
 LEADING_COLUMNS = 20  # no pair can interact by more than either of its columns moves the prediction
 MAX_COLUMNS = 100

@@ -37,12 +37,11 @@ from jaxnn.explain.base import (
     from_grid,
     prediction_cost,
     read_rows,
-    resample,
 )
 from jaxnn.explain.coalitions import Mixer, exchange, member_mixer
 from jaxnn.features.design import Predictors
 from jaxnn.fitted.record import Fitted
-from jaxnn.stats.sampling import sample_rows
+from jaxnn.stats.sampling import resample, sample_rows
 
 BASELINE = "baseline"
 MAX_BATCH_ROWS = 128

@@ -14,7 +14,7 @@ from jaxnn.data.frames import Table
 from jaxnn.data.levels import Label
 from jaxnn.errors import DataError, SettingError
 from jaxnn.explain import residuals
-from jaxnn.explain.base import chunks, draw, output_labels, read_rows, resample, response_position, rows_of, safe_log
+from jaxnn.explain.base import chunks, draw, output_labels, read_rows, response_position, rows_of, safe_log
 from jaxnn.explain.importance import influence
 from jaxnn.families.scores import class_probabilities
 from jaxnn.features.base import Encoder
@@ -35,6 +35,7 @@ from jaxnn.plots.style import (
     source,
 )
 from jaxnn.stats.moments import weighted_quantile
+from jaxnn.stats.sampling import resample
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

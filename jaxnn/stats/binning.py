@@ -50,3 +50,15 @@ def commonest(codes: np.ndarray, most: int, fewest_rows: int = 1) -> np.ndarray:
 def level_bins(codes: np.ndarray, levels: np.ndarray) -> Bins:
     """A bin for each of the sorted codes in `levels`."""
     return Bins(levels, np.where(np.isin(codes, levels), np.searchsorted(levels, codes), -1))
+
+
+def quantile_edges(values: np.ndarray, bins: int) -> np.ndarray:
+    """The edges of quantile bins. If ties swallow half of the bins, those go to the distinct values' quantiles."""
+    distinct = np.unique(values)
+    if len(distinct) <= bins + 1:
+        return distinct
+    edges = np.unique(np.quantile(values, np.linspace(0, 1, bins + 1), method="inverted_cdf"))
+    lost = bins + 1 - len(edges)
+    if 2 * lost < bins:
+        return edges
+    return np.union1d(edges, np.quantile(distinct, np.linspace(0, 1, lost + 2), method="inverted_cdf"))

@@ -21,3 +21,14 @@ def stratified_sample(strata: np.ndarray, most: int, seed: Seed = 0) -> np.ndarr
     _, starts, counts = np.unique(strata[by_stratum], return_index=True, return_counts=True)
     rank = np.arange(len(strata)) - starts.repeat(counts)
     return np.sort(by_stratum[rank < -(-most // len(counts))])
+
+
+def resample(weights: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
+    """`count` positions in proportion to `weights`, in random order, by systematic resampling (Kitagawa 1996).
+
+    With equal weights, `len(weights)` of them are a permutation.
+    """
+    order = generator.permutation(len(weights))  # or else the even steps would alias a periodic table
+    ends = weights[order].cumsum()
+    places = (generator.random() + np.arange(count)) / count * ends[-1]
+    return generator.permutation(order[np.searchsorted(ends[:-1], places, "right")])
