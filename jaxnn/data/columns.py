@@ -22,7 +22,7 @@ from jaxnn._utils.stored import stored
 from jaxnn.data.frames import Names, aligned
 from jaxnn.errors import DataError, SettingError
 from jaxnn.io.conventions import NO_VALUE, OPEN, AmbiguousCell, Conventions
-from jaxnn.io.dates import are_year_ranges, is_date, time_of
+from jaxnn.io.dates import are_year_ranges, is_date, read_compact_dates, time_of
 from jaxnn.io.infer import Kind, Parser
 from jaxnn.io.numbers import is_number
 from jaxnn.io.timezones import KNOWN_DAYS, UTC, find_zone, offsets_at, offsets_on_clock
@@ -81,13 +81,14 @@ def parse_column(cells: pd.Series, notation: Notation) -> Quantities:
 def read_quantities(cells: pd.Series, kind: str, notation: Notation) -> np.ndarray:
     """Parse a column that must hold a `kind`, "number" or "date". Booleans count as the numbers 0 and 1."""
     accepted = ("empty", "date") if kind == "date" else ("empty", "number", "boolean")
-    parsed = _parse(cells, notation, "value")
+    mode: Kind = "date" if kind == "date" else "value"
+    parsed = _parse(cells, notation, mode)
     if parsed.kind in accepted:
         return parsed.values
 
     def fails(rows: int) -> bool:
         try:
-            return _parse(cells.iloc[: rows + 1], notation, "value").kind not in accepted
+            return _parse(cells.iloc[: rows + 1], notation, mode).kind not in accepted
         except DataError:  # only later rows settle how these are written
             return False
 
@@ -155,6 +156,8 @@ def _parse(cells: pd.Series, notation: Notation, mode: Kind) -> Quantities:
         )
     if kind == "number" and notation.missing:
         values = np.where(np.isin(values, notation.numbers_for_gaps), np.nan, values)
+    if kind == "number" and mode != "value" and (dates := read_compact_dates(values)) is not None:
+        kind, values = "date", _days(np.asarray(dates.values))
     return Quantities("empty" if kind != "text" and np.isnan(values).all() else kind, values, notation)
 
 

@@ -16,7 +16,7 @@ import pandas as pd
 from jaxnn._utils.messages import listing
 from jaxnn.data.columns import distinct, locate
 from jaxnn.errors import DataError
-from jaxnn.io.conventions import MISSING, fold_case
+from jaxnn.io.conventions import MISSING, are_two_letter_codes, fold_case
 from jaxnn.io.dates import time_of
 
 Label = str | int | float | bool
@@ -53,7 +53,7 @@ def find_levels(cells: pd.Series, missing: tuple[str, ...]) -> tuple[np.ndarray,
     else:
         levels = sorted(_one_for_each_text(sorted(labels, key=_order)), key=_order)
         gaps = {*MISSING, *missing}
-    if "NA" not in missing and _are_two_letter_codes(labels):
+    if "NA" not in missing and are_two_letter_codes(map(trimmed, labels)):
         gaps.discard("NA")  # North America, Namibia or Naples
     levels = [level for level in levels if trimmed(level) not in gaps]
 
@@ -85,11 +85,6 @@ def _order(label: Label) -> tuple[bool, Label]:
     if isinstance(label, str):
         return True, label.strip()
     return False, label
-
-
-def _are_two_letter_codes(labels: Sequence[Label]) -> bool:
-    others = set(map(trimmed, labels)) - {"NA", ""}
-    return bool(others) and all(re.fullmatch("[A-Z]{2}", text) for text in others)
 
 
 def labels_of(cells: pd.Series) -> tuple[np.ndarray, list[Label]]:
