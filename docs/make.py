@@ -24,7 +24,7 @@ import jaxnn
 from jaxnn import errors
 from jaxnn.estimators import NeuralNetClassifier, NeuralNetRegressor
 from jaxnn.r_interface.result import NeuralNet
-from jaxnn.selection.settings import ABOUT
+from jaxnn.selection.settings import SETTINGS
 
 DOCS = Path(__file__).resolve().parent
 EXAMPLE = re.compile(
@@ -92,7 +92,7 @@ def parameters(obj: Any) -> list[inspect.Parameter] | None:
     found = inspect.signature(obj).parameters.values()
     shown = [parameter.replace(annotation=parameter.empty) for parameter in found if parameter.name != "self"]
     if obj in SHARE_SETTINGS:
-        shown = [parameter for parameter in shown if parameter.name not in ABOUT]
+        shown = [parameter for parameter in shown if parameter.name not in SETTINGS]
         shown.append(inspect.Parameter("settings", inspect.Parameter.VAR_KEYWORD))
     return shown
 
@@ -100,7 +100,7 @@ def parameters(obj: Any) -> list[inspect.Parameter] | None:
 def docstring(obj: Any) -> str:
     text = inspect.getdoc(obj) or ""
     if obj in SHARE_SETTINGS:
-        listed = "".join(f"\n    {name}: {about.help}" for name, about in ABOUT.items())
+        listed = "".join(f"\n    {name}: {about.help}" for name, about in SETTINGS.items())
         return text.replace(listed, "\n    **settings: The settings of `fit`.")
     return text
 

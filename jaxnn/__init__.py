@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from jaxnn import core, datasets, plots
     from jaxnn.api import compare, cross_validate, fit, load
     from jaxnn.core.engine.compilation_cache import enable_cache
-    from jaxnn.fitted.sweep import Sweep
+    from jaxnn.fitted.evaluation import Sweep
     from jaxnn.io.read import read_table
     from jaxnn.model import Model
     from jaxnn.r_interface import neuralnet
@@ -36,7 +36,7 @@ __all__ = [
 _MODULES = {"core": "jaxnn.core", "datasets": "jaxnn.datasets", "plots": "jaxnn.plots"}
 _HOMES = {
     "Model": "jaxnn.model",
-    "Sweep": "jaxnn.fitted.sweep",
+    "Sweep": "jaxnn.fitted.evaluation",
     "compare": "jaxnn.api",
     "cross_validate": "jaxnn.api",
     "enable_cache": "jaxnn.core.engine.compilation_cache",

@@ -16,11 +16,11 @@ from jaxnn.data.columns import RowValues
 from jaxnn.data.frames import Table, as_frame, join
 from jaxnn.errors import FormulaError, SettingError
 from jaxnn.fitted import evaluation
+from jaxnn.fitted.evaluation import Sweep
 from jaxnn.fitted.record import Fitted
-from jaxnn.fitted.sweep import Sweep
 from jaxnn.model import Model
 from jaxnn.r_interface.result import NeuralNet
-from jaxnn.selection.settings import ABOUT, PER_ROW, Settings, check_settings
+from jaxnn.selection.settings import PER_ROW, SETTINGS, Settings, check_settings
 from jaxnn.storage.codec import OwnFunctions
 
 Keywords = ParamSpec("Keywords")
@@ -44,7 +44,7 @@ def _takes(settings: Callable[Keywords, Settings]) -> Callable[[Callable[..., Re
             for field in fields(Settings)
         ]
         function.__signature__ = signature.replace(parameters=[formula, data, *keywords])  # type: ignore[attr-defined]
-        arguments = "".join(f"\n    {name}: {about.help}" for name, about in ABOUT.items())
+        arguments = "".join(f"\n    {name}: {about.help}" for name, about in SETTINGS.items())
         function.__doc__ = str(inspect.getdoc(function)).replace("\n    settings: Any of `Settings`.", arguments)
         return cast(_Fitter[Keywords, Result], function)
 

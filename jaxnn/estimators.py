@@ -18,7 +18,7 @@ from jaxnn.data.frames import Table, as_frame, join
 from jaxnn.data.levels import Label, find_levels
 from jaxnn.errors import DataError, SettingError
 from jaxnn.families import get_family
-from jaxnn.selection.settings import ABOUT, Default, Settings
+from jaxnn.selection.settings import SETTINGS, Default, Settings
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -71,7 +71,7 @@ class _BaseNeuralNet(_Parameters, BaseEstimator):
         if not hasattr(self, "feature_names_in_"):  # name every column, since `.` may skip some
             formula = formula.removesuffix(".") + " + ".join(table.columns)
         if self.checkpoint is not None:  # a search fits clones on other rows and with other settings
-            result_settings = {name: value for name, value in settings.items() if ABOUT[name].shapes_result}
+            result_settings = {name: value for name, value in settings.items() if SETTINGS[name].shapes_result}
             settings["checkpoint"] = Path(self.checkpoint) / _checkpoint_key(joined, result_settings)
         self.model_ = api.fit(formula, joined, **settings)
 

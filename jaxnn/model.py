@@ -17,8 +17,8 @@ from jaxnn.ensemble.out_of_fold import CvPredictions
 from jaxnn.errors import SettingError
 from jaxnn.explain import effects, gradients, importance, interactions, residuals, shapley
 from jaxnn.fitted import evaluation, predictions, summary
+from jaxnn.fitted.evaluation import Sweep
 from jaxnn.fitted.record import Fitted, Wiring
-from jaxnn.fitted.sweep import Sweep
 
 
 @methods_suggest_keywords

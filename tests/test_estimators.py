@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jaxnn
 from jaxnn.estimators import NeuralNetClassifier, NeuralNetRegressor
-from jaxnn.selection.settings import ABOUT
+from jaxnn.selection.settings import SETTINGS
 
 SMALL = {"hidden": 3, "decay": 0.001, "restarts": 1, "folds": None, "max_steps": 60}
 EXACT = {"hidden": [], "decay": 0.01, "folds": None, "scale": False, "dtype": "float64"}
@@ -31,8 +31,8 @@ def test_scikit_learns_checks(estimator, check):
 
 def test_every_setting_is_a_parameter():
     given_to_fit = {"weights", "groups", "task"}
-    assert set(NeuralNetClassifier().get_params()) == set(ABOUT) - given_to_fit | {"random_state"}
-    assert set(NeuralNetRegressor().get_params()) == set(ABOUT) - given_to_fit - {"class_weight", "positive"} | {
+    assert set(NeuralNetClassifier().get_params()) == set(SETTINGS) - given_to_fit | {"random_state"}
+    assert set(NeuralNetRegressor().get_params()) == set(SETTINGS) - given_to_fit - {"class_weight", "positive"} | {
         "random_state"
     }
     assert repr(clone(NeuralNetRegressor([5, 4], decay=0.1))) == "NeuralNetRegressor(decay=0.1, hidden=[5, 4])"

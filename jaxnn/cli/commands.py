@@ -19,14 +19,14 @@ import click
 import jaxnn
 from jaxnn._utils.files import require_writable
 from jaxnn.errors import FileError, JaxnnError
-from jaxnn.selection.settings import ABOUT, GRID, SWITCH, About, typed_text
+from jaxnn.selection.settings import GRID, SETTINGS, SWITCH, SettingInfo, typed_text
 
 INTERRUPTED = 130  # what a shell reports for Ctrl-C
 
 Parse: TypeAlias = Callable[[str], object]
 Decorator: TypeAlias = Callable[[Callable[..., None]], Callable[..., None]]
 
-_SETTINGS = {name: about for name, about in ABOUT.items() if about.kind.parse}
+_SETTINGS = {name: about for name, about in SETTINGS.items() if about.kind.parse}
 
 FILE_OPTIONS = ("sheet", "encoding", "delimiter", "decimal", "dayfirst", "yearfirst", "header", "skip", "missing")
 
@@ -138,7 +138,7 @@ def _explaining(parse: Parse | None) -> Parse | None:
     return convert
 
 
-def _of_setting(name: str, about: About) -> Decorator:
+def _of_setting(name: str, about: SettingInfo) -> Decorator:
     flag = name.replace("_", "-")
     help = " ".join(filter(None, ["*" if about.is_plain else "", about.help, about.kind.hint]))
     if about.kind is SWITCH:

@@ -13,7 +13,7 @@ from jaxnn.explain.base import as_cells, read_rows
 from jaxnn.features.dataset import Dataset
 from jaxnn.fitted.predictions import check_threshold
 from jaxnn.fitted.record import Fitted, fingerprint
-from jaxnn.metrics.diagnostics import Diagnostics, Tally, diagnose
+from jaxnn.metrics.diagnostics import Diagnostics, ThresholdCounts, diagnose
 
 MAX_TIMES = 150
 MIN_PERIODS = 8
@@ -39,7 +39,7 @@ def class_diagnostics(fitted: Fitted, data: Table | None, purpose: str) -> Diagn
     return diagnostics(fitted, data, purpose)
 
 
-def event_tally(fitted: Fitted, data: Table | None, purpose: str) -> Tally:
+def event_tally(fitted: Fitted, data: Table | None, purpose: str) -> ThresholdCounts:
     classes = fitted.design.response.classes
     if len(classes) != 2:
         has = f"has {len(classes)}" if classes else "is a regression"

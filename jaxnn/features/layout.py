@@ -17,7 +17,7 @@ from jaxnn.ops import Products
 
 MAX_INPUTS = 100_000
 MAX_CELLS = 1_000_000_000
-INDICATORS_OF_A_COLUMN = 200
+MAX_ONE_HOT = 200
 # All categorical columns share these budgets. Beyond them, each has fewer of its levels one-hot encoded.
 MAX_ONE_HOT_IN_ALL = 5_000
 MAX_ONE_HOT_CELLS = 100_000_000
@@ -67,7 +67,7 @@ class Layout:
 
 def make_layout(
     predictors: Predictors,
-    most_indicators: int = INDICATORS_OF_A_COLUMN,
+    max_one_hot: int = MAX_ONE_HOT,
     has_cycles: bool = False,
     is_exact: bool = False,
 ) -> Layout:
@@ -75,7 +75,7 @@ def make_layout(
     design = predictors.design
     levels = [len(encoder.levels) for encoder in design.encoders]
     options = FeatureOptions(
-        _one_hot_per_column(levels, len(predictors), most_indicators),
+        _one_hot_per_column(levels, len(predictors), max_one_hot),
         design.response.output_names,
         has_cycles,
         is_exact,

@@ -9,7 +9,7 @@ from jaxnn._utils.messages import as_source, count, some
 from jaxnn.core.types import Status
 from jaxnn.data.target import Response
 from jaxnn.errors import SettingError
-from jaxnn.features.layout import INDICATORS_OF_A_COLUMN
+from jaxnn.features.layout import MAX_ONE_HOT
 from jaxnn.fitted.predictions import check_level, meaning
 from jaxnn.fitted.record import Fitted
 from jaxnn.metrics.diagnostics import Diagnostics
@@ -17,18 +17,18 @@ from jaxnn.stats.significance import wald_table
 from jaxnn.uncertainty.covariance import MAX_COEFFICIENTS, Coefficients
 
 RARE = 0.4  # of an equal share: under 20% of the rows for two classes
-SHORTLIST = 0.1  # of the rows
-FINDING_FIRST = ("average_precision", "recall", "precision", "auc")
-MISLEADING = ("error", "accuracy")
+TOP_SHARE = 0.1  # of the rows
+RARE_CLASS_SCORES = ("average_precision", "recall", "precision", "auc")
+MAJORITY_CLASS_SCORES = ("error", "accuracy")
 
 LABEL_WIDTH = 12
 WIDTH = 100
-SLIGHT = 0.01  # of a score
+SLIGHT = 0.01  # a relative lead that is too small to matter
 BASELINES = {"linear": "a linear model", "constant": "a constant, which uses no predictors"}
 
 
 def training_facts(fitted: Fitted) -> dict[str, str]:
-    """The networks, the search and how the starts ended, under short labels."""
+    """The summary's lines on the networks, the search and the restarts, by label."""
     return _plain_facts(fitted) if fitted.is_plain else _automatic_facts(fitted)
 
 
@@ -115,14 +115,14 @@ def score_order(names: list[str], diagnostics: Diagnostics) -> list[str]:
     rare = rare_class(diagnostics)
     if rare is None:
         return names
-    leading = FINDING_FIRST if rare == 1 else ("auc",)
+    leading = RARE_CLASS_SCORES if rare == 1 else ("auc",)
     first = [name for name in leading if name in names]
     others = [name for name in names if name not in first]
-    return first + sorted(others, key=lambda name: name in MISLEADING)
+    return first + sorted(others, key=lambda name: name in MAJORITY_CLASS_SCORES)
 
 
 def how_well_found(response: Response, diagnostics: Diagnostics, rows: str = "held-out rows") -> list[str]:
-    """Sentences about the rare class, or none."""
+    """Sentences on the recall of a rare class. Empty if no class is rare."""
     rare = rare_class(diagnostics)
     if rare is None:
         return []
@@ -132,8 +132,8 @@ def how_well_found(response: Response, diagnostics: Diagnostics, rows: str = "he
     caught = diagnostics.confusion[rare, rare] / totals[rare]
     sentences = [
         f"The class “{label}” is rare, at {percent(share)} of the rows.",
-        f"The {SHORTLIST:.0%} of {rows} with its highest probability hold "
-        f"{percent(_found_on_shortlist(diagnostics, rare, share))} of its cases.",
+        f"The {TOP_SHARE:.0%} of {rows} with its highest probability hold "
+        f"{percent(_recall_at_top(diagnostics, rare, share))} of its cases.",
     ]
     by_likeliest = f"Predicting the likeliest class finds {percent(caught)}"
     if len(totals) == 2 and rare == 0:
@@ -150,7 +150,7 @@ def how_well_found(response: Response, diagnostics: Diagnostics, rows: str = "he
 
 
 def percent(share: float) -> str:
-    """A percentage: whole, but with two digits of one near 0 or 100."""
+    """Formats a whole percentage, with more digits near 0% and 100%."""
     if 0 < share < 0.0995:
         return f"{100 * share:.2g}%"
     if 0.99 < share < 1:
@@ -158,7 +158,7 @@ def percent(share: float) -> str:
     return f"{share:.0%}"
 
 
-def _found_on_shortlist(diagnostics: Diagnostics, rare: int, share: float) -> float:
+def _recall_at_top(diagnostics: Diagnostics, rare: int, share: float) -> float:
     """The recall among the rows of highest probability, read from the ROC curve."""
     if len(diagnostics.roc) > 1:
         false, true = diagnostics.roc[rare]
@@ -166,7 +166,7 @@ def _found_on_shortlist(diagnostics: Diagnostics, rare: int, share: float) -> fl
         false, true = diagnostics.roc[0]
     else:  # the curve is the second class's, and the first's is its mirror image
         true, false = 1 - diagnostics.roc[0, :, ::-1]
-    return float(np.interp(SHORTLIST, share * true + (1 - share) * false, true))
+    return float(np.interp(TOP_SHARE, share * true + (1 - share) * false, true))
 
 
 class Text(str):
@@ -177,7 +177,7 @@ class Text(str):
 
 
 def facts(fitted: Fitted) -> dict[str, str]:
-    """What was fitted, and how, under short labels."""
+    """The summary's lines on what was fitted and how, by label."""
     design = fitted.design
     inputs = max(member.network.sizes[0] for member in fitted.ensemble.members)
     lines = {
@@ -227,7 +227,7 @@ def _why_no_coefficients(fitted: Fitted) -> str:
         return f"it has hidden layers. Fit with hidden=[], decay=0, or {contrast}, or effects for its shape"
     return (
         "they need a fit with hidden=[], decay=0, since a penalty, monotone or validation would bias them; no column "
-        f"of more than {INDICATORS_OF_A_COLUMN} levels; and at most {MAX_COEFFICIENTS:,} weights. "
+        f"of more than {MAX_ONE_HOT} levels; and at most {MAX_COEFFICIENTS:,} weights. "
         f"Fit that, or {contrast}"
     )
 
@@ -279,6 +279,7 @@ def verdict(fitted: Fitted) -> str:
 
 
 def summarise(fitted: Fitted) -> Text:
+    """The text of `Model.summary`."""
     lines = [_labelled(label, text) for label, text in facts(fitted).items()]
     if fitted.coefficients is not None:
         table = coefficient_table(fitted)

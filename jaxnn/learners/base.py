@@ -25,7 +25,7 @@ from jaxnn.families import Family
 from jaxnn.features.base import Feature, Form
 from jaxnn.features.dataset import Dataset, per_dataset
 from jaxnn.features.design import Predictors
-from jaxnn.features.layout import INDICATORS_OF_A_COLUMN, Layout, make_layout
+from jaxnn.features.layout import MAX_ONE_HOT, Layout, make_layout
 from jaxnn.features.preprocessor import (
     Limit,
     Preprocessor,
@@ -186,7 +186,7 @@ def with_intercept(network: Network, starts: np.ndarray, fold: FoldData) -> np.n
 
 def default_layout(dataset: Dataset, max_one_hot: int = 0, is_exact: bool = False) -> Layout:
     """The inputs that the formula makes. An exact layout clips no outliers, as a textbook's model must not."""
-    return _layout(dataset, max_one_hot or INDICATORS_OF_A_COLUMN, is_exact)
+    return _layout(dataset, max_one_hot or MAX_ONE_HOT, is_exact)
 
 
 @per_dataset

@@ -1,4 +1,4 @@
-"""`Scorer` scores predictions. They are (..., rows, outputs) in the response's units, so many models score at once."""
+"""Scores of predictions. These are (..., rows, outputs) in the response's units, so many models are scored at once."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,10 +15,10 @@ LOSS = "loss"
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """The family's scores of a response.
+    """Computes the scores that a family offers for a response.
 
-    Where none of them ranks models as the training loss does, the score "loss" is added: that loss, with
-    `class_weights` if there are any, and of the response as standardised by `center` and `scale` if the family is.
+    Where none of them ranks models as the training loss does, that loss is added as the score "loss". It uses the
+    `class_weights`, and the response's `center` and `scale` if the family trains on a standardised response.
     """
 
     response: Response

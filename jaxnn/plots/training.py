@@ -9,7 +9,7 @@ from jaxnn._utils.messages import as_source, listing
 from jaxnn._utils.validation import suggests_keywords
 from jaxnn.core.types import Status
 from jaxnn.errors import SettingError
-from jaxnn.fitted.sweep import Sweep
+from jaxnn.fitted.evaluation import Sweep
 from jaxnn.metrics.scorer import as_cost
 from jaxnn.plots import style
 from jaxnn.plots.style import (

@@ -18,8 +18,7 @@ from jaxnn.data.frames import Table
 from jaxnn.errors import DataError, TrainingError
 from jaxnn.fitted.record import Repetitions
 from jaxnn.r_interface import arguments
-from jaxnn.r_interface.arguments import from_core, to_core
-from jaxnn.r_interface.model_matrix import learn_columns
+from jaxnn.r_interface.arguments import from_core, learn_columns, to_core
 from jaxnn.r_interface.result import NeuralNet
 
 Result = TypeVar("Result")

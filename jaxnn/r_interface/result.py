@@ -28,8 +28,7 @@ from jaxnn.families.classification import CrossEntropyOfOutputs
 from jaxnn.families.custom import Custom
 from jaxnn.families.regression import Squared
 from jaxnn.fitted.record import Repetitions, Wiring
-from jaxnn.r_interface.arguments import check_flag, from_core, to_core, weight_matrices
-from jaxnn.r_interface.model_matrix import read_inputs
+from jaxnn.r_interface.arguments import check_flag, from_core, read_inputs, to_core, weight_matrices
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -23,11 +23,11 @@ from jaxnn.errors import FileError, SettingError
 from jaxnn.features.dataset import Dataset
 from jaxnn.selection.plan import Plan, Result
 
-SEAL_BYTES = hashlib.sha256().digest_size
+DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 class Checkpoint:
-    """The tiles of one stage. Each file ends in a hash of itself, its name and the work that it belongs to."""
+    """Stores the finished tiles of one stage. Each file ends in a checksum of its name, content and fit."""
 
     def __init__(self, folder: str | os.PathLike[str], stage: int, plan: Plan) -> None:
         self.folder = Path(folder).expanduser() / f"stage-{stage}"
@@ -63,35 +63,35 @@ class Checkpoint:
         np.savez(content, *jax.tree.leaves(results))
         self._write(f"tile-{tile}", self.fingerprint, content.getvalue())
 
-    def _read(self, name: str, work: bytes) -> bytes | None:
+    def _read(self, name: str, fingerprint: bytes) -> bytes | None:
         try:
-            sealed = (self.folder / name).read_bytes()
+            stored = (self.folder / name).read_bytes()
         except OSError:
             return None
-        content = sealed[:-SEAL_BYTES]
-        return content if sealed[-SEAL_BYTES:] == _seal(name, work, content) else None
+        content = stored[:-DIGEST_BYTES]
+        return content if stored[-DIGEST_BYTES:] == _checksum(name, fingerprint, content) else None
 
-    def _write(self, name: str, work: bytes, content: bytes) -> None:
+    def _write(self, name: str, fingerprint: bytes, content: bytes) -> None:
         with replacing(self.folder / name) as file:
             file.write(content)
-            file.write(_seal(name, work, content))
+            file.write(_checksum(name, fingerprint, content))
 
 
-def _seal(name: str, work: bytes, content: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + work + content).digest()
+def _checksum(name: str, fingerprint: bytes, content: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + fingerprint + content).digest()
 
 
 def _fingerprint(plan: Plan) -> bytes:
     digest = hashlib.sha256()
-    for fact in _facts(plan):
-        if isinstance(fact, np.ndarray) and fact.dtype.kind in "biuf":
-            digest.update(np.ascontiguousarray(fact).data)
+    for value in _inputs(plan):
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            digest.update(np.ascontiguousarray(value).data)
         else:
-            digest.update(repr(fact).encode(errors="backslashreplace"))
+            digest.update(repr(value).encode(errors="backslashreplace"))
     return digest.hexdigest().encode()
 
 
-def _facts(plan: Plan) -> Iterator[object]:
+def _inputs(plan: Plan) -> Iterator[object]:
     """Everything that the tiles' results depend on."""
     dataset = plan.dataset
     yield from (__version__, jax.__version__, dataset.design, dataset.seed, dataset.class_weight, dataset.is_scaled)

@@ -12,8 +12,8 @@ from jaxnn.data.levels import Label
 from jaxnn.ensemble.out_of_fold import CvPredictions, OutOfFold
 from jaxnn.errors import SettingError
 from jaxnn.features.dataset import Dataset
+from jaxnn.fitted.evaluation import Sweep
 from jaxnn.fitted.record import Assessment, Fitted, FoldKind, Training, fingerprint
-from jaxnn.fitted.sweep import Sweep
 from jaxnn.learners.mlp import MLP
 from jaxnn.metrics.cv import beats, constant_baseline, cv_scores, jackknife_parts
 from jaxnn.metrics.diagnostics import diagnose
@@ -22,7 +22,7 @@ from jaxnn.selection.grid import Grid
 from jaxnn.selection.notes import other_splits, take_notes
 from jaxnn.selection.portfolio import Portfolio
 from jaxnn.selection.runner import Selection, Trainer
-from jaxnn.selection.settings import ABOUT, Default, Settings
+from jaxnn.selection.settings import SETTINGS, Default, Settings
 from jaxnn.selection.setup import Setup, set_up
 from jaxnn.uncertainty.bands import bin_residuals
 from jaxnn.uncertainty.conformal import calibrate
@@ -109,7 +109,7 @@ def _record(
 ) -> Training:
     tried = selection.candidates
     columns = {} if tried is None or len(tried) > MAX_CANDIDATES_KEPT else tried.to_dict("list")
-    given = {name: value for name, value in settings.given().items() if ABOUT[name].shapes_result}
+    given = {name: value for name, value in settings.given().items() if SETTINGS[name].shapes_result}
     return Training(
         rows=len(dataset),
         rows_without_response=table_rows - len(dataset),
@@ -136,7 +136,7 @@ def _fold_kind(settings: Settings) -> FoldKind:
 
 def _as_typed(name: str, value: object) -> str:
     """A setting as it would be typed. Rows are data, which a model does not keep."""
-    if ABOUT[name].is_per_row and pd.api.types.is_list_like(value):
+    if SETTINGS[name].is_per_row and pd.api.types.is_list_like(value):
         return "<a value for each row>"
     if name == "validation" and not is_number(value):
         return "<table>"

@@ -12,13 +12,13 @@ import pandas as pd
 from jaxnn.core.types import Status
 from jaxnn.errors import LimitError, SettingError
 from jaxnn.features.dataset import Dataset, read_labelled
-from jaxnn.fitted.sweep import Sweep
+from jaxnn.fitted.evaluation import Sweep
 from jaxnn.learners import linear
 from jaxnn.learners.mlp import MLP
 from jaxnn.metrics.cv import cross_fit_best, scores_by_fold
 from jaxnn.metrics.scorer import as_cost
 from jaxnn.selection.runner import Selection, Trainer, Trials, average
-from jaxnn.selection.settings import ABOUT, Settings
+from jaxnn.selection.settings import SETTINGS, Settings
 from jaxnn.selection.setup import checked_family
 from jaxnn.stats.significance import mean_and_error
 
@@ -103,7 +103,7 @@ class Grid:
     def _in_effect(self, position: int) -> dict[str, object]:
         """A combination's settings with the defaults filled in, as the summary shows them."""
         learner = self.learners[position]
-        values = {name: getattr(learner, name) for name, about in ABOUT.items() if about.in_grid}
+        values = {name: getattr(learner, name) for name, about in SETTINGS.items() if about.in_grid}
         values |= {name: value for name, value in self._given(position).items() if name in values}
         return {
             name: value for name, value in values.items() if value is not None and name not in learner.idle_settings
@@ -113,7 +113,7 @@ class Grid:
         """The keywords with which `fit` trains just this combination."""
         dropped = {"grid", "metric", *(["folds"] if isinstance(self.settings.folds, Integral) else [])}
         given = self._given(position)
-        return {name: value for name, value in given.items() if ABOUT[name].shapes_result and name not in dropped}
+        return {name: value for name, value in given.items() if SETTINGS[name].shapes_result and name not in dropped}
 
     def _summarise(self, trials: Trials) -> tuple[Sweep, int]:
         """The tables of the combinations, which are the stage's first candidates, and the position of the best."""
@@ -186,7 +186,7 @@ def _learners(dataset: Dataset, settings: Settings, combinations: Sequence[Mappi
     losses = dict.fromkeys(settings.values_of("loss"))
     families = {loss: checked_family(loss, dataset, settings) if len(losses) > 1 else dataset.family for loss in losses}  # type: ignore[arg-type]
     validations = {id(one): _read_validation(one, dataset, settings) for one in settings.values_of("validation")}
-    fixed = {name: value for name, value in settings.given().items() if ABOUT[name].in_grid}
+    fixed = {name: value for name, value in settings.given().items() if SETTINGS[name].in_grid}
     learners = []
     for combination in combinations:
         given = fixed | dict(combination)

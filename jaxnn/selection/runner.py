@@ -18,7 +18,7 @@ from jaxnn.ensemble.member import Ensemble, Member
 from jaxnn.ensemble.out_of_fold import OutOfFold
 from jaxnn.errors import TrainingError
 from jaxnn.features.dataset import Dataset
-from jaxnn.fitted.sweep import Sweep
+from jaxnn.fitted.evaluation import Sweep
 from jaxnn.learners.base import Learner
 from jaxnn.metrics.scorer import Scorer
 from jaxnn.selection.checkpoint import Checkpoint

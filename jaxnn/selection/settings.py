@@ -1,8 +1,7 @@
-"""The settings of a fit, from which its keywords, the command's options and the estimators' parameters follow.
+"""The settings of a fit, declared once for its keywords, the command's options and the estimators' parameters.
 
-The kinds of value that settings take: how each is checked, and how it is typed on the command line.
-
-Each check imports what it needs, so that `jaxnn --help` answers at once.
+Each setting has a `Kind`, which validates a value and parses it from the command line. Each check imports what it
+needs, so that `jaxnn --help` answers at once.
 """
 
 import os
@@ -33,11 +32,12 @@ if TYPE_CHECKING:
     from jaxnn.families import LossLike
 
 
-MOST_LAYERS = 100
-LARGEST_COUNT = 2**31 - 1  # that the engine can hold
+MAX_LAYERS = 100
+MAX_COUNT = 2**31 - 1  # the engine counts in int32
+MAX_GRID_VALUES = 10**6
 
-MOST_IN_GRID = 10**6
-IN_OTHER_TOOLS = {
+# What scikit-learn, R and XGBoost call these settings, for the hint in an error message.
+ALIASES_ELSEWHERE = {
     **dict.fromkeys(("hidden_layer_sizes", "size"), "hidden"),
     **dict.fromkeys(("max_iter", "maxit", "stepmax", "epochs"), "max_steps"),
     **dict.fromkeys(("alpha", "weight_decay", "l2"), "decay"),
@@ -51,6 +51,8 @@ IN_OTHER_TOOLS = {
 
 
 class Kind(NamedTuple):
+    """How a setting's value is validated, and how it is parsed from the command line."""
+
     check: Callable[[str, object], object]  # of a setting's name and value: gives the value in one standard form
     parse: Callable[[str], object] | None = None  # of the command's text; None if it cannot be typed
     metavar: str = ""
@@ -66,7 +68,7 @@ def typed_text(typed: str) -> str:
     return typed.encode(errors="surrogateescape").decode(errors="replace")
 
 
-def whole(least: int, most: int = LARGEST_COUNT) -> Kind:
+def whole(least: int, most: int = MAX_COUNT) -> Kind:
     return Kind(lambda name, value: whole_number(name, value, least, most), int, "N")
 
 
@@ -107,10 +109,10 @@ def against_table(parse: Callable[[str], object] | None, metavar: str = "", hint
 
 def _check_widths(name: str, value: object) -> tuple[int, ...]:
     widths = tuple(value) if is_sequence(value) else (value,)
-    if len(widths) <= MOST_LAYERS:
+    if len(widths) <= MAX_LAYERS:
         with suppress(SettingError):
             return tuple(whole_number(name, width) for width in widths)
-    raise refuse(name, value, f"positive widths for at most {MOST_LAYERS} layers, such as 5 or [5, 4], or []")
+    raise refuse(name, value, f"positive widths for at most {MAX_LAYERS} layers, such as 5 or [5, 4], or []")
 
 
 def _parse_widths(typed: str) -> list[int]:
@@ -212,7 +214,7 @@ def _parse_folds(typed: str) -> int | str:
 
 def _pairs(typed: str) -> dict[str, float]:
     pairs = [pair.rsplit("=", 1) for pair in typed_text(typed).split(",")]
-    return {name.strip(): float(real) for name, real in pairs}
+    return {name.strip(): float(number) for name, number in pairs}
 
 
 def _parse_class_weight(typed: str) -> str | dict[str, float]:
@@ -265,8 +267,8 @@ class Default(Enum):
         return self.value
 
 
-class About(NamedTuple):
-    """What is known of a setting beside its type."""
+class SettingInfo(NamedTuple):
+    """A setting's metadata."""
 
     kind: Kind
     help: str
@@ -277,7 +279,7 @@ class About(NamedTuple):
 
 
 def _setting(kind: Kind, help: str, default: object = None, **flags: bool) -> Any:
-    return field(default=default, metadata={"about": About(kind, help, **flags)})
+    return field(default=default, metadata={"about": SettingInfo(kind, help, **flags)})
 
 
 def _plain(kind: Kind, help: str) -> Any:
@@ -287,15 +289,15 @@ def _plain(kind: Kind, help: str) -> Any:
 def _check_grid(name: str, value: object) -> dict[str, list[object]]:
     if not isinstance(value, Mapping):
         raise refuse(name, value, 'a mapping from settings to their candidates, such as {"decay": [0, 0.01]}')
-    check_keywords(value, ABOUT, IN_OTHER_TOOLS)
+    check_keywords(value, SETTINGS, ALIASES_ELSEWHERE)
     grid = {}
     for setting, values in value.items():
-        if not ABOUT[setting].in_grid:
-            can_vary = [other for other, about in ABOUT.items() if about.in_grid]
+        if not SETTINGS[setting].in_grid:
+            can_vary = [other for other, about in SETTINGS.items() if about.in_grid]
             raise SettingError(f"{setting} cannot vary in a grid. These can: {', '.join(can_vary)}.")
         if not is_sequence(values) or not isinstance(values, Collection) or not len(values):
             raise refuse(f"grid[{setting!r}]", values, "a list of one or more candidates")
-        if len(values) > MOST_IN_GRID:
+        if len(values) > MAX_GRID_VALUES:
             raise SettingError(f"grid[{setting!r}] has {len(values):,} candidates. Give at most a million.")
         is_optional = setting in ("batch_size", "validation")
         grid[setting] = [None if one is None and is_optional else _checked(setting, one) for one in values]
@@ -307,7 +309,7 @@ GRID = Kind(_check_grid, str)
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Settings:
-    """A setting that is None was left out. `check_settings` makes one from what a user gives."""
+    """The validated settings of a fit, made by `check_settings`. A setting that is None was left out."""
 
     hidden: int | Sequence[int] | None = _plain(WIDTHS, "The width of each layer; none is a linear model.")
     activation: "ActivationLike | Sequence[ActivationLike] | None" = _plain(
@@ -398,16 +400,16 @@ class Settings:
 
     @property
     def selects_plain(self) -> bool:
-        return any(ABOUT[name].is_plain for name in self.given()) or self.combine == "best" or self.scale is False
+        return any(SETTINGS[name].is_plain for name in self.given()) or self.combine == "best" or self.scale is False
 
 
-ABOUT: dict[str, About] = {one.name: one.metadata["about"] for one in fields(Settings)}
-PER_ROW = tuple(name for name, about in ABOUT.items() if about.is_per_row)  # each may name a column
+SETTINGS: dict[str, SettingInfo] = {one.name: one.metadata["about"] for one in fields(Settings)}
+PER_ROW = tuple(name for name, about in SETTINGS.items() if about.is_per_row)  # each may name a column
 
 
 def check_settings(given: Mapping[str, object]) -> Settings:
     """Checks all that can be checked without the table, and puts each value in one standard form."""
-    check_keywords(given, ABOUT, IN_OTHER_TOOLS)
+    check_keywords(given, SETTINGS, ALIASES_ELSEWHERE)
     checked: dict[str, Any] = {name: value if value is None else _checked(name, value) for name, value in given.items()}
     settings = Settings(**checked)
     if twice := [name for name in settings.grid or () if getattr(settings, name) is not None]:
@@ -419,7 +421,7 @@ def check_settings(given: Mapping[str, object]) -> Settings:
 
 def _checked(name: str, value: object) -> object:
     try:
-        return ABOUT[name].kind.check(name, value)
+        return SETTINGS[name].kind.check(name, value)
     except JaxnnError:
         raise
     except (TypeError, ValueError) as error:  # such as a ragged list, which NumPy cannot even measure

@@ -40,11 +40,11 @@ def quantile_bins(values: np.ndarray, most: int) -> Bins:
     return Bins(means, np.where(np.isnan(values), -1, np.searchsorted(ordered[starts], values, "right") - 1))
 
 
-def commonest(codes: np.ndarray, most: int, fewest_rows: int = 1) -> np.ndarray:
+def commonest(codes: np.ndarray, most: int, min_rows: int = 1) -> np.ndarray:
     """The codes of the `most` most frequent levels, sorted."""
     levels, counts = np.unique(codes, return_counts=True)
     leading = np.argsort(-counts, kind="stable")[:most]
-    return np.sort(levels[leading[counts[leading] >= fewest_rows]])
+    return np.sort(levels[leading[counts[leading] >= min_rows]])
 
 
 def level_bins(codes: np.ndarray, levels: np.ndarray) -> Bins:

@@ -158,11 +158,11 @@ def _encoding(old: Tree, design: Tree) -> Tree:
         _feature(old, design, column, kind, [design["parts"][position]["index"] for position in positions])
         for (column, kind), positions in groups.items()
     ]
-    taming = []
+    clipping = []
     if old["soft_limit"]:
-        taming.append(_operation("soften", limit=np.where(old["numeric"], old["soft_limit"], np.inf)))
+        clipping.append(_operation("soften", limit=np.where(old["numeric"], old["soft_limit"], np.inf)))
     if old["limits"] is not None:
-        taming.append(_operation("clip", low=old["limits"][0], high=old["limits"][1]))
+        clipping.append(_operation("clip", low=old["limits"][0], high=old["limits"][1]))
     return {
         "features": features,
         "fill": old["fill"][order],
@@ -170,7 +170,7 @@ def _encoding(old: Tree, design: Tree) -> Tree:
         "factors": as_products([[moved_to[part] for part in product] for product in design["inputs"]]).factors,
         "center": old["center"],
         "scale": np.where(old["active"], old["scale"], np.inf),
-        "taming": taming,
+        "taming": clipping,
         "response": {
             "center": old["response_center"],
             "scale": old["response_scale"],

@@ -17,7 +17,7 @@ from jaxnn.features.numeric import Extent
 from jaxnn.features.preprocessor import Preprocessor, ResponseScale
 from jaxnn.fitted.record import Assessment, Columns, Fitted, Repetitions, Training
 from jaxnn.io.conventions import Conventions
-from jaxnn.metrics.diagnostics import Binned, Diagnostics, Tally
+from jaxnn.metrics.diagnostics import Binned, Diagnostics, ThresholdCounts
 from jaxnn.metrics.scorer import Scorer
 from jaxnn.uncertainty.bands import BinnedResiduals
 from jaxnn.uncertainty.covariance import Coefficients
@@ -65,7 +65,7 @@ KEYS: dict[type, dict[str, str]] = {
     Coefficients: _keys("terms", "estimates", "std_errors", "degrees", "collinear", "separated"),
     Diagnostics: _keys("binned", "confusion", "roc", "auc", "tally"),
     Binned: _keys("predicted", "residual", "spread", "rows"),
-    Tally: _keys("thresholds", "events", "others", "average_precision"),
+    ThresholdCounts: _keys("thresholds", "events", "others", "average_precision"),
     Noise: _keys("scale", "rows", "logits", "quantiles", "is_never_negative", "is_whole", "reach"),
     NoiseScale: _keys("level", "terms"),
     NoiseTerm: _keys("feature", "knots", "logs"),

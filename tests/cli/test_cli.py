@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 import jaxnn
 from jaxnn.cli import commands, main
-from jaxnn.selection.settings import ABOUT
+from jaxnn.selection.settings import SETTINGS
 
 pytestmark = pytest.mark.filterwarnings("default::jaxnn.JaxnnWarning")
 ROOT = Path(__file__).parents[2]
@@ -62,7 +62,7 @@ def test_fit_prints_the_summary_and_writes_its_files():
 
 
 def test_every_setting_has_an_option():
-    assert set(ABOUT) - {option.name for option in commands.fit.params} == {"executor"}
+    assert set(SETTINGS) - {option.name for option in commands.fit.params} == {"executor"}
 
 
 @pytest.mark.parametrize(

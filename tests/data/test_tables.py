@@ -140,3 +140,12 @@ def test_only_a_declared_order_of_levels_counts():
     cells = as_frame(pa.table({"g": pa.array(["yes", "no", "yes"]).dictionary_encode()})).g
     assert (find_levels(cells, ())[1], has_order(cells), cells.tolist()) == (("no", "yes"), False, ["yes", "no", "yes"])
     assert has_order(as_frame(pl.DataFrame({"g": pl.Series(["B", "A"], dtype=pl.Enum(["A", "B"]))})).g)
+
+
+def test_numbers_that_spell_days_are_dates_in_a_frame_as_in_a_file():
+    days = pd.date_range("2020-01-01", periods=40, freq="11D")
+    dated = pd.DataFrame({"y": np.arange(40.0) % 7, "day": days})
+    compact = dated.assign(day=days.strftime("%Y%m%d").astype(int))
+
+    np.testing.assert_array_equal(Learned("y ~ .", dated)(compact), encoded(dated)[1])
+    np.testing.assert_array_equal(encoded(compact)[1], encoded(dated)[1])

@@ -294,7 +294,7 @@ COLUMNS = st.one_of([st.lists(cell | st.none(), min_size=6, max_size=6) for cell
 def test_any_table_gives_finite_inputs_or_an_error_of_ours(a, b, new, formula):
     data = {"y": [1.5, 2, 4, 8, 3, 1], "a": pd.Series(a, dtype=object), "b": pd.Series(b, dtype=object)}
     with contextlib.suppress(JaxnnError):
-        learned = Learned(formula, data, most_indicators=3)
+        learned = Learned(formula, data, max_one_hot=3)
         for rows in (data, data | {"b": pd.Series(new, dtype=object)}):
             assert np.isfinite(learned(rows, np.float32)).all()
 
@@ -312,9 +312,7 @@ def test_nearly_unique_text_stays_out_of_the_design(cells):
 
 def test_a_level_with_one_row_does_not_keep_that_rows_response():
     data = table(who=["ann"] * 30 + ["bob"] * 29 + ["cy"])
-    ann, bob, cy = Learned("y ~ factor(who)", data, most_indicators=1, scale=False)({"who": ["ann", "bob", "cy"]})[
-        :, -1
-    ]
+    ann, bob, cy = Learned("y ~ factor(who)", data, max_one_hot=1, scale=False)({"who": ["ann", "bob", "cy"]})[:, -1]
     assert ann < cy == 0 < bob
 
 

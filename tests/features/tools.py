@@ -8,11 +8,11 @@ from jaxnn.features.preprocessor import fit_preprocessor, learn_response_scale
 class Learned:
     """A table's encoding, learned from some of its rows. Called with a table, it gives (rows, inputs)."""
 
-    def __init__(self, formula, table, weights=None, rows=slice(None), most_indicators=200, task=None, **options):
+    def __init__(self, formula, table, weights=None, rows=slice(None), max_one_hot=200, task=None, **options):
         self.design = learn_design(formula, table, task=task)
         y, known = self.design.targets(table)
         everything = Dataset(self.design.predictors(table, warns=False), y, known.astype(float))
-        self.layout = make_layout(everything.counted().predictors, most_indicators)
+        self.layout = make_layout(everything.counted().predictors, max_one_hot)
         self.cases = everything.take(rows)
         if weights is not None:
             self.cases = Dataset(self.cases.predictors, self.cases.y, weights)
