@@ -144,7 +144,7 @@ def test_only_a_declared_order_of_levels_counts():
 
 def test_numbers_that_spell_days_are_dates_in_a_frame_as_in_a_file():
     days = pd.date_range("2020-01-01", periods=40, freq="11D")
-    dated = pd.DataFrame({"y": np.arange(40.0) % 7, "day": days})
+    dated = pd.DataFrame({"y": np.sin(np.arange(40.0)), "day": days})
     compact = dated.assign(day=days.strftime("%Y%m%d").astype(int))
 
     np.testing.assert_array_equal(Learned("y ~ .", dated)(compact), encoded(dated)[1])
