@@ -1,4 +1,4 @@
-"""How often intervals, confidence bands and standard errors hold what they claim, on simulated tables."""
+"""How often intervals, confidence bands, standard errors and tests hold what they claim, on simulated tables."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -40,6 +40,7 @@ BAND_STUDIES = [  # the model, the response, the rows, and how many tables
     ("automatic", "count", 1000, 8),
     ("plain", "number", 1000, 12),
 ]
+SLOPE = 0.5
 Z = 1.96
 Row = dict[str, object]
 
@@ -187,6 +188,69 @@ def auc_error(tables: int) -> Row:
     return {"standard error over the spread": ratios.mean(), "lowest": ratios.min(), "highest": ratios.max()}
 
 
+def linear_tables(seed: int, rows: int = 200) -> dict[str, tuple[str, pd.DataFrame, dict[str, Any]]]:
+    """By name, a formula, a table and settings for which the true coefficient of x is `SLOPE`."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"x": rng.normal(size=rows), "other": rng.normal(size=rows)})
+    z = SLOPE * table.x + 0.3 * table.other
+    times = rng.exponential(np.exp(-z))
+    clinic = np.arange(rows) // 5
+    clustered = table.assign(x=table.x.to_numpy()[clinic], clinic=clinic)
+    clustered["y"] = SLOPE * clustered.x + rng.normal(size=rows)[clinic] + rng.normal(size=rows)
+    formula = "y ~ x + other"
+    return {
+        "least squares": (formula, table.assign(y=rng.normal(z)), {}),
+        "logistic": (formula, table.assign(y=z + rng.logistic(size=rows) > 0), {}),
+        "poisson": (formula, table.assign(y=rng.poisson(np.exp(z))), {"loss": "poisson"}),
+        "gamma": (formula, table.assign(y=rng.gamma(2, np.exp(z))), {"loss": "gamma"}),
+        "median": (formula, table.assign(y=z + rng.laplace(size=rows)), {"loss": 0.5}),
+        "survival": ("Surv(t, event) ~ x + other", table.assign(t=np.minimum(times, 2), event=times < 2), {}),
+        "clustered": (formula, clustered, {"groups": "clinic"}),
+    }
+
+
+def all_coefficients(is_quick: bool) -> pd.DataFrame:
+    """The share of 95% intervals that hold the true coefficient."""
+    found = []
+    for seed in range(2 if is_quick else 400):
+        for name, (formula, table, settings) in linear_tables(seed).items():
+            row = jaxnn.fit(formula, table, hidden=[], decay=0, folds=None, **settings).coefficients().loc["x"]
+            found.append({"model": name, "covered": row.lower <= SLOPE <= row.upper})
+    return pd.DataFrame(found).groupby("model", sort=False).mean().reset_index()
+
+
+def rejections(seed: int, rows: int = 300) -> dict[str, bool]:
+    """Whether each test rejects on one table. The first of each pair has nothing to find."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.normal(size=(2 * rows, 3)), columns=["a", "b", "c"])
+    noise = rng.normal(size=2 * rows)
+
+    def beats(baseline: str, mean: pd.Series) -> bool:
+        model = jaxnn.fit("y ~ .", table.assign(y=mean + noise)[:rows], **PLAIN)
+        return baseline not in model.fitted.assessed("The verdict").no_better_than
+
+    def differ(slope_of_b: float) -> bool:
+        data = table.assign(y=0.5 * table.a + slope_of_b * table.b + noise)
+        # With the same rows in both orders of a and b, the two models are equally good if the slopes are equal.
+        train = pd.concat([data[:rows], data[:rows].assign(a=data.b, b=data.a)], ignore_index=True)
+        models = {name: jaxnn.fit(f"y ~ {name}", train, hidden=[], decay=0, folds=None) for name in "ab"}
+        return bool(jaxnn.compare(models, data[rows:]).loc["b", "p_value"] < 0.05)
+
+    return {
+        "beats a constant, on noise": beats("constant", 0 * table.a),
+        "beats a constant, on a line": beats("constant", 0.5 * table.a),
+        "beats a linear model, on a line": beats("linear", 0.5 * table.a),
+        "beats a linear model, on a parabola": beats("linear", 0.5 * table.a**2),
+        "compare, equal models": differ(0.5),
+        "compare, one on a useless column": differ(0),
+    }
+
+
+def all_tests(is_quick: bool) -> pd.DataFrame:
+    rates = pd.DataFrame(map(rejections, range(1 if is_quick else 200))).mean()
+    return rates.rename_axis("test").reset_index(name="rejected")
+
+
 def all_intervals(is_quick: bool) -> pd.DataFrame:
     tables = 2 if is_quick else 10
     rows = [{"model": "plain"} | row for row in intervals(tables, PLAIN)]
@@ -205,7 +269,13 @@ def all_auc(is_quick: bool) -> pd.DataFrame:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parts = {"intervals": all_intervals, "bands": all_bands, "auc": all_auc}
+    parts = {
+        "intervals": all_intervals,
+        "bands": all_bands,
+        "auc": all_auc,
+        "coefficients": all_coefficients,
+        "tests": all_tests,
+    }
     options = start("coverage", __doc__, argv, lambda parser: parser.add_argument("--only", choices=parts))
     with warnings.catch_warnings(action="ignore", category=jaxnn.JaxnnWarning):
         results = {name: part(options.quick) for name, part in parts.items() if options.only in (None, name)}
