@@ -171,7 +171,7 @@ def _keep_every_class_in_training(parts: np.ndarray, strata: np.ndarray) -> None
 
 
 def _deal_groups(shares: np.ndarray, strata: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """From the largest group down, each goes to the part that has least of its due of the group's classes."""
+    """Assigns the groups, largest first, each to the part that is shortest of the group's classes."""
     counts = np.zeros((groups.max() + 1, strata.max() + 1))
     np.add.at(counts, (groups, strata), 1)
     shuffled = rng.permutation(len(counts))
@@ -260,18 +260,15 @@ def find_copies(columns: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray | No
     return alike if agreement - by_chance > MIN_AGREEMENT * (1 - by_chance) else None
 
 
-def find_cells(columns: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray | None:
-    """The cell of each row, if this is a frequency table with a weighted row for each response in each cell.
-
-    A fold that holds out one of a cell's rows has learned that this very response never occurs there.
-    """
+def is_frequency_table(columns: Sequence[np.ndarray], y: np.ndarray) -> bool:
+    """Whether weighted rows are counts: each cell of the predictors has one row for each of a few responses."""
     if _are_plainly_different(columns):
-        return None
+        return False
     cells = _row_codes(columns)
     sizes = np.bincount(cells)
     has_one_of_each = _row_codes([cells, *y.T]).max() + 1 == len(cells)
-    has_few_responses = _row_codes(list(y.T)).max() < 2 * sizes.max()
-    return cells if has_one_of_each and has_few_responses and np.median(sizes) > 1 and len(sizes) > 1 else None
+    has_few_responses = _row_codes(list(y.T)).max() < min(2 * sizes.max(), len(cells) - 1)
+    return bool(has_one_of_each and has_few_responses and np.median(sizes) > 1)
 
 
 def _are_plainly_different(columns: Sequence[np.ndarray]) -> bool:

@@ -20,6 +20,12 @@ class CvPredictions:
     y: np.ndarray
     weights: np.ndarray
 
+    def merged(self, origins: np.ndarray) -> "CvPredictions":
+        """One row for each run of equal `origins`, with its mean prediction and its total weight."""
+        _, starts, counts = np.unique(origins, return_index=True, return_counts=True)
+        means = np.add.reduceat(self.outputs, starts) / counts[:, None]
+        return CvPredictions(self.index[starts], means, self.y[starts], np.add.reduceat(self.weights, starts))
+
 
 @dataclass(frozen=True, eq=False)
 class OutOfFold:

@@ -331,6 +331,11 @@ def reason_to_skip(
     return "numbers the rows" if np.all(values % 1 == 0) and (is_identifier or is_count) else None
 
 
+def names_entities(name: str) -> bool:
+    """Whether a column's name, such as patient_id or Subject, suggests that it says whose row each one is."""
+    return bool(_IDENTIFIER.fullmatch(_words(name)) or _COUNTER.fullmatch(_words(name)))
+
+
 def _numbers_sorted_rows(values: np.ndarray, y: np.ndarray) -> bool:
     """Whether a column counts the rows of a table that was sorted by its response.
 
@@ -499,8 +504,8 @@ def _without_rare_levels(encoder: Category, cells: pd.Series, weights: np.ndarra
     is_small = len(encoder.levels) <= _MAX_SMALL_FACTOR
     if is_small and (is_declared or encoder.is_boolean or isinstance(cells.dtype, pd.CategoricalDtype)):
         return encoder
-    # Frequency weights stand for copies of a row. Survey weights, of which none is 1, stand for other people.
-    are_frequencies = not (weights % 1).any() and (is_small or (weights == 1).any())
+    # A small factor's level may have one row in a frequency table. Among many levels, such a row may be one person.
+    are_frequencies = is_small and not (weights % 1).any()
     copies = weights if are_frequencies else weights > 0
     codes = encoder.read(cells)
     return encoder.without_rare_levels(np.bincount(codes[codes >= 0], copies[codes >= 0], len(encoder.levels)))

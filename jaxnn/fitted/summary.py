@@ -268,7 +268,7 @@ def verdict(fitted: Fitted) -> str:
         rival = BASELINES[assessment.no_better_than[-1]]
         if fitted.design.offsets and assessment.no_better_than[-1] == "constant":
             rival = "a constant beside the offset"
-        return f"The network does no better than {rival}: its lead in {assessment.metric} is not significant."
+        return f"The network does no better than {rival}: it has no significant lead in {assessment.metric}."
     beaten = [BASELINES[model].partition(",")[0] for model in assessment.scores if model in BASELINES]
     text = f"By {assessment.metric}, the network beats {' and '.join(beaten)}."
     if "linear" in assessment.scores:

@@ -266,8 +266,10 @@ def _cautions(fitted: Fitted, evidence: Evidence, drivers: Drivers) -> Iterator[
         yield "It was not tested on held-out rows, so expect it to do worse on new rows than on those it learned from."
     elif "constant" in assessment.no_better_than:
         beyond = f" beyond {_offset_names(fitted)}" if fitted.design.offsets else ""
-        finding = f"As far as the held-out rows show, it has learned nothing{beyond} that carries over to new rows."
-        yield f"{finding} Do not rely on it, or on the effects below."
+        yield (
+            f"The held-out rows cannot rule out that it has learned nothing{beyond} that carries over to new rows. "
+            "Do not rely on its predictions, or on an effect below whose band holds a flat line."
+        )
     elif assessment.no_better_than:
         yield "As far as the held-out rows show, a linear model would serve as well, and is easier to explain."
     if assessment and len(drivers.sizes) > 1:

@@ -19,11 +19,11 @@ from jaxnn.metrics.cv import beats, constant_baseline, cv_scores, jackknife_part
 from jaxnn.metrics.diagnostics import diagnose
 from jaxnn.metrics.scorer import Scorer
 from jaxnn.selection.grid import Grid
-from jaxnn.selection.notes import other_splits, take_notes
+from jaxnn.selection.notes import entity_candidates, other_splits, take_notes
 from jaxnn.selection.portfolio import Portfolio
 from jaxnn.selection.runner import Selection, Trainer
 from jaxnn.selection.settings import SETTINGS, Default, Settings
-from jaxnn.selection.setup import Setup, set_up
+from jaxnn.selection.setup import set_up, split_counts
 from jaxnn.uncertainty.bands import bin_residuals
 from jaxnn.uncertainty.conformal import calibrate
 from jaxnn.uncertainty.covariance import LinearInference, infer_linear
@@ -37,9 +37,10 @@ def fit_model(
     """What `jaxnn.fit` does."""
     setup = set_up(formula, table, settings)
     dataset = setup.dataset
-    search = Grid(dataset, settings) if settings.selects_plain else Portfolio(dataset, settings)
-    notes = take_notes(setup, settings)
-    trainer = _trainer(setup, settings)
+    individuals, origins = split_counts(dataset, settings)
+    search = Grid(individuals, settings) if settings.selects_plain else Portfolio(individuals, settings)
+    notes = take_notes(setup, individuals, settings)
+    trainer = _trainer(individuals, setup.scorer, settings)
     selection = search.select(trainer)
 
     oof = selection.out_of_fold
@@ -47,13 +48,17 @@ def fit_model(
     if oof is not None:
         assessment = assess(setup.scorer, oof, selection.linear_out_of_fold, _fold_kind(settings) == "random")
         if _fold_kind(settings) == "random":
-            notes |= other_splits(trainer, selection.leader, assessment, has_groups=settings.groups is not None)
+            candidates = entity_candidates(setup, table) if settings.groups is None and origins is None else {}
+            notes |= other_splits(trainer, selection.leader, assessment, candidates)
     inference = _infer(dataset, selection, settings)
     training = _record(dataset, len(table), settings, selection, notes, trainer.fits)
     fitted = Fitted(
         dataset.design, setup.scorer, selection.ensemble, settings.selects_plain, training, assessment, *inference
     )
-    return fitted, None if oof is None else oof.by_row(), selection.sweep
+    held_out = None if oof is None else oof.by_row()
+    if held_out is not None and origins is not None:
+        held_out = held_out.merged(origins)
+    return fitted, held_out, selection.sweep
 
 
 def sweep_candidates(formula: str, table: pd.DataFrame, settings: Settings) -> Sweep:
@@ -61,9 +66,10 @@ def sweep_candidates(formula: str, table: pd.DataFrame, settings: Settings) -> S
     if settings.folds is None:
         raise SettingError("cross_validate needs folds, but folds=None. Give folds=5, or use fit.")
     setup = set_up(formula, table, settings)
-    grid = Grid(setup.dataset, settings)
-    take_notes(setup, settings)  # for its warning
-    return grid.sweep(_trainer(setup, settings))
+    individuals, _ = split_counts(setup.dataset, settings)
+    grid = Grid(individuals, settings)
+    take_notes(setup, individuals, settings)  # for its warning
+    return grid.sweep(_trainer(individuals, setup.scorer, settings))
 
 
 def assess(scorer: Scorer, network: OutOfFold, linear: OutOfFold | None, folds_are_random: bool = True) -> Assessment:
@@ -100,8 +106,8 @@ def _infer(dataset: Dataset, selection: Selection, settings: Settings) -> Linear
     return infer_linear(dataset, selection.ensemble, learner.decay, is_clustered=settings.groups is not None)
 
 
-def _trainer(setup: Setup, settings: Settings) -> Trainer:
-    return Trainer(setup.dataset, setup.scorer, settings.executor, settings.checkpoint, settings.progress)
+def _trainer(dataset: Dataset, scorer: Scorer, settings: Settings) -> Trainer:
+    return Trainer(dataset, scorer, settings.executor, settings.checkpoint, settings.progress)
 
 
 def _record(

@@ -9,6 +9,7 @@ from jaxnn._utils.messages import count, some, warn
 from jaxnn.data.levels import is_gap
 from jaxnn.data.splits import Fold, make_folds
 from jaxnn.features.dataset import Dataset
+from jaxnn.features.design import names_entities
 from jaxnn.fitted.record import Assessment
 from jaxnn.learners.base import Learner
 from jaxnn.metrics.scorer import as_cost
@@ -27,7 +28,7 @@ MIN_NUGGET = 0.1  # of the response's variance
 MIN_ROWS_SCORED = 1000  # grouped folds are trained until they hold out as many
 
 
-def take_notes(setup: Setup, settings: Settings) -> dict[str, str]:
+def take_notes(setup: Setup, individuals: Dataset, settings: Settings) -> dict[str, str]:
     """The summary's notes, by label. They are saved with the model, so they hold no cell's value."""
     dataset = setup.dataset
     suspicious = dict(_suspicious(dataset))
@@ -41,20 +42,32 @@ def take_notes(setup: Setup, settings: Settings) -> dict[str, str]:
         "Codes": _codes(dataset),
         "Copies": _copies(setup),
         "Time": FORWARD if settings.time is not None else "",
-        "Few rows": _rare_classes(dataset),
+        "Few rows": _rare_classes(individuals),
         "Suspicious": _outliers(setup, suspicious),
         "Never < 0": _floors(dataset),
     }
     return {label: text for label, text in notes.items() if text}
 
 
-def other_splits(trainer: Trainer, learner: Learner, assessment: Assessment, has_groups: bool) -> dict[str, str]:
+def entity_candidates(setup: Setup, table: pd.DataFrame) -> dict[str, np.ndarray]:
+    """The columns that may say whose row each one is: the predictors, and the identifiers that the model leaves out."""
+    design = setup.dataset.design
+    used = {*design.columns, *(variable.name for variable in design.response.variables)}
+    unused = [name for name in table if name not in used and names_entities(name)]
+    identifiers = {name: pd.factorize(table[name].astype(str))[0][setup.positions] for name in unused}
+    predictors = [name for name in design.learned_columns if not design.encoder(name).is_time]
+    return identifiers | {name: setup.dataset.predictors.column(name) for name in predictors}
+
+
+def other_splits(
+    trainer: Trainer, learner: Learner, assessment: Assessment, candidates: dict[str, np.ndarray]
+) -> dict[str, str]:
     """What the leading learner scores on new entities and on later rows, both of which random folds flatter."""
     dataset = trainer.dataset
     metric = assessment.metric
     notes = {}
-    if not has_groups and (column := _likeliest_entity(dataset)):
-        entities = pd.factorize(dataset.predictors.column(column), use_na_sentinel=False)[0]
+    if column := _likeliest_entity(dataset, candidates):
+        entities = pd.factorize(candidates[column], use_na_sentinel=False)[0]
         folds = make_folds(5, rows=len(dataset), classes=dataset.classes, groups=entities, seed=dataset.seed)
         scores = _scores(trainer, learner, folds[: -(-5 * MIN_ROWS_SCORED // len(dataset))])
         loss = as_cost(metric, scores[metric]) - as_cost(metric, np.array(assessment.scores["network"][metric]))
@@ -90,12 +103,11 @@ def _quoted(scores: dict[str, np.ndarray], metric: str) -> str:
     return " and ".join(f"{name} is {float(f'{scores[name]:.3g}'):,g}" for name in names)
 
 
-def _likeliest_entity(dataset: Dataset) -> str | None:
-    """The column whose repeated values say most about the response that their neighbours do not, if that is much."""
+def _likeliest_entity(dataset: Dataset, candidates: dict[str, np.ndarray]) -> str | None:
+    """The column most likely to identify an entity: rows with the same value have unusually similar responses."""
     y = dataset.y[:, : dataset.design.response.width]
     y = y - y.mean(0)
-    columns = [name for name in dataset.design.learned_columns if not dataset.design.encoder(name).is_time]
-    nuggets = {name: _nugget(dataset.predictors.column(name), y) for name in columns}
+    nuggets = {name: _nugget(values, y) for name, values in candidates.items()}
     best = max(nuggets, key=lambda name: nuggets[name], default=None)
     return best if best is not None and nuggets[best] > MIN_NUGGET else None
 
@@ -144,7 +156,7 @@ def _gaps(dataset: Dataset) -> str:
 def _constants(dataset: Dataset) -> str:
     def is_constant(name: str, values: np.ndarray) -> bool:
         known = values[dataset.design.encoder(name).is_known(values)]
-        if 0 < len(known) < len(values):  # a tick box: its gaps tell
+        if 0 < len(known) < len(values):  # a constant with gaps is informative
             return False
         return not len(known) or known.min() == known.max() or is_rounding_noise(known.astype(float))
 

@@ -14,7 +14,7 @@ from jaxnn.data.columns import Notation, parse_column, read_row_labels, read_tim
 from jaxnn.data.formula import FORMS, Formula, parse, quote
 from jaxnn.data.frames import Names
 from jaxnn.data.levels import LevelReader, find_levels, has_order
-from jaxnn.data.splits import Fold, find_cells, find_copies, forward_folds, make_folds, without_copies
+from jaxnn.data.splits import Fold, find_copies, forward_folds, is_frequency_table, make_folds, without_copies
 from jaxnn.data.target import CLASSIFICATION, REGRESSION, Response
 from jaxnn.errors import DataError, SettingError
 from jaxnn.families import (
@@ -37,6 +37,8 @@ from jaxnn.metrics.scorer import Scorer
 from jaxnn.selection.settings import Default, Settings
 
 DEFAULT_FOLDS = 5
+MAX_INDIVIDUALS = 10_000  # into which a frequency table is split; beyond that, each stands for several
+MAX_LOG_RANGE = 20  # no exposure is e²⁰ times another
 NOTABLE_COPIES = 0.03  # the share of a class that must be copies before folds that were given are changed
 
 
@@ -63,8 +65,6 @@ def set_up(formula: str, table: pd.DataFrame, settings: Settings) -> Setup:
     class_weight = _read_class_weight(settings.class_weight, design.response)
     copies = find_copies(predictors.values, dataset.y)
     groups = copies
-    if copies is None and settings.weights is not None:
-        groups = find_cells(predictors.values, dataset.y)
     if settings.groups is not None:
         groups = read_row_labels("groups", settings.groups, table, known).to_numpy()
     dataset = replace(
@@ -80,6 +80,28 @@ def set_up(formula: str, table: pd.DataFrame, settings: Settings) -> Setup:
     )
     repeats = 0 if copies is None else len(copies) - int(copies.max()) - 1
     return Setup(dataset, _scorer(dataset, settings.metric), np.flatnonzero(known), repeats)
+
+
+def split_counts(dataset: Dataset, settings: Settings) -> tuple[Dataset, np.ndarray | None]:
+    """A frequency table as individuals, and the row that each comes from. Any other dataset stays as it is.
+
+    Random folds must deal out individuals: holding out a whole row would remove one response from its cell.
+    """
+    has_random_folds = settings.time is None and (
+        settings.folds is Default.AUTO or isinstance(settings.folds, Integral)
+    )
+    is_split_at_random = has_random_folds or (settings.folds is None and is_number(settings.validation))
+    may_be_counts = settings.weights is not None and dataset.groups is None
+    if not (is_split_at_random and may_be_counts and is_frequency_table(dataset.predictors.values, dataset.y)):
+        return dataset, None
+    weights = dataset.weights
+    parts = np.maximum(np.ceil(MAX_INDIVIDUALS * weights / weights.sum()), DEFAULT_FOLDS)
+    if not (weights % 1).any():
+        parts = np.clip(weights, 1, parts)
+    origins = np.arange(len(dataset)).repeat(parts.astype(int))
+    individuals = replace(dataset.take(origins), weights=(weights / parts)[origins])
+    folds = _split(settings, pd.DataFrame(), np.ones(len(origins), bool), individuals.classes, None, None)
+    return replace(individuals, folds=folds), origins
 
 
 def _with_extents(dataset: Dataset) -> Dataset:
@@ -200,16 +222,20 @@ def _loss_for_exposure(formula: Formula, table: pd.DataFrame, settings: Settings
 
 @np.errstate(over="ignore", invalid="ignore")
 def _refuse_exposure_on_the_wrong_scale(dataset: Dataset) -> None:
-    """A count's offset may be the logarithm of an exposure already. Then its exponential fits the count better."""
+    """Asks for the loss where an offset may be the logarithm of an exposure already.
+
+    Beside a count, it may always be. Beside an amount, it may if its exponential fits the amount better.
+    """
     offset = dataset.predictors.offset
     design = dataset.design
     if offset is None or design.response.classes or design.response.form or any(v.function for v in design.offsets):
         return
     y = dataset.y[:, 0]
     exposure = np.exp(offset - offset.max())
-    if y.min() >= 0 and np.var(y - exposure * y.sum() / exposure.sum()) < np.var(y - offset):
+    is_count = not (y % 1).any() and np.ptp(offset) < MAX_LOG_RANGE
+    if y.min() >= 0 and (is_count or np.var(y - exposure * y.sum() / exposure.sum()) < np.var(y - offset)):
         raise SettingError(
-            f"The offset {design.offsets[0].name!r} looks like the logarithm of an exposure, which multiplies "
+            f"The offset {design.offsets[0].name!r} may be the logarithm of an exposure, which multiplies "
             f'{design.response.names[0]!r}. For that give loss="poisson", "gamma" or "tweedie"; to add it as it is, '
             'give loss="squared".'
         )

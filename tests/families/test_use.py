@@ -139,3 +139,22 @@ def test_a_report_has_the_plane_of_two_columns_beside_an_offset(table, tmp_path)
     model = jaxnn.fit("cost ~ x + wins + offset(log(years))", table, loss="gamma", **QUICK)
     model.report(table, tmp_path / "report.html")
     assert "from x and wins, given years" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("unit", [1, 1000, 1 / 4000])
+def test_a_frequency_table_of_few_cells_keeps_their_rates(unit):
+    counts = unit * np.array([900, 100, 300, 700, 500, 500, 100, 900])
+    table = pd.DataFrame({"department": list("aabbccdd"), "admitted": [False, True] * 4, "n": counts})
+    model = jaxnn.fit("admitted ~ department", table, weights="n", hidden=[])
+
+    np.testing.assert_allclose(model.predict_proba(table[::2]).iloc[:, 1], [0.1, 0.7, 0.5, 0.9], atol=0.01)
+    assert len(model.cv_predictions) == model.fitted.training.rows == 8
+    assert model.confusion().to_numpy().sum() == pytest.approx(counts.sum())
+
+
+def test_a_counts_offset_without_a_logarithm_asks_for_the_loss():
+    # The young have most of the years and few of the deaths, so the exposure alone fits badly.
+    table = pd.DataFrame({"age": [40, 50, 60, 70, 80] * 2, "deaths": [2, 12, 28, 28, 31, 32, 104, 206, 186, 102]})
+    table["log_years"] = np.log([18790, 10673, 5710, 2585, 1462, 52407, 43248, 28612, 12663, 5317])
+    with pytest.raises(jaxnn.JaxnnError, match="logarithm of an exposure"):
+        jaxnn.fit("deaths ~ age + offset(log_years)", table, **QUICK)

@@ -42,6 +42,15 @@ def test_so_does_a_measurement_that_repeats_with_each_patient():
     assert model.cv_scores["r2"] < 0.3 or quoted(model, "Groups", "r2") < 0.2
 
 
+def test_so_does_an_identifier_that_the_formula_leaves_out():
+    table = visits(40, 6).rename(columns={"person": "patient_id"})
+    drift = np.random.default_rng(1).normal(0, 0.01, (2, len(table)))
+    table = table.assign(age=table.age + drift[0], weight=np.sin(9 * table.age) + drift[1])
+    model = jaxnn.fit("y ~ age + weight", table, hidden=20, decay=1e-4, restarts=1)
+    assert quoted(model, "Groups", "r2") < 0.2 < model.cv_scores["r2"]
+    assert "groups='patient_id'" in model.fitted.training.notes["Groups"]
+
+
 @pytest.mark.parametrize("settings", [{"luck": 0}, {"groups": "person"}])
 def test_nothing_is_said_where_the_score_holds_for_new_people(settings):
     table = visits(150, 6, settings.pop("luck", 2))
@@ -67,7 +76,7 @@ def test_a_logged_exposure_asks_for_the_loss():
     rng = np.random.default_rng(0)
     table = line(300).assign(log_n=np.log(rng.integers(20, 500, 300)), last_year=rng.integers(50, 500, 300))
     table["claims"] = rng.poisson(0.1 * np.exp(table.log_n + 0.3 * table.x))
-    with pytest.raises(SettingError, match=r"'log_n' looks like.*poisson"):
+    with pytest.raises(SettingError, match=r"'log_n' may be.*poisson"):
         jaxnn.fit("claims ~ x + offset(log_n)", table, **SCORED)
     sales = table.assign(sales=table.last_year + table.y.round())
     assert jaxnn.fit("sales ~ x + offset(last_year)", sales, **SCORED).cv_scores["rmse"] < 1
