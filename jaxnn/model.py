@@ -15,7 +15,7 @@ from jaxnn.data.frames import Table
 from jaxnn.data.levels import Label
 from jaxnn.ensemble.out_of_fold import CvPredictions
 from jaxnn.errors import SettingError
-from jaxnn.explain import effects, gradients, importance, interactions, residuals, shapley
+from jaxnn.explain import effects, gradients, importance, interactions, residuals, shapley, terms
 from jaxnn.fitted import evaluation, predictions, summary
 from jaxnn.fitted.evaluation import Sweep
 from jaxnn.fitted.record import Fitted, Wiring
@@ -465,6 +465,29 @@ class Model:
             100              1.0          0.0       1.2
         """
         return shapley.contributions(self.fitted, new, background, exact, seed)
+
+    def terms(self, new: Table) -> pd.DataFrame:
+        """An additive model's terms, any offset, and `baseline`. A row sums to its prediction on the link's scale.
+
+        Args:
+            new: A table with the predictors.
+
+        Examples:
+            >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Species", iris, additive=True, decay=0.01, folds=None)
+            >>> list(model.terms(iris))
+            ['Petal.Length', 'Species', 'baseline']
+        """
+        return terms.terms(self.fitted, new)
+
+    def rating_table(self) -> pd.DataFrame:
+        """A whole additive model: the `effect` of each `term` at each `value`, and its exponential, `factor`.
+
+        Examples:
+            >>> model = jaxnn.fit("Petal.Width ~ Species", iris, additive=True, decay=0.01, folds=None)
+            >>> model.rating_table().effect.round(1).tolist()
+            [1.2, -0.9, 0.1, 0.8]
+        """
+        return terms.rating_table(self.fitted)
 
     def gradients(self, data: Table) -> pd.DataFrame:
         """The exact derivative of each row's prediction in each numeric column, per unit (for a date, per day).

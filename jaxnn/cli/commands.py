@@ -19,7 +19,7 @@ import click
 import jaxnn
 from jaxnn._utils.files import require_writable
 from jaxnn.errors import FileError, JaxnnError
-from jaxnn.selection.settings import GRID, SETTINGS, SWITCH, SettingInfo, typed_text
+from jaxnn.selection.settings import ADDITIVE, GRID, SETTINGS, SWITCH, SettingInfo, typed_text
 
 INTERRUPTED = 130  # what a shell reports for Ctrl-C
 
@@ -146,7 +146,8 @@ def _of_setting(name: str, about: SettingInfo) -> Decorator:
     if about.kind is GRID:
         help += " Type hidden=5/5,4 or decay=0/0.01. Repeatable."
         return _option(f"--{flag}", str, "SETTING=A/B", help, multiple=True, callback=_grid)
-    return _option(f"--{flag}", _explaining(about.kind.parse), about.kind.metavar, help)
+    may_stand_alone = {"is_flag": False, "flag_value": ""} if about.kind is ADDITIVE else {}
+    return _option(f"--{flag}", _explaining(about.kind.parse), about.kind.metavar, help, **may_stand_alone)
 
 
 model_options = _together(

@@ -38,6 +38,7 @@ class Form(StrEnum):
     SCORE = "score"  # continuous, and already of about unit size: centred
     INDICATOR = "indicator"  # 0 or 1: centred
     WAVE = "wave"  # a Fourier term: centred
+    BASIS = "basis"  # a basis function of an additive model's curve: centred
     TREND = "trend"  # time, which `fit_trend` scales: left as it is
     KEY = "key"  # identifies a cell of a feature cross: left as it is
 

@@ -44,6 +44,12 @@ class Layout:
         factors = self.products.factors.tolist()
         return tuple(":".join(self.part_names[part] for part in parts if part >= 0) for parts in factors)
 
+    @cached_property
+    def input_features(self) -> tuple[tuple[Feature, ...], ...]:
+        """For each input, the features whose parts it multiplies."""
+        owners = [feature for feature in self.features for _ in feature.names]
+        return tuple(tuple(owners[part] for part in parts if part >= 0) for parts in self.products.factors.tolist())
+
     def input_of(self, feature: Feature) -> int | None:
         """The position of the input that is the feature's first part alone, if there is one."""
         part = sum(len(one.names) for one in self.features[: self.features.index(feature)])
@@ -105,7 +111,7 @@ def make_layout(
     for encoder, values in zip(design.encoders, predictors.values, strict=True):
         if encoder.name in in_terms and is_gap(values).any():
             blocks.append([add([encoder.gap_feature()])])
-    _check_size(sum(math.prod(map(len, block)) for block in blocks), len(predictors))
+    check_size(sum(math.prod(map(len, block)) for block in blocks), len(predictors))
     products = as_products([product for block in blocks for product in itertools.product(*block)])
     return Layout(tuple(features), products)
 
@@ -122,7 +128,7 @@ def _one_hot_per_column(levels: Sequence[int], rows: int, most: int) -> int:
     return most
 
 
-def _check_size(inputs: int, rows: int) -> None:
+def check_size(inputs: int, rows: int) -> None:
     if inputs > MAX_INPUTS or inputs * rows > MAX_CELLS:
         raise LimitError(
             f"The formula makes {inputs:,} inputs on {rows:,} rows; the limits are {MAX_INPUTS:,} inputs and "

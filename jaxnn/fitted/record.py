@@ -112,6 +112,7 @@ class Fitted:
     assessment: Assessment | None  # None without folds
     coefficients: Coefficients | None = None  # of a linear model without a penalty
     contour: np.ndarray | None = None  # of a linear model's confidence region; see `LinearInference`
+    is_additive: bool = False  # whether it is one linear network on the bases of `learners.additive`
 
     def predict(self, predictors: Predictors) -> np.ndarray:
         """The ensemble's predictions, (rows, width). Explanations on another scale override this."""

@@ -48,8 +48,12 @@ def _plain_facts(fitted: Fitted) -> dict[str, str]:
     method = [f"{net.family.label} loss", f"{net.penalty} penalty", f"solver {chosen['solver']}"]
     method += [f"{name} {chosen[name]}" for name in ("learning_rate", "batch_size", "validation") if name in chosen]
     combined = "averaged" if chosen["combine"] == "average" else "the best kept"
+    if fitted.is_additive:
+        method[1] = "group lasso penalty"
+        shape = f"additive, {count(net.weight_count, 'weight')}"
+    form = given_settings(fitted, "additive") or [f"hidden={chosen['hidden']}"]
     return {
-        "Network": f"{shape}; hidden={chosen['hidden']}, decay={chosen['decay']}",
+        "Network": f"{shape}; {form[0]}, decay={chosen['decay']}",
         "Training": ", ".join(method),
         "Search": _search(fitted),
         "Restarts": f"{len(training.termination.status):,}, {combined}: {_terminations(fitted)}",
@@ -223,6 +227,8 @@ def coefficient_table(fitted: Fitted, level: float = 0.95) -> pd.DataFrame:
 
 def _why_no_coefficients(fitted: Fitted) -> str:
     contrast = "call jaxnn.contrast for a column's effect with a valid interval"
+    if fitted.is_additive:
+        return f"it is a sum of penalized curves. Call rating_table for those, or {contrast}"
     if not fitted.is_plain or not fitted.ensemble.members[0].network.is_linear:
         return f"it has hidden layers. Fit with hidden=[], decay=0, or {contrast}, or effects for its shape"
     return (

@@ -7,6 +7,7 @@ train, with which solver and hyperparameters. The engine trains the jobs of all 
 |---|---|---|
 | `mlp.MLP` | Dense layers, as the user sets them | L-BFGS, Rprop, Adam or any of optax's |
 | `linear.Ridge`, `linear.Lasso` | No hidden layer | Newton's method or L-BFGS; FISTA |
+| `additive.Additive` | Splines of each column, no hidden layer, a group lasso | L-BFGS |
 | `deep.Deep` | Embeddings, then two hidden layers with dropout | AdamW |
 """
 

@@ -1,6 +1,7 @@
 """The path of a fit: table → `Dataset` → learners → members → `OutOfFold` → `Ensemble`, and its assessment."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Integral
 
 import numpy as np
@@ -55,6 +56,7 @@ def fit_model(
     fitted = Fitted(
         dataset.design, setup.scorer, selection.ensemble, settings.selects_plain, training, assessment, *inference
     )
+    fitted = replace(fitted, is_additive=bool(settings.additive))
     held_out = None if oof is None else oof.by_row()
     if held_out is not None and origins is not None:
         held_out = held_out.merged(origins)
@@ -100,7 +102,7 @@ def assess(scorer: Scorer, network: OutOfFold, linear: OutOfFold | None, folds_a
 def _infer(dataset: Dataset, selection: Selection, settings: Settings) -> LinearInference:
     """Classical inference, if the model is a linear one at the minimum of its objective."""
     learner = selection.leader
-    is_free = settings.selects_plain and not dataset.design.is_monotone
+    is_free = settings.selects_plain and not settings.additive and not dataset.design.is_monotone
     if not is_free or not isinstance(learner, MLP) or learner.hidden or learner.validation is not None:
         return LinearInference(None, None)
     return infer_linear(dataset, selection.ensemble, learner.decay, is_clustered=settings.groups is not None)

@@ -14,6 +14,7 @@ from jaxnn.errors import LimitError, SettingError
 from jaxnn.features.dataset import Dataset, read_labelled
 from jaxnn.fitted.evaluation import Sweep
 from jaxnn.learners import linear
+from jaxnn.learners.additive import Additive, additive_decays
 from jaxnn.learners.mlp import MLP
 from jaxnn.metrics.cv import cross_fit_best, scores_by_fold
 from jaxnn.metrics.scorer import as_cost
@@ -60,7 +61,7 @@ class Grid:
         dataset = trainer.dataset
         if not dataset.folds:
             return self._refit(trainer, 0)
-        is_linear = not any(learner.hidden for learner in self.learners)
+        is_linear = not self.settings.additive and not any(learner.hidden for learner in self.learners)
         baseline = [] if is_linear else linear.ridge_path(dataset, str(self.settings.dtype or "float32"))
         trials = trainer.cross_validate("Cross-validating", [*self.learners, *baseline], scores_restarts=True)
         sweep, best = self._summarise(trials)
@@ -158,11 +159,13 @@ def _values_to_try(settings: Settings, rows: int) -> dict[str, Sequence[object]]
     """The user's grid, with a small search added for `hidden` and `decay` if they were left out."""
     grid = dict(settings.grid or {})
     hidden = settings.values_of("hidden")
-    if not hidden:
+    if not hidden and not settings.additive:
         depth = max((len(one) for one in settings.values_of("activation") if isinstance(one, tuple)), default=1)
         grid["hidden"] = [(width,) * depth for width in _default_widths(rows)]
     if not settings.values_of("decay"):
         grid["decay"] = linear.DECAYS if hidden == [()] else _default_decays(rows)
+        if settings.additive:
+            grid["decay"] = additive_decays(rows)
     count = math.prod(map(len, grid.values()))
     if count > MAX_CANDIDATES:
         raise LimitError(f"The grid has {count:,} candidates, and the limit is {MAX_CANDIDATES:,}. Use a coarser one.")
@@ -187,12 +190,14 @@ def _learners(dataset: Dataset, settings: Settings, combinations: Sequence[Mappi
     families = {loss: checked_family(loss, dataset, settings) if len(losses) > 1 else dataset.family for loss in losses}  # type: ignore[arg-type]
     validations = {id(one): _read_validation(one, dataset, settings) for one in settings.values_of("validation")}
     fixed = {name: value for name, value in settings.given().items() if SETTINGS[name].in_grid}
+    if isinstance(settings.additive, tuple):
+        fixed["pairs"] = settings.additive
     learners = []
     for combination in combinations:
         given = fixed | dict(combination)
         given["loss"] = families.get(given.get("loss"), dataset.family)
         given["validation"] = validations.get(id(given.get("validation")))
-        learners.append(MLP.from_settings(dataset, **given))
+        learners.append((Additive if settings.additive else MLP).from_settings(dataset, **given))
     for name, reason in WHY_IDLE.items():
         if any(settings.values_of(name)) and all(name in learner.idle_settings for learner in learners):
             raise SettingError(f"{name} cannot apply: {reason}. Or leave {name} out.")

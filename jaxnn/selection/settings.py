@@ -242,6 +242,23 @@ def _parse_monotone(typed: str) -> dict[str, float]:
         raise ValueError(f"{typed!r} is not a list such as debt=1,income=-1.") from None
 
 
+def _check_additive(name: str, value: object) -> bool | tuple[tuple[object, ...], ...] | None:
+    """True, or the pairs. False is the same as leaving the setting out."""
+    if not is_sequence(value) and not is_number(value) and value in (True, False):
+        return bool(value) or None
+    pairs = [tuple(one) if is_sequence(one) else () for one in value] if is_sequence(value) else [()]
+    if not all(len(pair) == 2 and all(isinstance(column, str) for column in pair) for pair in pairs):
+        raise refuse(name, value, 'True, or a list of pairs of columns, such as [("age", "power")]')
+    return tuple(pairs) or True
+
+
+def _parse_additive(typed: str) -> bool | list[list[str]]:
+    pairs = [[name.strip() for name in pair.split(":")] for pair in typed_text(typed).split(",")]
+    if typed and any(len(pair) != 2 for pair in pairs):
+        raise ValueError(f"{typed!r} is not a list of pairs such as age:power,age:region.")
+    return pairs if typed else True
+
+
 SWITCH = one_of(True, False)
 WIDTHS = Kind(_check_widths, _parse_widths, "WIDTHS", "Type 5, or 5,4, or 0.")
 ACTIVATION = Kind(check_activation, _parse_one_or_several, "NAME", "Part several by commas.")
@@ -254,6 +271,7 @@ COLUMN = against_table(typed_text, "COLUMN")
 FOLDS = against_table(_parse_folds, "N")
 CLASS_WEIGHT = against_table(_parse_class_weight, "WEIGHTS", "Type them as yes=5,no=1.")
 MONOTONE = Kind(_check_monotone, _parse_monotone, "COLUMNS", "Type them as debt=1,income=-1.")
+ADDITIVE = Kind(_check_additive, _parse_additive, "[PAIRS]", "Type it alone, or with pairs as age:power,age:region.")
 FOLDER = instance(str | os.PathLike, "the path of a folder", "FOLDER")._replace(parse=str)
 EXECUTOR = instance(Executor, "a concurrent.futures.Executor; a Dask client has one as client.get_executor()")
 
@@ -360,6 +378,9 @@ class Settings:
     )
     monotone: Mapping[str, int] | None = _setting(
         MONOTONE, "Columns with which the prediction may only rise (1), or only fall (-1)."
+    )
+    additive: bool | Sequence[tuple[str, str]] | None = _setting(
+        ADDITIVE, "A sum of one curve per column, and of a surface for each pair that is listed.", is_plain=True
     )
     metric: str | None = _setting(
         instance(str, 'the name of a score, such as "error" or "mae"', "SCORE"),

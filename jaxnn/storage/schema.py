@@ -35,7 +35,9 @@ def _keys(*same: str, **attributes: str) -> dict[str, str]:
 
 
 KEYS: dict[type, dict[str, str]] = {
-    Fitted: _keys("design", "scorer", "ensemble", "is_plain", "training", "assessment", "coefficients", "contour"),
+    Fitted: _keys(
+        "design", "scorer", "ensemble", "is_plain", "training", "assessment", "coefficients", "contour", "is_additive"
+    ),
     Repetitions: _keys(
         "columns", "network", "linear_output", "likelihood", "rows", "free", "starts", "termination", "weights"
     ),

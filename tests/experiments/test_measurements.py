@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from experiments import coverage, monotone, responses
+from experiments import additive, coverage, monotone, responses
 
 pytestmark = pytest.mark.slow
 
@@ -23,3 +23,13 @@ def test_a_true_constraint_costs_little(tmp_path):
 
 def test_intervals_cover(tmp_path):
     assert result(coverage, "intervals", tmp_path)["all"].between(0.85, 0.99).all()
+
+
+def test_the_additive_model_is_level_with_a_spline_gam(tmp_path):
+    table = monotone.simulate("additive", 900, seed=0).rename(columns={"y": "target"})
+    table.assign(fold=table.index % 3).to_csv(tmp_path / "table.csv", index=False)
+    additive.main(
+        [str(tmp_path / "table.csv"), "--quick", "--methods", "additive", "spline_gam", "--out", str(tmp_path)]
+    )
+    ours, peer = pd.read_csv(tmp_path / "additive.csv").error
+    assert ours < 1.03 * peer

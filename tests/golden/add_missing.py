@@ -97,6 +97,9 @@ RECIPES = {
     "2-vectors": lambda _: jaxnn.fit(
         "price ~ x + size + shop + day", with_more_kinds(table(3600, 1)), monotone={"size": 1}, folds=2, effort=0.1
     ),
+    "3-additive": partial(
+        jaxnn.fit, "price ~ x + log(size) + age + town + day + at", additive=[("x", "town")], decay=0.02, folds=None
+    ),
 }
 
 
@@ -108,7 +111,7 @@ if __name__ == "__main__":
     for name, fit in RECIPES.items():
         if not (FOLDER / f"{name}.jaxnn").exists():
             data = table(90, seed=0)
-            model = fit(with_more_kinds(data) if name.startswith("2-") else data)
+            model = fit(with_more_kinds(data) if name.startswith(("2-", "3-")) else data)
             model.save(FOLDER / f"{name}.jaxnn")
             expected = outputs(model, with_more_kinds(jaxnn.read_table(FOLDER / "rows.csv"))).tolist()
             (FOLDER / f"{name}.json").write_text(json.dumps(expected) + "\n")
