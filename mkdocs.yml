@@ -25,6 +25,7 @@ nav:
       - guides/forecast.md
       - guides/pricing.md
       - guides/survival.md
+      - guides/trial.md
       - guides/serving.md
       - guides/classroom.md
   - Reference:
@@ -33,6 +34,7 @@ nav:
       - Kinds of response: responses.md
       - settings.md
       - results.md
+      - inference.md
       - command.md
       - model-file.md
       - ONNX, weights and equations: export.md

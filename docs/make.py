@@ -69,7 +69,7 @@ def callables(module: ModuleType, names: Iterable[str]) -> dict[str, Any]:
 
 SECTIONS = {
     "Fitting and loading": callables(
-        jaxnn, ["fit", "cross_validate", "compare", "neuralnet", "load", "read_table", "enable_cache"]
+        jaxnn, ["fit", "cross_validate", "compare", "contrast", "neuralnet", "load", "read_table", "enable_cache"]
     ),
     "Models and sweeps": members(jaxnn.Model) | members(jaxnn.Sweep),
     "Plots": callables(jaxnn.plots, jaxnn.plots.__all__),

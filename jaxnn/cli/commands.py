@@ -1,4 +1,4 @@
-"""`jaxnn fit`, `jaxnn predict` and `jaxnn report`, with their options.
+"""`jaxnn fit`, `jaxnn predict`, `jaxnn report` and `jaxnn contrast`, with their options.
 
 Options only turn text into values, which `fit` and `read_table` check. Errors and warnings become plain messages in
 UTF-8 on standard error, never a traceback.
@@ -8,11 +8,12 @@ import io
 import os
 import re
 import sys
+import textwrap
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import click
 
@@ -20,6 +21,9 @@ import jaxnn
 from jaxnn._utils.files import require_writable
 from jaxnn.errors import FileError, JaxnnError
 from jaxnn.selection.settings import ADDITIVE, GRID, SETTINGS, SWITCH, SettingInfo, typed_text
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 INTERRUPTED = 130  # what a shell reports for Ctrl-C
 
@@ -175,6 +179,7 @@ def main() -> None:
     jaxnn fit iris "Species ~ ." -o iris.jaxnn
     jaxnn predict iris.jaxnn new.csv -o predictions.csv
     jaxnn report iris.jaxnn iris -o iris.html
+    jaxnn contrast trial.csv "y ~ age + sex" arm
 
     DATA is a file of delimited text, xlsx, Parquet, Stata, SPSS, SAS or ARFF; - for standard input; or one of the
     bundled tables iris, spirals and two_spirals.
@@ -197,16 +202,7 @@ def fit(data: str, formula: str, output: str | None, report: str | None, onnx: s
     """
     validation = given["validation"] if isinstance(given["validation"], str) else None
     check_outputs([output, report, onnx], [data, validation or data])
-    from jaxnn.cli.predictions import training_table
-
-    given = _given(given)
-    options = {name: given[name] for name in FILE_OPTIONS if name in given}
-    settings = {name: value for name, value in given.items() if name not in options or name == "missing"}
-    if settings.get("folds") in ("none", "None"):
-        settings["folds"] = None
-    table = training_table(data, formula, settings, options)
-    if validation:
-        settings["validation"] = training_table(validation, formula, settings, options)
+    table, settings = _table_and_settings(data, formula, given)
     if onnx:
         from jaxnn.export import require_onnx
 
@@ -281,6 +277,59 @@ def report(model_file: str, data: str, output: str, **options: object) -> None:
 
     model = _load(model_file)
     model.report(read_new(data, model.fitted.design, _given(options), with_response=True).table, output)
+
+
+@main.command()
+@click.argument("data")
+@click.argument("formula", type=typed_text)
+@click.argument("column", type=typed_text)
+@click.option("-o", "--output", metavar="FILE", help="Also write the table to a .csv, .tsv, .xlsx or .parquet file.")
+@click.option("--by", type=typed_text, metavar="COLUMN", help="Estimate the effect in each of these subgroups.")
+@click.option("--level", type=float, default=0.95, metavar="LEVEL", help="Of the intervals: 0.95 by default.")
+@click.option("--until", type=float, metavar="T", help="For Surv(), compare the mean time survived up to T.")
+@model_options
+@file_options
+def contrast(
+    data: str,
+    formula: str,
+    column: str,
+    output: str | None,
+    by: str | None,
+    level: float,
+    until: float | None,
+    **given: Any,
+) -> None:
+    """Print the average effect of COLUMN in DATA, adjusted for the other columns of FORMULA.
+
+    Each level is set against the first, and a number gives the effect of one more unit.
+    """
+    check_outputs([output], [data, given["validation"] if isinstance(given["validation"], str) else data])
+    from jaxnn.io.write import write_table
+
+    table, settings = _table_and_settings(data, formula, given, column, by)
+    result = jaxnn.contrast(formula, table, column, by, level, until=until, **settings)
+    try:
+        if output:
+            write_table(result.reset_index(allow_duplicates=True), output)
+    finally:
+        click.echo(f"{result.to_string(float_format='{:.4g}'.format)}\n\n{textwrap.fill(result.attrs['note'], 100)}")
+
+
+def _table_and_settings(
+    data: str, formula: str, given: dict[str, Any], *columns: str | None
+) -> tuple["pd.DataFrame", dict[str, Any]]:
+    """Reads DATA, and parts the settings of a fit from the options for reading."""
+    from jaxnn.cli.predictions import training_table
+
+    given = _given(given)
+    options = {name: given[name] for name in FILE_OPTIONS if name in given}
+    settings = {name: value for name, value in given.items() if name not in options or name == "missing"}
+    if settings.get("folds") in ("none", "None"):
+        settings["folds"] = None
+    table = training_table(data, formula, settings, options, *columns)
+    if isinstance(settings.get("validation"), str):
+        settings["validation"] = training_table(settings["validation"], formula, settings, options, *columns)
+    return table, settings
 
 
 def _given(options: dict[str, Value]) -> dict[str, Value]:

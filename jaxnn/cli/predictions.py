@@ -27,11 +27,13 @@ def _is_bundled(source: str) -> bool:
     return source in BUNDLED and not os.path.isfile(source)
 
 
-def training_table(source: str, formula: str, settings: dict[str, Any], options: dict[str, Any]) -> pd.DataFrame:
-    """The table to fit, from a file or by a bundled table's name."""
+def training_table(
+    source: str, formula: str, settings: dict[str, Any], options: dict[str, Any], *columns: str | None
+) -> pd.DataFrame:
+    """The table to fit, from a file or by a bundled table's name. `columns` are needed beside the formula's."""
     if _is_bundled(source):
         return BUNDLED[source]()
-    others = [settings.get(name) for name in PER_ROW]
+    others = [*columns, *(settings.get(name) for name in PER_ROW)]
     return read_training_file(source, formula, others, **options)
 
 

@@ -50,6 +50,24 @@ def kaplan_meier(times: np.ndarray, events: np.ndarray, weights: np.ndarray, at:
     return np.append(1, np.cumprod(1 - hazards))[np.searchsorted(distinct, at, "right")]
 
 
+def restricted_mean_pseudo_values(
+    times: np.ndarray, events: np.ndarray, weights: np.ndarray, until: float
+) -> np.ndarray:
+    """The area under the Kaplan-Meier curve up to `until`, plus each row's influence on it.
+
+    These are the pseudo-observations of Andersen, Hansen and Klein (2004), by the infinitesimal jackknife as in R's
+    `survival::pseudo`. Their weighted mean is that area, and without censoring they are min(time, until).
+    """
+    distinct, hazards = discrete_hazards(times, events, weights)
+    position = np.searchsorted(distinct, times)
+    share_at_risk = np.bincount(position, weights)[::-1].cumsum()[::-1] / weights.sum()
+    edges = np.minimum(np.append(distinct, until), until)
+    area_after = (np.cumprod(1 - hazards) * np.diff(edges))[::-1].cumsum()[::-1]
+    cost_of_event = area_after / (share_at_risk * np.where(hazards < 1, 1 - hazards, 1))
+    influence = (cost_of_event * hazards).cumsum()[position] - events * cost_of_event[position]
+    return np.asarray(edges[0] + area_after[0] + influence)
+
+
 def concordance(predicted: np.ndarray, times: np.ndarray, events: np.ndarray, weights: np.ndarray) -> float:
     """Harrell's C: of the pairs in which one row is known to have failed first, the share that was predicted so.
 

@@ -3,13 +3,14 @@
 from jaxnn.plots.attribution import contributions, generalized_weights, importance, interactions, waterfall
 from jaxnn.plots.classification import boundary, confusion, gains, precision_recall, reliability, roc
 from jaxnn.plots.diagram import network, networks
-from jaxnn.plots.effect_plots import effects
+from jaxnn.plots.effect_plots import contrast, effects
 from jaxnn.plots.regression import observed, over_time, residuals, survival
 from jaxnn.plots.training import curves, restarts, sweep
 
 __all__ = [
     "boundary",
     "confusion",
+    "contrast",
     "contributions",
     "curves",
     "effects",

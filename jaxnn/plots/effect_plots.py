@@ -1,4 +1,4 @@
-"""Plots of effects: a curve for a number, points for levels, ICE curves, or a heat map for two columns."""
+"""Plots of effects: a curve for a number, points for levels, ICE curves, a heat map for two columns, or a contrast."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from jaxnn._utils.validation import passes_on_to
+from jaxnn._utils.validation import passes_on_to, suggests_keywords
 from jaxnn.data.frames import Table
 from jaxnn.errors import SettingError
 from jaxnn.explain.base import cell_text
@@ -33,6 +33,40 @@ MAX_LEVELS = 40
 MAX_ICE_CURVES = 100
 LONG_TAIL = 0.5  # of the span of the other bins: an outer bin that is wider is cut short
 MAX_CUT_SHARE = 0.1  # of the rows: an end that has more is never cut
+
+
+@suggests_keywords
+def contrast(result: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
+    """A forest plot: each estimate with its confidence interval.
+
+    Args:
+        result: The table from `jaxnn.contrast`, or some of its rows.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> ax = plots.contrast(jaxnn.contrast("Sepal.Width ~ Species", iris, "Species"))
+    """
+    if not isinstance(result, pd.DataFrame) or result.empty or not {"estimate", "lower", "upper"} <= set(result):
+        raise SettingError("plots.contrast takes the table from jaxnn.contrast.")
+    keys = result.index.to_frame().itertuples(index=False, name=None)
+    heads = [f"{label(name, 16)} = " if name else "" for name in result.index.names]
+    names = [", ".join(head + label(cell_text(one), 24) for head, one in zip(heads, key, strict=True)) for key in keys]
+    ax = style.axes(ax, style.list_size(len(names)))
+    positions = np.arange(len(names))
+    ax.axvline(0, **style.DOTTED)
+    ax.hlines(positions, result["lower"], result["upper"], color=style.color(0))
+    ax.plot(result["estimate"], positions, "o", color=style.color(0))
+    ax.set_yticks(positions, names)
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    style.number_ticks(ax.xaxis)
+    about = result.attrs
+    if "quantity" in about:
+        reference = about["reference"]
+        change = "For one more unit" if reference is None else f"Against {short(cell_text(reference), 20)}"
+        style.title(ax, f"{change}, with {100 * about['level']:g}% intervals")
+        caveat = "\nNot randomised: causal only if no confounder is missing" * about["is_predictable"]
+        ax.set_xlabel(f"Difference in {label(about['quantity'], 50)}{caveat}")
+    return ax
 
 
 @passes_on_to(find_effect)
