@@ -113,8 +113,9 @@ class Poisson(LogLink):
         return namespace(z).exp(z) - y
 
     @property
-    def dispersion(self) -> float:
-        return 1 / float(self._units[0])
+    def dispersions(self) -> np.ndarray:
+        """Each response's loss over its negative log likelihood."""
+        return 1 / self._units
 
     def _learn_unit(self, y: np.ndarray, weights: np.ndarray) -> float:
         # The loss's curvature is the mean count, which would otherwise swamp any decay.

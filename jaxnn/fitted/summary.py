@@ -239,7 +239,7 @@ def _why_no_coefficients(fitted: Fitted) -> str:
 
 
 def coefficient_caveats(found: Coefficients | None) -> dict[str, str]:
-    """The terms that have no standard error, and why, under the summary's labels."""
+    """The standard errors that are missing or too small, and why, under the summary's labels."""
     caveats = {}
     if found is not None and found.collinear:
         caveats["Collinear"] = f"{some(found.collinear)}: determined by earlier columns, so without an estimate"
@@ -247,6 +247,11 @@ def coefficient_caveats(found: Coefficients | None) -> dict[str, str]:
         caveats["Separated"] = (
             f"{some(found.separated)}: some rows are separated perfectly, so the estimates run off to infinity. "
             "Merge rare levels, or give a small decay"
+        )
+    if found is not None and found.overdispersion:
+        caveats["Dispersion"] = (
+            f"Pearson's is {found.overdispersion:,.2f} where the standard errors assume 1, so they should be "
+            f'{found.overdispersion**0.5:,.2f} times as large. Use loss="negative_binomial" for counts, or groups='
         )
     return caveats
 

@@ -21,7 +21,7 @@ from jaxnn.metrics.diagnostics import Binned, Diagnostics, ThresholdCounts
 from jaxnn.metrics.scorer import Scorer
 from jaxnn.uncertainty.bands import BinnedResiduals
 from jaxnn.uncertainty.covariance import Coefficients
-from jaxnn.uncertainty.variance import Noise, NoiseScale, NoiseTerm
+from jaxnn.uncertainty.variance import CountNoise, Noise, NoiseScale, NoiseTerm
 
 VERSION = 3
 
@@ -64,11 +64,12 @@ KEYS: dict[type, dict[str, str]] = {
         *("folds", "metric", "scores", "standard_errors", "no_better_than", "diagnostics", "noise"),
         *("trained_share", "folds_cover_rows", "calibration", "binned_residuals"),
     ),
-    Coefficients: _keys("terms", "estimates", "std_errors", "degrees", "collinear", "separated"),
+    Coefficients: _keys("terms", "estimates", "std_errors", "degrees", "collinear", "separated", "overdispersion"),
     Diagnostics: _keys("binned", "confusion", "roc", "auc", "tally"),
     Binned: _keys("predicted", "residual", "spread", "rows"),
     ThresholdCounts: _keys("thresholds", "events", "others", "average_precision"),
-    Noise: _keys("scale", "rows", "logits", "quantiles", "is_never_negative", "is_whole", "reach"),
+    Noise: _keys("scale", "rows", "logits", "quantiles", "is_never_negative", "is_whole", "counts", reach="max_shift"),
+    CountNoise: _keys("step", "dispersion", "power", "zeros"),
     NoiseScale: _keys("level", "terms"),
     NoiseTerm: _keys("feature", "knots", "logs"),
     BinnedResiduals: _keys("columns", "knots", "rows", "means", "errors"),

@@ -2,6 +2,9 @@
 
 Each residual is divided by a scale that was learned without its row (`variance.py`). The quantiles of those ratios,
 times a new row's scale, make its predictive distribution (Lei et al. 2018; Vovk et al. 2019).
+
+For counts, the residuals are a negative binomial's quantile residuals, and its quantile function takes them back to
+counts. That is distributional conformal prediction (Chernozhukov, Wüthrich and Zhu 2021).
 """
 
 from collections.abc import Sequence
@@ -13,17 +16,20 @@ from jaxnn._utils.arrays import logistic
 from jaxnn.ensemble.member import Ensemble
 from jaxnn.ensemble.out_of_fold import CvPredictions
 from jaxnn.families import Family
+from jaxnn.families.glm import NegativeBinomial, Poisson
 from jaxnn.features.dataset import Dataset
 from jaxnn.features.design import Predictors
 from jaxnn.stats.moments import effective_rows
 from jaxnn.stats.sampling import sample_rows
 from jaxnn.uncertainty.extrapolation import extrapolation_margins
 from jaxnn.uncertainty.variance import (
+    Bases,
     LearnedScale,
     Noise,
     NoiseScale,
     NoiseTerm,
     choose_scale,
+    fit_count_noise,
     make_bases,
     noise_features,
 )
@@ -33,8 +39,12 @@ MAX_QUANTILES = 199
 MIN_ROWS = 50  # with fewer the scale is constant
 CROSS_FITS = 5
 CDF_POINTS = 401
-REACH = 0.75  # of the scale, which is about the residuals' quartile
+MAX_SHIFT = 0.75  # of a prediction from its distribution's centre, in scales; a scale is about the residuals' quartile
 POWERS = np.linspace(1, 1.5, 11)
+DRAWS = 8  # quantile residuals for each row, so that little depends on their randomness
+MAX_COUNT = 2**53  # beyond it, every float is whole
+MAX_COUNT_LOGIT = 30.0  # of a count's distribution function
+NORMAL_QUARTILE = 0.6745
 
 
 class PredictiveDistribution:
@@ -50,23 +60,33 @@ class PredictiveDistribution:
         by_fold = ensemble.predict_by_fold(rows) if ensemble.before_refit else predictions[None]
         center = np.median(by_fold, 0) if folds_cover_rows else predictions
         features = noise_features(rows, center)
-        scale = family.noise_scale(center) * np.column_stack([noise.scale(features) for noise in noises])
+        self.learned_scale = np.column_stack([noise.scale(features) for noise in noises])
+        deviations = [
+            noise.counts.deviation(mean) if noise.counts else family.noise_scale(mean)
+            for noise, mean in zip(noises, center.T, strict=True)
+        ]
+        self.scale = np.column_stack(deviations) * self.learned_scale
         if folds_cover_rows:  # a refitted network that strays far from its folds' draws the distribution after it
-            reach = scale * [np.inf if noise.reach is None else noise.reach for noise in noises]
-            other = center.clip(predictions - reach, predictions + reach)
-        else:  # no fold knows all that the model does
+            shift = self.scale * [np.inf if noise.max_shift is None else noise.max_shift for noise in noises]
+            other = center.clip(predictions - shift, predictions + shift)
+        else:  # some rows trained no fold: centre on the final model, and stretch to the last fold's prediction
             other = by_fold[-1]
         margins = extrapolation_margins(ensemble, rows, predictions)
+        # The lower tail lies around `low_center` and the upper around `high_center`. For most rows all three are equal.
         self.center = center
         self.low_center = np.minimum(center, other) - margins.below
         self.high_center = np.maximum(center, other) + margins.above
-        self.scale = margins.stretch * scale
+        self.stretch = margins.stretch
         self.lowest = np.array([0 if noise.is_never_negative else family.bounds[0] for noise in noises])
         self.highest = family.bounds[1]
 
     def quantiles(self, probabilities: np.ndarray) -> np.ndarray:
         """(rows, responses, probabilities). They never cross, and those of whole numbers are whole."""
-        quantiles = np.stack([self._continuous(response, probabilities) for response in range(len(self.noises))], 1)
+        each = [
+            (self._count_quantiles if noise.counts else self._continuous)(response, probabilities)
+            for response, noise in enumerate(self.noises)
+        ]
+        quantiles = np.stack(each, 1)
         is_whole = np.array([noise.is_whole for noise in self.noises])[:, None]
         return np.where(is_whole, np.ceil(quantiles - 0.5), quantiles).clip(self.lowest[:, None], self.highest) + 0.0
 
@@ -74,21 +94,52 @@ class PredictiveDistribution:
         """P(y ≤ limit), the inverse of `quantiles`: (rows, responses, limits)."""
         each = []
         for response, noise in enumerate(self.noises):
-            extreme = np.abs(noise.logits).max()
-            probabilities = np.union1d(logistic(np.linspace(-extreme, extreme, CDF_POINTS)), [0.25, 0.75])
-            curves = self._continuous(response, probabilities)
-            edges = np.floor(limits) + 0.5 if noise.is_whole else limits
-            chances = np.array([np.interp(edges, curve, probabilities, 0, 1) for curve in curves])
-            chances = chances.reshape(len(curves), len(limits))
+            chances = (self._count_cdf if noise.counts else self._continuous_cdf)(response, limits)
             each.append(np.where(limits < self.lowest[response], 0, np.where(limits >= self.highest, 1, chances)))
         return np.stack(each, 1)
 
+    def _centers(self, response: int) -> tuple[np.ndarray, ...]:
+        return tuple(one[:, response, None] for one in (self.low_center, self.center, self.high_center))
+
     def _continuous(self, response: int, probabilities: np.ndarray) -> np.ndarray:
-        """One response's quantiles before rounding and clipping. From the quartiles out, the margins count in full."""
-        center, low, high = (one[:, response, None] for one in (self.center, self.low_center, self.high_center))
+        """One response's quantiles before rounding and clipping.
+
+        Their centre slides from `low_center` at the lower quartile to `high_center` at the upper one.
+        """
+        low, center, high = self._centers(response)
         side = np.clip(4 * probabilities - 2, -1, 1)
         shifted = np.where(side < 0, center - side * (low - center), center + side * (high - center))
-        return shifted + self.scale[:, response, None] * _standard_quantiles(self.noises[response], probabilities)
+        scale = self.stretch * self.scale[:, response, None]
+        return shifted + scale * _standard_quantiles(self.noises[response], probabilities)
+
+    def _continuous_cdf(self, response: int, limits: np.ndarray) -> np.ndarray:
+        noise = self.noises[response]
+        extreme = np.abs(noise.logits).max()
+        probabilities = np.union1d(logistic(np.linspace(-extreme, extreme, CDF_POINTS)), [0.25, 0.75])
+        curves = self._continuous(response, probabilities)
+        edges = np.floor(limits) + 0.5 if noise.is_whole else limits
+        chances = np.array([np.interp(edges, curve, probabilities, 0, 1) for curve in curves])
+        return chances.reshape(len(curves), len(limits))
+
+    def _count_quantiles(self, response: int, probabilities: np.ndarray) -> np.ndarray:
+        """The mean is `low_center` up to the lower quartile, `high_center` from the upper one, and `center` between."""
+        noise = self.noises[response]
+        assert noise.counts
+        low, center, high = self._centers(response)
+        mean = np.where(probabilities <= 0.25, low, np.where(probabilities < 0.75, center, high))
+        scores = np.interp(np.log(probabilities / (1 - probabilities)), *_count_curve(noise))
+        return noise.counts.quantile(mean, self.stretch * self.learned_scale[:, response, None] * scores)
+
+    def _count_cdf(self, response: int, limits: np.ndarray) -> np.ndarray:
+        noise = self.noises[response]
+        assert noise.counts
+        logits, scores = _count_curve(noise)
+        scale = self.stretch * self.learned_scale[:, response, None]
+        low, center, high = (
+            logistic(np.interp(noise.counts.normal_score(mean, limits) / scale, scores, logits))
+            for mean in self._centers(response)
+        )
+        return np.maximum.reduce([np.minimum(low, 0.25), np.minimum(center, np.nextafter(0.75, 0)), high])
 
 
 def supported_level(noises: Sequence[Noise]) -> float:
@@ -105,6 +156,20 @@ def _standard_quantiles(noise: Noise, probabilities: np.ndarray) -> np.ndarray:
     return np.where(tails * (noise.rows + 1) < 1 - 1e-6, farthest, quantiles)
 
 
+def _count_curve(noise: Noise) -> tuple[np.ndarray, np.ndarray]:
+    """Logits of probabilities, and the quantile residuals at them in units of the scale.
+
+    Beyond what the rows can tell, the negative binomial's own tails go on, so that no count is impossible.
+    """
+    from scipy.special import ndtri  # which is slow to import
+
+    # The least tail that `supported_level` allows is half of one row's share.
+    outer = np.linspace(np.log(2 * noise.rows + 1), MAX_COUNT_LOGIT, MAX_QUANTILES)
+    normal = -ndtri(logistic(-outer))
+    tail = np.abs(noise.quantiles).max() + (normal - normal[0]) / NORMAL_QUARTILE
+    return np.concatenate([-outer[::-1], noise.logits, outer]), np.concatenate([-tail[::-1], noise.quantiles, tail])
+
+
 def calibrate(dataset: Dataset, held_out: CvPredictions) -> tuple[Noise, ...]:
     """Learns the `Noise` of each response from its out-of-fold residuals. Empty for classes."""
     rows = np.flatnonzero(np.isfinite(held_out.outputs).all(1) & (held_out.weights > 0))
@@ -115,21 +180,40 @@ def calibrate(dataset: Dataset, held_out: CvPredictions) -> tuple[Noise, ...]:
     bases = make_bases(features) if len(rows) >= MIN_ROWS else None
     parts = _parts(dataset, rows)
     noises = []
+    weights = held_out.weights[rows]
     for response, y in enumerate(held_out.y[rows].T):
         at = len(dataset.design.columns) + response  # where its prediction is among the features
-        residuals = y - features[at]
-        natural = dataset.family.noise_scale(features[at])
-        learned = choose_scale(bases, features, np.abs(residuals / natural), parts)
-        if bases and (power := _balancing_power(residuals, natural * learned.cross_fitted)) != 1:
-            learned = _raised(learned, power)
-            # The family's own scale takes the power too.
-            logs = (power - 1) * np.log(dataset.family.noise_scale(bases.knots[at]))
-            if logs.any():
-                learned = _with_term(learned, NoiseTerm(at, bases.knots[at], np.append(logs, 0)), features[at])
-        noise = _with_quantiles(learned.scale, residuals / (natural * learned.cross_fitted), held_out.weights[rows])
+        is_whole = not (y % 1).any()
+        counts = None
+        if isinstance(dataset.family, Poisson | NegativeBinomial) and is_whole and y.max() < MAX_COUNT:
+            counts = fit_count_noise(features[at], y, weights, dataset.seed)
+            uniforms = (np.arange(DRAWS) + np.random.default_rng(dataset.seed).random((len(y), DRAWS))) / DRAWS
+            residuals = counts.quantile_residuals(features[at][:, None], y[:, None], uniforms)
+            learned = choose_scale(bases, features, np.abs(residuals).mean(1), parts)
+        else:
+            residuals = ((y - features[at]) / dataset.family.noise_scale(features[at]))[:, None]
+            learned = _pearson_scale(dataset.family, bases, features, at, y - features[at], parts)
+        noise = _with_quantiles(learned.scale, residuals / learned.cross_fitted[:, None], weights)
         is_never_negative = bool(dataset.is_never_negative[response])
-        noises.append(replace(noise, is_never_negative=is_never_negative, is_whole=not (y % 1).any(), reach=REACH))
+        noises.append(
+            replace(noise, is_never_negative=is_never_negative, is_whole=is_whole, max_shift=MAX_SHIFT, counts=counts)
+        )
     return tuple(noises)
+
+
+def _pearson_scale(
+    family: Family, bases: Bases | None, features: list[np.ndarray], at: int, residuals: np.ndarray, parts: np.ndarray
+) -> LearnedScale:
+    """The scale of the residuals over the family's own. `features[at]` is the prediction."""
+    natural = family.noise_scale(features[at])
+    learned = choose_scale(bases, features, np.abs(residuals / natural), parts)
+    if bases and (power := _balancing_power(residuals, natural * learned.cross_fitted)) != 1:
+        learned = _raised(learned, power)
+        # The family's own scale takes the power too.
+        logs = (power - 1) * np.log(family.noise_scale(bases.knots[at]))
+        if logs.any():
+            learned = _with_term(learned, NoiseTerm(at, bases.knots[at], np.append(logs, 0)), features[at])
+    return learned
 
 
 def _raised(learned: LearnedScale, power: float) -> LearnedScale:
@@ -143,9 +227,9 @@ def _with_term(learned: LearnedScale, term: NoiseTerm, values: np.ndarray) -> Le
 
 
 def _balancing_power(residuals: np.ndarray, scale: np.ndarray) -> float:
-    """The least power of the scale at which the quiet and the noisy half have as many residuals in the tails.
+    """The exponent of the scale that equalises tail rates in low- and high-variance rows.
 
-    Smoothing flattens a step in the noise, and small counts have short tails: both favour the quiet half.
+    Smoothing flattens a step in the noise, which would leave too many misses among the high-variance rows.
     """
     relative = scale / np.median(scale)
     rows = len(scale)
@@ -164,12 +248,16 @@ def _parts(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
 
 
 def _with_quantiles(scale: NoiseScale, scores: np.ndarray, weights: np.ndarray) -> Noise:
-    """The quantiles of n scores, with the finite-sample correction: a new one is below the k-th in k of n + 1."""
+    """The quantiles of n scores, with the finite-sample correction: a new one is below the k-th in k of n + 1.
+
+    `scores` is (rows, draws), and a row's draws share its weight.
+    """
     typical = float(np.median(np.abs(scores)) or 1)  # so that the rounding below does not depend on the unit
     scale = replace(scale, level=scale.level + np.log(typical))
-    scores = scores / typical
-    order = scores.argsort()
     rows = round(effective_rows(weights))
+    weights = weights.repeat(scores.shape[1])
+    scores = scores.ravel() / typical
+    order = scores.argsort()
     shares = weights[order] / weights.sum()
     logits = np.linspace(-1, 1, np.clip(rows // 4, 3, MAX_QUANTILES)) * np.log(rows)
     ranks = (rows + 1) / (1 + np.exp(-logits))

@@ -4,6 +4,7 @@
 |---|---|---|
 | A full likelihood | The inverse of the observed information H | `glm`, `polr`, `multinom` |
 | A mean and a variance function | The same of the expected information, times Pearson's dispersion | `lm`, `glm` |
+| A full likelihood, with fractional weights | The sandwich, since they are sampling weights | `survey::svyglm` |
 | Any other loss, or with class weights | Huber's sandwich H⁻¹ G H⁻¹, with Powell's (1991) kernel at a corner | `rq` |
 | Any family, with `groups` | The cluster-robust sandwich (Liang and Zeger 1986) | `sandwich::vcovCL` |
 
@@ -19,10 +20,11 @@ import numpy as np
 import pandas as pd
 
 from jaxnn.ensemble.member import Ensemble, Member
+from jaxnn.families.glm import Binomial, Poisson
 from jaxnn.features.base import Form
 from jaxnn.features.dataset import Dataset
 from jaxnn.features.layout import Layout
-from jaxnn.stats.significance import critical_value
+from jaxnn.stats.significance import chi_squared_limit, critical_value
 
 MAX_COEFFICIENTS = 2000
 MAX_CONTOUR_AXES = 100  # each costs two predictions in a band
@@ -43,6 +45,7 @@ class Coefficients:
     degrees: int | None  # of freedom, for Student's t; None for the normal distribution
     collinear: tuple[str, ...]  # the terms that earlier ones determine
     separated: tuple[str, ...]  # the terms whose estimates are infinite
+    overdispersion: float | None = None  # Pearson's dispersion, if significantly above the 1 that the errors assume
 
 
 class LinearInference(NamedTuple):
@@ -67,6 +70,8 @@ class _Problem:
         self.weights = dataset.loss_weights * dataset.weights.sum()
         self.penalty = np.zeros((family.sums, len(self.x)))
         self.penalty[:, 1:] = decay * self.weights.sum()
+        # The loss over the negative log likelihood, for each unit of z.
+        self.dispersions = family.dispersions if isinstance(family, Poisson) else np.ones(family.sums)
         self.is_reference = np.append(False, _is_reference(member.preprocessor.layout))
         self.is_kept = np.ones(len(self.x), bool) if decay else _independent(self.gram, self.is_reference)
         self.free = np.tile(self.is_kept, (family.sums, 1))
@@ -104,6 +109,11 @@ class _Problem:
                 blocks[row].append(block)
         return np.block(blocks) + np.diag(self.penalty[self.free])
 
+    def rescaled(self, covariance: np.ndarray, dispersions: np.ndarray) -> np.ndarray:
+        """A covariance of the free parameters, times a dispersion for each unit of z."""
+        deviations = np.sqrt(dispersions)[self.free.nonzero()[0]]
+        return covariance * np.outer(deviations, deviations)
+
     def as_theta(self, parameters: np.ndarray) -> np.ndarray:
         """From the free parameters, (..., free), to (..., sums, 1 + inputs)."""
         theta = np.zeros((*parameters.shape[:-1], *self.free.shape))
@@ -124,20 +134,35 @@ def infer_linear(dataset: Dataset, ensemble: Ensemble, decay: float, is_clustere
     if not decay and problem.family.covariance != "sandwich":
         theta, is_infinite = _maximum_likelihood(problem)
     clusters = pd.factorize(dataset.groups)[0] if is_clustered else None
-    is_robust = is_clustered or dataset.class_weight is not None or problem.family.covariance == "sandwich"
+    is_likelihood = problem.family.covariance == "likelihood"
+    # A likelihood would count each weight as so many rows, which only a whole number can be.
+    is_sampled = is_likelihood and not _is_whole(dataset.weights)
+    is_robust = (
+        is_clustered or is_sampled or dataset.class_weight is not None or problem.family.covariance == "sandwich"
+    )
     covariance, degrees = _covariance(problem, theta, clusters, is_robust)
+    inflation = np.ones(len(theta)) if is_robust else _overdispersion(problem, theta)
     layout = member.preprocessor.layout
     # Target encoding has learned from the response already, which no standard error here allows for.
     is_target_encoded = any(
         one.form is Form.SCORE and dataset.design.encoder(one.column).has_levels for one in layout.features
     )
-    coefficients = (
-        None if decay or is_target_encoded else _coefficients(member, problem, theta, covariance, degrees, is_infinite)
-    )
+    coefficients = None
+    if not decay and not is_target_encoded:
+        coefficients = _coefficients(member, problem, theta, covariance, degrees, is_infinite)
+        if inflation.max() > 1:
+            coefficients = replace(coefficients, overdispersion=float(inflation.max()))
     if len(covariance) > MAX_CONTOUR_AXES or not np.isfinite(covariance).all():
         return LinearInference(coefficients, None)
-    follows_likelihood = problem.family.covariance == "likelihood" and not is_robust
-    return LinearInference(coefficients, _contour(problem, theta, covariance, degrees, follows_likelihood))
+    follows_likelihood = is_likelihood and not is_robust
+    if is_sampled and is_infinite.any() and not is_clustered:
+        # The sandwich sees no error in a level without events. So use the likelihood of Kish's effective rows.
+        covariance, degrees = _covariance(problem, theta, None, is_robust=False)
+        inflation *= problem.weights @ problem.weights / problem.weights.sum()
+        follows_likelihood = True
+    dispersions = problem.dispersions * inflation if follows_likelihood else None
+    contour = _contour(problem, theta, problem.rescaled(covariance, inflation), degrees, dispersions)
+    return LinearInference(coefficients, contour)
 
 
 def contour_ensemble(member: Member, contour: np.ndarray) -> Ensemble:
@@ -155,6 +180,10 @@ def _weighted_gram(left: np.ndarray, weights: np.ndarray, right: np.ndarray) -> 
     """left · diag(weights) · rightᵀ, in chunks of rows that stay in the cache."""
     chunks = (slice(start, start + CHUNK_ROWS) for start in range(0, len(weights), CHUNK_ROWS))
     return np.sum([(left[:, rows] * weights[rows]) @ right[:, rows].T for rows in chunks], axis=0)
+
+
+def _is_whole(values: np.ndarray) -> bool:
+    return np.allclose(values, values.round(), rtol=1e-12, atol=0)
 
 
 def _is_reference(layout: Layout) -> np.ndarray:
@@ -247,14 +276,12 @@ def _covariance(
     parameters = (len(inverse) - inverse.diagonal() @ problem.penalty[problem.free]) / family.outputs
     degrees = round(rows - parameters)
     if family.covariance == "likelihood" and not is_robust:
-        return family.dispersion * inverse, None
+        return problem.rescaled(inverse, problem.dispersions), None
     if degrees < 1:
         return np.full_like(inverse, np.nan), None
     if not is_robust:
         variances = np.array([problem.curvatures(z, y, unit)[unit] for unit in range(len(z))])
-        dispersions = (errors**2 / variances) @ problem.weights / degrees
-        deviations = np.sqrt(dispersions)[problem.free.nonzero()[0]]
-        return inverse * np.outer(deviations, deviations), degrees
+        return problem.rescaled(inverse, (errors**2 / variances) @ problem.weights / degrees), degrees
 
     scores = np.vstack([errors[unit] * problem.weights * problem.x[free] for unit, free in enumerate(problem.free)])
     if clusters is not None:
@@ -262,6 +289,32 @@ def _covariance(
     units = scores.shape[1]
     correction = units / max(units - 1, 1) * (rows - 1) / degrees  # HC1, or its version for clusters
     return correction * inverse @ (scores @ scores.T) @ inverse, min(max(units - 1, 1), degrees)
+
+
+def _overdispersion(problem: _Problem, theta: np.ndarray) -> np.ndarray:
+    """Pearson's dispersion of each Poisson or binomial response, where a χ² test finds it above 1. Otherwise 1.
+
+    A count of variance v has a squared Pearson residual of variance about 2 + 1/v, where the test assumes 2. So the
+    test weights each by its precision, or else rare counts would fail it by chance.
+    """
+    found = np.ones(len(theta))
+    if not isinstance(problem.family, Poisson | Binomial):
+        return found
+    z = problem.z(theta)
+    errors = problem.errors(z, problem.y) / problem.dispersions[:, None]
+    for unit, free in enumerate(problem.free):
+        variances = problem.curvatures(z, problem.y, unit)[unit] / problem.dispersions[unit]
+        # A weight is so many copies of a count, but the exposure of a rate.
+        is_rate = isinstance(problem.family, Poisson) and not _is_whole(problem.y[unit])
+        copies = np.ones_like(problem.weights) if is_rate else problem.weights
+        variances = np.maximum(variances * problem.weights / copies, np.finfo(float).tiny)
+        squares = (errors[unit] * problem.weights / copies) ** 2 / variances
+        residual_share = 1 - free.sum() / copies.sum()
+        precisions = copies / (1 + 0.5 / variances)
+        degrees = round(residual_share * precisions.sum())
+        if degrees > 0 and squares @ precisions / degrees > chi_squared_limit(degrees):
+            found[unit] = max(np.average(squares, weights=copies) / residual_share, 1)
+    return found
 
 
 def _coefficients(
@@ -307,22 +360,24 @@ def _coefficients(
 
 
 def _contour(
-    problem: _Problem, theta: np.ndarray, covariance: np.ndarray, degrees: int | None, follows_likelihood: bool
+    problem: _Problem, theta: np.ndarray, covariance: np.ndarray, degrees: int | None, dispersions: np.ndarray | None
 ) -> np.ndarray:
     """The ends of the principal axes of the confidence region, each at the critical value of one parameter.
 
-    Where the likelihood is far from quadratic, as for a level without events, an end is moved to where the deviance
-    reaches that value. That is the split normal approximation (Geweke 1989).
+    With `dispersions`, the loss over them is a negative log likelihood. Where that is far from quadratic, as for a
+    level without events, an end is moved to where the deviance reaches that value. That is the split normal
+    approximation (Geweke 1989).
     """
     critical = critical_value(BAND_LEVEL, degrees)
     variances, vectors = np.linalg.eigh(covariance)
     axes = problem.as_theta(critical * (vectors * np.sqrt(np.maximum(variances, 0))).T)
     ends = np.stack([axes, -axes], 1).reshape(-1, *theta.shape)
-    if follows_likelihood:
-        limit = problem.loss(theta) + problem.family.dispersion * critical**2 / 2
+    if dispersions is not None:
+        limits = problem.loss(theta) + dispersions * critical**2 / 2
         largest_inputs = np.abs(problem.x).max(1)
         for far in np.flatnonzero((np.abs(ends) @ largest_inputs).max(1) > 1):
-            ends[far] *= _reach(problem, theta, ends[far], limit)
+            unit = np.abs(ends[far]).max(1).argmax()
+            ends[far] *= _reach(problem, theta, ends[far], limits[unit])
     return np.concatenate([theta[None], theta + ends])
 
 

@@ -3,6 +3,8 @@
 The logarithm of its size is an additive model of the columns and the prediction, fitted as a gamma regression. Each
 feature is cut into bins, whose effects have a Gaussian prior: a random walk along a number, and independent draws for a
 category. Features enter by forward selection, while their Bayes factor outweighs their number.
+
+The shape of a count's distribution changes with its mean, so counts get quantile residuals (`CountNoise`).
 """
 
 from collections.abc import Sequence
@@ -13,6 +15,7 @@ import numpy as np
 
 from jaxnn.features.design import Predictors
 from jaxnn.stats.binning import MIN_BIN_ROWS, Bins, commonest, level_bins, quantile_bins
+from jaxnn.stats.sampling import sample_rows
 
 MAX_BINS = 30
 
@@ -20,6 +23,12 @@ MAX_TERMS = 6
 SWEEPS = 6
 OUTLIER = 4.0  # times the scale: a larger residual counts as this large, so that no single row bends the scale
 PRIOR_VARIANCES = np.array([0.1, 0.3, 1.0, 3.0, 10.0])  # of the change in log scale from end to end of a feature
+
+MAX_LIKELIHOOD_ROWS = 5000  # for the three parameters of `CountNoise`
+MIN_COUNT_MEAN = 1e-12
+MAX_COUNT_MEAN = 1e100
+MAX_ODDS = 1e8  # beyond this, odds / (1 + odds) keeps too few of their digits
+MIN_TAIL = 1e-300
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +59,103 @@ class NoiseScale:
         return np.exp(sum((term(features[term.feature]) for term in self.terms), logs))
 
 
+@dataclass(frozen=True)
+class CountNoise:
+    """The zero-inflated negative binomial distribution NB-P (Greene 2008), as a function of its mean.
+
+    A share `zeros` of the counts is 0. The others, of mean μ, have the variance μ + dispersion · μᵖ, p = `power`.
+    A count's normal score is Φ⁻¹(P(Y ≤ count)). Means and counts are given in the response's own unit.
+    """
+
+    step: int  # in which the response counts: 1, or 12 if all its values are dozens
+    dispersion: float
+    power: float
+    zeros: float
+
+    def deviation(self, mean: np.ndarray) -> np.ndarray:
+        """The standard deviation."""
+        size, odds = self._parameters(mean)
+        return self.step * np.sqrt((1 - self.zeros) * size * odds * (1 + odds + self.zeros * size * odds))
+
+    def log_likelihood(self, mean: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Each row's log likelihood."""
+        from scipy.special import betaln  # which is slow to import
+
+        size, odds = self._parameters(mean)
+        counts = y / self.step
+        logs = np.log1p(-self.zeros) - size * np.log1p(odds) - counts * np.log1p(1 / odds)
+        logs -= betaln(size, counts + 1) + np.log(size + counts)
+        return np.where(y == 0, np.logaddexp(logs, np.log(max(self.zeros, MIN_TAIL))), logs)
+
+    def normal_score(self, mean: np.ndarray, y: np.ndarray) -> np.ndarray:
+        from scipy.special import ndtri  # which is slow to import
+
+        is_upper = y >= mean
+        return np.where(is_upper, -1, 1) * ndtri(self._tail(mean, y, is_upper))
+
+    def quantile_residuals(self, mean: np.ndarray, y: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+        """Randomised quantile residuals (Dunn and Smyth 1996): `uniforms` place each within its count's probability."""
+        from scipy.special import ndtri  # which is slow to import
+
+        is_upper = y >= mean
+        tails = (1 - uniforms) * self._tail(mean, y - self.step, is_upper) + uniforms * self._tail(mean, y, is_upper)
+        return np.where(is_upper, -1, 1) * ndtri(tails.clip(MIN_TAIL, 1 - np.finfo(float).eps))
+
+    def quantile(self, mean: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """The least count whose normal score reaches `scores`, by doubling and then bisection."""
+        means, scores = mean.ravel(), scores.ravel()
+        low = np.full(len(means), -1.0)
+        high = np.full(len(means), np.inf)
+        trial = np.floor(means.clip(0) / self.step)
+        active = np.flatnonzero(means < MAX_COUNT_MEAN)
+        while len(active):
+            reaches = self.normal_score(means[active], self.step * trial[active]) >= scores[active]
+            high[active[reaches]] = trial[active[reaches]]
+            low[active[~reaches]] = trial[active[~reaches]]
+            below, above = low[active], high[active]
+            trial[active] = np.where(np.isinf(above), 2 * below + 1, np.floor((below + above) / 2))
+            active = active[(below < trial[active]) & (trial[active] < np.minimum(above, MAX_COUNT_MEAN**2))]
+        return np.where(np.isnan(mean), np.nan, self.step * high.reshape(mean.shape))
+
+    def _parameters(self, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The negative binomial's size θ, and its odds μ/θ."""
+        mean = np.clip(mean / self.step / (1 - self.zeros), MIN_COUNT_MEAN, MAX_COUNT_MEAN)
+        odds = self.dispersion * mean ** (self.power - 1)
+        return mean / odds, odds
+
+    def _tail(self, mean: np.ndarray, y: np.ndarray, is_upper: np.ndarray) -> np.ndarray:
+        """P(Y > y) where `is_upper`, and elsewhere P(Y ≤ y). Taking one from 1 would lose a far tail's digits."""
+        from scipy.special import betainc  # which is slow to import
+
+        size, odds = self._parameters(mean)
+        following = np.clip(np.floor(y / self.step) + 1, 1, MAX_COUNT_MEAN**2)
+        is_mirrored = is_upper & (odds < MAX_ODDS)
+        first, second = np.where(is_mirrored, following, size), np.where(is_mirrored, size, following)
+        tail = betainc(first, second, np.where(is_mirrored, odds, 1) / (1 + odds))
+        tail = (1 - self.zeros) * np.where(is_upper == is_mirrored, tail, 1 - tail)
+        return np.where(y < 0, is_upper, np.where(is_upper, tail, self.zeros + tail))
+
+
+def fit_count_noise(mean: np.ndarray, y: np.ndarray, weights: np.ndarray, seed: int) -> CountNoise:
+    """The dispersion, the power and the share of zeros by maximum likelihood, given each row's mean."""
+    from scipy.optimize import minimize  # which is slow to import
+
+    step = int(np.gcd.reduce(y.astype(np.int64))) or 1
+    typical = max(float(np.average(y, weights=weights)) / step, 1)
+    rows = sample_rows(len(y), MAX_LIKELIHOOD_ROWS, seed)
+
+    def as_noise(parameters: np.ndarray) -> CountNoise:
+        log_odds, power, zeros = parameters.tolist()  # the odds at the typical count depend little on the power
+        return CountNoise(step, float(np.exp(log_odds)) * typical ** (1 - power), power, zeros)
+
+    def loss(parameters: np.ndarray) -> float:
+        return -float(np.average(as_noise(parameters).log_likelihood(mean[rows], y[rows]), weights=weights[rows]))
+
+    bounds = [(-7, np.log(typical) + 7), (1, 2), (0, 0.99)]
+    start = [np.log(typical) / 2, 1.5, 0.1]
+    return as_noise(minimize(loss, start, method="SLSQP", bounds=bounds, options={"eps": 1e-5}).x)
+
+
 @dataclass(frozen=True, eq=False)
 class Noise:
     """One response's scale, and quantiles of its held-out residuals in units of that scale.
@@ -63,7 +169,8 @@ class Noise:
     quantiles: np.ndarray
     is_never_negative: bool = False  # of the response itself
     is_whole: bool = False  # whether the response takes only whole numbers
-    reach: float | None = None  # how far, in scales, a prediction may lie outside the middle of its distribution
+    max_shift: float | None = None  # how far, in scales, a prediction may lie from the centre of its distribution
+    counts: CountNoise | None = None  # if given, the residuals are its quantile residuals
 
 
 def noise_features(predictors: Predictors, predictions: np.ndarray) -> list[np.ndarray]:

@@ -3,6 +3,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from sklearn.model_selection import RepeatedKFold
 
 import jaxnn
@@ -12,6 +13,7 @@ from jaxnn.fitted.record import Fitted
 from jaxnn.selection.fit import assess
 from jaxnn.selection.settings import check_settings
 from jaxnn.selection.setup import set_up
+from jaxnn.uncertainty.variance import CountNoise
 from tests.tools import out_of_fold
 
 # The noise's standard deviation. `x1` and `group` do not move the mean.
@@ -140,6 +142,87 @@ def test_gaps_and_unseen_levels_have_a_scale():
     gap, noisy, quiet, *unknown = bounds.upper - bounds.lower
     assert gap > 4 * noisy
     assert all(quiet < width < noisy for width in unknown)
+
+
+COUNTS = {
+    "Poisson": lambda rng, mean: rng.poisson(mean),
+    "quadratic variance": lambda rng, mean: rng.poisson(mean * rng.gamma(2, 1 / 2, mean.shape)),
+    "linear variance": lambda rng, mean: rng.negative_binomial(mean / 3, 1 / 4),
+    "zero-inflated": lambda rng, mean: rng.poisson(mean / 0.7) * (rng.random(mean.shape) < 0.7),
+    "underdispersed": lambda rng, mean: rng.binomial(trials := np.ceil(mean / 0.8).astype(int), mean / trials),
+    "two-peaked": lambda rng, mean: rng.poisson(mean * rng.choice([0.4, 1.6], mean.shape)),
+}
+
+
+def exposed(kind, rows, seed):
+    """Counts whose mean, the exposure, runs from 0.02 to 50."""
+    rng = np.random.default_rng(seed)
+    exposure = np.exp(rng.uniform(-4, 4, rows))
+    return pd.DataFrame({"exposure": exposure, "x": rng.normal(size=rows), "y": COUNTS[kind](rng, exposure)})
+
+
+def fit_counts(table, loss="poisson"):
+    return jaxnn.fit("y ~ x + offset(log(exposure))", table, loss=loss, hidden=[], decay=0)
+
+
+@pytest.mark.parametrize("kind", COUNTS)
+def test_counts_cover_and_have_their_own_shape_at_each_mean(kind):
+    model = fit_counts(exposed(kind, 3000, 0))
+    new = exposed(kind, 3000, 1)
+    bounds = model.predict_interval(new)
+    assert (new.y < bounds.lower).mean() < 0.06
+    assert (new.y > bounds.upper).mean() < 0.06
+    assert new.y.between(bounds.lower, bounds.upper)[new.exposure > 10].mean() > 0.86
+    if kind not in ("underdispersed", "two-peaked"):  # which no negative binomial describes
+        means = np.array([0.02, 0.1, 1, 5, 50])
+        truth = COUNTS[kind](np.random.default_rng(0), np.tile(means, (50_000, 1)))
+        new = {"exposure": means, "x": 0 * means}
+        assert 1 - model.predict_cdf(new, 0)[0].to_numpy() == pytest.approx((truth > 0).mean(0), rel=0.25)
+        found = model.predict_quantiles(new, 0.99)[0.99].to_numpy()
+        assert found == pytest.approx(np.quantile(truth, 0.99, axis=0), rel=0.15, abs=1)
+
+
+@pytest.mark.parametrize("rows", [12, 30])
+def test_few_counts_cover_on_average(rows):
+    new = exposed("two-peaked", 500, 999).assign(exposure=lambda t: 100 * t.exposure, x=0)
+    new["y"] = COUNTS["two-peaked"](np.random.default_rng(0), new.exposure.to_numpy())
+    covered = []
+    for some in (new.sample(rows, random_state=seed).assign(x=np.arange(rows) - 5.0) for seed in range(30)):
+        settings = {"new_mean": new.exposure.to_numpy(), "loss": "poisson"}
+        bounds = oracle_interval(some[["x", "y"]].reset_index(drop=True), some.exposure.to_numpy(), new, **settings)
+        covered.append(new.y.between(bounds.lower, bounds.upper))
+    assert 0.88 < np.mean(covered) < 0.97
+
+
+@pytest.mark.filterwarnings("ignore::jaxnn.JaxnnWarning")
+@pytest.mark.parametrize("loss", ["poisson", "negative_binomial"])
+def test_the_quantiles_of_counts_invert_their_distribution_function_and_widen_for_unusual_rows(loss, reloaded):
+    table = exposed("quadratic variance", 400, 0)
+    model = reloaded(fit_counts(table, loss))
+    new = pd.DataFrame({"exposure": [0.01, 1, 10, 10, 10], "x": [0, 0, 0, 12, np.nan]})
+    probabilities = np.arange(1, 100) / 100
+    quantiles = model.predict_quantiles(new, probabilities).to_numpy()
+    assert (np.diff(quantiles) >= 0).all()
+    counts = np.arange(-1, 200)
+    chances = model.predict_cdf(new, counts).to_numpy()
+    np.testing.assert_array_equal(chances[:, :, None] >= probabilities, counts[:, None] >= quantiles[:, None])
+    assert 0 < 1 - model.predict_cdf(new.assign(exposure=1e-4), 0).iloc[0, 0] < 1e-3
+    relative = np.diff(model.predict_interval(new))[:, 0] / model.predict(new)
+    assert relative[3] > 1.5 * relative[2]
+    assert model.predict_interval(new[:0]).shape == (0, 2)
+    dozens = fit_counts(table.assign(y=12 * table.y), loss)
+    np.testing.assert_array_equal(dozens.predict_interval(new[:3]), 12 * model.predict_interval(new[:3]))
+
+
+@pytest.mark.parametrize("mean", [0.01, 3, 1e4, 1e12])
+def test_the_negative_binomial_is_scipys(mean):
+    noise, expected = CountNoise(1, 0.5, 2, 0), stats.nbinom(2, 2 / (2 + mean))
+    scores = np.linspace(-4, 4, 9)
+    counts = noise.quantile(np.full(9, mean), scores)
+    np.testing.assert_allclose(counts, expected.ppf(stats.norm.cdf(scores)), rtol=1e-6)
+    np.testing.assert_allclose(noise.normal_score(mean, counts), stats.norm.isf(expected.sf(counts)), atol=1e-6)
+    np.testing.assert_allclose(noise.log_likelihood(mean, counts), expected.logpmf(counts), atol=0.05)
+    assert noise.deviation(mean) == pytest.approx(expected.std())
 
 
 def numbers_in(value):

@@ -77,19 +77,89 @@ def test_groups_make_the_errors_cluster_robust(data):
 )
 def test_generalized_linear_models(data, response, settings, family):
     found = jaxnn.fit(
-        f"{response} ~ x + kind + offset(log(w))",
+        f"{response} ~ x + kind + flag + offset(log(w))",
         data,
         task=None if settings else "classification",
         **settings,
         **EXACT,
     )
-    fit = smf.glm(f"{response} ~ x + kind", data, family=family, offset=np.log(data.w))
+    fit = smf.glm(f"{response} ~ x + kind + flag", data, family=family, offset=np.log(data.w))
     agree(found.coefficients(), fit.fit(tol=1e-13, use_t=response == "cost"))
 
 
 def test_trials(data):
     expected = smf.glm("hits + misses ~ x + kind", data, family=sm.families.Binomial()).fit()
     agree(jaxnn.fit("cbind(hits, misses) ~ x + kind", data, **EXACT).coefficients(), expected)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "settings", "family"),
+    [
+        ("spread", "spread", {"loss": "poisson"}, sm.families.Poisson()),
+        ("cbind(spread, misses)", "spread + misses", {}, sm.families.Binomial()),
+    ],
+)
+def test_overdispersion_is_named_and_widens_the_band(data, reloaded, ours, theirs, settings, family):
+    data = data.assign(misses=data.misses + 1)
+    model = reloaded(jaxnn.fit(f"{ours} ~ flag", data, **settings, **EXACT))
+    expected = smf.glm(f"{theirs} ~ flag", data, family=family).fit()
+    dispersion = expected.pearson_chi2 / expected.df_resid
+    with pytest.warns(jaxnn.JaxnnWarning, match=f"Dispersion: Pearson's is {dispersion:.2f} .*negative_binomial"):
+        agree(model.coefficients(), expected)
+    assert "Dispersion" in model.summary()
+    band = model.effects(data, "flag", "pd")
+    classical = expected.get_prediction(pd.DataFrame({"flag": [False, True]})).conf_int()
+    assert_allclose(band.upper - band.lower, np.diff(classical)[:, 0] * dispersion**0.5, rtol=0.02)
+    assert "Dispersion" not in jaxnn.fit(f"{ours} ~ flag", data, groups="site", **settings, **EXACT).summary()
+
+
+def test_rare_counts_copies_and_rates_are_not_taken_for_overdispersed():
+    for rng in map(np.random.default_rng, range(8)):
+        table = pd.DataFrame({"x": rng.normal(size=1000), "e": np.exp(rng.uniform(-7, 0, 1000))})
+        table["y"] = rng.poisson(table.e)
+        assert "Dispersion" not in jaxnn.fit("y ~ x + offset(log(e))", table, loss="poisson", **EXACT).summary()
+    table = pd.DataFrame({"x": rng.integers(0, 2, 1000), "y": rng.poisson(3, 1000), "w": rng.integers(1, 9, 1000)})
+    for weighted in (
+        table.value_counts(["x", "y"]).reset_index(name="w"),
+        table.assign(y=rng.poisson(table.w) / table.w),
+    ):
+        assert "Dispersion" not in jaxnn.fit("y ~ x", weighted, weights="w", loss="poisson", **EXACT).summary()
+
+
+def test_each_of_two_counts_has_its_own_errors(data):
+    table = data.assign(few=np.random.default_rng(0).poisson(2, 400), many=np.random.default_rng(1).poisson(900, 400))
+    found = jaxnn.fit("few + many ~ flag", table, loss="poisson", **EXACT).coefficients()
+    for name in ("few", "many"):
+        agree(found.loc[name], smf.glm(f"{name} ~ flag", table, family=sm.families.Poisson()).fit())
+
+
+def test_whole_weights_are_frequencies(data):
+    expected = smf.glm("event ~ x", data, family=sm.families.Binomial(), freq_weights=data.w).fit()
+    agree(jaxnn.fit("factor(event) ~ x", data, weights="w", **EXACT).coefficients(), expected)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 0.1, 1000.5])
+def test_other_weights_are_sampling_weights(data, unit):
+    fit = smf.glm("event ~ x", data, family=sm.families.Binomial(), freq_weights=data.w).fit()
+    scores = fit.model.exog * (data.w * fit.resid_response).to_numpy()[:, None]
+    sandwich = fit.cov_params().to_numpy() @ scores.T @ scores @ fit.cov_params().to_numpy() * 400 / 398
+    found = jaxnn.fit("factor(event) ~ x", data, weights=unit * data.w, **EXACT).coefficients()
+    assert_allclose(found.std_error, np.sqrt(sandwich.diagonal()), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("response", "loss"),
+    [
+        *[("y", "squared"), ("cost", "gamma"), ("spread", "poisson"), ("spread", "negative_binomial")],
+        *[(response, None) for response in ("cbind(hits, misses)", "ordered(grade)", "Surv(t, died)")],
+    ],
+)
+def test_the_unit_of_fractional_weights_does_not_matter(data, response, loss):
+    small, large = (
+        jaxnn.fit(f"{response} ~ flag", data, loss=loss, weights=unit * data.w, **EXACT).coefficients()
+        for unit in (0.01, 7.3)
+    )
+    assert_allclose(small.std_error, large.std_error, rtol=1e-4)
 
 
 def test_negative_binomial(data):
@@ -157,10 +227,11 @@ def test_the_band_of_least_squares_is_the_classical_one(settings):
     assert_allclose(found[["lower", "upper"]], expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("decay", [0, 1e-5])
-def test_the_band_of_a_level_without_events_is_the_profile_likelihoods(decay):
+@pytest.mark.parametrize(("decay", "weight"), [(0, 1), (1e-5, 1), (0, 0.01)])
+def test_the_band_of_a_level_without_events_is_the_profile_likelihoods(decay, weight):
     counts = np.r_[np.zeros(20), np.random.default_rng(0).poisson(2, 200)]
     table = pd.DataFrame({"g": ["a"] * 20 + ["b", "c"] * 100, "y": counts})
-    found = jaxnn.fit("y ~ g", table, loss="poisson", hidden=[], decay=decay).effects(table, "g", "pd").set_index("g")
+    model = jaxnn.fit("y ~ g", table, loss="poisson", hidden=[], decay=decay, weights=np.full(220, weight))
+    found = model.effects(table, "g", "pd").set_index("g")
     assert found.upper["a"] == pytest.approx(1.96**2 / 2 / 20, rel=0.3)
     assert found.upper["b"] - found.lower["b"] == pytest.approx(2 * 1.96 * np.sqrt(2 / 100), rel=0.2)
