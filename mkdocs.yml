@@ -26,6 +26,7 @@ nav:
       - guides/pricing.md
       - guides/survival.md
       - guides/trial.md
+      - guides/text.md
       - guides/serving.md
       - guides/classroom.md
   - Reference:

@@ -15,7 +15,7 @@ from jaxnn.data.frames import Table
 from jaxnn.data.levels import Label
 from jaxnn.ensemble.out_of_fold import CvPredictions
 from jaxnn.errors import SettingError
-from jaxnn.explain import effects, gradients, importance, interactions, residuals, shapley, terms
+from jaxnn.explain import effects, gradients, importance, interactions, residuals, shapley, terms, words
 from jaxnn.fitted import evaluation, predictions, summary
 from jaxnn.fitted.evaluation import Sweep
 from jaxnn.fitted.record import Fitted, Wiring
@@ -47,8 +47,7 @@ class Model:
         """Either "classification" or "regression".
 
         Examples:
-            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
-            >>> model.task
+            >>> jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01).task
             'classification'
         """
         return self.fitted.design.response.task
@@ -58,8 +57,7 @@ class Model:
         """The classes in the order of `predict_proba`'s columns. Empty for a regression.
 
         Examples:
-            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
-            >>> model.classes
+            >>> jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01).classes
             ('setosa', 'versicolor', 'virginica')
         """
         return self.fitted.design.response.classes
@@ -72,8 +70,7 @@ class Model:
             threshold: With two classes, the probability from which the event is predicted.
 
         Examples:
-            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
-            >>> model.predict(iris[::50]).tolist()
+            >>> jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01).predict(iris[::50]).tolist()
             ['setosa', 'versicolor', 'virginica']
         """
         rows = self.fitted.design.predictors(new)
@@ -86,8 +83,7 @@ class Model:
             new: A table with the predictors.
 
         Examples:
-            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
-            >>> model.predict_proba(iris[::50]).round(1)
+            >>> jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01).predict_proba(iris[::50]).round(1)
                  setosa  versicolor  virginica
             0       1.0         0.0        0.0
             50      0.0         0.8        0.2
@@ -175,8 +171,7 @@ class Model:
             new: A table with the predictors.
 
         Examples:
-            >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)
-            >>> model.predict_members(iris).shape
+            >>> jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None).predict_members(iris).shape
             (2, 150, 3)
         """
         return self.fitted.ensemble.predict_members(self.fitted.design.predictors(new))
@@ -248,8 +243,7 @@ class Model:
         A model that is itself linear is set beside the constant alone.
 
         Examples:
-            >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
-            >>> list(model.cv_table)
+            >>> list(jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0).cv_table)
             ['network', 'network_se', 'constant', 'constant_se']
         """
         return summary.score_table(self.fitted)
@@ -259,8 +253,7 @@ class Model:
         """The training rows' held-out outputs, responses and weights, as arrays.
 
         Examples:
-            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
-            >>> model.held_out.outputs.shape
+            >>> jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01).held_out.outputs.shape
             (150, 3)
         """
         self.fitted.assessed("cv_predictions")
@@ -273,8 +266,7 @@ class Model:
         """Each training row's held-out prediction. Missing for a row that no fold held out. Not saved.
 
         Examples:
-            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
-            >>> model.cv_predictions[::50].tolist()
+            >>> jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01).cv_predictions[::50].tolist()
             ['setosa', 'versicolor', 'virginica']
         """
         return predictions.as_predictions(self.fitted.design.response, self.held_out.outputs, self.held_out.index)
@@ -284,8 +276,7 @@ class Model:
         """Each training row's held-out class probabilities. Not saved.
 
         Examples:
-            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
-            >>> model.cv_probabilities.shape
+            >>> jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01).cv_probabilities.shape
             (150, 3)
         """
         return predictions.as_probabilities(self.fitted.design.response, self.held_out.outputs, self.held_out.index)
@@ -297,8 +288,7 @@ class Model:
         The automatic model's come from unlike networks and different folds, so their objectives cannot be compared.
 
         Examples:
-            >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)
-            >>> model.restarts.shape
+            >>> jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None).restarts.shape
             (2, 3)
         """
         return self.fitted.training.restart_table()
@@ -310,8 +300,7 @@ class Model:
         Without `validation` that column is NaN, and `training` is the objective, penalty included.
 
         Examples:
-            >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)
-            >>> list(model.curves)
+            >>> list(jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None).curves)
             ['restart', 'step', 'training', 'validation']
         """
         return self.fitted.training.curve_table()
@@ -324,8 +313,7 @@ class Model:
             threshold: With two classes, the probability from which a row is flagged as the event.
 
         Examples:
-            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
-            >>> model.confusion(iris[:50])
+            >>> jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01).confusion(iris[:50])
             predicted   setosa  versicolor  virginica
             observed
             setosa          50           0          0
@@ -346,8 +334,7 @@ class Model:
             precision as a multiple of the events' share (`lift`).
 
         Examples:
-            >>> model = jaxnn.fit("Sepal.Width > 3 ~ .", iris, hidden=[], decay=0.01)
-            >>> list(model.thresholds())
+            >>> list(jaxnn.fit("Sepal.Width > 3 ~ .", iris, hidden=[], decay=0.01).thresholds())
             ['threshold', 'flagged', 'precision', 'recall', 'specificity', 'lift']
         """
         return residuals.thresholds(self.fitted, data)
@@ -489,6 +476,21 @@ class Model:
         """
         return terms.rating_table(self.fitted)
 
+    def words(self, data: Table, column: str | None = None, *, weights: RowValues | None = None) -> pd.DataFrame:
+        """The common words of a text column: each one's mean `effect` on the `rows` that have it, the largest first.
+
+        Args:
+            data: The rows whose words to leave out in turn. They need no response.
+            column: The text column, if the model has several.
+            weights: The rows' weights. By default the column that weighted the fit.
+
+        Examples:
+            >>> reviews = {"review": ["good tea", "tea", "good cake", "cake"] * 5, "stars": [5, 1, 4.5, 2] * 5}
+            >>> jaxnn.fit("stars ~ text(review)", reviews, hidden=[], decay=0.01).words(reviews).word[0]
+            'good'
+        """
+        return words.find_words(self.fitted, data, column, weights).to_frame()
+
     def gradients(self, data: Table) -> pd.DataFrame:
         """The exact derivative of each row's prediction in each numeric column, per unit (for a date, per day).
 
@@ -512,8 +514,7 @@ class Model:
             member: The position of a network. By default the one with the lowest objective.
 
         Examples:
-            >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)
-            >>> model.olden().shape
+            >>> jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None).olden().shape
             (4, 3)
         """
         return gradients.olden(self.fitted, member)
@@ -538,8 +539,7 @@ class Model:
             member: The position of a network. By default the one with the lowest objective.
 
         Examples:
-            >>> model = jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None)
-            >>> model.wiring().network.sizes
+            >>> jaxnn.fit("Species ~ .", iris, hidden=3, decay=0.01, restarts=2, folds=None).wiring().network.sizes
             (4, 3, 3)
         """
         return self.fitted.wiring(member)
@@ -583,8 +583,7 @@ class Model:
             path: The file.
 
         Examples:
-            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
-            >>> model.save("iris.jaxnn")
+            >>> jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01).save("iris.jaxnn")
         """
         storage.save(self.fitted, path)
 
@@ -595,8 +594,7 @@ class Model:
             path: The file.
 
         Examples:
-            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
-            >>> model.to_onnx("iris.onnx")
+            >>> jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01).to_onnx("iris.onnx")
         """
         export.to_onnx(self.fitted, path)
 
@@ -626,8 +624,7 @@ class Model:
             networks' `inputs`, (rows, inputs), and an `offset` if the formula has one.
 
         Examples:
-            >>> model = jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01)
-            >>> model.encode(iris)[0]["inputs"].shape
+            >>> jaxnn.fit("Species ~ .", iris, hidden=[], decay=0.01).encode(iris)[0]["inputs"].shape
             (150, 4)
         """
         return export.encode(self.fitted, new)

@@ -31,6 +31,7 @@ def read_tables(folder: Path | None) -> dict[str, pd.DataFrame]:
         }
     paths = sorted([*folder.glob("*.csv"), *folder.glob("*.csv.gz")])
     tables = {path.name.split(".")[0]: pd.read_csv(path, keep_default_na=False, na_values=[""]) for path in paths}
+    tables |= {path.stem: pd.read_parquet(path) for path in sorted(folder.glob("*.parquet"))}
     tables = {name: table for name, table in tables.items() if "target" in table and {"fold", "test"} & set(table)}
     if not tables:
         raise SystemExit(f"{folder} holds no tables. {LAYOUT}")
@@ -44,12 +45,13 @@ def splits(table: pd.DataFrame) -> list[pd.Series]:
     return [table["fold"] == fold for fold in table["fold"].unique()]
 
 
-def measure(tool: Tool, table: pd.DataFrame) -> dict[str, float]:
+def measure(tool: Tool, table: pd.DataFrame, log_loss: bool = False) -> dict[str, float]:
     """The root mean squared error, or root Brier score, pooled over the splits; and a fit's mean processor time."""
     x = table.drop(columns=["target", "fold", "test"], errors="ignore")
     y = table["target"]
     truth = y.to_frame() if is_numeric_dtype(y) else pd.get_dummies(y)
     squares = []
+    losses = []
     seconds = []
     estimates = []
     for held in splits(table):
@@ -58,7 +60,11 @@ def measure(tool: Tool, table: pd.DataFrame) -> dict[str, float]:
             predicted = tool(x[~held], y[~held], x[held])
         seconds.append(time.process_time() - began)
         squares.append(((predicted.reindex(columns=truth.columns, fill_value=0) - truth[held]) ** 2).sum(axis=1))
+        losses.append((predicted.reindex(columns=truth.columns, fill_value=0) * truth[held]).sum(axis=1))
         estimates.append(predicted.attrs.get("cv_error", np.nan))
+    if log_loss and not is_numeric_dtype(y):
+        error = -np.log(pd.concat(losses).clip(1e-15)).mean()
+        return {"error": error, "cv_error": np.nan, "cpu_s": float(np.mean(seconds))}
     return {
         "error": np.sqrt(pd.concat(squares).mean()),
         "cv_error": np.sqrt(np.mean(np.square(estimates))),
@@ -70,8 +76,8 @@ def with_recorded(results: pd.DataFrame, folder: Path | None) -> pd.DataFrame:
     """Adds the errors in the folder's peers.csv (table, peer, error) for peers that were not run. Not their times."""
     if folder is None or not (folder / "peers.csv").is_file():
         return results
-    recorded = pd.read_csv(folder / "peers.csv")[["table", "peer", "error"]]
-    absent = set(PEERS) - set(results["peer"])
+    recorded = pd.read_csv(folder / "peers.csv").rename(columns={"method": "peer"})[["table", "peer", "error"]]
+    absent = {*PEERS, "tfidf-linear", "skrub"} - set(results["peer"])
     recorded = recorded[recorded["table"].isin(results["table"]) & recorded["peer"].isin(absent)]
     if len(recorded):
         print(f"The errors of {', '.join(recorded['peer'].unique())} are those recorded in peers.csv.")
@@ -92,14 +98,15 @@ def more_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", type=Path, nargs="+", metavar="DIR", help=f"folders, each a suite. {LAYOUT}")
     parser.add_argument("--tables", nargs="+", metavar="NAME", help="only these; --quick takes each suite's smallest")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=TREES, help="default: %(default)s, if installed")
+    parser.add_argument("--log-loss", action="store_true", help="score classes so, and not by root Brier score")
     parser.add_argument("--effort", type=float, default=1.0)
 
 
-def run_suite(tables: dict[str, pd.DataFrame], tools: dict[str, Tool]) -> pd.DataFrame:
+def run_suite(tables: dict[str, pd.DataFrame], tools: dict[str, Tool], log_loss: bool) -> pd.DataFrame:
     rows = []
     for name, table in tables.items():
         for peer, tool in tools.items():
-            measured = measure(tool, table)
+            measured = measure(tool, table, log_loss)
             rows.append({"table": name, "peer": peer, **measured})
             print(f"{name:<14}{peer:<14}error {measured['error']:<12.5g}{measured['cpu_s']:.1f} s a fit", flush=True)
     return pd.DataFrame(rows)
@@ -127,7 +134,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if options.quick and not options.tables:
             wanted = sorted(tables, key=lambda name: tables[name].size)[:1]
         if chosen := {name: table for name, table in tables.items() if name in wanted}:
-            all_results.append(with_recorded(run_suite(chosen, tools), folder))
+            all_results.append(with_recorded(run_suite(chosen, tools, options.log_loss), folder))
             all_ratios.append(error_ratios(all_results[-1]))
             report(all_results[-1], all_ratios[-1])
     write(options.out, results=pd.concat(all_results), ratios=pd.concat(all_ratios).reset_index())

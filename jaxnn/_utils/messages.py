@@ -11,6 +11,7 @@ from tqdm import tqdm
 from jaxnn.errors import JaxnnWarning
 
 MAX_NAMES = 12
+MAX_SHOWN_CHARACTERS = 60
 MAX_VALUES_IN_SOURCE = 200
 
 
@@ -26,12 +27,18 @@ def warn(message: str) -> None:
 
 def listing(values: Sequence[object], last: str = "and", most: int = 10) -> str:
     """Values for a message: `'a', 'b' and 'c'`, cut short after `most` of them."""
-    shown = [repr(value) for value in values[:most]]
+    shown = [repr(_cut_short(value)) for value in values[:most]]
     if len(values) > most:
         shown.append(f"{len(values) - most:,} more")
     if len(shown) > 1:
         return f"{', '.join(shown[:-1])} {last} {shown[-1]}"
     return shown[0] if shown else "none"
+
+
+def _cut_short(value: object) -> object:
+    """Only the start of a long text, which may be someone's message."""
+    is_long = isinstance(value, str) and len(value) > MAX_SHOWN_CHARACTERS
+    return f"{str(value)[: MAX_SHOWN_CHARACTERS // 2]}…" if is_long else value
 
 
 def some(values: Iterable[object]) -> str:

@@ -12,7 +12,6 @@ import pandas as pd
 from jaxnn.data.levels import spelling
 from jaxnn.datasets import BUNDLED
 from jaxnn.errors import JaxnnWarning
-from jaxnn.explain.base import as_grid
 from jaxnn.explain.shapley import read_background, shapley_values
 from jaxnn.features.design import Design, read_training_file
 from jaxnn.fitted.predictions import other_than_response
@@ -112,7 +111,7 @@ def leading_reasons(
     """
     fitted = model.fitted
     predictors = fitted.design.predictors(table, warns=False)
-    shapley = shapley_values(fitted, as_grid(predictors), read_background(fitted, background))
+    shapley = shapley_values(fitted, predictors, read_background(fitted, background))
     outputs = fitted.design.response.output_names
     rows = np.arange(len(table))
     direction: np.ndarray | None = None

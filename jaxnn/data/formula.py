@@ -10,7 +10,7 @@ sum      = product (("+" | "-") product)* , where a product may also be "offset(
 product  = cross ("*" cross)*
 cross    = atom (":" atom)*
 atom     = "." | variable | "(" sum ")"
-variable = name | ("factor" | "log" | "sqrt") "(" name ")"
+variable = name | ("factor" | "text" | "log" | "sqrt") "(" name ")"
 """
 
 import math
@@ -59,13 +59,13 @@ INSTEAD = {
 MAX_LENGTH = 1_000_000
 MAX_DEPTH = 50
 
-_FUNCTIONS = ("factor", "log", "sqrt")
+_FUNCTIONS = ("factor", "text", "log", "sqrt")
 _COMPARISONS = ("==", "!=", "<=", ">=", "<", ">")
 
 
 @dataclass(frozen=True)
 class Variable:
-    """A column, perhaps inside `factor`, `log` or `sqrt`. A response may also be compared with a `value`."""
+    """A column, perhaps inside `factor`, `text`, `log` or `sqrt`. A response may also be compared with a `value`."""
 
     name: str
     function: str | None = None
@@ -296,6 +296,8 @@ class _Parser:
             return response
         if self.tokens.next.is_symbol("~") or self.tokens.next.is_dot:
             self.tokens.fail('Name the response on the left of the ~, as in "y ~ .".')
+        if self.tokens.calls() == "text":
+            self.tokens.fail("A response cannot be free text. For classes write factor(y).")
         variable = self.variable()
         comparison = self.tokens.accept(*_COMPARISONS)
         if comparison is None:
@@ -362,7 +364,7 @@ class _Parser:
         if function is None:
             return Variable(self.name())
         if function not in _FUNCTIONS:
-            advice = "Add a column that holds those values, and name it. The functions are factor, log, sqrt, offset."
+            advice = "Add a column that holds those values. The functions are factor, text, log, sqrt, offset."
             self.tokens.fail(f"{function}() cannot be used here. {INSTEAD.get(function, advice)} {BACKTICKS}")
         self.tokens.enter_call()
         name = self.name()

@@ -24,6 +24,7 @@ MIN_COMBINATIONS_PER_ROW = 20  # possible rows for each real one, above which eq
 MIN_CONTINUOUS_VALUES = 20  # different values, from which a column with fractions could hold any number
 RARE_AGREEMENT = 0.05  # the chance of two equal responses, below which equal rows must be copies
 MIN_SINGLETON_SHARE = 0.5  # of the different rows, from which new rows tend to be unseen anyway
+MAX_TEXT_GROUP_SHARE = 0.15  # of the rows
 MIN_AGREEMENT = 0.7  # beyond chance, of the responses of rows with equal predictors
 
 
@@ -258,6 +259,31 @@ def find_copies(columns: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray | No
     agreement = np.mean((np.bincount(equal)[equal[repeated]] - 1) / (sizes[alike[repeated]] - 1))
     by_chance = shares @ shares
     return alike if agreement - by_chance > MIN_AGREEMENT * (1 - by_chance) else None
+
+
+def keep_texts_together(groups: np.ndarray | None, texts: Sequence[np.ndarray]) -> np.ndarray | None:
+    """Joins `groups` so that rows with the same text share one. `texts` has each column's keys, negative for a gap.
+
+    A stock phrase that very many rows have is an ordinary level, and joins none. Nor does a further column whose
+    texts mostly repeat, such as the author beside a title: new rows will have the same ones.
+    """
+    from scipy.sparse import coo_array  # which is slow to import
+    from scipy.sparse.csgraph import connected_components
+
+    rows = np.arange(len(texts[0]))
+    largest = max(MAX_TEXT_GROUP_SHARE * len(rows), 2)
+    most_varied, *others = sorted(texts, key=lambda keys: -len(pd.unique(keys)))
+    for keys in [most_varied, *(keys for keys in others if 2 * len(pd.unique(keys)) > np.sum(keys >= 0))]:
+        _, firsts, codes, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+        same_text = np.where((keys >= 0) & (counts[codes] <= largest), firsts[codes], rows)
+        if (same_text == rows).all():
+            continue
+        same_group = rows if groups is None else np.unique(groups, return_index=True)[1][groups]
+        links = coo_array((np.ones(2 * len(rows)), (np.tile(rows, 2), np.r_[same_text, same_group])), (len(rows),) * 2)
+        _, joined = connected_components(links, directed=False)
+        if np.bincount(joined).max() <= max(largest, np.bincount(same_group).max()):  # or no fold could hold it
+            groups = joined
+    return groups
 
 
 def is_frequency_table(columns: Sequence[np.ndarray], y: np.ndarray) -> bool:

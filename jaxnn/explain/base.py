@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -85,7 +85,7 @@ def prediction_cost(fitted: Fitted) -> int:
         member = fitted.ensemble.members[group[0]]
         mixes = [operation.matrix for operation in member.network.family.link if isinstance(operation, Mix)]
         of_link = sum(matrix.size + ENCODING_COST * len(matrix) for matrix in mixes)
-        cost += len(group) * (member.network.weight_count + of_link) + ENCODING_COST * len(member.preprocessor.layout)
+        cost += len(group) * (member.network.weight_count + of_link) + ENCODING_COST * member.network.sizes[0]
     return cost
 
 
@@ -108,8 +108,13 @@ def as_grid(predictors: Predictors) -> np.ndarray:
 def from_grid(design: Design, grid: np.ndarray | list[np.ndarray]) -> Predictors:
     """The inverse of `as_grid`. It also takes a list of the columns."""
     pairs = zip(design.encoders, grid, strict=True)
-    values = tuple(column.astype(np.int32) if encoder.has_levels else column for encoder, column in pairs)
+    values = tuple(column.astype(np.int64) if encoder.has_levels else column for encoder, column in pairs)
     return Predictors(design, values, pd.RangeIndex(len(grid[0])))
+
+
+def with_texts(fitted: Fitted, *designs: Design) -> Fitted:
+    """The model with the texts of some parsed tables, of which a grid holds only the keys."""
+    return replace(fitted, design=fitted.design.with_texts_of(*designs)) if fitted.design.texts else fitted
 
 
 def chunks(count: int, cells_each: int, max_cells: int = MAX_CHUNK_CELLS) -> list[slice]:

@@ -153,8 +153,8 @@ def _embedding_sources(design: Design, member: Member) -> np.ndarray | None:
     """The column behind each unit of the member's first layer, or None if some unit has several behind it."""
     layout = member.preprocessor.layout
     factors = layout.products.factors
-    has_products = (factors[:, 1:] >= 0).any()
-    if has_products or design.offsets or member.network.is_linear or not 1 < len(layout) <= MAX_TRACED_INPUTS:
+    is_entangled = (factors[:, 1:] >= 0).any() or layout.sparse
+    if is_entangled or design.offsets or member.network.is_linear or not 1 < len(layout) <= MAX_TRACED_INPUTS:
         return None
     # Each input in turn is disturbed. A NaN spreads to just the units that depend on it, and a key picks another row.
     probes = np.diag(np.where(layout.inputs_of_form(Form.KEY), 1, np.nan))
@@ -176,7 +176,7 @@ def _reads(design: Design, member: Member) -> list[bool]:
     if member.network.is_linear:  # the lasso sets most weights to zero
         factors = factors[np.asarray(member.params[0]["w"]).any(0)]
     names = {feature.column for feature in compress(layout.features, _is_used(layout, factors))}
-    names |= {variable.name for variable in design.offsets}
+    names |= {variable.name for variable in design.offsets} | {feature.column for feature in layout.sparse}
     return [name in names for name in design.columns]
 
 
@@ -189,7 +189,7 @@ def _without_unused_features(preprocessor: Preprocessor) -> Preprocessor:
     renumbered = np.where(factors >= 0, is_kept.cumsum()[factors] - 1, -1)
     return replace(
         preprocessor,
-        layout=Layout(tuple(compress(layout.features, is_used)), Products(renumbered)),
+        layout=replace(layout, features=tuple(compress(layout.features, is_used)), products=Products(renumbered)),
         fill=Fill(preprocessor.fill.value[is_kept], preprocessor.fill.is_constant[is_kept]),
     )
 

@@ -143,6 +143,8 @@ def find_effect(
     names: list[str] = np.atleast_1d(np.array(column, object)).tolist()
     if len(names) not in (1, 2):
         raise refuse("column", names, "one column's name, or a list of two")
+    if texts := [text.name for text in fitted.design.texts if text in map(fitted.design.encoder, names)]:
+        raise SettingError(f"{texts[0]!r} is text, which has no curve or levels. Use words(data, {texts[0]!r}).")
     if ratio not in (True, False):
         raise refuse("ratio", ratio, "True or False")
     if bins is None:

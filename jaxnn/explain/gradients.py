@@ -35,7 +35,7 @@ def gradients(fitted: Fitted, data: Table) -> pd.DataFrame:
     design = fitted.design
     numeric = [j for j, encoder in enumerate(design.encoders) if not encoder.has_levels]
     if not numeric:
-        raise DataError("The model uses only categories, which have no gradient. Use effects.")
+        raise DataError("The model uses only categories or texts, which have no gradient. Use effects or words.")
     predictors = design.predictors(data)
     ensemble = fitted.ensemble
     slopes = np.zeros((len(output_labels(fitted)), len(design.columns), len(predictors)))
@@ -164,11 +164,11 @@ def _through_encoding(preprocessor: Preprocessor, predictors: Predictors, in_inp
     """From derivatives in the network's inputs, (outputs, inputs, rows), to those in the columns."""
     design = predictors.design
     features = preprocessor.layout.features
-    blocks = [feature(predictors.column(feature.column)) for feature in features]
+    blocks = [predictors.compute(feature) for feature in features]
     parts = np.concatenate(blocks)
     ends = np.cumsum([len(block) for block in blocks])
     slopes = np.zeros((len(in_inputs), len(design.columns), len(predictors)))
-    for output, error in enumerate(in_inputs):
+    for output, error in enumerate(in_inputs[:, : len(preprocessor.layout)]):
         in_parts = run_backward((*preprocessor.to_raw_inputs, *preprocessor.from_raw_inputs), parts, error)
         for feature, in_feature in zip(features, np.split(in_parts, ends[:-1]), strict=True):
             j = design.position(feature.column)

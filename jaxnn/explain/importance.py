@@ -11,7 +11,7 @@ from jaxnn._utils.validation import suggests_keywords, whole_number
 from jaxnn.data.columns import RowValues
 from jaxnn.data.frames import Table
 from jaxnn.errors import DataError
-from jaxnn.explain.base import affordable_rows, as_grid, read_rows
+from jaxnn.explain.base import affordable_rows, as_grid, read_rows, with_texts
 from jaxnn.explain.coalitions import Coalitions
 from jaxnn.features.dataset import Dataset
 from jaxnn.fitted.record import Fitted
@@ -102,7 +102,9 @@ def _shuffles(
     # A row gives its value in proportion to its weight, as its copies would.
     donors = np.concatenate([sample[resample(dataset.weights[sample], rows, generator)] for sample in samples])
     drawn = dataset.take(np.concatenate(samples))
-    mixed = Coalitions(fitted, as_grid(drawn.predictors), as_grid(dataset.predictors.take(donors)))
+    mixed = Coalitions(
+        with_texts(fitted, dataset.design), as_grid(drawn.predictors), as_grid(dataset.predictors.take(donors))
+    )
     coalitions = [[], *([fitted.design.position(name)] for name in columns)]
 
     def shuffled() -> Iterator[np.ndarray]:

@@ -20,7 +20,7 @@ from jaxnn._utils.system import one_blas_thread
 from jaxnn._utils.validation import refuse, whole_number
 from jaxnn.data.frames import Table
 from jaxnn.errors import DataError
-from jaxnn.explain.base import affordable_rows, as_grid, draw, read_rows, safe_log
+from jaxnn.explain.base import affordable_rows, as_grid, draw, read_rows, safe_log, with_texts
 from jaxnn.explain.coalitions import Coalitions
 from jaxnn.explain.importance import influence
 from jaxnn.features.dataset import Dataset
@@ -88,7 +88,7 @@ def find_interactions(
     positions = [fitted.design.position(name) for name in names]
     for position in positions:
         donors[position] = grid[position, resample(dataset.weights, rows, generator)]
-    mixed = Coalitions(fitted, own, donors)
+    mixed = Coalitions(with_texts(fitted, dataset.design), own, donors)
 
     def predict(coalitions: Sequence[Sequence[int]]) -> list[np.ndarray]:
         return [_on_link_scale(fitted, one[:, : fitted.design.response.width]) for one in mixed.predict(coalitions)]

@@ -37,9 +37,10 @@ from jaxnn.explain.base import (
     from_grid,
     prediction_cost,
     read_rows,
+    with_texts,
 )
 from jaxnn.explain.coalitions import Mixer, exchange, member_mixer
-from jaxnn.features.design import Predictors
+from jaxnn.features.design import Design, Predictors
 from jaxnn.fitted.record import Fitted
 from jaxnn.stats.sampling import resample, sample_rows
 
@@ -83,6 +84,7 @@ class Background(NamedTuple):
 
     grid: np.ndarray  # parsed values, (columns, rows)
     weights: np.ndarray  # they sum to 1
+    design: Design  # which holds their texts
 
 
 class Shapley(NamedTuple):
@@ -106,7 +108,7 @@ def contributions(
 ) -> pd.DataFrame:
     """What `Model.contributions` gives."""
     predictors = new if isinstance(new, Predictors) else fitted.design.predictors(new)
-    found = shapley_values(fitted, as_grid(predictors), read_background(fitted, background, seed), exact, seed)
+    found = shapley_values(fitted, predictors, read_background(fitted, background, seed), exact, seed)
     table, quantity = found.tabulate(fitted, predictors.index)
     table.attrs = {
         "exact": found.is_exact,
@@ -131,13 +133,15 @@ def read_background(fitted: Fitted, background: Table, seed: int = 0) -> Backgro
     dataset = read_rows(fitted, background, with_response=False)
     _ = dataset.predictors.offset  # a gap in it is refused here, where the row still has its own index
     dataset = dataset.take(sample_rows(len(dataset), MAX_ROWS, whole_number("seed", seed, 0)))
-    return Background(as_grid(dataset.predictors), dataset.weights / dataset.weights.sum())
+    return Background(as_grid(dataset.predictors), dataset.weights / dataset.weights.sum(), dataset.design)
 
 
 def shapley_values(
-    fitted: Fitted, rows: np.ndarray, background: Background, exact: bool | None = None, seed: int = 0
+    fitted: Fitted, predictors: Predictors, background: Background, exact: bool | None = None, seed: int = 0
 ) -> Shapley:
-    """The Shapley values of `rows`, which are parsed values, (columns, rows)."""
+    """The Shapley values of parsed rows."""
+    fitted = with_texts(fitted, predictors.design, background.design)
+    rows = as_grid(predictors)
     columns, count = rows.shape
     exact = _is_exact(fitted, exact, len(background.weights))
     predictions = fitted.predict(from_grid(fitted.design, background.grid))

@@ -79,6 +79,8 @@ def terms(fitted: Fitted, new: Table) -> pd.DataFrame:
 def rating_table(fitted: Fitted) -> pd.DataFrame:
     """The baseline, and each term's effect at every level, knot and gap."""
     model = _Model(fitted, "rating_table")
+    if texts := fitted.design.texts:
+        raise SettingError(f"{texts[0].name!r} is text, whose values no table can list. Use terms or words.")
     family = model.member.network.family
     names = [BASELINE]
     values: list[object] = [None]

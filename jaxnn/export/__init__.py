@@ -5,7 +5,7 @@ import os
 
 from jaxnn.errors import FileError
 from jaxnn.export.jax import ApplyFunction, Encoded, EnsembleParams, encode, to_jax
-from jaxnn.export.python import equation, weight_tables
+from jaxnn.export.python import equation, refuse_text, weight_tables
 from jaxnn.fitted.record import Fitted
 
 __all__ = [
@@ -29,6 +29,7 @@ def require_onnx() -> None:
 
 def to_onnx(fitted: Fitted, path: str | os.PathLike[str]) -> None:
     """Writes the whole model, from the table's columns to the prediction."""
+    refuse_text(fitted, "ONNX")
     require_onnx()
     from jaxnn.export.onnx import write
 

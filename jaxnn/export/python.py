@@ -19,8 +19,10 @@ import numpy as np
 import pandas as pd
 
 from jaxnn import ops
+from jaxnn._utils.messages import listing
 from jaxnn.core.layers import LayerParams
 from jaxnn.data.levels import GAP, UNSEEN, spelling
+from jaxnn.errors import SettingError
 from jaxnn.export.levels import REFUSED, LevelTables
 from jaxnn.features.base import Encoder, Feature
 from jaxnn.fitted.record import Fitted, Wiring
@@ -108,8 +110,18 @@ def weight_tables(fitted: Fitted, member: int | None = None) -> list[pd.DataFram
     return tables
 
 
+def refuse_text(fitted: Fitted, export: str) -> None:
+    """Raises an error if the model has a text column, which only jaxnn itself can cut into n-grams."""
+    if names := [text.name for text in fitted.design.texts]:
+        raise SettingError(
+            f"{export} cannot read text, which this model has in {listing(names)}. Serve it with model.save and "
+            "jaxnn.load, or use to_jax. For categories, put factor() around the column's name."
+        )
+
+
 def equation(fitted: Fitted, member: int | None = None) -> str:
     """Source that defines `predict(row)`, and for classes `predict_proba(row)`. By default for all the members."""
+    refuse_text(fitted, "An equation")
     fitted.member(member)
     response = fitted.design.response
     weighted = np.flatnonzero(fitted.ensemble.weights).tolist()

@@ -5,7 +5,7 @@ import pandas as pd
 
 from jaxnn.data.columns import Notation, parse_column
 from jaxnn.errors import DataError
-from jaxnn.features import categorical, datetime, numeric
+from jaxnn.features import categorical, datetime, numeric, text
 from jaxnn.features.base import Encoder
 
 # In the order in which they are offered a column. `Category` takes any.
@@ -16,6 +16,7 @@ ENCODERS: dict[str, type[Encoder]] = {
         numeric.TopCoded,
         datetime.Date,
         datetime.Clock,
+        text.Text,
         categorical.Grade,
         categorical.Category,
     )

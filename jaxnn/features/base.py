@@ -6,6 +6,7 @@
 | `numeric.TopCoded` | The number, also from `>20` | As for `Number` |
 | `categorical.Category` | The code of its level | One-hot encoding, and target encoding for many levels |
 | `categorical.Grade` | The code of its level | Thermometer encoding |
+| `text.Text` | A hash of the text | SVD components of its n-grams' TF-IDF, and those n-grams as a sparse feature |
 | `datetime.Date` | Days since 1970 | The trend, calendar fields, Fourier terms and special days |
 | `datetime.Clock` | Hours since midnight | The hour and its Fourier terms |
 """
@@ -36,6 +37,7 @@ class Form(StrEnum):
 
     NUMBER = "number"  # in the column's own units: centred and scaled
     SCORE = "score"  # continuous, and already of about unit size: centred
+    COMPONENT = "component"  # one of a text's SVD components, which keep their relative sizes: centred
     INDICATOR = "indicator"  # 0 or 1: centred
     WAVE = "wave"  # a Fourier term: centred
     BASIS = "basis"  # a basis function of an additive model's curve: centred
@@ -138,6 +140,10 @@ class Encoder(ABC):
     def read(self, cells: pd.Series) -> np.ndarray:
         """The parsed values. A cell that cannot be read is a `DataError`."""
 
+    def parse(self, cells: pd.Series) -> tuple[Self, np.ndarray]:
+        """The encoder that can compute features of these cells, and their parsed values."""
+        return self, self.read(cells)
+
     def features(self, function: str | None, values: np.ndarray, options: FeatureOptions) -> list[Feature]:
         """What the column gives the network, inside the formula's `function`. `values` are the whole table's."""
         return [Feature(self.name, (self.name,), Form.NUMBER)]
@@ -153,6 +159,10 @@ class Encoder(ABC):
     def fit_feature(self, feature: Feature, training: TrainingColumn) -> FittedFeature:
         """Fits one of its features to the training rows of a fold."""
         return FittedFeature(feature)
+
+    def compute(self, feature: Feature, values: np.ndarray) -> np.ndarray:
+        """One of its features, (parts, rows), for parsed values."""
+        return feature(values)
 
     def in_own_units(self, values: np.ndarray) -> np.ndarray | pd.Index:
         """Parsed values as a table would show them."""

@@ -23,10 +23,11 @@ from jaxnn.data.levels import UNSEEN, labels_of
 from jaxnn.data.target import Response, learn_response, require_variation
 from jaxnn.errors import DataError, FormulaError
 from jaxnn.features import recognise
-from jaxnn.features.base import Encoder
+from jaxnn.features.base import Encoder, Feature
 from jaxnn.features.categorical import Category
 from jaxnn.features.datetime import YEAR, Date
 from jaxnn.features.numeric import Extent, Number, TopCoded
+from jaxnn.features.text import Text
 from jaxnn.io.conventions import MISSING, OPEN, conventions_of, fold_case, other_gaps
 from jaxnn.io.timezones import as_tzinfo
 
@@ -43,6 +44,10 @@ _THINGS = (
 _IDENTIFIER = re.compile(
     rf"(.* )?(id|uid|uuid|guid)( \d+)?|id .*|p ?id|row|index|idx|({_THINGS}) ?(id|no|nr|num|number|index|idx|key|code)"
 )
+# These name words that identify a person or a place, however much like text they look.
+_PERSONAL = re.compile(
+    r"(full|first|last|customer|client|patient|person|employee|user) ?name|(.* )?(address|addr|street)( line)?( ?\d)?"
+)
 # These may also name a measurement, so the numbers must look like a count.
 _COUNTER = re.compile(rf"no|nr|num|number|key|(s|sl|sr) ?no|{_THINGS}")
 _SPARSEST_COUNT = 20
@@ -52,6 +57,7 @@ _MANY_TEXTS = 20
 _MIN_ROWS_TO_TEST_ORDER = 20
 _MAX_SHARE_OF_RUNS = 0.15  # of those that chance gives
 _MIN_IRREGULARITY = 0.38  # of neighbouring steps a and b, the mean |a − b| / (a + b): 0.5 for a sorted sample
+_KINDS = ("factor", "text")  # the formula's functions that settle a column's kind
 _MAX_SMALL_FACTOR = 30  # levels
 
 
@@ -79,6 +85,20 @@ class Design:
         """The columns that are in a term. One that is only an offset has a known effect."""
         in_terms = {variable.name for term in self.terms for variable in term}
         return tuple(name for name in self.columns if name in in_terms)
+
+    @cached_property
+    def texts(self) -> tuple[Text, ...]:
+        """The encoders of the text columns."""
+        return tuple(encoder for encoder in self.encoders if isinstance(encoder, Text))
+
+    def with_texts_of(self, *designs: "Design") -> "Design":
+        """This design, knowing just the texts of the tables that `designs` were parsed with. A model's knows none."""
+        if not self.texts:
+            return self
+        encoders = list(self.encoders)
+        for k, text in enumerate(self.texts):
+            encoders[self.position(text.name)] = text.holding(*(design.texts[k].corpus.texts for design in designs))
+        return replace(self, encoders=tuple(encoders))
 
     @property
     def is_monotone(self) -> bool:
@@ -115,13 +135,14 @@ class Design:
         if len(absent) > 1:
             raise DataError(f"The table lacks the columns {listing(absent)}, which the model needs.")
         cells = [table[names.find(name)] for name in self.columns]
-        values = tuple(encoder.read(column) for encoder, column in zip(self.encoders, cells, strict=True))
+        parsed = [encoder.parse(column) for encoder, column in zip(self.encoders, cells, strict=True)]
+        encoders, values = zip(*parsed, strict=True)
         for variable in self.transformed:
             position = self.position(variable.name)
             require_domain(cells[position], values[position], variable.function)
         if warns:
             self._warn_of_novelties(cells, values)
-        return Predictors(self, values, table.index)
+        return Predictors(replace(self, encoders=encoders) if self.texts else self, values, table.index)
 
     def targets(self, data: Table) -> tuple[np.ndarray, np.ndarray]:
         """The responses as float64 (rows, width), one-hot for classes, and which rows have a response."""
@@ -144,7 +165,7 @@ class Design:
         texts = [name for name, labels in levels.items() if any(isinstance(label, str) for label in labels)]
         # The reader does not know the training clock, on which a time without an offset is.
         texts += [encoder.name for encoder in self.encoders if isinstance(encoder, Date) and encoder.zone]
-        texts += [encoder.name for encoder in self.encoders if isinstance(encoder, TopCoded)]
+        texts += [encoder.name for encoder in self.encoders if isinstance(encoder, TopCoded | Text)]
         options["missing"] = [*self.missing, *options.get("missing", ())]
         conventions = {encoder.name: encoder.notation.conventions for encoder in self.encoders}
         conventions |= {v.name: one for v, one in zip(self.response.variables, self.response.conventions, strict=False)}
@@ -246,7 +267,10 @@ class Design:
 
 @dataclass(frozen=True, eq=False)
 class Predictors:
-    """A table's parsed columns, in the order of `design.columns`, as `Encoder.read` gives them."""
+    """A table's parsed columns, in the order of `design.columns`, as `Encoder.read` gives them.
+
+    If it has text columns, `design` is a copy of the model's that also holds the table's texts.
+    """
 
     design: Design
     values: tuple[np.ndarray, ...]
@@ -262,6 +286,11 @@ class Predictors:
     def column(self, name: str) -> np.ndarray:
         """One column's parsed values."""
         return self.values[self.design.position(name)]
+
+    def compute(self, feature: Feature, rows: slice = slice(None)) -> np.ndarray:
+        """A feature's parts, (parts, rows)."""
+        position = self.design.position(feature.column)
+        return self.design.encoders[position].compute(feature, self.values[position][rows])
 
     def replace(self, name: str, values: ArrayLike) -> "Predictors":
         """The same rows with other parsed values, or one for all, in a column. The other columns are not copied."""
@@ -313,6 +342,8 @@ def reason_to_skip(
         return "is empty"
     if y is not None and isinstance(encoder, Number) and _numbers_sorted_rows(values, y):
         return "numbers the rows"
+    if isinstance(encoder, Text) and 2 * len(pd.unique(values[~gaps])) > (~gaps).sum():
+        return "names the rows" if is_unnamed or is_identifier or _PERSONAL.fullmatch(_words(name)) else None
     if not encoder.may_identify or encoder.is_boolean or not (may_count or encoder.levels):
         return None
     values = values[~gaps]
@@ -400,7 +431,7 @@ def learn_design(
         missing: Further spellings of a gap.
         weights: The weights of the rows.
         wanted: Columns that settings such as `time` name, which the response's order must not make row numbers.
-        keeps_rare_levels: Whether to keep a level that a single row holds.
+        keeps_rare_levels: Whether to keep a level that a single row holds. Only `text()` then makes a column text.
     """
     if not isinstance(formula, Formula):
         formula = parse(formula)
@@ -428,7 +459,7 @@ def learn_design(
     trains = row_weights > 0
     offsets = tuple(dict.fromkeys(as_in_table(formula.offsets)))
     is_unordered = len(response.classes) > 2 and response.form is None
-    if offsets and (is_unordered or any(offset.function == "factor" for offset in offsets)):
+    if offsets and (is_unordered or any(offset.function in _KINDS for offset in offsets)):
         raise FormulaError(
             "An offset is a number that is added to a numeric response, or to the log odds of two or ordered classes."
         )
@@ -450,6 +481,12 @@ def learn_design(
         raise FormulaError(f"{min(both)!r} is both a response and a predictor. Take it off the right side.")
 
     encoders = _learn_encoders(terms, offsets, table, trains, gaps)
+    if keeps_rare_levels:
+        declared = {variable.name for term in terms for variable in term if variable.function == "text"}
+        found = [name for name, encoder in encoders.items() if isinstance(encoder, Text) and name not in declared]
+        encoders |= {name: Category.learn(table[name], trains, gaps) for name in found}
+    if texts := [encoder for encoder in encoders.values() if isinstance(encoder, Text)]:
+        encoders |= {text.name: text.with_vocabulary(table[text.name], trains, len(texts)) for text in texts}
     skipped = {name: reason for name, reason in skipped.items() if name not in encoders}
     if not keeps_rare_levels:
         declared = {variable.name for term in terms for variable in term if variable.function == "factor"}
@@ -485,9 +522,14 @@ def _learn_encoders(
     numbers = {variable.name for variable in variables if variable.function in ("log", "sqrt") or variable in offsets}
     if both := factors & numbers:
         raise FormulaError(f"{min(both)!r} is used both as a factor and as a number. Copy the column to use it twice.")
+    texts = {variable.name for variable in variables if variable.function == "text"}
+    if both := texts & (factors | numbers):
+        raise FormulaError(f"{min(both)!r} is used both as text and otherwise. Copy the column to use it twice.")
     settled = conventions_of(table)
 
     def learn(name: str) -> Encoder:
+        if name in texts:
+            return Text(name, Notation(missing))
         if name in factors:
             return Category.learn(table[name], rows, missing)
         found = recognise(table[name], rows, missing)
@@ -512,8 +554,8 @@ def _without_rare_levels(encoder: Category, cells: pd.Series, weights: np.ndarra
 
 
 def _merge_factors(terms: tuple[Term, ...]) -> tuple[Term, ...]:
-    """A column that is a factor anywhere is one everywhere, so that `. + factor(code)` does not count it twice."""
-    factors = {Variable(v.name): v for term in terms for v in term if v.function == "factor"}
+    """A column that is a factor or text anywhere is so everywhere: `. + factor(code)` does not count it twice."""
+    factors = {Variable(v.name): v for term in terms for v in term if v.function in _KINDS}
     merged = [tuple(dict.fromkeys(factors.get(variable, variable) for variable in term)) for term in terms]
     return tuple({frozenset(term): term for term in merged}.values())
 
@@ -537,7 +579,7 @@ def read_training_file(
     used = [variable.name for variable in variables] + [name for name in others if isinstance(name, str)]
     reading = read_file(source, ReadOptions(**options), columns=None if parsed.has_dot else used)
     table = reading.table
-    factors = {fold_case(variable.name) for variable in variables if variable.function == "factor"}
+    factors = {fold_case(variable.name) for variable in variables if variable.function in _KINDS}
     numbered = [name for name in table if fold_case(name) in factors and table[name].dtype.kind == "f"]
     # Dates, and numbers among words, were respelled. New files give a factor's cells as they are typed.
     respelled = [

@@ -30,6 +30,7 @@ class Layout:
 
     features: tuple[Feature, ...]
     products: Products
+    sparse: tuple[Feature, ...] = ()  # texts' n-grams. Their units follow the inputs as they are, and are not counted.
 
     def __len__(self) -> int:
         return len(self.products.factors)

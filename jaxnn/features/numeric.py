@@ -151,7 +151,7 @@ def learn_extent(encoder: Encoder, values: np.ndarray, is_logged: bool = False) 
         extent = learn_extent(encoder, np.log(values))
         return replace(extent, typical=tuple(np.exp(extent.typical).tolist()), is_logged=True)
     if encoder.has_levels:
-        known = values[encoder.is_known(values)]
+        known = values[encoder.is_known(values) & bool(encoder.levels)]  # texts have no typical values
         commonest = np.argsort(-np.bincount(known), kind="stable")[:MAX_TYPICAL_LEVELS]
         return Extent(bool(is_gap(values).any()), tuple(map(float, commonest)))
 

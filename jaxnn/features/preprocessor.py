@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from jaxnn.errors import DataError
 from jaxnn.families import Family
-from jaxnn.features.base import FittedFeature, Form, TrainingColumn
+from jaxnn.features.base import Feature, FittedFeature, Form, TrainingColumn
 from jaxnn.features.crosses import number_cells
 from jaxnn.features.dataset import Dataset
 from jaxnn.features.design import Predictors
@@ -87,11 +87,15 @@ class Preprocessor:
     @np.errstate(over="ignore")
     def inputs(self, predictors: Predictors, dtype: DTypeLike = float, replaced: Replaced | None = None) -> np.ndarray:
         """The network's inputs, (inputs, rows)."""
-        inputs = np.empty((len(self.layout), len(predictors)), dtype)
+        sparse = [predictors.compute(feature, slice(0)) for feature in self.layout.sparse]
+        ends = np.cumsum([len(self.layout), *map(len, sparse)])
+        inputs = np.empty((ends[-1], len(predictors)), dtype)
         largest = np.finfo(inputs.dtype).max
         for rows, raw in _raw_inputs(self.layout, self.fill, predictors, replaced or {}):
             values = run(self.from_raw_inputs, raw)
-            np.minimum(np.maximum(values, -largest), largest, out=inputs[:, rows])
+            np.minimum(np.maximum(values, -largest), largest, out=inputs[: ends[0], rows])
+            for feature, start, end in zip(self.layout.sparse, ends, ends[1:], strict=False):
+                inputs[start:end, rows] = predictors.compute(feature, rows)
         return inputs
 
 
@@ -101,7 +105,7 @@ def _parts(layout: Layout, predictors: Predictors, replaced: Replaced) -> Iterat
     for start in range(0, len(predictors), length):
         rows = slice(start, start + length)
         blocks = [
-            replaced[position][:, rows] if position in replaced else feature(predictors.column(feature.column)[rows])
+            replaced[position][:, rows] if position in replaced else predictors.compute(feature, rows)
             for position, feature in enumerate(layout.features)
         ]
         yield rows, np.concatenate(blocks)
@@ -167,17 +171,22 @@ def _fit_features(layout: Layout, dataset: Dataset) -> tuple[Layout, Replaced]:
     replaced = {}
     y, weights = _working_response(dataset)
     for position, feature in enumerate(layout.features):
-        training = TrainingColumn(dataset.predictors.column(feature.column), y, weights, dataset.groups)
-        if feature.form is Form.KEY:
-            fitted = FittedFeature(feature)
-        elif feature.form is Form.TREND:
-            fitted = FittedFeature(fit_trend(feature, training.values))
-        else:
-            fitted = dataset.design.encoder(feature.column).fit_feature(feature, training)
+        fitted = _fit_feature(feature, dataset, y, weights)
         features.append(fitted.feature)
         if fitted.cross_fitted is not None:
             replaced[position] = fitted.cross_fitted
-    return replace(layout, features=tuple(features)), replaced
+    sparse = [_fit_feature(feature, dataset, y, weights).feature for feature in layout.sparse]
+    return replace(layout, features=tuple(features), sparse=tuple(sparse)), replaced
+
+
+def _fit_feature(feature: Feature, dataset: Dataset, y: np.ndarray, weights: np.ndarray) -> FittedFeature:
+    values = dataset.predictors.column(feature.column)
+    if feature.form is Form.KEY:
+        return FittedFeature(feature)
+    if feature.form is Form.TREND:
+        return FittedFeature(fit_trend(feature, values))
+    training = TrainingColumn(values, y, weights, dataset.groups)
+    return dataset.design.encoder(feature.column).fit_feature(feature, training)
 
 
 def _working_response(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:

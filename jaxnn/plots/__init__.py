@@ -1,6 +1,6 @@
 """Pictures of results that are already computed. Each function takes `ax=` and returns matplotlib's Axes or Figure."""
 
-from jaxnn.plots.attribution import contributions, generalized_weights, importance, interactions, waterfall
+from jaxnn.plots.attribution import contributions, generalized_weights, importance, interactions, waterfall, words
 from jaxnn.plots.classification import boundary, confusion, gains, precision_recall, reliability, roc
 from jaxnn.plots.diagram import network, networks
 from jaxnn.plots.effect_plots import contrast, effects
@@ -30,4 +30,5 @@ __all__ = [
     "survival",
     "sweep",
     "waterfall",
+    "words",
 ]

@@ -1,4 +1,4 @@
-"""Plots of what drives a model: permutation importance, interactions, Shapley values and generalized weights."""
+"""Plots of what drives a model: permutation importance, interactions, words, Shapley values and generalized weights."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -9,10 +9,11 @@ import pandas as pd
 from jaxnn._utils.validation import passes_on_to, suggests_keywords, whole_number
 from jaxnn.data.frames import Names, Table, as_frame
 from jaxnn.errors import SettingError
-from jaxnn.explain.base import as_cells, as_grid, cell_text
+from jaxnn.explain.base import as_cells, cell_text
 from jaxnn.explain.importance import Importance, find_importance
 from jaxnn.explain.interactions import Interactions, Link, find_interactions
 from jaxnn.explain.shapley import BASELINE, Contributions, column_labels, read_background, shapley_values
+from jaxnn.explain.words import Words, find_words
 from jaxnn.plots import style
 from jaxnn.plots.style import Subject, explanation_of, fitted_of, label, out_of, short
 from jaxnn.stats.sampling import sample_rows
@@ -97,6 +98,52 @@ def draw_interactions(found: Interactions, *, top: int, ax: "Axes | None") -> "A
     ax = _bars(ax, [" × ".join(label(name, 16) for name in pair) for pair in shown.index], shown["strength"])
     ax.set_xlabel("Strength" if found.link is Link.IDENTITY else f"Strength ({found.link})")
     style.title(ax, f"Pairs{out_of(len(shown), len(table), 'top')}")
+    return ax
+
+
+@passes_on_to(find_words)
+def words(
+    subject: Subject | pd.DataFrame,
+    data: Table | None = None,
+    column: str | None = None,
+    *,
+    top: int = 20,
+    ax: "Axes | None" = None,
+    **options: object,
+) -> "Axes":
+    """Bars for the `top` words of a text column. Among several outputs, each word shows the one that it raises most.
+
+    Args:
+        subject: A model, or the table from its `words`.
+        data: With a model, the rows whose words to try.
+        column: With a model, the text column, if it has several.
+        **options: With a model, the other arguments of `model.words`.
+        top: The most bars.
+        ax: Where to draw. By default, in a new figure.
+
+    Examples:
+        >>> reviews = {"review": ["good tea", "bad tea", "good cake", "bad cake"] * 5, "stars": [5, 1, 4.5, 2] * 5}
+        >>> model = jaxnn.fit("stars ~ text(review)", reviews, hidden=[], decay=0.01)
+        >>> ax = plots.words(model, reviews)
+    """
+    if column is not None:
+        options["column"] = column
+    found = explanation_of("words", find_words, Words.from_frame, ("word", "effect"), subject, data, **options)
+    return draw_words(found, top=top, ax=ax)
+
+
+def draw_words(found: Words, *, top: int, ax: "Axes | None") -> "Axes":
+    shown = found.leading(whole_number("top", top, 1)).sort_values("effect", ascending=False)
+    if shown.empty:
+        raise SettingError(f"No word of {found.column!r} is in several of these rows. Give more rows.")
+    names = [label(word, 20) for word in shown["word"]]
+    if "output" in shown:
+        names = [f"{name} → {label(output, 20)}" for name, output in zip(names, shown["output"], strict=True)]
+    ax = _bars(ax, names, shown["effect"])
+    for bar, effect in zip(ax.patches[-len(names) :], shown["effect"], strict=True):
+        bar.set_facecolor(style.color(int(effect < 0)))
+    ax.set_xlabel(f"Change in {label(found.quantity.name)} with the word")
+    style.title(ax, f"Words in {label(found.column)}")
     return ax
 
 
@@ -237,7 +284,7 @@ def _explained(
             raise SettingError(f"plots.{plot} has no row to draw.")
         rows = rows.take(choose(rows.index))
         shown = [as_cells(rows, name) for name in fitted.design.columns]
-        found = shapley_values(fitted, as_grid(rows), read_background(fitted, background))
+        found = shapley_values(fitted, rows, read_background(fitted, background))
         return found.tabulate(fitted, rows.index), pd.concat(shown, axis=1, keys=column_labels(fitted))
     if BASELINE not in subject.columns.get_level_values(-1) or background is not None or subject.empty:
         raise SettingError(f"plots.{plot} takes the table from model.contributions, or else a model and two tables.")

@@ -407,7 +407,7 @@ def _typical_row(dataset: Dataset) -> list[float]:
         if not len(known):
             row.append(values[0])
         elif encoder.has_levels:
-            row.append(np.bincount(known, weights).argmax())
+            row.append(pd.Series(weights).groupby(known).sum().idxmax())
         else:
             row.append(weighted_quantile(known[None], 0.5, weights)[0])
     return row

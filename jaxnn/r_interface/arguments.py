@@ -262,6 +262,8 @@ def learn_columns(text: str, data: Table) -> tuple[Columns, np.ndarray, np.ndarr
         dot = _dot_terms(table, names, {cells.name for cells in responses})
         formula = replace(formula, right=_replace_dot(formula.right, dot), has_dot=not dot.operands)
     design = learn_design(formula, table, task=_task(formula, responses), keeps_rare_levels=True)
+    if design.texts:
+        raise FormulaError("neuralnet takes no text(). Use jaxnn.fit.")
     y, known = design.targets(table)
     for cells in responses:
         _require_values(str(cells.name), cells.isna().to_numpy(), table.index)

@@ -21,15 +21,17 @@ from jaxnn.explain.effects import Effect, find_effect
 from jaxnn.explain.importance import Importance, find_importance, influence
 from jaxnn.explain.interactions import LEADING_COLUMNS, find_interactions, interaction_p_value
 from jaxnn.explain.residuals import MAX_TIMES, Outcomes, dates_of, held_out_outcomes, outcomes, timeline
+from jaxnn.explain.words import find_words
 from jaxnn.families.scores import class_probabilities
 from jaxnn.features.dataset import Dataset
+from jaxnn.features.text import Text
 from jaxnn.fitted import summary
 from jaxnn.fitted.predictions import predict_interval
 from jaxnn.fitted.record import Fitted, fingerprint
 from jaxnn.fitted.summary import percent, rare_class, score_order
 from jaxnn.metrics.diagnostics import Diagnostics, diagnose
 from jaxnn.plots import style
-from jaxnn.plots.attribution import draw_importance, draw_interactions
+from jaxnn.plots.attribution import draw_importance, draw_interactions, draw_words
 from jaxnn.plots.effect_plots import MAX_LEVELS, draw_effect
 from jaxnn.plots.regression import draw_intervals, draw_timeline
 from jaxnn.plots.style import WithHeldOut
@@ -40,6 +42,7 @@ PICTURE_SIZE = (4.3, 3.2)  # inches: legible at a phone's width, and two abreast
 
 MAX_EFFECTS = 6
 MAX_BARS = 15
+MAX_WORDS = 40
 EFFECT_PASSES = 5 * MAX_EFFECTS  # all effects share one budget
 COLUMNS_PAIRED = 8
 PAIRS_SHOWN = 8
@@ -174,6 +177,7 @@ class Drivers(NamedTuple):
     importances: pd.DataFrame | None  # as text; None without a response
     pictures: list[Picture]
     pair: Pair | None
+    words: dict[str, pd.DataFrame]  # as text, by text column
 
 
 def drivers(fitted: Fitted, evidence: Evidence) -> Drivers:
@@ -194,8 +198,21 @@ def drivers(fitted: Fitted, evidence: Evidence) -> Drivers:
     names = sizes.index.tolist()
     if len(names) == len(ranking) == 2 and not any(encoder.has_levels for encoder in fitted.design.encoders):
         pictures.append(picture(plots.boundary, "The prediction over both columns, under the rows.", fitted, dataset))
-    pictures += [_effect_picture(fitted, dataset, name) for name in names[:MAX_EFFECTS]]
-    return Drivers(sizes, table, pictures, _strongest_pair(fitted, dataset, names))
+    words = {}
+    for name in names[:MAX_EFFECTS]:
+        if not _is_text(dataset, name):
+            pictures.append(_effect_picture(fitted, dataset, name))
+        elif len((found := find_words(fitted, dataset, name)).table):
+            caption = f"How the prediction moves with a word of {name}, in the rows that have it."
+            pictures.append(picture(draw_words, caption, found, top=MAX_BARS, lines=MAX_BARS))
+            shown = found.leading(MAX_WORDS).set_index("word")
+            words[name] = shown.assign(effect=format_numbers(shown["effect"].to_numpy(), 3)).astype(str)
+    paired = [name for name in names if not _is_text(dataset, name)]
+    return Drivers(sizes, table, pictures, _strongest_pair(fitted, dataset, paired), words)
+
+
+def _is_text(dataset: Dataset, name: str) -> bool:
+    return isinstance(dataset.design.encoder(name), Text)
 
 
 def _importance(fitted: Fitted, evidence: Evidence) -> Importance | None:
@@ -210,7 +227,7 @@ def _importance(fitted: Fitted, evidence: Evidence) -> Importance | None:
 def _holds_unique_text(dataset: Dataset, name: str) -> np.ndarray:
     """Which rows hold a text in the column that no other row holds. It may identify a person, so it is never shown."""
     encoder = dataset.design.encoder(name)
-    if not encoder.has_levels:
+    if not encoder.levels:
         return np.zeros(len(dataset), bool)
     codes = dataset.predictors.column(name)
     once = codes[encoder.is_known(codes) & ~pd.Index(codes).duplicated(keep=False)]
@@ -405,7 +422,7 @@ def worst_rows(fitted: Fitted, evidence: Evidence, leading: list[str]) -> pd.Dat
         return None
     worst, columns = _least_likely(fitted, found) if fitted.design.response.classes else _furthest(fitted, found)
     rows = found.dataset.predictors.take(worst)
-    for name in leading[:COLUMNS_OF_WORST]:
+    for name in [name for name in leading if not _is_text(found.dataset, name)][:COLUMNS_OF_WORST]:
         is_hidden = _holds_unique_text(found.dataset, name)[worst]
         columns.append((name, np.where(is_hidden, "a rare level", _cell_texts(as_cells(rows, name))).tolist()))
     names, cells = zip(*columns, strict=True)

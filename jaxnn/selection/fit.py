@@ -16,6 +16,7 @@ from jaxnn.features.dataset import Dataset
 from jaxnn.fitted.evaluation import Sweep
 from jaxnn.fitted.record import Assessment, Fitted, FoldKind, Training, fingerprint
 from jaxnn.learners.mlp import MLP
+from jaxnn.learners.text import screen_texts
 from jaxnn.metrics.cv import beats, constant_baseline, cv_scores, jackknife_parts
 from jaxnn.metrics.diagnostics import diagnose
 from jaxnn.metrics.scorer import Scorer
@@ -37,6 +38,8 @@ def fit_model(
 ) -> tuple[Fitted, CvPredictions | None, Sweep | None]:
     """What `jaxnn.fit` does."""
     setup = set_up(formula, table, settings)
+    if not settings.selects_plain:
+        setup = setup._replace(dataset=screen_texts(setup.dataset))
     dataset = setup.dataset
     individuals, origins = split_counts(dataset, settings)
     search = Grid(individuals, settings) if settings.selects_plain else Portfolio(individuals, settings)
@@ -53,9 +56,8 @@ def fit_model(
             notes |= other_splits(trainer, selection.leader, assessment, candidates)
     inference = _infer(dataset, selection, settings)
     training = _record(dataset, len(table), settings, selection, notes, trainer.fits)
-    fitted = Fitted(
-        dataset.design, setup.scorer, selection.ensemble, settings.selects_plain, training, assessment, *inference
-    )
+    design = dataset.design.with_texts_of()  # of no table
+    fitted = Fitted(design, setup.scorer, selection.ensemble, settings.selects_plain, training, assessment, *inference)
     fitted = replace(fitted, is_additive=bool(settings.additive))
     held_out = None if oof is None else oof.by_row()
     if held_out is not None and origins is not None:

@@ -37,6 +37,7 @@ def take_notes(setup: Setup, individuals: Dataset, settings: Settings) -> dict[s
     notes = {
         "Events": _events(dataset),
         "Monotone": _directions(dataset),
+        "Text": _texts(dataset),
         "Gaps": _gaps(dataset),
         "Constant": _constants(dataset),
         "Codes": _codes(dataset),
@@ -55,7 +56,8 @@ def entity_candidates(setup: Setup, table: pd.DataFrame) -> dict[str, np.ndarray
     used = {*design.columns, *(variable.name for variable in design.response.variables)}
     unused = [name for name in table if name not in used and names_entities(name)]
     identifiers = {name: pd.factorize(table[name].astype(str))[0][setup.positions] for name in unused}
-    predictors = [name for name in design.learned_columns if not design.encoder(name).is_time]
+    encoders = map(design.encoder, design.learned_columns)
+    predictors = [one.name for one in encoders if not one.is_time and one not in design.texts]
     return identifiers | {name: setup.dataset.predictors.column(name) for name in predictors}
 
 
@@ -145,6 +147,11 @@ def _directions(dataset: Dataset) -> str:
     return "; ".join(
         f"{verb} {some(names[way])}" for way, verb in ((1, "rises with"), (-1, "falls with")) if names[way]
     )
+
+
+def _texts(dataset: Dataset) -> str:
+    sizes = [f"{text.name} ({count(len(text.vocabulary), 'n-gram')})" for text in dataset.design.texts]
+    return f"{some(sizes)}: read as text, by words; factor() takes a column as categories" if sizes else ""
 
 
 def _gaps(dataset: Dataset) -> str:

@@ -23,6 +23,7 @@ from jaxnn.learners.base import Learner, default_layout
 from jaxnn.learners.deep import Deep, trend_reaches
 from jaxnn.learners.linear import Lasso, Ridge
 from jaxnn.learners.mlp import MLP
+from jaxnn.learners.text import text_leads, text_learners
 from jaxnn.metrics.cv import cross_fit_best
 from jaxnn.selection.blend import Candidate, Pool, build_ensemble
 from jaxnn.selection.cross_search import find_crosses
@@ -122,7 +123,11 @@ class Portfolio:
 
     def first_stage(self) -> list[Learner]:
         """A little of each kind. A new learner joins the automatic model here."""
-        return [*self._deep_learners(), *self._small_networks(), *self._linear_models()]
+        options = {"crosses": self._many_levels, "max_one_hot": self.max_one_hot, "dtype": self.dtype}
+        texts = text_learners(self.dataset, self.length, self.restarts, **options)
+        if text_leads(self.dataset):
+            return [*texts, *self._linear_models()]
+        return [*texts, *self._deep_learners(), *self._small_networks(), *self._linear_models()]
 
     def select(self, trainer: Trainer) -> Selection:
         """The blend of all that was trained."""

@@ -14,7 +14,15 @@ from jaxnn.data.columns import Notation, parse_column, read_row_labels, read_tim
 from jaxnn.data.formula import FORMS, Formula, parse, quote
 from jaxnn.data.frames import Names
 from jaxnn.data.levels import LevelReader, find_levels, has_order
-from jaxnn.data.splits import Fold, find_copies, forward_folds, is_frequency_table, make_folds, without_copies
+from jaxnn.data.splits import (
+    Fold,
+    find_copies,
+    forward_folds,
+    is_frequency_table,
+    keep_texts_together,
+    make_folds,
+    without_copies,
+)
 from jaxnn.data.target import CLASSIFICATION, REGRESSION, Response
 from jaxnn.errors import DataError, SettingError
 from jaxnn.families import (
@@ -65,6 +73,8 @@ def set_up(formula: str, table: pd.DataFrame, settings: Settings) -> Setup:
     class_weight = _read_class_weight(settings.class_weight, design.response)
     copies = find_copies(predictors.values, dataset.y)
     groups = copies
+    if design.texts:
+        groups = keep_texts_together(groups, [predictors.column(text.name) for text in design.texts])
     if settings.groups is not None:
         groups = read_row_labels("groups", settings.groups, table, known).to_numpy()
     dataset = replace(

@@ -150,13 +150,14 @@ def _check_network(net: Network, preprocessor: Preprocessor, design: Design, wid
     layout = preprocessor.layout
     rows = Predictors(design, tuple(map(_extremes, design.encoders)), pd.RangeIndex(3))
     for feature in layout.features:
-        shape = feature(rows.column(feature.column)).shape
+        shape = rows.compute(feature).shape
         _require(shape == (len(feature.names), len(rows)), f"inputs from {feature.column!r}")
     _require_shape(preprocessor.fill, (len(layout.part_names),), "value", "is_constant")
     _require_shape(preprocessor.standardise, (len(layout),), "center", "scale")
     _require_shape(preprocessor.response, (design.response.width,), "center", "scale")
-    _require((net.sizes[0], net.family.width) == (len(layout), width), "layers")
-    predict(net, np.zeros((1, net.weight_count)), preprocessor.inputs(rows))
+    inputs = preprocessor.inputs(rows)
+    _require((net.sizes[0], net.family.width) == (len(inputs), width), "layers")
+    predict(net, np.zeros((1, net.weight_count)), inputs)
 
 
 def save(model: Fitted | Repetitions, path: str | os.PathLike[str]) -> None:

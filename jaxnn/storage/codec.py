@@ -18,7 +18,7 @@ import numpy as np
 
 from jaxnn._utils.arrays import Array
 from jaxnn._utils.messages import name_of
-from jaxnn.core.layers import ActivationLike, get_activation
+from jaxnn.core.layers import ActivationLike, Role, get_activation
 from jaxnn.core.network import Network
 from jaxnn.ensemble.member import Ensemble, Member, stack_params
 from jaxnn.errors import FileError
@@ -28,6 +28,7 @@ from jaxnn.families.custom import AbsentLoss, Custom
 from jaxnn.features import ENCODERS
 from jaxnn.features.base import Encoder
 from jaxnn.features.preprocessor import Preprocessor
+from jaxnn.features.text import TEXT_OPERATIONS
 from jaxnn.fitted.record import Fitted, Repetitions
 from jaxnn.ops import OPERATIONS, Operation
 from jaxnn.storage.schema import CHOICES, MODELS, NETWORKS, keys_of
@@ -114,12 +115,21 @@ def _encode_ensemble(ensemble: Ensemble) -> Tree:
                 "network": _encode_network(network),
                 "preprocessor": _encode(preprocessor),
                 "fold": fold,
-                "params": list(stack_params(members)),
+                "params": _encode_params(network, members),
                 "weights": np.array(weights),
                 "objectives": np.array([member.objective for member in members]),
             }
         )
     return {"groups": groups, "before_refit": _encode(ensemble.before_refit)}
+
+
+def _encode_params(network: Network, members: Sequence[Member]) -> Tree:
+    """A table of sparse weights is large, so its learner has rounded it to float16."""
+    layers = list(stack_params(members))
+    for layer, arrays in zip(network.layers, layers, strict=True):
+        sparse = [name for name, parameter in layer.parameters.items() if parameter.role is Role.SPARSE_WEIGHT]
+        arrays |= {name: arrays[name].astype(np.float16) for name in sparse}
+    return layers
 
 
 def _shared_by_group(member: Member) -> tuple[Network, Preprocessor, int | None]:
@@ -226,7 +236,7 @@ class Decoder:
         if origin is Ensemble:
             return self._ensemble(tree)
         if issubclass(origin, Encoder | Operation):
-            registry: Mapping[str, type] = ENCODERS if issubclass(origin, Encoder) else OPERATIONS
+            registry: Mapping[str, type] = ENCODERS if issubclass(origin, Encoder) else OPERATIONS | TEXT_OPERATIONS
             allowed = {name: cls for name, cls in registry.items() if issubclass(cls, origin)}
             return self._build(_known(allowed, tree["kind"]), tree["fields"])
         return self._build(origin, tree)

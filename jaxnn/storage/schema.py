@@ -7,6 +7,7 @@ change to the keys of a released format raises `VERSION` and needs a function in
 from jaxnn._utils.stored import stored_names
 from jaxnn.core.embeddings import EmbeddedNetwork
 from jaxnn.core.network import Network
+from jaxnn.core.sparse import WideAndDeep
 from jaxnn.core.types import Termination
 from jaxnn.data.formula import Variable
 from jaxnn.data.target import Response
@@ -26,7 +27,7 @@ from jaxnn.uncertainty.variance import CountNoise, Noise, NoiseScale, NoiseTerm
 VERSION = 3
 
 MODELS: dict[str, type[Fitted | Repetitions]] = {"model": Fitted, "neuralnet": Repetitions}
-NETWORKS: dict[str, type[Network]] = {network.kind: network for network in (Network, EmbeddedNetwork)}
+NETWORKS: dict[str, type[Network]] = {network.kind: network for network in (Network, EmbeddedNetwork, WideAndDeep)}
 
 
 def _keys(*same: str, **attributes: str) -> dict[str, str]:
@@ -49,7 +50,7 @@ KEYS: dict[type, dict[str, str]] = {
     Extent: _keys("has_gaps", "typical", "ends", "fences", "is_logged"),
     # From columns to inputs
     Preprocessor: _keys("layout", "fill", "standardise", "clipping", "response"),
-    Layout: _keys("features", "products"),
+    Layout: _keys("features", "products", "sparse"),
     Feature: _keys("column", "names", "form", "operations"),
     ResponseScale: _keys("center", "scale", "is_logged", "lowest"),
     # Training
@@ -77,7 +78,7 @@ KEYS: dict[type, dict[str, str]] = {
 
 # The texts that some keys may hold. They are run as functions, or written into an equation's source.
 CHOICES: dict[tuple[type, str], tuple[str | None, ...]] = {
-    (Variable, "function"): (None, "factor", "log", "sqrt", "total"),
+    (Variable, "function"): (None, "factor", "text", "log", "sqrt", "total"),
     (Variable, "comparison"): (None, "==", "!=", "<=", ">=", "<", ">"),
     (Response, "task"): ("classification", "regression"),
     (Response, "form"): (None, "ordered", "cbind", "Surv"),

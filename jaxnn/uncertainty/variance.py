@@ -175,6 +175,8 @@ class Noise:
 
 def noise_features(predictors: Predictors, predictions: np.ndarray) -> list[np.ndarray]:
     """The features that the scale may depend on: each of the table's columns, then each prediction."""
+    for text in predictors.design.texts:  # only whether it is a gap: the hash of a row's text is not for keeping
+        predictors = predictors.replace(text.name, np.minimum(predictors.column(text.name), 0))
     return [*predictors.values, *predictions.T]
 
 

@@ -9,11 +9,12 @@ from numpy.testing import assert_allclose
 from onnx import helper
 
 from jaxnn import core
-from jaxnn.core.backprop import input_gradient, propagate
+from jaxnn.core.backprop import backward_pass, input_gradient, propagate
 from jaxnn.core.constraints import MonotoneNetwork
 from jaxnn.core.embeddings import EmbeddedNetwork
 from jaxnn.core.layers import ACTIVATIONS, Dropout, Role
 from jaxnn.core.network import init_from_noise
+from jaxnn.core.sparse import WideAndDeep
 from jaxnn.export.onnx_ops import OPSETS, Graph, export_layer, export_network
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -93,6 +94,24 @@ def test_backward_in_numpy_equals_jax_grad(net):
     for layer, arrays, memo, expected in reversed(list(zip(net.layers, params, memos, by_jax[0], strict=True))):
         gradient, error = layer.backward(arrays, memo, error)
         assert_close(gradient, {name: expected[name] for name in gradient})
+
+
+def test_a_wide_and_deep_network_adds_a_sparse_product_and_its_backward_pass_equals_jax():
+    deep = NETWORKS["embedded"]
+    net = WideAndDeep.of(deep, slots=4, vocabulary=6)
+    members_flat, x = example(net)
+    x[5::2] = np.random.default_rng(1).integers(0, 6, (4, 11))  # with ids that repeat in a row
+    params = core.unflatten(net, members_flat[0])
+    sparse = (np.eye(6)[x[5::2].astype(int)] * x[6::2, :, None]).sum(0)
+    z, memos = propagate(net, params, x)
+    assert_close(z, propagate(deep, params[1:], x[:5])[0] + params[0]["scale"] * (sparse @ params[0]["table"]).T)
+    assert_close(propagate(net, core.unflatten(net, members_flat), np.stack([x] * 3))[0][0], z)
+
+    by_jax = jax.jit(jax.grad(lambda p, x: jnp.sin(propagate(net, p, x)[0]).sum(), (0, 1)))(params, x)
+    gradients, in_inputs = backward_pass(net, params, memos, np.cos(z))
+    assert_close(
+        (gradients[0]["table"], gradients[-1], in_inputs[:5]), (by_jax[0][0]["table"], by_jax[0][-1], by_jax[1][:5])
+    )
 
 
 @every_network

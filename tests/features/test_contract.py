@@ -26,7 +26,7 @@ COLUMNS = {
 }
 
 
-@pytest.fixture(params=ENCODERS)
+@pytest.fixture(params=[kind for kind in ENCODERS if kind != "text"])  # which has no effects or exports
 def kind(request):
     return request.param
 

@@ -44,6 +44,10 @@ def with_more_kinds(data):
         seen=data.x > -0.7,
         at=[f"{minute // 60}:{minute % 60:02}" for minute in minutes],
         band=pd.Categorical(np.digitize(data.x, [-0.5, 0.5]), [0, 1, 2], ordered=True),
+        note=[
+            f"{'Good 好' if x > 0 else 'bad'} tea at shop {minute % 7}!"
+            for x, minute in zip(data.x, minutes, strict=True)
+        ],
         shop=[f"s{minute % 40}" for minute in minutes],
     )
 
@@ -100,6 +104,7 @@ RECIPES = {
     "3-additive": partial(
         jaxnn.fit, "price ~ x + log(size) + age + town + day + at", additive=[("x", "town")], decay=0.02, folds=None
     ),
+    "3-text": lambda data: jaxnn.fit("price ~ size + text(note)", with_more_kinds(data), folds=2, effort=0.4),
 }
 
 

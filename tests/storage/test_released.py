@@ -57,7 +57,7 @@ def test_every_family_encoder_and_layer_has_a_file_in_format_2():
                 inner = getattr(layer, "layer", getattr(layer, "beside", layer))
                 found |= {type(layer), type(inner)}
     layers = set(export_layer.registry) - {object}
-    encoders = {encoder for kind, encoder in ENCODERS.items() if kind != "top_coded"}  # which needs format 3
+    encoders = {encoder for kind, encoder in ENCODERS.items() if kind not in ("top_coded", "text")}  # of format 3
     assert not {*FAMILIES.values(), OnProbabilities, *encoders, *layers} - found
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxnn._utils import arrays
+from jaxnn.core.kernels import dot
 from jaxnn.core.layers import Role
 from jaxnn.core.optim.base import FlatLayout, Transformation
 
@@ -85,7 +86,13 @@ def adamw(
                 Role.CATEGORY_EMBEDDING: regularization.embedding_decay,
             }
         )
-        direction, next_state = _adam_direction(gradient, state)
+        square = gradient**2
+        if layout.has(Role.SPARSE_WEIGHT):
+            # One second moment for the whole table, as in NovoGrad (Ginsburg et al. 2019). With one for each weight,
+            # the rarest n-grams would move as far as the common ones, and overfit.
+            is_sparse = layout.mask(Role.SPARSE_WEIGHT)
+            square = jnp.where(is_sparse, dot(gradient * is_sparse, gradient), square)
+        direction, next_state = _adam_direction(gradient, square, state)
         moved = params - rates * (direction + decays * params)
         threshold = rates * by_role({Role.GAIN: regularization.sparsity})
         soft_thresholded = moved - jnp.clip(moved, -threshold, threshold)
@@ -94,11 +101,11 @@ def adamw(
     return Transformation(init, update)
 
 
-def _adam_direction(gradient: Array, moments: Moments) -> tuple[Array, Moments]:
+def _adam_direction(gradient: Array, squared: Array, moments: Moments) -> tuple[Array, Moments]:
     """m̂ / (√v̂ + ε), from the bias-corrected moments (Kingma and Ba 2015)."""
     steps = moments.steps + 1
     mean = BETA_1 * moments.mean + (1 - BETA_1) * gradient
-    square = BETA_2 * moments.square + (1 - BETA_2) * gradient**2
+    square = BETA_2 * moments.square + (1 - BETA_2) * squared
     corrected_mean = mean / (1 - BETA_1 ** steps.astype(mean.dtype))
     corrected_square = square / (1 - BETA_2 ** steps.astype(mean.dtype))
     return corrected_mean / (jnp.sqrt(corrected_square) + EPSILON), Moments(steps, mean, square)
