@@ -54,12 +54,19 @@ def passed_through(reading: Reading, is_typed: bool) -> pd.DataFrame:
     for name in cells.columns.unique():
         column, values = cells[name], reading.table[name]
         is_parsed = pd.api.types.is_string_dtype(column) and values.dtype.kind in "biufM"
-        if is_typed and is_parsed and not column.str.match(r"\s*\+\d{7}").any():  # which are telephone numbers
+        if is_typed and is_parsed and not _may_be_misread(column, values):
             cells[name] = _narrowest(values)
         elif not is_typed and conventions.get(name, OPEN).decimal == ",":
             codes, spellings = pd.factorize(column, use_na_sentinel=False)
             cells[name] = np.array([_with_decimal_point(cell) for cell in spellings], object)[codes]
     return cells
+
+
+def _may_be_misread(cells: pd.Series, values: pd.Series) -> bool:
+    """Whether dates leave their century open, or numbers are telephone numbers."""
+    if values.dtype.kind == "M":
+        return not cells[values.notna()].str.match(r"[^:]*\d{4}").all()
+    return bool(cells.str.match(r"\s*\+\d{7}").any())
 
 
 def _narrowest(values: pd.Series) -> pd.Series:

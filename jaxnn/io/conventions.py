@@ -20,7 +20,7 @@ MISSING = ("", "NA")  # missing in any column
 QUOTED_NA = "NA\x01"  # stands for an NA in quotes, which R writes for the text and not for a missing value
 
 _WORDS = ("N/A", "n.a.", "NaN", "-nan", "NaT", "null", "None", "nil", "missing", "#N/A", "#NA", "<NA>", "\\N", "n.d.")
-_SIGNS = ("?", ".", "..", "...", "…", "-", "--", "–", "—")
+_SIGNS = ("?", ".", "..", "...", "…", "-", "--", "–", "—", ":")
 NO_VALUE = frozenset(  # missing among numbers, dates and Booleans
     spelling
     for word in (*MISSING, QUOTED_NA, *_WORDS, *_SIGNS)
@@ -107,6 +107,7 @@ class Parsed:
     settled: Conventions = OPEN
     assumed: bool = False
     zone: str | None = None  # of times that were written with offsets; their `values` are in UTC
+    doubt: str = ""  # a warning, if the century of two-digit years is a guess
 
     @property
     def column(self) -> Array:

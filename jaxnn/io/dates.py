@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from jaxnn._utils.messages import warn
 from jaxnn.io.conventions import OPEN, AmbiguousCell, Conventions, Parsed
 from jaxnn.io.timezones import find_zone, fixed_zone, offsets_on_clock
 
@@ -20,6 +19,8 @@ _SETTING = {"dmy": "dayfirst=True", "mdy": "dayfirst=False", "ymd": "yearfirst=T
 _MONTH_LENGTHS = np.array([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 
 _YEARS_AHEAD = 25  # how far new rows may lie after the training rows, if that is in the future
+_FUTURE_WEIGHT = 4  # 20 years ahead are as far as 80 years back, as in Java's SimpleDateFormat
+_MAX_YEARS_AHEAD = 40  # the term of a long loan; two-digit years are not thought to go further
 
 _MAX_CHARACTERS = 60
 _SPACES = str.maketrans("\xa0\u202f", "  ")
@@ -35,7 +36,7 @@ _DAYS = [
     re.compile(pattern, re.IGNORECASE | re.ASCII)
     for pattern in (
         r"(?P<year>\d{4})([-/.])(?P<month>\d\d?|[a-z]{3,9})\2(?P<day>\d\d?)",
-        r"(?P<year>(?:19|20)\d\d)-(?P<month>\d\d)",
+        r"(?P<year>(?:19|20)\d\d)(?:-|(?-i:M))(?P<month>\d\d)",
         r"(?P<first>\d\d?)([-/])(?P<middle>\d\d?)\2(?P<year>\d{4}|\d\d)",
         r"(?P<first>\d\d?)\. ?(?P<middle>\d\d?)\. ?(?P<year>\d{4})",
         r"(?P<first>\d\d)\.(?P<middle>\d\d)\.(?P<year>\d\d)",
@@ -66,28 +67,35 @@ def in_century(years: np.ndarray, first_year: int) -> np.ndarray:
     return first_year + (years - first_year) % 100
 
 
-def century_window(years: np.ndarray, cell: str) -> int:
-    """The first of the hundred years that a column's two-digit years stand for: those up to the present one.
+def century_window(years: np.ndarray, cell: str) -> tuple[int, str]:
+    """The first of the hundred years that a column's two-digit years stand for, and a warning if that is a guess.
 
-    A run of years is never split. If one runs through the present year, it goes where most of it lies in the past.
+    The years form a run that starts after their widest gap on the circle of 100, and it goes in the century nearest
+    to today. If no gap is twice as wide as the one around today, they all lie in the past.
     """
     now = datetime.date.today().year
-    present = np.unique(in_century(years, now - 99))
-    gaps = np.diff(present, prepend=present[-1] - 100)
+    past = np.unique(in_century(years, now - 99))
+    gaps = np.diff(past, prepend=past[-1] - 100)
     widest = gaps.argmax()
-    if gaps[widest] < 2 * gaps[0]:
-        if gaps[0] <= 3:
-            raise AmbiguousCell(
-                f"{cell!r} may be in either century, since the two-digit years of its column cover a whole one. "
-                "Write the years with four digits.",
-                cell,
-            )
-        return now - 99
-    first, last = int(present[widest]), int(present[widest - 1]) + 100
-    if last - now > now - first:
-        first, last = first - 100, last - 100
-    warn(f"The two-digit years of dates such as {cell!r} are read as {first} to {last}. If not, write all four digits.")
-    return first
+    is_run = gaps[widest] >= 2 * gaps[0] or (widest == 0 and gaps[0] > 3)
+    if not is_run and gaps[0] <= 3:
+        raise AmbiguousCell(
+            f"{cell!r} may be in either century, since the two-digit years of its column cover a whole one. "
+            "Write the years with four digits.",
+            cell,
+        )
+    future_end = int(past[widest - 1]) + 100  # of the run, if it is placed so that it ends in the future
+    first = int(in_century(past[widest], future_end - 99))
+    if not is_run:
+        first = int(past[0])
+    elif _FUTURE_WEIGHT * (future_end - now) > now - (first - 100):
+        first -= 100
+    if first == past[0] and future_end > now + _MAX_YEARS_AHEAD:
+        return first, ""
+    return first, (
+        f"The two-digit years of dates such as {cell!r} are read as {first} to {in_century(past, first).max()}. "
+        "If that is the wrong century, write all four digits."
+    )
 
 
 def window_around(years: np.ndarray) -> int | None:
@@ -283,7 +291,7 @@ def _read(
         order, assumed = _put_in_order(parts, cell, order, fallback.order)
     else:
         order = None
-    first_year = _add_centuries(parts, cell, fallback.first_year)
+    first_year, doubt = _add_centuries(parts, cell, fallback.first_year)
     days = calendar_days(parts.year, parts.month, parts.day)
     if np.isnat(days).any():
         return None
@@ -291,7 +299,8 @@ def _read(
     times = days.astype("datetime64[us]") + parts.microseconds.view("timedelta64[us]")
     utc_offset = _latest_offset(parts, times, fallback.utc_offset)
     instants, zone = _in_utc(parts, times, fallback.utc_offset)
-    return Parsed(instants, Conventions(order=order, first_year=first_year, utc_offset=utc_offset), assumed, zone)
+    settled = Conventions(order=order, first_year=first_year, utc_offset=utc_offset)
+    return Parsed(instants, settled, assumed, zone, doubt)
 
 
 def _form(cell: str) -> tuple[re.Match[str], re.Match[str] | None] | None:
@@ -419,13 +428,14 @@ def _put_in_order(
     return order, assumed
 
 
-def _add_centuries(parts: _Parts, cell: Callable[[int], str], first_year: int | None) -> int | None:
-    """Complete the years of two digits. Gives the first of the hundred years that they stand for."""
+def _add_centuries(parts: _Parts, cell: Callable[[int], str], first_year: int | None) -> tuple[int | None, str]:
+    """Complete the years of two digits. Gives the first of the hundred years that they stand for, and any doubt."""
     rows = np.flatnonzero(~parts.has_century)
+    doubt = ""
     if len(rows):
-        start = first_year or century_window(parts.year[rows], cell(rows[0]))
+        start, doubt = (first_year, "") if first_year else century_window(parts.year[rows], cell(rows[0]))
         parts.year[rows] = in_century(parts.year[rows], start)
-    return first_year or window_around(parts.year)
+    return first_year or window_around(parts.year), doubt
 
 
 def _latest_offset(parts: _Parts, times: np.ndarray, fallback: int | None) -> int | None:

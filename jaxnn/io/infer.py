@@ -15,6 +15,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from jaxnn._utils.messages import warn
 from jaxnn.errors import FileError
 from jaxnn.io import numbers
 from jaxnn.io.conventions import (
@@ -59,6 +60,7 @@ class Parser:
     missing: Collection[str] = ()
     fallback: Conventions = OPEN
     na_may_be_code: bool = True  # False for a file that quotes its codes, or writes NA for missing numbers
+    warns: bool = True  # False if the caller reports `Parsed.doubt` itself
 
     def parse(self, cells: Sequence[str] | Array, kind: Kind = None, exact: Collection[str] = ()) -> Parsed:
         """Type one column. `exact` holds the cells that a workbook stored as numbers, which need no convention.
@@ -83,6 +85,8 @@ class Parser:
         parsed = self._values(filled, kind, exact)
         if parsed is None:
             return self._text_with_numbers(column, is_filled, exact)
+        if parsed.doubt and self.warns:
+            warn(parsed.doubt)
         positions = np.full(len(is_filled) + 1, -1)
         positions[:-1][is_filled] = np.where(is_missing_value(parsed.values, self.missing), -1, np.arange(len(filled)))
         rows = positions[column.codes]
@@ -325,9 +329,17 @@ class _Typing:
                 self._settle(name, marks, orders)
             elif has_year_first and orders.get(name, "ymd") != "ymd":  # a few dates fit either end
                 self._parse(name, Conventions(order="ymd").otherwise(self._trained(name)))
-        for name, error in list(self.ambiguous.items()):
-            self._refuse_or_keep_text(name, error)
+        for name, error in self.ambiguous.items():
+            if self._is_needed(name):
+                row = [str(text).strip() for text in self.grid.texts(name)[0]].index(error.cell)
+                raise FileError(f"column {name!r}, line {self.grid.lines[row]}: {error}")
+        for name in self.grid.names:
+            if not self._is_needed(name) and (name in self.ambiguous or self.parsed[name].doubt):
+                self.parsed[name] = self.parser.parse(self.grid.texts(name)[0], "text")
         return self._with_file_mark(self.parser.decimal or _sole(marks))
+
+    def _is_needed(self, name: str) -> bool:
+        return self.expected.needed is None or self.folded[name] in self.expected.needed
 
     def _kind(self, name: str) -> Kind:
         return self.expected.kinds.get(self.folded[name])
@@ -410,14 +422,6 @@ class _Typing:
         if mark is None and delimiter in (";", None):  # there, and as text in a workbook, 1.234 is as often a thousand
             raise two_readings(cell)
         return mark
-
-    def _refuse_or_keep_text(self, name: str, error: AmbiguousCell) -> None:
-        """An ambiguous column is an error if it is needed, and otherwise stays text."""
-        texts, _ = self.grid.texts(name)
-        if self.expected.needed is None or self.folded[name] in self.expected.needed:
-            row = [str(text).strip() for text in texts].index(error.cell)
-            raise FileError(f"column {name!r}, line {self.grid.lines[row]}: {error}")
-        self.parsed[name] = self.parser.parse(texts, "text")
 
     def _with_file_mark(self, mark: str | None) -> dict[str, Parsed]:
         """All columns. Whole numbers show no decimal mark, so they get the file's, which new rows may need."""

@@ -35,7 +35,7 @@ _SPREADSHEET_ERROR = re.compile(r"#(?:N/?A|[A-Z/0]+[!?])", re.IGNORECASE)
 _QUALIFIED_NUMBER = re.compile(r"[<>≤≥~]=? ?-?[\d.,]+|-?[$€£]?[\d.,]+ ?[+kKMB]")
 _DIGITS = re.compile(r"\s*-?\d[-\d.,:/ ]*")
 _SPACED_MARK = re.compile(r"\s*[#%]+(?:\s|$)")
-_RULE = re.compile(r"\s*[-=_]{3,}[-=_ ]*\s*")
+_RULE = re.compile(r"(?=.*(?:[-=_]{3}|:-|-:))(?:[-=_:|\s]|(?<=-)\+)+")  # also psql's and Markdown's
 _UNIT = re.compile(r"[(\[].*[)\]]")
 _PROSE = re.compile(r"the|of|at|by|from|and|for|is|are|with|.*:|\w{4,}[.,]|(?:\S+ ){4}.*| \S+ .*")
 _NOTE_SIGN = re.compile(
@@ -123,7 +123,7 @@ class Schema:
         columns = list(zip(*table, strict=True))
 
         self.types: dict[int, str] = {}  # the columns that hold mostly numbers, or mostly dates
-        self.clean: list[int] = []  # those of them in which a word is a surprise
+        self.strictly_typed_columns: list[int] = []  # the typed columns in which a word is a surprise
         for position, column in enumerate(columns[:_MAX_TYPED_COLUMNS]):
             types = "".join(map(self._type, column)).replace(GAP, "")
             usual = max(NUMBER, DATE, key=types.count)
@@ -131,13 +131,15 @@ class Schema:
                 self.types[position] = usual
                 words = [cell for cell in column if self._type(cell) == WORD]
                 if types.count(usual + WORD) <= 2 and len(set(words)) == len(words):
-                    self.clean.append(position)
+                    self.strictly_typed_columns.append(position)
 
         self.used = [p for p, column in enumerate(columns) if p in self.types or 2 * _count_filled(column) > len(table)]
         self.is_padded = 2 * sum(map(_has_spaced_cells, table)) > len(table)
         self.is_double_spaced = 2 * sum(row.follows_blank for row in rows) > len(rows)
-        labels = [cells[0] for cells in table if _count_filled(cells) > 1 and not self.is_sentence(cells)]
-        self.label_words = max((len(label.split()) for label in labels), default=0)
+        filled = [cells for cells in table if _count_filled(cells) > 1 and not self.is_sentence(cells)]
+        labels = [cells[0] for cells in filled]
+        records = [cells for cells in filled if self.compare(cells)[0] or not self.types]
+        self.max_words = {p: max(len(cells[p].split()) for cells in records) for p in range(self.width) if records}
         self.has_signed_labels = any(map(opens_note, labels[: len(labels) // 2 + 1]))
         self.has_bare_labels = any(_count_filled(cells) == 1 for cells in table[len(table) // 4 : len(table) // 2 + 1])
         self.first_typed = min(self.types, default=None)
@@ -201,16 +203,19 @@ class Schema:
         fits = self.fits(cells)
         if not is_sentence and (2 * _count_values(cells) > filled or (fits and filled > 1 and not clashes)):
             return False
-        if opens_note(cells[0]):
+        start = next((position for position, cell in enumerate(cells) if cell.strip()), 0)
+        if opens_note(cells[start]):
             return self.is_set_off(row) or not (fits and (self.has_signed_labels or self.has_bare_labels))
         if not any(map(is_word, cells)):
             return False
-        if self.is_set_off(row) or (0 in self.types and self.width > 1 and (filled == 1 or is_sentence)):
+        is_misplaced = is_sentence or (filled == 1 and (clashes > 0 or not fits))
+        if self.is_set_off(row) or (0 in self.types and self.width > 1 and is_misplaced):
             return True
         words = len("".join(cells).split()) if is_sentence else max(len(cell.split()) for cell in cells)
+        usual_words = self.max_words.get(start, 1)
         if not fits:
-            return words >= self.label_words + 2
-        is_prose = words >= _SENTENCE_WORDS and (words >= self.label_words + 3 or cells[0].endswith("."))
+            return words >= usual_words + 2
+        is_prose = words >= _SENTENCE_WORDS and (words >= usual_words + 3 or cells[0].endswith("."))
         return is_prose and (clashes > 0 or not self.has_bare_labels)
 
 
@@ -245,7 +250,7 @@ def find_layout(rows: Iterator[Row], options: ReadOptions, *, from_r: bool = Fal
     if is_chosen:
         header = _commented_header(sample[:1], table, schema, is_certain=True) or table[0]
     else:
-        find_header = _header_above_records if schema.clean else _header_of_text
+        find_header = _header_above_records if schema.strictly_typed_columns else _header_of_text
         header = find_header(sample, table, schema, from_r)
         left_out = _data_above(header, table, schema)
     body = [row for row in sample if row.line > header.line]
@@ -301,7 +306,9 @@ def _first_record(table: list[Row], schema: Schema) -> int:
     total, start = 0, None
     follows_record = False
     for position, row in enumerate(table):
-        matches, clashes = schema.compare(row.cells, schema.clean) if schema.fits(row.cells) else (0, 0)
+        matches, clashes = (
+            schema.compare(row.cells, schema.strictly_typed_columns) if schema.fits(row.cells) else (0, 0)
+        )
         is_full = schema.is_full(row.cells)
         total += matches - clashes
         is_heading = is_full and clashes and not matches and (schema.is_set_off(row) or not follows_record)
@@ -428,7 +435,7 @@ def _commented_header(sample: list[Row], records: list[Row], schema: Schema, is_
 
 def _is_subheader(cells: list[str], schema: Schema) -> bool:
     """Whether a row holds units or descriptions. With a label and one stray word it may be a record."""
-    matches, clashes = schema.compare(cells, schema.clean)
+    matches, clashes = schema.compare(cells, schema.strictly_typed_columns)
     return not matches and not schema.is_comment(cells) and clashes >= min(2, sum(map(is_word, cells))) > 0
 
 

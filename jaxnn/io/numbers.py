@@ -14,7 +14,7 @@ from jaxnn.io.conventions import OPEN, AmbiguousCell, Conventions
 
 _MIN_CHARACTERS_FOR_PANDAS = 2**14
 _PLAIN = re.compile(r"-?\d+(?:[.,]\d+)?")
-_DIGIT_OR_INFINITY = re.compile(r"\d|inf", re.IGNORECASE)
+_SIGN_OF_NUMBER = re.compile(r"[\d$€£¥₹]|inf", re.IGNORECASE)
 _NUMBER = {
     mark: re.compile(
         rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}([{group} '’])(?:\d{{2,3}}\1)*\d{{3}})(?:[{mark}]\d*)?|[{mark}]\d+)"
@@ -25,7 +25,8 @@ _NUMBER = {
 }
 _TYPOGRAPHY = str.maketrans("−–－．，\xa0\u202f\u2009", "---.,   ")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
-_CURRENCY = re.compile(r"^([-+]?)[$€£¥₹] ?| ?[$€£¥₹]$")
+_CURRENCY = re.compile(r"^([-+]?)[$€£¥₹] *| *[$€£¥₹]$")
+_ACCOUNTING_ZERO = re.compile(r"[$€£¥₹] *-|- *[$€£¥₹]")
 _LIST_LABEL = re.compile(r"\(\d+\)|\d+-")
 _MAGNITUDE = re.compile(r"(?<=\d) ?([kKMB])(?=[) $€£]*$)")
 _EXPONENTS = {"k": "e3", "K": "e3", "M": "e6", "B": "e9"}
@@ -48,15 +49,15 @@ def is_number(cell: str) -> bool:
     """Whether a cell spells a number, with either decimal mark."""
     if _PLAIN.fullmatch(cell):
         return True
-    return bool(_DIGIT_OR_INFINITY.search(cell) and readings(cell.strip()))
+    return bool(_SIGN_OF_NUMBER.search(cell) and readings(cell.strip()))
 
 
 def readings(cell: str) -> dict[str, str]:
     """Python's spelling of a number, for each decimal mark under which the cell is one."""
     cell = cell.translate(_TYPOGRAPHY)
+    cell = "0" if _ACCOUNTING_ZERO.fullmatch(cell) else _CURRENCY.sub(r"\1", cell)
     if negative := _NEGATIVE.fullmatch(cell):
-        cell = "-" + (negative[1] or negative[2])
-    cell = _CURRENCY.sub(r"\1", cell)
+        cell = "-" + _CURRENCY.sub(r"\1", negative[1] or negative[2])
     exponent = ""
     if cell.endswith("%") and not set(cell) & set("eEfF"):
         cell = cell[:-1].rstrip()

@@ -1,5 +1,6 @@
 """`read_table`: reads a file into a DataFrame. The content tells the format, not the name."""
 
+import math
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import pandas as pd
 from jaxnn._utils.messages import some, warn
 from jaxnn._utils.validation import suggests_keywords
 from jaxnn.errors import FileError, LimitError, SettingError
-from jaxnn.io.conventions import Conventions, Parsed, fold_case, note_conventions
+from jaxnn.io.conventions import Array, Conventions, fold_case, note_conventions
 from jaxnn.io.csv import read_delimited
 from jaxnn.io.infer import Expected, Grid, Kind, Parser, type_columns
 from jaxnn.io.layout import Row
@@ -22,7 +23,17 @@ MAX_UNPACKED_BYTES = 2 * 2**30
 _TOTAL = re.compile(
     r"(?i)\b(?:(?:sub)?totals?|sum|(?:zwischen)?summe|(?:ins)?gesamt|totaal|totale|somme|suma|итого)\b|[合小][计計]"
 )
-_MEAN = re.compile(r"(?i)(?:average|mean):?")
+_TOTAL_OR_MEAN = re.compile(r"(?i)(?:(?:grand )?totals?|sum|all|overall|average|avg\.?|mean):?")
+_STATISTIC = re.compile(
+    r"(?i)(?:n|count|min(?:imum)?|max(?:imum)?|median|\d\d%|var(?:iance)?|s\.?[de]|std|st\w*\.? ?(?:dev|err)\w*)[.:]?"
+)
+_MAX_FOOTER_ROWS = 8  # as many as pandas' describe gives
+_MAX_FOOTER_COLUMNS = 10  # a wider footer is judged by its first numbers
+_CHANCE_SAMPLE = 1000  # the last records, by which the chance of a match is estimated
+# How unlikely a match must be. A record is often near the mean, and its columns are not independent.
+_MAX_CHANCE_OF_SUM = 1e-4
+_MAX_CHANCE_OF_MEAN = 1e-7
+_MAX_CHANCE_OF_HINT = 0.02  # enough to bear out a label or, for a sum without one, to warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,15 +129,27 @@ def _read(source: Source, options: ReadOptions, expected: Expected) -> Reading:
         return opened
     grid, left_out = opened
     grid.load(options, {name for name, kind in expected.kinds.items() if kind == "text"})
-    parser = Parser(options.decimal, options.order, options.missing_spellings, na_may_be_code=grid.na_may_be_code)
+    parser = Parser(
+        options.decimal, options.order, options.missing_spellings, na_may_be_code=grid.na_may_be_code, warns=False
+    )
     parsed = type_columns(grid, parser, expected)
     if left_out:
         warn(f"These lines of {name_of(source)} are no records, and are left out: {some(sorted(left_out))}.")
-    if totals := _find_totals(list(parsed.values()), len(grid.lines)):
-        lines = [Row(grid.lines[row], [label]) for row, label in totals.items()]
-        warn(f"These lines of {name_of(source)} hold totals or means, and are left out: {some(lines)}.")
-        grid = grid.without_rows(np.isin(np.arange(len(grid.lines)), list(totals)))
+    columns = [one.values for one in parsed.values()]
+    summaries, suspects = _find_summaries(columns, len(grid.lines))
+
+    def quoted(rows: list[int]) -> str:
+        return some([Row(grid.lines[row], _texts_of(columns, row)) for row in rows])
+
+    if suspects:
+        warn(f"In {name_of(source)}, {quoted(suspects)} may be a total or mean, but is kept. If it is one, delete it.")
+    if summaries:
+        warn(f"These lines of {name_of(source)} hold totals or statistics, and are left out: {quoted(summaries)}.")
+        grid = grid.without_rows(np.isin(np.arange(len(grid.lines)), summaries))
         parsed = type_columns(grid, parser, expected)
+    for name, one in parsed.items():
+        if one.doubt:
+            warn(f"Column {name!r}: {one.doubt}")
     table = pd.DataFrame({name: one.column for name, one in parsed.items()}, copy=False)
     note_conventions(table, {name: one.settled for name, one in parsed.items()})
     return Reading(table, grid.as_typed)
@@ -153,32 +176,133 @@ def _open(source: Source, options: ReadOptions, expected: Expected) -> tuple[Gri
     return read_delimited(decode(data, options.encoding), options)
 
 
-def _find_totals(columns: list[Parsed], rows: int) -> dict[int, str]:
-    """The label of each row that is called a total or a mean, and whose numbers bear that out."""
-    texts = [column.values for column in columns if column.values.dtype.kind == "O"]
-    measures = [column.values for column in columns if column.values.dtype.kind in "if"]
+def _texts_of(columns: list[Array], row: int) -> list[str]:
+    return [str(column[row]) for column in columns if not pd.isna(column[row])]
+
+
+def _find_summaries(columns: list[Array], rows: int) -> tuple[list[int], list[int]]:
+    """The rows that summarise the others, and the last row if it only may."""
+    texts = [column for column in columns if column.dtype.kind == "O"]
+    measures = [np.asarray(column) for column in columns if column.dtype.kind in "if"]
     if rows < 3 or not measures:
-        return {}
-    ends = [(row, str(cells[row])) for cells in texts for row in (0, rows - 2, rows - 1)]
-    means = {row: cell for row, cell in ends if row and _MEAN.fullmatch(cell)}
-    if not means and not any(_TOTAL.search(cell) for _, cell in ends):
-        return {}
-    labels = dict(means)
-    for cells in map(pd.Series, texts):
-        is_label = cells.isin([cell for cell in cells.unique() if _TOTAL.search(str(cell))])
-        labels |= cells[is_label].to_dict()
-    labelled = sorted(labels)
+        return [], []
+    last_rows = range(max(2, rows - _MAX_FOOTER_ROWS), rows)
+    ends = [(row, str(cells[row]), cells) for cells in texts for row in (0, *last_rows)]
+    totals = _labelled_totals(texts, measures) if any(_TOTAL.search(cell) for _, cell, _ in ends) else []
+    labels = {row: "" for column in columns for row in last_rows if pd.isna(column[row]) and pd.isna(column).sum() == 1}
+    for row, cell, cells in ends:
+        if (_TOTAL_OR_MEAN.fullmatch(cell) or _STATISTIC.fullmatch(cell)) and (pd.Series(cells) == cell).sum() == 1:
+            labels[row] = cell
+    is_record = np.ones(rows, bool)
+    is_record[totals] = False
+    footer, suspects = _find_footer(measures[:_MAX_FOOTER_COLUMNS], is_record, last_rows.start, labels)
+    if not footer and is_record[-1] and _TOTAL_OR_MEAN.fullmatch(labels.get(rows - 1, "")):
+        suspects = [rows - 1]
+    return sorted({*totals, *footer}), suspects
+
+
+def _labelled_totals(texts: list[Array], measures: list[np.ndarray]) -> list[int]:
+    """The rows that are called a total or subtotal, and whose numbers bear that out."""
     values = np.column_stack(measures).astype(float)
-    records = np.where(np.isin(np.arange(rows), labelled)[:, None], np.nan, values)
-    sums = np.pad(np.nancumsum(records, 0), ((1, 0), (0, 0)))
-    totals = {}
+    is_labelled = np.zeros(len(values), bool)
+    for cells in map(pd.Series, texts):
+        is_labelled |= cells.isin([cell for cell in cells.unique() if _TOTAL.search(str(cell))]).to_numpy()
+    labelled = np.flatnonzero(is_labelled).tolist()
+    sums = np.pad(np.nancumsum(np.where(is_labelled[:, None], np.nan, values), 0), ((1, 0), (0, 0)))
+    totals = []
     for position, row in enumerate(labelled):
-        if row in means:
-            expected = sums[-1:] / np.isfinite(records).sum(0).clip(1)
-        else:  # of the whole table, or of the rows since one of the last totals, since groups may be nested
-            expected = np.vstack([sums[-1], sums[row] - sums[[0, *labelled[max(0, position - 100) : position]]]])
-        is_stated = np.nan_to_num(values[row]) != 0
-        matches = (np.isclose(expected, values[row], 1e-3, 0) & is_stated).sum(1).max()
-        if 3 * matches >= max(1, is_stated.sum()):  # other columns may hold years or ratios
-            totals[row] = labels[row]
-    return totals if 2 * len(totals) >= len(labels) else {}  # among many labels, a few match by chance
+        # Of the whole table, or of the rows since one of the last totals, since groups may be nested.
+        expected = np.vstack([sums[-1], sums[row] - sums[[0, *labelled[max(0, position - 100) : position]]]])
+        if _agree(np.isclose(expected, values[row], 1e-3, 0), values[row], 1 / 3).any():
+            totals.append(row)
+    return totals if 2 * len(totals) >= len(labelled) else []  # among many labels, a few match by chance
+
+
+def _agree(is_match: np.ndarray, values: np.ndarray, share: float) -> np.ndarray:
+    """Whether this share of a row's numbers match. The others may be years or ratios, and zeros show nothing."""
+    is_stated = np.nan_to_num(values) != 0
+    return (is_match & is_stated).sum(-1) >= np.maximum(1, share * is_stated.sum(-1))
+
+
+def _find_footer(
+    measures: list[np.ndarray], is_record: np.ndarray, first: int, labels: dict[int, str]
+) -> tuple[list[int], list[int]]:
+    """The last rows, from `first` at the earliest, that are statistics of those above; or else one that may be.
+
+    The lead row must be the sum or mean, and be called so or match too well for chance. Those before it need a label
+    and must match a statistic, and those after it need either. A label is "" where a row has its column's only gap.
+    """
+    rows = len(is_record)
+    tail = np.column_stack([column[-_CHANCE_SAMPLE:] for column in measures]).astype(float)
+    tail[~(np.isfinite(tail) & is_record[-_CHANCE_SAMPLE:, None])] = np.nan
+    masks = [is_record & np.isfinite(column) for column in measures]
+    all_sums = np.array([column.sum(dtype=float, where=mask) for column, mask in zip(measures, masks, strict=True)])
+    all_counts = np.array(list(map(np.count_nonzero, masks)))
+
+    suspects = []
+    for start in range(first, rows):
+        records, footer = tail[: start - rows], tail[start - rows :]
+        sums = all_sums - np.nansum(footer, 0)
+        means = sums / (all_counts - np.isfinite(footer).sum(0)).clip(1)
+        lead = next((row for row in range(start, rows) if not _STATISTIC.fullmatch(labels.get(row, ""))), start)
+        is_certain, is_possible = _is_sum_or_mean(tail[lead - rows], labels.get(lead), sums, means, records)
+        if is_certain or (is_possible and start == rows - 1):
+            suspects = [lead]
+        if is_certain:
+            statistics = _statistics(np.column_stack([column[:start][is_record[:start]] for column in measures]))
+            unproven = [row for row in range(start, rows) if row < lead or (row > lead and not labels.get(row))]
+            others = (tail[row - rows] for row in unproven if is_record[row])
+            if all(_agree(_rounds_to(statistics, values), values, 1 / 2).any() for values in others):
+                return list(range(start, rows)), []
+    return [], suspects
+
+
+def _statistics(values: np.ndarray) -> np.ndarray:
+    """A row for each statistic that a footer may give."""
+    table = pd.DataFrame(values)
+    return np.vstack([table.describe(), table.agg(["sum", "var", "sem"]), table.std(ddof=0)])
+
+
+def _is_sum_or_mean(
+    values: np.ndarray, label: str | None, sums: np.ndarray, means: np.ndarray, records: np.ndarray
+) -> tuple[bool, bool]:
+    """Whether a row is certainly the sum or mean of the `records` above it, and whether it may be their sum."""
+    if _TOTAL_OR_MEAN.fullmatch(label or ""):
+        is_exact = _agree(np.isclose([sums, means], values, 1e-3, 0), values, 1 / 3).any()
+        chance = min(_chance(sums, values, records, 1 / 3), _chance(means, values, records, 1 / 3))
+        return bool(is_exact) or chance < _MAX_CHANCE_OF_HINT, False
+    if np.allclose(2 * records[-2:], [records[-1], values]):  # in a series that doubles, each row is the sum
+        return False, False
+    chance = _chance(sums, values, records, 2 / 3)
+    certain, possible = (_MAX_CHANCE_OF_HINT, 1) if label == "" else (_MAX_CHANCE_OF_SUM, _MAX_CHANCE_OF_HINT)
+    return chance < certain or _chance(means, values, records, 2 / 3) < _MAX_CHANCE_OF_MEAN, chance < possible
+
+
+def _last_digit(values: np.ndarray) -> np.ndarray:
+    """The worth of each number's last digit, such as 0.01 for 5.08, and 1 for a whole number."""
+    units = 10.0 ** -np.arange(10)
+    scaled = values[..., None] / units
+    return np.where(np.abs(scaled - scaled.round()) < 1e-5, units, units[-1]).max(-1)
+
+
+def _rounds_to(statistics: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.abs(statistics - values) <= _last_digit(values) / 2 + 1e-12 * np.abs(values)
+
+
+def _chance(statistics: np.ndarray, values: np.ndarray, records: np.ndarray, share: float) -> float:
+    """The probability that a record matches the `statistics` as well as these `values` do. 1 if too few do.
+
+    In each column it is the nearest-neighbour density of the `records` there, times the step between possible values.
+    """
+    is_match = _rounds_to(statistics, values) & (values != 0)
+    if not _agree(is_match, values, share):
+        return 1
+    chance = float(math.comb(np.count_nonzero(np.nan_to_num(values)), is_match.sum()))
+    for value, column in zip(values[is_match], records.T[is_match], strict=True):
+        distances = np.sort(np.abs(column[~np.isnan(column)] - value))
+        if len(distances) > 2:
+            digit = float(_last_digit(value))
+            step = digit * max(1, math.gcd(*map(round, distances / digit)))
+            radius = distances[math.isqrt(len(distances))]
+            chance *= np.mean(distances <= radius) * step / max(2 * radius, step)
+    return chance

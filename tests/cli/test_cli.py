@@ -241,6 +241,12 @@ def test_what_passes_through_keeps_its_meaning(name):
     assert name == "out.csv" or first["phone"] == "+4712345678"
 
 
+def test_dates_without_a_century_pass_through_as_text():
+    rows = "x,size,due,opened\n0.5,1,03/15/31,03/15/21\n1.5,2,06/30/45,06/30/22\n"
+    assert "two-digit" not in run("predict classifier.jaxnn - -o out.xlsx", rows).stderr
+    assert pd.read_excel("out.xlsx").loc[0, ["due", "opened"]].tolist() == ["03/15/31", "03/15/21"]
+
+
 def test_a_star_in_a_formula_is_never_expanded(monkeypatch):
     calls = []
     monkeypatch.setattr(click.Command, "main", lambda *_, **given: calls.append(given))

@@ -124,17 +124,26 @@ def years_of(years):
     return column_of(f"15-Jun-{year % 100:02}" for year in years).dt.year.tolist()
 
 
-@pytest.mark.parametrize("ages", [range(30, 76), range(66, 96), range(56), [2, 56], [71], [98]], ids=str)
+@pytest.mark.parametrize("ages", [range(30, 76), range(56), [2, 56], [17, 47, 65, 85], [40]], ids=str)
 def test_two_digit_years_lie_in_the_past(ages):
     years = [NOW - age for age in ages]
     assert years_of(years) == years
 
 
-@pytest.mark.parametrize(("first", "last"), [(-102, -22), (-102, -70), (-7, 3)])
-def test_a_run_of_years_through_the_present_one_stays_together_and_is_named(first, last):
+@pytest.mark.parametrize(
+    ("first", "last"), [(-102, -22), (-102, -70), (-95, -66), (-69, -69), (-7, 3), (-20, 18), (1, 18), (4, 4)]
+)
+def test_a_run_of_years_in_doubt_goes_in_the_nearest_century_and_is_named(first, last):
     years = list(range(NOW + first, NOW + last + 1))
     with pytest.warns(JaxnnWarning, match=f"read as {years[0]} to {years[-1]}"):
         assert years_of(years) == years
+
+
+def test_a_doubtful_century_is_named_in_a_frame_and_left_as_text_where_unused():
+    cells = [f"06/30/{(NOW + ahead) % 100:02}" for ahead in (4, 8)]
+    with pytest.warns(JaxnnWarning, match=f"read as {NOW + 4} to {NOW + 8}"):
+        Parser().parse(cells)
+    assert column_of(cells, columns=["y"]).tolist() == cells
 
 
 def test_new_two_digit_years_lie_in_the_future_only_if_training_came_close_to_it():

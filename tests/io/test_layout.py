@@ -242,7 +242,15 @@ def test_a_header_that_each_page_repeats_is_left_out():
     assert values_but("line 14", (NAMES + DAYS) * 2)["level"] == LEVELS * 2
 
 
-@pytest.mark.parametrize("notes", [",The last level is an estimate,\n", ",,\nSource,UN,\nYear,2020,\n", "\nRows,12,\n"])
+@pytest.mark.parametrize(
+    "notes",
+    [
+        ",The last level is an estimate,\n",
+        ",This level is an estimate,So is this\n",
+        ",,\nSource,UN,\nYear,2020,\n",
+        "\nRows,12,\n",
+    ],
+)
 def test_notes_under_their_columns(notes):
     assert values_but("line 1[45]", NAMES + DAYS + notes) == values(NAMES + DAYS)
 
@@ -258,3 +266,79 @@ def test_notes_under_their_columns(notes):
 )
 def test_totals_and_means_are_left_out(rows):
     assert values_but("line", "region,shop,sales\n" + rows)["sales"] == [10, 12, 20, 22]
+
+
+SHOPS = pd.DataFrame(
+    np.random.default_rng(0).gamma(4, [50, 5, 1], (12, 3)).round(1),
+    pd.Index(list("abcdefghijkl"), name="shop"),
+    ["x", "y", "z"],
+)
+
+
+@pytest.mark.parametrize("columns", [["x"], ["x", "y", "z"]], ids=len)
+@pytest.mark.parametrize(
+    "footer",
+    [
+        {"": "sum"},
+        {"All": "sum"},
+        {"All": "mean"},
+        {"Mean": "mean", "SD": "std"},
+        {"Mean": "mean", "Spread": "std"},
+        {"Total": "sum", "Average": "mean", "Max": "max"},
+        {"count": "count", "Min": "min", "Median": "median", "Mean": "mean", "Total": "sum"},
+    ],
+    ids=str,
+)
+def test_rows_of_statistics_are_left_out(footer, columns):
+    table = SHOPS[columns]
+    rows = table.agg(list(footer.values())).round(2).set_axis(list(footer))
+    assert values_but("line 14", table.to_csv() + rows.to_csv(header=False)) == values(table.to_csv())
+
+
+def test_statistics_need_no_known_label():
+    rows = SHOPS.agg(["mean", "std"]).round(3).set_axis(["Mittel", "Streuung"])
+    assert values_but("line 14", SHOPS.to_csv() + rows.to_csv(header=False)) == values(SHOPS.to_csv())
+    text = SHOPS.to_csv(index=False)
+    assert values_but("line 14", text + ",".join(map(str, SHOPS.sum().round(1)))) == values(text)
+
+
+def test_a_row_that_only_may_be_a_total_is_kept_and_named():
+    with pytest.warns(JaxnnWarning, match="line 5.*is kept"):
+        assert values("shop,n\na,10\nb,20\nc,30\n,60\n")["n"] == [10, 20, 30, 60]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,other\n<1,u\n7,u\n>20,u\n,u\n",
+        "x,other\n1,u\n2,v\n,w\n",
+        "id,review\n1,it was all right I think\n2,good\n,not what I had hoped for\n",
+        "a,b\n1,10\n2,20\n3,30\n",
+        "a,b\n1,5\n" + "".join(f"{2**k},{5 * 2**k}\n" for k in range(20)),
+        "run,heat,time,ph\na,100,5,6\nb,200,5,8\nc,100,10,8\nd,200,10,6\ne,150,7.5,7\n",
+        "name,age\nAnn,31\nBo,45\nCy,28\nMax,45\n",
+        "state,n\nRI,3\nSC,5\nND,1\nSD,2\n",
+    ],
+    ids=["censored", "gap", "long text", "1+2=3", "doubling", "centre point", "Max", "SD"],
+)
+def test_a_last_record_is_kept(text):
+    pd.testing.assert_frame_equal(read_table(io.BytesIO(text.encode())), pd.read_csv(io.StringIO(text)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        " land | n\n------+---\n Peru | 1\n Chad | 2\n",
+        "| land | n |\n|:-----|--:|\n| Peru | 1 |\n| Chad | 2 |\n",
+        "land|n\n:-|-:\nPeru|1\nChad|2\n",
+    ],
+    ids=["psql", "Markdown", "short"],
+)
+def test_tables_with_bars_and_a_rule(text):
+    assert values(text) == values(LANDS)
+
+
+def test_spellings_of_statistical_offices_and_accountants():
+    table = values("month,rate,paid\n2024M01,:,$ -\n2024M02,1.5,$   (5.00)\n2024M03,2,$ 7.25\n")
+    assert table["month"] == list(pd.date_range("2024-01", periods=3, freq="MS"))
+    np.testing.assert_array_equal([table["rate"], table["paid"]], [[np.nan, 1.5, 2], [0, -5, 7.25]])

@@ -161,7 +161,8 @@ def test_a_gap_in_a_single_column_keeps_its_row():
 def test_a_row_of_totals_is_left_out_with_a_warning():
     with pytest.warns(JaxnnWarning, match="totals.*line 5"):
         assert_frame_equal(read(CLEAN + "Total,1234.25,46203,\n"), EXPECTED)
-    assert len(read(CLEAN + "Total,7,8,\n")) == 4
+    with pytest.warns(JaxnnWarning, match="line 5.*is kept"):
+        assert len(read(CLEAN + "Total,7,8,\n")) == 4
 
 
 @pytest.mark.parametrize(
