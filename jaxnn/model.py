@@ -95,11 +95,9 @@ class Model:
     def predict_interval(self, new: Table, level: float = 0.9) -> pd.DataFrame:
         """`lower` and `upper`, between which a share `level` of new responses fall. Wider where the noise is larger.
 
-        With several responses, each of the two has a column per response.
-
         Args:
             new: A table with the predictors.
-            level: The share that is to be covered.
+            level: The share that is to be covered. With several responses, each has its own pair of bounds.
 
         Examples:
             >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
@@ -494,10 +492,8 @@ class Model:
     def gradients(self, data: Table) -> pd.DataFrame:
         """The exact derivative of each row's prediction in each numeric column, per unit (for a date, per day).
 
-        With several classes or responses the columns are (output, column).
-
         Args:
-            data: A table with the predictors.
+            data: A table with the predictors. With several outputs, the result's columns are (output, column).
 
         Examples:
             >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)

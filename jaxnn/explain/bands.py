@@ -60,7 +60,9 @@ def _from_folds(
     total = of_folds + of_bias
     share = np.divide(of_folds, total, out=np.ones_like(total), where=total > 0)
     margin = critical_value(BAND_LEVEL, (folds - 1) / np.maximum(share, 0.01) ** 2) * np.sqrt(total)
-    return effect + bias - margin, effect + bias + margin
+    # However large the bias, the model's own curve keeps one standard error on each side.
+    own = np.sqrt(of_folds)
+    return effect + np.minimum(bias - margin, -own), effect + np.maximum(bias + margin, own)
 
 
 def _bias(
