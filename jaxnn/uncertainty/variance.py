@@ -149,11 +149,13 @@ def fit_count_noise(mean: np.ndarray, y: np.ndarray, weights: np.ndarray, seed: 
         return CountNoise(step, float(np.exp(log_odds)) * typical ** (1 - power), power, zeros)
 
     def loss(parameters: np.ndarray) -> float:
-        return -float(np.average(as_noise(parameters).log_likelihood(mean[rows], y[rows]), weights=weights[rows]))
+        """On a log scale, so that one tolerance suits rare counts and gross outliers."""
+        losses = -as_noise(parameters).log_likelihood(mean[rows], y[rows])
+        return float(np.log(max(np.average(losses, weights=weights[rows]), MIN_TAIL)))
 
     bounds = [(-7, np.log(typical) + 7), (1, 2), (0, 0.99)]
     start = [np.log(typical) / 2, 1.5, 0.1]
-    return as_noise(minimize(loss, start, method="SLSQP", bounds=bounds, options={"eps": 1e-5}).x)
+    return as_noise(minimize(loss, start, method="L-BFGS-B", bounds=bounds, options={"eps": 1e-5, "gtol": 1e-4}).x)
 
 
 @dataclass(frozen=True, eq=False)
