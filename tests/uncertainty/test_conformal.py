@@ -177,7 +177,9 @@ def test_counts_cover_and_have_their_own_shape_at_each_mean(kind):
         means = np.array([0.02, 0.1, 1, 5, 50])
         truth = COUNTS[kind](np.random.default_rng(0), np.tile(means, (50_000, 1)))
         new = {"exposure": means, "x": 0 * means}
-        assert 1 - model.predict_cdf(new, 0)[0].to_numpy() == pytest.approx((truth > 0).mean(0), rel=0.25)
+        events = 1 - model.predict_cdf(new, 0)[0].to_numpy()
+        # 3,000 rows tell a chance of 0.01 with a standard error of 0.002.
+        assert events == pytest.approx((truth > 0).mean(0), rel=0.25, abs=0.005)
         found = model.predict_quantiles(new, 0.99)[0.99].to_numpy()
         assert found == pytest.approx(np.quantile(truth, 0.99, axis=0), rel=0.15, abs=1)
 
