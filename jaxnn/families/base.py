@@ -111,11 +111,6 @@ class Family(ABC):
         """The rows that head a linear model's table of coefficients."""
         return {"(Intercept)": bias}
 
-    @property
-    def dispersion(self) -> float:
-        """The loss over the negative log likelihood, if it is one."""
-        return 1.0
-
     def calibration(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
         """Predicted and observed calibration curves, for a family that has no residuals."""
         return None
