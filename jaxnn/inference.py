@@ -9,8 +9,7 @@ product of the two fits' errors, so neither's shrinkage carries over to it.
 | Levels, or two values | Augmented inverse probability weighting, AIPW (Robins, Rotnitzky and Zhao 1994) |
 | A number | The partially linear model (Robinson 1988) |
 
-Under confounding both fits smooth over the same details, and on a thousand rows that product still matters. So both
-estimators then also balance many random functions of the covariates (after Athey, Imbens and Wager 2018).
+Under confounding both also balance many random functions of the covariates (after Athey, Imbens and Wager 2018).
 """
 
 import os
@@ -38,7 +37,7 @@ from jaxnn.features.design import Design, Predictors, read_training_file
 from jaxnn.fitted.predictions import check_level
 from jaxnn.fitted.record import Fitted
 from jaxnn.selection.settings import PER_ROW, Default, Settings, check_settings
-from jaxnn.stats.significance import wald_table
+from jaxnn.stats.significance import are_correlated, wald_table
 
 MAX_FOLDS = 20  # whose networks a plain model keeps
 MIN_UNITS = 2  # rows or groups at each level: one shows no variance
@@ -162,7 +161,7 @@ class _Predictions(NamedTuple):
 
     response: np.ndarray  # (rows, levels): E[y | level, covariates]; for a number, at its median alone
     column: np.ndarray  # (rows, levels): the propensities; for a number, one column of E[number | covariates]
-    is_predictable: bool  # whether the covariates predict the column significantly better than a constant does
+    is_predictable: bool  # whether the covariates significantly predict the column
 
 
 class _Estimate(NamedTuple):
@@ -175,7 +174,7 @@ class _Estimate(NamedTuple):
 
 
 def _read_study(formula: str, data: Table, column: str, by: str | None, until: float | None, given: Settings) -> _Study:
-    from jaxnn.selection.setup import set_up  # which imports JAX
+    from jaxnn.selection.setup import set_up, split_counts  # which imports JAX
 
     for argument, name in {"column": column, "by": "" if by is None else by}.items():
         if not isinstance(name, str):
@@ -193,6 +192,9 @@ def _read_study(formula: str, data: Table, column: str, by: str | None, until: f
     in_terms = {one.name for term in parse(formula).terms([], Names(table, FormulaError).find) for one in term}
     formula += "".join(f" + {quote(name)}" for name in needed if name not in in_terms)
     dataset, _, positions, _ = set_up(formula, table, given)
+    if not (dataset.weights % 1).any():
+        dataset, origins = split_counts(dataset, given)
+        positions = positions if origins is None else positions[origins]
     design = dataset.design
     _require_a_mean(dataset, until)
     if any(offset.name == column for offset in design.offsets):
@@ -380,13 +382,14 @@ def _predict_column(study: _Study, given: Settings) -> tuple[np.ndarray, bool]:
         settings["additive"] = True  # a pair may name the column, which is the response here
     fitted = _fit(study, f"{_as_text(study.column)} ~ {_as_sum(study.covariates)}", study.table, settings, "column")
     predicted = _out_of_fold(study, fitted, fitted.design.predictors(study.table, warns=False))
+    predicted = np.hstack([1 - predicted, predicted]) if len(study.levels) == 2 else predicted
+    observed = np.eye(len(study.levels))[study.treatment] if study.levels else study.treatment[:, None]
+    is_predictable = are_correlated(predicted, observed, study.weights, study.clusters)
     if study.levels:
-        predicted = np.hstack([1 - predicted, predicted]) if len(study.levels) == 2 else predicted
         predicted = _platt_scaled(predicted, study.treatment, study.weights)
         for subgroup in study.subgroups:
             predicted[subgroup.rows] = _clipped(study, predicted[subgroup.rows], subgroup)
-    assert fitted.assessment is not None
-    return predicted, "constant" not in fitted.assessment.no_better_than
+    return predicted, is_predictable
 
 
 def _predict_response(study: _Study, given: Settings) -> np.ndarray:

@@ -303,3 +303,13 @@ def test_the_automatic_model_removes_nonlinear_confounding():
 def test_the_experiment_runs(tmp_path):
     experiment.main(["--quick", "--out", str(tmp_path), "--only", "randomised", "clusters"])
     assert (pd.read_csv(tmp_path / "contrasts.csv")["error / unadjusted"] < 1).all()
+
+
+def test_a_frequency_table_is_adjusted_as_its_individuals_are():
+    # Simpson's paradox: the treatment adds 0.1 at both sites, but is given mostly where few recover.
+    table = pd.DataFrame({"site": list("aaaabbbb"), "arm": [0, 0, 1, 1] * 2, "recovered": [True, False] * 4})
+    table["n"] = [560, 240, 160, 40, 40, 160, 240, 560]
+    result = jaxnn.contrast("recovered ~ site", table, "arm", weights="n", hidden=[])
+
+    assert result.estimate.item() == pytest.approx(0.1, abs=0.01)
+    assert result.attrs["is_predictable"]

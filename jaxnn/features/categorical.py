@@ -70,9 +70,9 @@ class Category(Encoder):
         codes = training.values % self._codes
         seen = np.bincount(codes, minlength=self._codes) > 0
         seen[UNSEEN] &= self._pools_rare_levels
-        (operation,) = feature.operations
+        operation, *later = feature.operations
         if isinstance(operation, OneHot):
-            return FittedFeature(replace(feature, operations=(replace(operation, known=seen),)))
+            return FittedFeature(replace(feature, operations=(replace(operation, known=seen), *later)))
         means, cross_fitted = target_encode(codes, self._codes, training)
         lookup = Lookup(np.where(seen[:, None], means, np.nan))
         return FittedFeature(replace(feature, operations=(lookup,)), cross_fitted)

@@ -158,6 +158,8 @@ def _checked_pairs(design: Design, asked: Sequence[Pair]) -> tuple[Pair, ...]:
         for name in (first, second):
             if name not in design.learned_columns:
                 raise SettingError(f"additive pairs {name!r}, which is an offset. Its effect is fixed.")
+            if design.encoder(name) in design.texts:
+                raise SettingError(f"additive pairs {name!r}, which is free text. It can only have a term of its own.")
             if design.encoder(name).direction:
                 raise SettingError(f"additive pairs {name!r}, which is monotone, and a pair could turn it round.")
         pairs.setdefault(frozenset((first, second)), (first, second))
@@ -195,7 +197,10 @@ def _margin(encoder: Encoder, dataset: Dataset) -> Feature:
     """A column's basis within a pair: its commonest levels, or a few ramps, centred so as to leave the curves alone."""
     values = dataset.predictors.column(encoder.name)
     if encoder.has_levels:
-        return encoder.features(None, values, FeatureOptions(PAIR_LEVELS, outputs=()))[0]
+        one_hot = encoder.features(None, values, FeatureOptions(PAIR_LEVELS, outputs=()))[0]
+        shares = np.nan_to_num(one_hot(values)) @ dataset.weights / (encoder.is_known(values) @ dataset.weights or 1)
+        centred = (*one_hot.operations, Scale(np.ones(len(shares)), -shares))
+        return Feature(encoder.name, _numbered(f"centred({encoder.name})", len(shares)), Form.BASIS, centred)
     knots = _knots(values, PAIR_KNOTS)
     return _spline(encoder.name, f"coarse({encoder.name})", knots, _ramps(knots), dataset)
 

@@ -77,7 +77,8 @@ def beats(model: CvScores, baseline: CvScores, dataset: Dataset) -> bool:
     held_out = sum(len(fold.test) for fold in dataset.folds)
     trained = np.mean([len(fold.train) for fold in dataset.folds])
     error = jackknife_error(gains) * np.sqrt(1 + min(held_out, len(dataset)) / trained)
-    return bool(gain > critical_value(0.9, max(len(gains) - 1, 1)) * error)
+    rounding = 1e-6 * np.abs(mean_and_error(baseline.replicates)[0])
+    return bool(gain > rounding + critical_value(0.9, max(len(gains) - 1, 1)) * error)
 
 
 def cross_fit_best(scorer: Scorer, oof: OutOfFold) -> OutOfFold:

@@ -65,6 +65,13 @@ def wald_table(
     return pd.DataFrame(columns, index)
 
 
+def are_correlated(predicted: np.ndarray, observed: np.ndarray, weights: np.ndarray, clusters: np.ndarray) -> bool:
+    """A cluster-robust score test, one-sided at 1%, of whether predictions, (rows, columns), rise with the observed."""
+    first, second = (values - np.average(values, 0, weights) for values in (predicted, observed))
+    scores = np.bincount(clusters, weights * (first * second).sum(1))
+    return bool(scores.sum() > critical_value(0.98) * np.linalg.norm(scores))
+
+
 def chi_squared_limit(degrees: int) -> float:
     """The 99th percentile of χ² divided by its degrees of freedom (Wilson and Hilferty 1931)."""
     variance = 2 / (9 * degrees)

@@ -155,3 +155,13 @@ def test_other_models_are_told_what_to_call():
     model = jaxnn.fit("price ~ power", policies(50), hidden=[], decay=0, folds=None)
     with pytest.raises(SettingError, match="additive=True"):
         model.rating_table()
+
+
+def test_a_pair_with_a_category_leaves_the_curves_their_effects():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=400), "kind": rng.choice(list("abc"), 400)})
+    table["y"] = table.x + 2 * (table.kind == "a") + rng.normal(0, 0.1, 400)
+    found = jaxnn.fit("y ~ x + kind", table, additive=[("x", "kind")], decay=1e-4, folds=None).terms(table)
+
+    assert np.polyfit(table.x, found["x"], 1)[0] == pytest.approx(1, abs=0.03)
+    assert found["x:kind"].std() < 0.05
