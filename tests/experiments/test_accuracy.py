@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from experiments.accuracy import __main__ as accuracy
+from experiments.accuracy import arena, portfolio
 from experiments.accuracy.tools import with_calendar
 
 pytestmark = pytest.mark.slow
@@ -29,3 +30,36 @@ def test_a_folder_of_tables_with_recorded_peers(tmp_path):
     errors = pd.read_csv(tmp_path / "out" / "results.csv").set_index("peer").error
     assert errors["jaxnn"] < 0.5 * errors["linear"]
     assert pd.read_csv(tmp_path / "out" / "ratios.csv").better_trees[0] == pytest.approx(errors["jaxnn"] / 0.25)
+
+
+def test_elo_gives_the_odds_of_a_win():
+    errors = pd.DataFrame({arena.ANCHOR: [2.0] * 11, "other": [1.0] * 10 + [3.0]})
+    assert arena.elo(errors).tolist() == pytest.approx([1000, 1400])
+
+
+def test_the_arena_ranks_each_half_apart(tmp_path):
+    (tmp_path / "tables").mkdir()
+    x = np.linspace(-2, 2, 90)
+    table = pd.DataFrame({"x": x, "test": np.arange(90) % 2})
+    table.assign(target=np.abs(x)).to_parquet(tmp_path / "tables" / "v.parquet")
+    table.assign(target=np.abs(x) + 1).to_parquet(tmp_path / "tables" / "w.parquet")
+    (tmp_path / "tasks.csv").write_text("task,half\nv,tuning\nw,aside\n")
+    rows = [
+        f"{arena.ANCHOR},v,9,1",
+        f"{arena.ANCHOR},w,1e-8,1",
+        f"{arena.YARDSTICK},v,9,2",
+        f"{arena.YARDSTICK},w,1e-9,2",
+    ]
+    (tmp_path / "published.csv").write_text("\n".join(["method,task,error,train_seconds", *rows]))
+    arena.main([str(tmp_path), "--out", str(tmp_path / "out"), "--effort", "0.2"])
+    ours = pd.read_csv(tmp_path / "out" / "standings.csv", index_col="method").loc["jaxnn"]
+    assert ours["aside"] < 1000 < ours["tuning"]
+
+
+def test_each_configuration_that_joins_the_portfolio_is_new(tmp_path):
+    x = np.linspace(-2, 2, 400)
+    pd.DataFrame({"x": x, "target": np.sin(20 * x)}).to_csv(tmp_path / "waves.csv", index=False)
+    portfolio.main([str(tmp_path / "waves.csv"), "--quick", "--out", str(tmp_path)])
+    chosen = pd.read_csv(tmp_path / "portfolio.csv")
+    assert chosen["name"].is_unique
+    assert chosen["loss_ratio"].iloc[-1] < 0.5
