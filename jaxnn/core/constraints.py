@@ -18,7 +18,7 @@ import numpy as np
 
 from jaxnn._utils.arrays import Array, namespace
 from jaxnn._utils.validation import suggests_keywords
-from jaxnn.core.embeddings import CategoryEmbedding, PeriodicEmbedding, PiecewiseLinearEmbedding, Swish
+from jaxnn.core.embeddings import CategoryEmbedding, PiecewiseLinearEmbedding, Swish
 from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, Shortcut, Wrapper
 from jaxnn.core.network import Network, flatten, unflatten
 from jaxnn.core.types import LayerParams, Memo, Params
@@ -168,14 +168,6 @@ def _piecewise_linear_embedding(layer: PiecewiseLinearEmbedding, context: _Conte
     positive = np.where(context.below == 0, FREE, 1)
     of_embeddings = np.repeat(context.below[at], layer.width)
     return {"gain": positive, "mix": positive[at, None, None]}, np.concatenate([context.below, of_embeddings])
-
-
-@_constrain.register
-def _periodic_embedding(layer: PeriodicEmbedding, context: _Context) -> tuple[Signs, np.ndarray]:
-    """A directed input has no waves."""
-    signs, directions = _piecewise_linear_embedding(layer, context)
-    is_free = context.below[list(layer.embedded)] == 0
-    return signs | {"wave_mix": np.where(is_free, FREE, 0)[:, None, None]}, directions
 
 
 class WeightMap(NamedTuple):

@@ -1,7 +1,7 @@
 """The automatic model's network, and its layers: embeddings of categories and of numbers, and SiLU with dropout."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -135,103 +135,28 @@ class PiecewiseLinearEmbedding:
         xp = namespace(below)
         embedded = np.array(self.embedded, int)
         encoded = (params["slope"][..., None] * below[..., embedded, None, :] + params["shift"][..., None]).clip(-1, 1)
-        embeddings, of_mixing = self._mix(params, encoded)
-        embeddings = embeddings + params["level"][..., None]
+        embeddings = dot(params["mix"], encoded) + params["level"][..., None]
         mask = xp.ones_like(below) if dropout is None else dropout_mask(dropout.seed, dropout.inputs, below)
         gain = params["gain"][..., None] * mask
         scaled = gain[..., embedded, None, :] * embeddings
         scaled = scaled.reshape(*below.shape[:-2], len(embedded) * self.width, below.shape[-1])
-        return xp.concatenate([gain * below, scaled], axis=-2), (below, encoded, embeddings, mask, gain, *of_mixing)
+        return xp.concatenate([gain * below, scaled], axis=-2), (below, encoded, embeddings, mask, gain)
 
     def backward(self, params: LayerParams, memo: Memo, error: Array) -> tuple[LayerParams, Array]:
-        below, encoded, embeddings, mask, gain, *of_mixing = memo
+        below, encoded, embeddings, mask, gain = memo
         embedded = np.array(self.embedded, int)
         direct = error[: self.inputs]
         of_embeddings = error[self.inputs :].reshape(embeddings.shape)
         delta = of_embeddings * gain[embedded, None]
         gain_by_embeddings = (of_embeddings * embeddings * mask[embedded, None]).sum((1, 2))
-        gradient, of_encoded = self._mix_backward(params, (encoded, *of_mixing), delta)
-        gradient["gain"] = add_at((direct * below * mask).sum(1), embedded, gain_by_embeddings)
-        gradient["level"] = delta.sum(2)
-        of_inputs = of_encoded * params["slope"][..., None] * (namespace(encoded).abs(encoded) < 1)
-        return gradient, add_at(direct * gain, embedded, of_inputs.sum(1))
-
-    def _mix(self, params: LayerParams, encoded: Array) -> tuple[Array, Memo]:
-        return dot(params["mix"], encoded), ()
-
-    def _mix_backward(self, params: LayerParams, memo: Memo, delta: Array) -> tuple[LayerParams, Array]:
-        return {"mix": _outer_sums(delta, memo[0])}, dot(params["mix"].mT, delta)
-
-
-def _outer_sums(delta: Array, basis: Array) -> Array:
-    """δ · basisᵀ for each input, which XLA runs faster one dimension at a time."""
-    return namespace(delta).concatenate([dot(basis, one[..., None]).mT for one in delta.swapaxes(0, 1)], 1)
-
-
-def sine_wave(turns: Array) -> tuple[Array, Array]:
-    """A wave of period 1, and its derivative. It is sin(2π · turns) drawn with parabolas, which cost far less."""
-    xp = namespace(turns)
-    part = turns - xp.floor(turns + 0.5)
-    return part * (8 - 16 * xp.abs(part)), 8 - 32 * xp.abs(part)
-
-
-@dataclass(frozen=True)
-class PeriodicEmbedding(PiecewiseLinearEmbedding):
-    """Periodic embeddings of numbers (Gorishniy et al. 2022), added to the piecewise-linear ones.
-
-    A fixed sum of an input's bins, with the weights "warp", rescales it to u, such as the normal score of its rank.
-    The waves sin(2π (frequency · u + phase)) are random Fourier features (Rahimi and Recht 2007), which "wave_mix"
-    adds to the embedding. The two kinds are weighted by the fixed "amplitude", so networks that differ in their
-    scaling and their kind of embedding share a program.
-    """
-
-    waves: int = 8
-
-    @property
-    def parameters(self) -> dict[str, Parameter]:
-        count = len(self.embedded)
-        return super().parameters | {
-            "amplitude": Parameter((count, 2), Role.CONSTANT),
-            "frequency": Parameter((count, self.waves), Role.CONSTANT),
-            "phase": Parameter((count, self.waves), Role.CONSTANT),
-            "warp": Parameter((count, self.bins), Role.CONSTANT),
-            "wave_mix": Parameter((count, self.width, self.waves), Role.NUMERIC_EMBEDDING),
+        gradient = {
+            "gain": add_at((direct * below * mask).sum(1), embedded, gain_by_embeddings),
+            "level": delta.sum(2),
+            # δ · encodedᵀ, which XLA runs faster one dimension at a time
+            "mix": namespace(delta).concatenate([dot(encoded, one[..., None]).mT for one in delta.swapaxes(0, 1)], 1),
         }
-
-    def start(self, noise: LayerParams) -> LayerParams:
-        """u is the input itself, within the bins."""
-        return super().start(noise) | {
-            "amplitude": 0 * noise["amplitude"] + 1,
-            "frequency": noise["frequency"],
-            "phase": noise["phase"],
-            "warp": 0 * noise["warp"] + 3 / self.bins,
-            "wave_mix": noise["wave_mix"] / self.waves**0.5,
-        }
-
-    def mixes(self, params: Mapping[str, Array]) -> tuple[Array, Array]:
-        """The weights of the bins and of the waves in the embedding."""
-        of_bins, of_waves = _amplitudes(params)
-        return of_bins * params["mix"], of_waves * params["wave_mix"]
-
-    def _mix(self, params: LayerParams, encoded: Array) -> tuple[Array, Memo]:
-        mix, wave_mix = self.mixes(params)
-        both = dot(namespace(encoded).concatenate([mix, params["warp"][..., None, :]], -2), encoded)
-        u = both[..., -1:, :]
-        waves, slopes = sine_wave(params["frequency"][..., None] * u + params["phase"][..., None])
-        return both[..., :-1, :] + dot(wave_mix, waves), (waves, slopes)
-
-    def _mix_backward(self, params: LayerParams, memo: Memo, delta: Array) -> tuple[LayerParams, Array]:
-        encoded, waves, slopes = memo
-        of_bins, of_waves = _amplitudes(params)
-        mix, wave_mix = self.mixes(params)
-        of_turns = dot(wave_mix.mT, delta) * slopes
-        gradient = {"mix": of_bins * _outer_sums(delta, encoded), "wave_mix": of_waves * _outer_sums(delta, waves)}
-        of_u = dot(params["frequency"][:, None], of_turns)
-        return gradient, dot(mix.mT, delta) + params["warp"][..., None] * of_u
-
-
-def _amplitudes(params: Mapping[str, Array]) -> tuple[Array, Array]:
-    return params["amplitude"][..., :1, None], params["amplitude"][..., 1:, None]
+        of_encoded = dot(params["mix"].mT, delta) * params["slope"][..., None] * (namespace(encoded).abs(encoded) < 1)
+        return gradient, add_at(direct * gain, embedded, of_encoded.sum(1))
 
 
 @dataclass(frozen=True)
@@ -280,7 +205,6 @@ class EmbeddedNetwork(Network):
             the ids of known ones start at `categorical`.
         embedding_width: The columns of that table.
         is_rectified: Whether a ReLU comes before each SiLU, which makes the activation monotone.
-        waves: The number of sine waves, of fixed random frequencies, that are mixed into each embedding of a number.
 
     Examples:
         >>> net = core.EmbeddedNetwork((3, 16, 1), embedded=[0, 1], categorical=1, vocabulary=6, embedding_width=2)
@@ -299,7 +223,6 @@ class EmbeddedNetwork(Network):
     vocabulary: int = field(default=0, metadata=stored("cells"))
     embedding_width: int = field(default=0, metadata=stored("vector_width"))
     is_rectified: bool = field(default=False, metadata=stored("is_rectified"))
-    waves: int = field(default=0, metadata=stored("waves"))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -307,7 +230,7 @@ class EmbeddedNetwork(Network):
             if getattr(self, name) != getattr(Network, name):
                 raise SettingError(f"{name} does not apply to an EmbeddedNetwork, whose layers are fixed.")
         categorical = whole_number("categorical", self.categorical, 0, self.sizes[0])
-        minima = {"categorical": 0, "width": 1, "bins": 1, "waves": 0, "vocabulary": categorical}
+        minima = {"categorical": 0, "width": 1, "bins": 1, "vocabulary": categorical}
         minima["embedding_width"] = min(categorical, 1)
         for name, least in minima.items():
             object.__setattr__(self, name, whole_number(name, getattr(self, name), least))
@@ -321,8 +244,6 @@ class EmbeddedNetwork(Network):
     def body(self) -> tuple[Layer, ...]:
         inputs, *hidden, outputs = self.sizes
         first: Layer = PiecewiseLinearEmbedding(inputs - self.categorical, self.embedded, self.width, self.bins)
-        if self.waves:
-            first = PeriodicEmbedding(inputs - self.categorical, self.embedded, self.width, self.bins, self.waves)
         if self.categorical:
             first = CategoryEmbedding(first, self.categorical, self.vocabulary, self.embedding_width)
         direct = self.looked_up + inputs - self.categorical
@@ -340,7 +261,7 @@ class EmbeddedNetwork(Network):
 
     @property
     def widest(self) -> int:
-        return max(super().widest, len(self.embedded) * max(self.bins, self.waves))
+        return max(super().widest, len(self.embedded) * self.bins)
 
     def widened(self, size: Callable[[int], int]) -> tuple["EmbeddedNetwork", np.ndarray, np.ndarray]:
         """This network with padded inputs and vocabulary, so that tables of about one shape share a program.

@@ -72,7 +72,7 @@ class Role(Enum):
     WEIGHT = auto()  # the penalty and the weight decay apply
     BIAS = auto()  # neither applies
     GAIN = auto()  # scales an input, and so can switch it off
-    NUMERIC_EMBEDDING = auto()  # a coefficient of a number's embedding
+    NUMERIC_EMBEDDING = auto()  # a coefficient of a piecewise-linear embedding
     CATEGORY_EMBEDDING = auto()  # an entry of an embedding table
     SPARSE_WEIGHT = auto()  # of a sparse input, such as an n-gram: all share one step size
     CONSTANT = auto()  # set at the start, and never trained

@@ -1,12 +1,11 @@
-"""The forward pass of many trained networks, in NumPy, by default in float64.
+"""The forward pass of many trained networks, in NumPy and float64. It compiles nothing, and survives a fork.
 
-It compiles nothing, and survives a fork. `flat` is always several networks' flat parameters, (networks, weights).
+`flat` is always the flat parameters of several networks, (networks, weights).
 """
 
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from jaxnn._utils.system import check_cancelled
 from jaxnn.core.backprop import propagate, total_penalty
@@ -34,26 +33,21 @@ def linear_predictor(net: Network, params: Params, x: np.ndarray, sources: np.nd
     `params` have a leading axis of members. `x` is (tables, inputs, rows), and `sources` says which table each reads.
     """
     z = np.empty((len(sources), net.family.sums, x.shape[-1]))
-    dtype = next(iter(params[0].values())).dtype
     for members, rows in _chunks(net, len(sources), x.shape[-1]):
         some = [{name: array[members] for name, array in layer.items()} for layer in params]
-        z[members, :, rows], _ = propagate(net, some, x[sources[members], :, rows].astype(dtype, copy=False))
+        z[members, :, rows], _ = propagate(net, some, x[sources[members], :, rows].astype(float, copy=False))
     return z
 
 
-def _sums_of_flat(
-    net: Network, flat: np.ndarray, x: np.ndarray, offset: np.ndarray | None, dtype: DTypeLike = float
-) -> np.ndarray:
-    z = linear_predictor(net, unflatten(net, flat.astype(dtype)), x[None], np.zeros(len(flat), int))
+def _sums_of_flat(net: Network, flat: np.ndarray, x: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+    z = linear_predictor(net, unflatten(net, flat.astype(float)), x[None], np.zeros(len(flat), int))
     return z if offset is None else z + offset
 
 
 @np.errstate(all="ignore")  # here and below: a lane that diverged overflows, and its status already says so
-def predict(
-    net: Network, flat: np.ndarray, x: np.ndarray, offset: np.ndarray | None = None, dtype: DTypeLike = float
-) -> np.ndarray:
-    """Each network's predictions, (networks, predicted, rows), for x, (inputs, rows). The layers compute in `dtype`."""
-    return np.asarray(net.family.predict(_sums_of_flat(net, flat, x, offset, dtype)))
+def predict(net: Network, flat: np.ndarray, x: np.ndarray, offset: np.ndarray | None = None) -> np.ndarray:
+    """Each network's predictions, (networks, predicted, rows), for x, (inputs, rows)."""
+    return np.asarray(net.family.predict(_sums_of_flat(net, flat, x, offset)))
 
 
 @np.errstate(all="ignore")

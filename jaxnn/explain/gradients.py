@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._utils.system import check_cancelled, one_blas_thread
-from jaxnn.core.embeddings import CategoryEmbedding, PeriodicEmbedding, PiecewiseLinearEmbedding, sine_wave
+from jaxnn.core.embeddings import CategoryEmbedding, PiecewiseLinearEmbedding
 from jaxnn.core.layers import Beside, Dense, Fork, Forked, Join, Layer, get_activation
 from jaxnn.data.frames import Table
 from jaxnn.ensemble.member import Member
@@ -136,17 +136,9 @@ class _Linearizer:
             self._bins[key] = _encode_in_bins(x[embedded], params["slope"][..., None], params["shift"][..., None])
         encoded, in_bins = self._bins[key]
         gain = params["gain"][:, None]
-        mix, wave_mix = layer.mixes(params) if isinstance(layer, PeriodicEmbedding) else (params["mix"], None)
-        mix = gain[embedded, None] * mix
+        mix = gain[embedded, None] * params["mix"]
         embeddings = mix @ encoded + (gain[embedded] * params["level"])[..., None]
         slopes = (mix * params["slope"][:, None]) @ in_bins
-        if wave_mix is not None:
-            wave_mix = gain[embedded, None] * wave_mix
-            warp = params["warp"][:, None]
-            waves, in_turns = sine_wave(params["frequency"][..., None] * (warp @ encoded) + params["phase"][..., None])
-            embeddings += wave_mix @ waves
-            in_u = (wave_mix * params["frequency"][:, None]) @ in_turns
-            slopes += in_u * ((warp * params["slope"][:, None]) @ in_bins)
 
         def pullback(error: np.ndarray) -> np.ndarray:
             total = gain * error[: len(x)]

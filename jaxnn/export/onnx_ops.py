@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 
 from jaxnn import ops
 from jaxnn._utils.messages import name_of
-from jaxnn.core.embeddings import CategoryEmbedding, PeriodicEmbedding, PiecewiseLinearEmbedding, Swish
+from jaxnn.core.embeddings import CategoryEmbedding, PiecewiseLinearEmbedding, Swish
 from jaxnn.core.layers import ActivationLike, Beside, Dense, Fork, Join, LayerParams, Shared, Shortcut
 from jaxnn.core.network import Network, Params
 from jaxnn.errors import SettingError
@@ -313,9 +313,8 @@ def _category_embedding(layer: CategoryEmbedding, graph: Graph, params: LayerPar
     return graph("Concat", embeddings, others, axis=1)
 
 
-@export_layer.register(PeriodicEmbedding)
-@export_layer.register(PiecewiseLinearEmbedding)
-def _numeric_embedding(layer: PiecewiseLinearEmbedding, graph: Graph, params: LayerParams, below: str) -> str:
+@export_layer.register
+def _piecewise_linear_embedding(layer: PiecewiseLinearEmbedding, graph: Graph, params: LayerParams, below: str) -> str:
     at = list(layer.embedded)
     gain = np.asarray(params["gain"], float)
     scaled = graph("Mul", below, gain)
@@ -324,16 +323,7 @@ def _numeric_embedding(layer: PiecewiseLinearEmbedding, graph: Graph, params: La
     # Here tensors are (embedded inputs, rows, ...), so that one MatMul mixes each input's own bins.
     values = graph("Unsqueeze", graph("Transpose", graph("Gather", below, at, axis=1)), [2])
     encoded = graph("Add", graph("Mul", values, params["slope"][:, None]), params["shift"][:, None])
-    encoded = graph("Min", graph("Max", encoded, -1.0), 1.0)
-    if isinstance(layer, PeriodicEmbedding):
-        mix, wave_mix = layer.mixes({name: np.asarray(array, float) for name, array in params.items()})
-        u = graph("MatMul", encoded, params["warp"][..., None])
-        turns = graph("Add", graph("Mul", u, params["frequency"][:, None]), params["phase"][:, None])
-        part = graph("Sub", turns, graph("Floor", graph("Add", turns, 0.5)))
-        waves = graph("Mul", part, graph("Sub", 8.0, graph("Mul", graph("Abs", part), 16.0)))
-        embeddings = graph("Add", graph("MatMul", encoded, mix.mT), graph("MatMul", waves, wave_mix.mT))
-    else:
-        embeddings = graph("MatMul", encoded, params["mix"].swapaxes(1, 2))
+    embeddings = graph("MatMul", graph("Min", graph("Max", encoded, -1.0), 1.0), params["mix"].swapaxes(1, 2))
     embeddings = graph("Mul", graph("Add", embeddings, params["level"][:, None]), gain[at, None, None])
     return graph("Concat", scaled, graph("Flatten", graph("Transpose", embeddings, perm=[1, 0, 2])), axis=1)
 

@@ -3,12 +3,11 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import NormalDist
 
 import numpy as np
 
 from jaxnn.core.constraints import MonotoneNetwork
-from jaxnn.core.embeddings import BINS, EmbeddedNetwork, encode_bins
+from jaxnn.core.embeddings import EmbeddedNetwork, encode_bins
 from jaxnn.core.network import Network, flatten, init_from_noise, propagate, unflatten
 from jaxnn.core.optim.adamw import Regularization
 from jaxnn.core.optim.solver import AdamW, Dials
@@ -23,9 +22,7 @@ from jaxnn.learners.base import FoldData, Job, Learner, Preprocessing, default_l
 from jaxnn.ops import Products
 
 MAX_EMBEDDED_NUMBERS = 1000
-MAX_DETAILED_NUMBERS = 12  # that may have more bins than usual
 MAX_ROWS_FOR_QUANTILES = 20_000
-MIN_VARIANCE = 0.01  # added to that of a 0/1 input, so that a rare level is not blown up
 CATEGORY_DROPOUT = 0.05  # the chance that even a common level is taken for unknown in a step
 RARE_LEVEL_ROWS = 4  # a level with this many rows is taken for unknown about half of the time
 TREND_REACH = 0.25  # of the training period, for which a trend goes on in a column that is not `time`
@@ -35,7 +32,7 @@ TREND_ROWS = 128
 
 @dataclass(frozen=True, kw_only=True)
 class Deep(Learner):
-    """An `EmbeddedNetwork`. Numbers get piecewise-linear and periodic embeddings, and each of `crosses` a table."""
+    """An `EmbeddedNetwork`. Numbers get piecewise-linear embeddings, and each of `crosses` a table of embeddings."""
 
     learning_rate: float
     regularization: Regularization
@@ -44,13 +41,6 @@ class Deep(Learner):
     max_steps: int = 600
     sharpness: float = 1.0  # of the activation: 1 is SiLU, and a large value is ReLU
     embedding_scale: float = 0.15  # of the numbers' embeddings at the start
-    bin_amplitude: float = 1.0  # the weight of the piecewise-linear part of an embedding
-    wave_amplitude: float = 0.0  # and that of its periodic part
-    frequency: float = 1.0  # the standard deviation of the waves' frequencies
-    uses_ranks: bool = True  # whether the waves run along normal scores, or along robustly scaled values
-    one_hot_power: float = 0.0  # a 0/1 input's gain starts at 1 over this power of its standard deviation
-    bins: int = BINS
-    waves: int = 0
     embeds_numbers: bool = True
     crosses: tuple[FeatureCross, ...] = ()
     max_one_hot: int = 0  # a category with more levels is left to its embedding; 0 for no such limit
@@ -94,15 +84,13 @@ class Deep(Learner):
 
     def _network(self, dataset: Dataset, layout: Layout, vocabulary: int) -> EmbeddedNetwork:
         embedded = tuple(sorted({*_numeric_inputs(dataset, layout), *trend_inputs(layout).values()}))
-        if not self.embeds_numbers or len(embedded) > MAX_EMBEDDED_NUMBERS:
-            embedded = ()
+        has_room_for_detail = self.units > Deep.units and len(dataset) >= 10_000 and len(embedded) <= 12
         return EmbeddedNetwork(
             (len(layout), self.units, self.units, dataset.family.outputs),
             loss=dataset.family,
-            embedded=embedded,
+            embedded=embedded if self.embeds_numbers and len(embedded) <= MAX_EMBEDDED_NUMBERS else (),
             width=4 if len(embedded) <= 100 else 2,
-            bins=self.bins if len(embedded) <= MAX_DETAILED_NUMBERS else BINS,
-            waves=self.waves if embedded else 0,
+            bins=48 if has_room_for_detail else 24,
             categorical=len(self.crosses),
             vocabulary=vocabulary,
             embedding_width=_embedding_width(vocabulary),
@@ -117,18 +105,7 @@ class Deep(Learner):
         embedding, _, *hidden, last = views[: len(network.body)]
         if network.categorical:
             embedding["dropout"][:] = _category_dropout(network, fold.train)
-        edges = _bin_edges(network, dataset, fold)
-        embedding["slope"][:], embedding["shift"][:] = encode_bins(edges)
-        if network.waves:
-            embedding["warp"][:] = np.diff(_normal_scores(edges) if self.uses_ranks else _robust_scores(edges)) / 2
-            embedding["frequency"] *= self.frequency
-            embedding["amplitude"][:] = self.bin_amplitude, self.wave_amplitude
-            # A monotone input can have no waves, and a trend must not end on the crest of one.
-            embedding["amplitude"][:, _is_directed(network, dataset, fold.preprocessor.layout)] = 1, 0
-        if self.one_hot_power:
-            one_hot = np.flatnonzero(fold.preprocessor.layout.inputs_of_form(Form.INDICATOR))
-            variances = subsample(fold.train, MAX_ROWS_FOR_QUANTILES).x[one_hot].var(1)
-            embedding["gain"][:, one_hot] = (variances + MIN_VARIANCE) ** (-self.one_hot_power / 2)
+        embedding["slope"][:], embedding["shift"][:] = encode_bins(_bin_edges(network, dataset, fold))
         embedding["mix"] *= self.embedding_scale
         for dense, gate in zip(hidden[::2], hidden[1::2], strict=True):
             dense["b"][:] = 0
@@ -201,28 +178,6 @@ def _bin_edges(network: EmbeddedNetwork, dataset: Dataset, fold: FoldData) -> np
             bins[network.embedded.index(position)] = min(round(years), network.bins)
     levels = np.minimum(np.arange(network.bins + 1) / bins[:, None], 1)
     return np.take_along_axis(values, (levels * (values.shape[1] - 1)).round().astype(int), 1)
-
-
-def _is_directed(network: EmbeddedNetwork, dataset: Dataset, layout: Layout) -> np.ndarray:
-    """Which of the embedded inputs are trends, or come from a monotone column."""
-    is_directed = [
-        one.form is Form.TREND or bool(dataset.design.encoder(one.column).direction) for one in layout.features
-    ]
-    return layout.inputs_from(is_directed)[list(network.embedded)]
-
-
-def _normal_scores(edges: np.ndarray) -> np.ndarray:
-    """The normal scores of the ranks of evenly spaced quantiles, (inputs, edges). Ties share their mean rank."""
-    ranks = (np.sign(edges[:, :, None] - edges[:, None]).mean(2) + 1) / 2
-    return np.vectorize(NormalDist().inv_cdf, otypes=[float])(ranks)
-
-
-def _robust_scores(edges: np.ndarray) -> np.ndarray:
-    """Evenly spaced quantiles, in interquartile ranges from their median, and bent towards ±3 (as in RealMLP)."""
-    lowest, lower, median, upper, highest = np.quantile(edges, [0, 0.25, 0.5, 0.75, 1], axis=1, keepdims=True)
-    spread = np.where(upper > lower, upper - lower, (highest - lowest) / 2)
-    z = (edges - median) / np.maximum(spread, 1e-6)
-    return z / np.sqrt(1 + (z / 3) ** 2)
 
 
 def _category_dropout(network: EmbeddedNetwork, rows: Rows[np.ndarray]) -> np.ndarray:

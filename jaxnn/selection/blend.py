@@ -12,7 +12,6 @@ from jaxnn.ensemble.member import Ensemble
 from jaxnn.ensemble.out_of_fold import OutOfFold
 from jaxnn.features.preprocessor import Preprocessor
 from jaxnn.learners.base import Job, Learner
-from jaxnn.learners.deep import Deep
 from jaxnn.selection.runner import Trials, average
 from jaxnn.stats.sampling import sample_rows
 
@@ -20,7 +19,6 @@ ROUNDS = 16
 WIDE_RANGE = 200  # the ratio of the response's ninth decile to its first
 MAX_LOG_ERROR = 0.25  # of the standard deviation of the response's logarithm
 OUTGROWN = 0.025  # of the loss, by which a later stage must lead to shut a candidate out
-MAX_WEIGHTS = 220_000  # of one fold's deep networks in the blend, so that five folds' take about 4 MiB
 MAX_ROWS = 50_000
 MAX_CELLS = 150_000  # rows × outputs
 
@@ -58,19 +56,16 @@ class Blend(NamedTuple):
 
 
 class Pool:
-    """The candidates of some stages that have a prediction for every held-out row.
+    """The candidates of some stages that have a prediction for every held-out row."""
 
-    A later stage that leads shuts the weak candidates of earlier ones out, unless the stages `are_peers`.
-    """
-
-    def __init__(self, stages: Sequence[Trials], are_peers: bool = False) -> None:
+    def __init__(self, stages: Sequence[Trials]) -> None:
         self.scorer = stages[0].scorer
         usable = [np.flatnonzero(np.isfinite(trials.out_of_fold.predictions).all((1, 2))) for trials in stages]
         pairs = list(zip(stages, usable, strict=True))
         self.candidates = [Candidate(trials, position) for trials, own in pairs for position in own.tolist()]
         predictions = np.concatenate([trials.out_of_fold.predictions[own] for trials, own in pairs])
         self.out_of_fold = oof = replace(stages[0].out_of_fold, predictions=predictions)
-        self._stages = np.repeat(np.arange(len(stages)) * (not are_peers), list(map(len, usable)))
+        self._stages = np.repeat(np.arange(len(stages)), list(map(len, usable)))
         # Decisions go by the loss, which is steadier than a metric that counts errors.
         self.losses = self.scorer.cost(self.scorer.default_metric, predictions, oof.y, oof.weights)
 
@@ -85,7 +80,7 @@ class Pool:
         """The blend that predicts some held-out rows best; by default all.
 
         Each round adds, with replacement, the candidate that most improves the average. Taking an early snapshot is
-        how training stops early. No deep network joins that would take the blend beyond `MAX_WEIGHTS`.
+        how training stops early.
         """
         oof = self.out_of_fold
         scorer = self.scorer
@@ -101,13 +96,9 @@ class Pool:
         metrics = list(dict.fromkeys([scorer.default_metric, scorer.selection_metric]))
         counts = np.zeros(len(self.candidates))
         total = np.zeros_like(predictions[0])
-        counted = [one.job.network.weight_count * isinstance(one.learner, Deep) for one in self.candidates]
-        sizes = np.minimum(counted, MAX_WEIGHTS)  # so that one may enter however large it is
         for size in range(1, ROUNDS + 1):
             with_each = (total + predictions) / size
-            is_too_large = (counts == 0) & (sizes > MAX_WEIGHTS - sizes[counts > 0].sum())
-            costs = [scorer.cost(metric, with_each, y, weights) for metric in metrics]
-            best = np.lexsort([*costs, is_too_large[allowed]])[0]
+            best = np.lexsort([scorer.cost(metric, with_each, y, weights) for metric in metrics])[0]
             counts[allowed[best]] += 1
             total += predictions[best]
         width = scorer.family.width

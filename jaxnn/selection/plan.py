@@ -158,8 +158,6 @@ class Plan:
         counts = [self.stage.learners[position].restarts for position in positions]
         folds = self.stage.folds
         length = max(len(job.preprocessing.split(self.dataset, fold)[0]) for fold in folds)
-        if snapshots:  # mini-batches never see the padding, so one program can serve any folds, and a refit
-            length = max(length, len(self.dataset))
         tiling = choose_tiling(job.network, job.solver, length, len(folds), sum(counts), job.preprocessing.dtype)
         if job.preprocessing.validation is not None or snapshots or self.stage.records_curves:
             shortest = int(min(self.jobs[position].hyperparameters.max_steps for position in positions))
@@ -228,9 +226,7 @@ def _result(
         objective=np.where(failed, np.nan, termination.objective.astype(float)),
         status=np.where(failed, Status.DIVERGED, termination.status),
     )
-    # Snapshots are many, and far from any optimum, so the precision of training serves for them.
-    dtype = tile.starts.dtype if isinstance(callback, Snapshots) else float
-    predictions = predict(tile.net, flat, fold.held_out.x, fold.held_out.offset, dtype)
+    predictions = predict(tile.net, flat, fold.held_out.x, fold.held_out.offset)
     with np.errstate(all="ignore"):  # a lane may have diverged
         held_out = np.array(run(fold.preprocessor.response.operations, predictions).swapaxes(1, 2))
     held_out[failed] = np.nan

@@ -1,9 +1,8 @@
 """The automatic model: which learners are tried on a table, in which order, and their blend.
 
-The first stage spends a little on each kind of network. If the leader misses feature crosses or underfits, later stages
-give it those, width and steps, for as long as they pay. Otherwise the time goes to a second list of unlike networks.
-Every decision goes by losses and step counts, never by the clock, so the same call gives the same model. The numbers
-were tuned as docs/accuracy.md says.
+The first stage spends a little on each kind of network. Later ones give feature crosses, width and steps to the kind
+that leads, for as long as they pay. Every decision goes by losses and step counts, never by the clock, so the same
+call gives the same model. The numbers were tuned as docs/accuracy.md says.
 """
 
 import math
@@ -66,68 +65,6 @@ FINE = Deep(
     sharpness=2,
     embedding_scale=0.3,
 )
-PERIODIC = Deep(
-    name="periodic",
-    learning_rate=0.012,
-    regularization=Regularization(
-        weight_decay=0.7,
-        sparsity=0.02,
-        numeric_embedding_decay=0.1,
-        numeric_embedding_rate=2,
-        gain_rate=25,
-        cool_down=0.5,
-    ),
-    embedding_scale=1,
-    bin_amplitude=0,
-    wave_amplitude=1,
-    frequency=0.75,
-    one_hot_power=0.5,
-)
-MIXED = Deep(
-    name="mixed",
-    learning_rate=0.018,
-    regularization=Regularization(
-        dropout=0.2, weight_decay=0.06, gain_decay=0.1, numeric_embedding_decay=0.05, gain_rate=8, cool_down=0.5
-    ),
-    sharpness=50,
-    embedding_scale=0.1,
-    wave_amplitude=1,
-    frequency=0.5,
-    one_hot_power=0.5,
-)
-SLOW = Deep(
-    name="slow",
-    learning_rate=0.009,
-    regularization=Regularization(
-        dropout=0.05,
-        input_dropout=0.1,
-        gain_decay=0.1,
-        sparsity=0.07,
-        numeric_embedding_decay=0.05,
-        numeric_embedding_rate=1,
-    ),
-    sharpness=50,
-    embedding_scale=0.3,
-    bin_amplitude=0.3,
-    wave_amplitude=1,
-    frequency=0.16,
-)
-STEEP = Deep(
-    name="steep",
-    learning_rate=0.009,
-    regularization=Regularization(
-        dropout=0.05,
-        weight_decay=0.07,
-        sparsity=0.02,
-        numeric_embedding_decay=0.3,
-        numeric_embedding_rate=2,
-        cool_down=0.5,
-    ),
-    sharpness=50,
-    embedding_scale=0.1,
-)
-FIRST = (FINE, SHARP, GENTLE, REDUNDANT, SMOOTH)
-SECOND = (MIXED, PERIODIC, SLOW, STEEP)  # chosen to err in other ways, mostly by periodic embeddings
 LIGHTLY_REGULARIZED = (SMOOTH, FINE)  # whose lead speaks for a larger network
 
 # The penalty on the summed loss, rows · λ, which suits a table of any length.
@@ -137,18 +74,14 @@ LASSO_PENALTIES = (1, 0.55, 0.3, 0.16, 0.08, 0.04, 0.015, 0.005)  # times the la
 
 NARROW = 64  # units in each of the two hidden layers
 WIDE = 128
-LARGE = 3500  # rows, from which levels are embedded, dates are not tested, and one or two linear models are enough
-MIN_BATCH = 64
-MAX_BATCH = 256
-WAVES = 8
-NETWORKS = 5  # configurations that the default effort trains
-FIRST_ROWS = 448  # in a step of all the first stage's networks together
-SECOND_WEIGHTS = 30_000  # of the second list's networks together
-EASED_FROM = 20_000  # rows, beyond which regularization fades
+LARGE = 3500  # rows, from which batches are larger, levels are embedded, and fewer kinds are tried
+LARGE_BATCH = 256
+EASED_FROM = 20_000  # rows, from which there is less regularization
+LONG_SHARP = 900  # rows, from which `SHARP` gains from more steps
 FEW_LEVELS = 12  # up to which a large table's column is still one-hot encoded
 VERY_WIDE = 200  # inputs
 SCREENED_INPUTS = 24
-MAX_WORK_FOR_SMALL = 300_000  # rows × (inputs + 60), beyond which full-batch steps cost more than they bring
+MAX_CELLS_FOR_SMALL = 3_000_000  # rows × inputs, beyond which full-batch steps cost more than they bring
 ROWS_PER_VALUE = 30  # on average, from which a number also acts as a level
 MAX_REPEATED_NUMBERS = 4
 
@@ -163,7 +96,7 @@ REFIT_STARTS = 4  # of a deep network, in place of the folds' several
 
 
 class Portfolio:
-    """The learners for one table. `effort` sets how many are trained, for how long, and from how many starts."""
+    """The learners for one table. `effort` below 1 shortens training; above, it lengthens it and adds restarts."""
 
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
         if not dataset.folds:
@@ -186,10 +119,6 @@ class Portfolio:
         self.is_wide = not dataset.design.is_monotone and inputs >= 20 and 12 * inputs >= self.rows
         self.is_screened = self.is_wide and 2 * inputs >= self.rows
         self.is_very_wide = self.is_screened and inputs > VERY_WIDE
-        self.has_later_stages = self.rows >= MIN_ROWS_TO_GROW and self.effort >= 0.5 and not self.is_screened
-        self.batch_size = int(np.clip(2 ** round(math.log2(3 * math.sqrt(self.rows))), MIN_BATCH, MAX_BATCH))
-        rows_seen = min(MIN_BATCH * math.sqrt(600 * self.rows), MAX_BATCH * min(200 + 2.5 * math.sqrt(self.rows), 640))
-        self.steps = self.length * max(rows_seen / self.batch_size, self.rows / 300)
         self._configurations: dict[Learner, Deep] = {}  # from which each deep learner was made
 
     def first_stage(self) -> list[Learner]:
@@ -198,7 +127,7 @@ class Portfolio:
         texts = text_learners(self.dataset, self.length, self.restarts, **options)
         if text_leads(self.dataset):
             return [*texts, *self._linear_models()]
-        return [*texts, *map(self.sized, self._first()), *self._small_networks(), *self._linear_models()]
+        return [*texts, *self._deep_learners(), *self._small_networks(), *self._linear_models()]
 
     def select(self, trainer: Trainer) -> Selection:
         """The blend of all that was trained."""
@@ -206,11 +135,10 @@ class Portfolio:
         stages[0].report_divergence()
         if self.is_screened or isinstance(Pool(stages).ranked()[0].learner, Lasso):
             stages.append(trainer.cross_validate("Screening", self._screened()))
-        elif self.has_later_stages:
-            stages += self._later_stages(trainer, stages[0])
+        elif self.rows >= MIN_ROWS_TO_GROW and self.effort >= 0.5:
+            stages += self._grow(trainer, stages[0])
 
-        # Late, overfitted snapshots are weak alone, but help a blend of networks that are all of one size.
-        pool = Pool(stages, are_peers=all(self._configurations.get(one) in SECOND for one in stages[-1].learners))
+        pool = Pool(stages)
         blend = pool.blend()
         chosen = pool.chosen(blend)
         ensemble, termination = build_ensemble(chosen, blend.shift)
@@ -232,46 +160,42 @@ class Portfolio:
             notes={"Embeddings": names} if names else {},
         )
 
-    def _first(self) -> list[Deep]:
-        """The first stage's configurations. Larger batches make them dearer, and so fewer."""
+    def _deep_learners(self) -> list[Deep]:
         if self.effort < 0.5:
-            return [SHARP, GENTLE]
-        if self.is_very_wide:
-            return [SHARP, REDUNDANT]
-        count = math.ceil(max(self.effort, 1) * FIRST_ROWS / self.batch_size)
-        return list(dict.fromkeys([*FIRST[:count], *[GENTLE] * self.is_skewed]))
+            configurations = [SHARP, GENTLE]
+        elif self.is_very_wide:
+            configurations = [SHARP, REDUNDANT]
+        elif self.is_large:
+            configurations = [FINE, SHARP, *[GENTLE] * self.is_skewed, *[SMOOTH] * (self.effort > 1)]
+        else:
+            configurations = [SHARP, GENTLE, REDUNDANT, SMOOTH, FINE]
+        steps = math.sqrt(600 * self.rows)
+        if self.is_large:
+            steps = max(min(200 + 2.5 * math.sqrt(self.rows), 640), self.rows / 300)
+        return [self._deep(one, NARROW, self.length * steps, self._many_levels) for one in configurations]
 
-    def _second(self) -> tuple[Deep, ...]:
-        """The configurations that make up the number which the effort pays for."""
-        return SECOND[: max(0, math.ceil(self.effort * NETWORKS) - len(self._first()))] if self.has_later_stages else ()
-
-    def sized(
-        self,
-        configuration: Deep,
-        units: int = NARROW,
-        growth: float = 1,
-        crosses: tuple[FeatureCross, ...] | None = None,
-    ) -> Deep:
-        """A configuration, sized for this table. `growth` multiplies the rows that it sees in training."""
-        # A wider network's steps are dearer, so it takes fewer and larger ones.
-        batch_size = max(self.batch_size, units)
-        steps = growth * self.steps * self.batch_size / batch_size
-        rate_factor = math.sqrt(NARROW / units) * (self.batch_size / MIN_BATCH) ** 0.13
+    def _deep(self, configuration: Deep, units: int, steps: float, crosses: tuple[FeatureCross, ...]) -> Deep:
+        """A configuration, sized for this table."""
+        learning_rate = configuration.learning_rate * math.sqrt(NARROW / units)
+        if self.is_large:
+            batch_size = LARGE_BATCH
+            learning_rate *= 1.2
+        else:  # a wider network's steps are dearer, so it takes fewer and larger ones
+            batch_size = units
+            steps *= NARROW / batch_size
         # Each snapshot predicts the held-out rows, which takes longer the more there are.
-        snapshots = int(np.clip(round(22 / self.rows**0.2), 2, 6))
+        snapshots = 1 if self.rows > EASED_FROM and units == NARROW else 2 if self.is_large else 6
         learner = replace(
             configuration,
             restarts=self.restarts,
             snapshots=snapshots,
-            learning_rate=rate_factor * configuration.learning_rate,
+            learning_rate=learning_rate,
             regularization=self._regularization(configuration.regularization, units),
             units=units,
             batch_size=batch_size,
-            max_steps=snapshots * math.ceil(steps / snapshots),
-            bins=BINS * (units // NARROW if batch_size == MAX_BATCH else 1),
-            waves=WAVES if self._second() and units == NARROW else 0,  # for both lists, which then share a program
+            max_steps=snapshots * math.ceil(self._step_factor(configuration) * steps / snapshots),
             embeds_numbers=not self.is_very_wide,
-            crosses=self._many_levels if crosses is None else crosses,
+            crosses=crosses,
             max_one_hot=self.max_one_hot,
             # `SHARP` can drop inputs itself, and finds those that act only with others.
             tested_columns=() if configuration is SHARP else self._dates_to_test,
@@ -281,23 +205,29 @@ class Portfolio:
         self._configurations[learner] = configuration
         return learner
 
+    def _step_factor(self, configuration: Deep) -> int:
+        is_usual = self.effort >= 0.5 and not self.is_very_wide
+        return 2 if configuration is SHARP and is_usual and LONG_SHARP <= self.rows < LARGE else 1
+
     def _regularization(self, base: Regularization, units: int) -> Regularization:
         """Many rows overfit less, and decay acts at every step, so a long run needs less of both."""
         if units > NARROW:
-            base = base._replace(dropout=base.dropout + 0.08)
+            base = base._replace(dropout=base.dropout + 0.08 * min(1, math.sqrt(12_000 / self.rows)))
         factor = min(1, math.sqrt(EASED_FROM / self.rows))
         names = ("dropout", "input_dropout", "weight_decay", "gain_decay", "sparsity", "numeric_embedding_decay")
         return base._replace(**{name: factor * getattr(base, name) for name in names})
 
     def _screened(self) -> list[Deep]:
         """Networks of the few inputs that forward selection keeps in each fold."""
-        sized = [self.sized(configuration, crosses=()) for configuration in (SMOOTH, GENTLE)]
+        steps = self.length * math.sqrt(600 * min(self.rows, LARGE))
+        sized = [self._deep(configuration, NARROW, steps, ()) for configuration in (SMOOTH, GENTLE)]
         return [
             replace(one, name=f"screened {one.name}", max_inputs=SCREENED_INPUTS, tested_columns=()) for one in sized
         ]
 
     def _small_networks(self) -> list[MLP]:
-        if self.rows * (len(self.layout) + 60) > MAX_WORK_FOR_SMALL or self.is_very_wide or self.effort < 0.5:
+        is_cheap = not self.is_large and not self.is_very_wide and self.rows * len(self.layout) <= MAX_CELLS_FOR_SMALL
+        if not is_cheap or self.effort < 0.5:
             return []
         small = MLP(
             name="small",
@@ -326,7 +256,7 @@ class Portfolio:
             "trend_column": dataset.time_column if dataset.time_column in trend_reaches(dataset) else None,
             "clipping": "range",
         }
-        steps = round(np.clip(4000 / math.sqrt(self.rows), 40, 80))
+        steps = 40 if self.rows > EASED_FROM else 80
         ridges = [Ridge(decay=penalty / self.rows, max_steps=steps, **shared) for penalty in penalties]
         others: list[Ridge] = []
         if self.is_skewed:
@@ -338,8 +268,8 @@ class Portfolio:
             others += [Lasso(decay=penalty * by_chance, **shared) for penalty in LASSO_PENALTIES]
         return others + ridges
 
-    def _later_stages(self, trainer: Trainer, first: Trials) -> list[Trials]:
-        """The second list, and the leaders again if they miss crosses or underfit: longer, and perhaps wider."""
+    def _grow(self, trainer: Trainer, first: Trials) -> list[Trials]:
+        """The leaders again: with the crosses that they missed, wider if they underfit, and longer if that pays."""
         pool = Pool([first])
         deep = [candidate for candidate in pool.ranked() if candidate.learner in self._configurations]
         linear_losses = [pool.loss(candidate) for candidate in pool.ranked() if type(candidate.learner) is Ridge]
@@ -351,34 +281,26 @@ class Portfolio:
         lead = _gain(linear_losses[0], pool.loss(leader))
         wants_more = lead > CLEAN or self.effort > 1 or (configurations[0] in LIGHTLY_REGULARIZED and leader.is_last)
         underfits = wants_more and lead > WORTH_GROWING / self.effort**2
-        second = self._second()[: max(1, round(self.effort * SECOND_WEIGHTS / leader.job.network.weight_count))]
-        # Where the leader is best early on, the table is noisy, and others need not train longer either.
-        share = max(leader.steps / leader.job.hyperparameters.max_steps, 0.5)
         if not found and not underfits:
-            return (
-                [trainer.cross_validate("Varying", [self.sized(one, growth=share) for one in second])] if second else []
-            )
+            return []
         crosses = self._many_levels + found + tuple(one for one in self._repeated_numbers if one not in found)
+        steps = GROWTH * leader.job.hyperparameters.max_steps / self._step_factor(configurations[0])
         units = WIDE if underfits else NARROW
         if underfits:
             configurations.sort(key=lambda configuration: configuration not in LIGHTLY_REGULARIZED)
         grown = configurations[: min(math.ceil(self.effort), MAX_GROWN)]
-        learners = [self.sized(one, units, GROWTH, crosses) for one in grown]
-        if not underfits:
-            learners += [self.sized(one, NARROW, share, crosses) for one in second[:1]]
-        stages = [trainer.cross_validate("Growing", learners)]
+        stages = [trainer.cross_validate("Growing", [self._deep(one, units, steps, crosses) for one in grown])]
 
         loss_before = pool.losses.min()
         pool = Pool([first, *stages])
         leader = pool.ranked()[0]
         loss = pool.loss(leader)
-        steps = GROWTH * self.steps
         longer = min(GROWTH * steps, self.effort * max(min(self.rows / 4, MAX_STEPS), self.rows / 40))
         is_gaining = leader.is_last and _gain(loss_before, loss) > WORTH_GOING_ON / self.effort**2
         # What new crosses gain says nothing of steps. Those pay where there is little noise, or many rows.
         gains_by_steps = not found or _gain(linear_losses[0], loss) > CLEAN or steps < self.rows / 100
         if is_gaining and gains_by_steps and longer > 1.5 * steps:
-            learner = self.sized(self._configurations[leader.learner], units, longer / self.steps, crosses)
+            learner = self._deep(self._configurations[leader.learner], units, longer, crosses)
             stages.append(trainer.cross_validate("Lengthening", [learner]))
         return stages
 

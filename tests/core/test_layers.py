@@ -25,15 +25,11 @@ NETWORKS = {
     "shared": core.Network((5, 3, 1), "tanh", "negative_binomial"),
     "embedded": EmbeddedNetwork((5, 9, 7, 3), embedded=(0, 3, 4), width=2),
     "categories": EmbeddedNetwork((5, 4, 2), embedded=(1,), bins=5, categorical=2, vocabulary=4, embedding_width=3),
-    "periodic": EmbeddedNetwork((5, 4, 2), embedded=(0, 3), width=2, bins=5, waves=3),
     "nothing embedded": EmbeddedNetwork((5, 4, 1)),
 }
 NOT_EXPORTED = {
     "own activation": core.Network((5, 4, 2), jnp.sin),
     "monotone": MonotoneNetwork.of(NETWORKS["rectified"], (1, -1, 0, 0, 1)),
-    "monotone periodic": MonotoneNetwork.of(
-        EmbeddedNetwork((5, 4, 1), embedded=(1, 2), is_rectified=True, waves=3), (1, -1, 0, 0, 1)
-    ),
 }
 every_network = pytest.mark.parametrize("net", (NETWORKS | NOT_EXPORTED).values(), ids=NETWORKS | NOT_EXPORTED)
 

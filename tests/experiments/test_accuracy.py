@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from experiments.accuracy import __main__ as accuracy
-from experiments.accuracy import arena, portfolio
+from experiments.accuracy import arena
 from experiments.accuracy.tools import with_calendar
 
 pytestmark = pytest.mark.slow
@@ -54,12 +54,3 @@ def test_the_arena_ranks_each_half_apart(tmp_path):
     arena.main([str(tmp_path), "--out", str(tmp_path / "out"), "--effort", "0.2"])
     ours = pd.read_csv(tmp_path / "out" / "standings.csv", index_col="method").loc["jaxnn"]
     assert ours["aside"] < 1000 < ours["tuning"]
-
-
-def test_each_configuration_that_joins_the_portfolio_is_new(tmp_path):
-    x = np.linspace(-2, 2, 400)
-    pd.DataFrame({"x": x, "target": np.sin(20 * x)}).to_csv(tmp_path / "waves.csv", index=False)
-    portfolio.main([str(tmp_path / "waves.csv"), "--quick", "--out", str(tmp_path)])
-    chosen = pd.read_csv(tmp_path / "portfolio.csv")
-    assert chosen["name"].is_unique
-    assert chosen["loss_ratio"].iloc[-1] < 0.5

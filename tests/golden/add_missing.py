@@ -105,7 +105,6 @@ RECIPES = {
         jaxnn.fit, "price ~ x + log(size) + age + town + day + at", additive=[("x", "town")], decay=0.02, folds=None
     ),
     "3-text": lambda data: jaxnn.fit("price ~ size + text(note)", with_more_kinds(data), folds=2, effort=0.4),
-    "3-periodic": lambda _: jaxnn.fit("price > 2 ~ x + age", table(3700, 1), folds=2, effort=0.6),
 }
 
 

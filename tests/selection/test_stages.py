@@ -1,7 +1,5 @@
 """What the later stages of the automatic model add: vectors, width and steps, and the means for wide tables."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -111,19 +109,3 @@ def test_a_positive_response_of_many_magnitudes():
     table["y"] = 10 ** (2 * table.a + 0.05 * rng.normal(size=2300))
     ratio = jaxnn.fit("y ~ .", table[:300]).predict(table[300:]) / table.y[300:]
     assert ratio.between(0.5, 2).mean() > 0.8
-
-
-def test_periodic_embeddings_have_exact_gradients():
-    model = jaxnn.load(Path(__file__).parents[1] / "golden" / "3-periodic.jaxnn")
-    first_layers = [member.params[0] for member in model.fitted.ensemble.members]
-    assert any(layer["amplitude"][:, 1].any() for layer in first_layers if "amplitude" in layer)
-    rows = pd.DataFrame({"x": np.linspace(-1.9, 2.1, 50), "age": 40.3})
-    low, high = (model.predict_proba(rows.assign(x=rows.x + step))[True] for step in (-1e-6, 1e-6))
-    assert_allclose(model.gradients(rows)["x"], (high - low) / 2e-6, rtol=1e-4, atol=1e-7)
-
-
-def test_the_blend_keeps_to_its_budget_of_weights(monkeypatch):
-    monkeypatch.setattr("jaxnn.selection.blend.MAX_WEIGHTS", 12_000)
-    members = jaxnn.fit("y ~ month + day", sales(200, 1).eval("y = y + month % 3"), folds=2).fitted.ensemble.members
-    deep = [member.network for member in members if isinstance(member.network, core.EmbeddedNetwork)]
-    assert 0 < sum(network.weight_count for network in deep) <= 2 * 12_000

@@ -30,12 +30,11 @@ class Regularization(NamedTuple):
         weight_decay: The decay of the weight matrices.
         gain_decay: The decay of the inputs' gains.
         sparsity: An L1 penalty on the gains, which takes those of useless inputs to exactly zero.
-        numeric_embedding_decay: The decay of the embeddings of numbers.
+        numeric_embedding_decay: The decay of the piecewise-linear embeddings.
         numeric_embedding_rate: Their learning rate, as a multiple of `learning_rate`.
         gain_rate: The gains' learning rate, as a multiple of `learning_rate`. It is high, so that they select the
             inputs before the rest overfits.
         embedding_decay: The decay of the category embeddings. It acts at every step, so it shrinks rare levels most.
-        cool_down: The last share of the steps, in which the learning rate falls linearly to zero.
 
     Examples:
         >>> core.Regularization(dropout=0.2).weight_decay
@@ -51,7 +50,6 @@ class Regularization(NamedTuple):
     numeric_embedding_rate: arrays.Array | float = 0.3
     gain_rate: arrays.Array | float = 3.0
     embedding_decay: arrays.Array | float = 0.5
-    cool_down: arrays.Array | float = 1.0
 
 
 class Moments(NamedTuple):
@@ -77,7 +75,7 @@ def adamw(
 
     def update(gradient: Array, state: Moments, params: Array, **_: object) -> tuple[Array, Moments]:
         done = (state.steps.astype(params.dtype) + 0.5) / max_steps
-        rate = learning_rate * jnp.minimum(1, done / WARM_UP) * jnp.minimum(1, (1 - done) / regularization.cool_down)
+        rate = learning_rate * jnp.minimum(1, done / WARM_UP) * (1 - done)
         factors = {Role.GAIN: regularization.gain_rate, Role.NUMERIC_EMBEDDING: regularization.numeric_embedding_rate}
         rates = rate * by_role(factors, others=1)
         decays = by_role(

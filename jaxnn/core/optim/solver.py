@@ -138,9 +138,8 @@ def as_solver(solver: SolverLike) -> Solver:
 class AdamW(Solver):
     """The automatic model's solver: AdamW on mini-batches (Loshchilov and Hutter 2019), for any network.
 
-    The learning rate rises to `learning_rate` in the first 4% of `max_steps`, and falls linearly to zero. Decays,
-    dropout and the length of that fall come from `regularization=`. The result is an exponential moving average of the
-    parameters.
+    The learning rate rises to `learning_rate` in the first 4% of `max_steps`, and then falls linearly to zero. Decays
+    and dropout come from `regularization=`. The result is an exponential moving average of the parameters.
 
     Args:
         batch_size: The rows in a mini-batch.
