@@ -7,13 +7,12 @@ exports translate it. An operation takes and gives an array (units, rows), in wh
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
 from jaxnn._utils.arrays import Array, logistic, namespace, softmax
-from jaxnn._utils.stored import stored
 
 SQUARABLE = 1e100  # values are cut off here before they are squared, so that nothing overflows
 FUNCTIONS: dict[str, Callable[[Array], Array]] = {
@@ -110,7 +109,7 @@ class Apply(Operation):
     """Applies one of `FUNCTIONS` to all units."""
 
     name = "apply"
-    function: str = field(metadata=stored("function"))
+    function: str
 
     def __call__(self, values: Array) -> Array:
         return FUNCTIONS[self.function](values)
@@ -124,8 +123,8 @@ class Partly(Operation):
     """Applies one of `FUNCTIONS` to the units from `start` on, and keeps the others."""
 
     name = "partly"
-    start: int = field(metadata=stored("start"))
-    function: str = field(metadata=stored("function"))
+    start: int
+    function: str
 
     def __call__(self, values: Array) -> Array:
         xp = namespace(values)
@@ -142,8 +141,8 @@ class Scale(Operation):
     """An affine map of each unit, factor · value + shift. A single unit is broadcast to all the factors."""
 
     name = "scale"
-    factor: np.ndarray = field(metadata=stored("factor"))
-    shift: np.ndarray = field(metadata=stored("shift"))
+    factor: np.ndarray
+    shift: np.ndarray
 
     def __call__(self, values: Array) -> Array:
         return self.factor[:, None] * values + self.shift[:, None]
@@ -158,7 +157,7 @@ class Mix(Operation):
     """A linear map, matrix @ values, which picks, sums or accumulates units."""
 
     name = "mix"
-    matrix: np.ndarray = field(metadata=stored("matrix"))  # (output units, input units)
+    matrix: np.ndarray  # (output units, input units)
 
     def __call__(self, values: Array) -> Array:
         if isinstance(values, np.ndarray):
@@ -174,8 +173,8 @@ class OneHot(PiecewiseConstant):
     """One-hot encoding: from the code of a level, a unit for each of `codes`, which is 1 for that level and else 0."""
 
     name = "indicators"
-    codes: np.ndarray = field(metadata=stored("codes"))
-    known: np.ndarray = field(metadata=stored("known"))  # by code; a level that is not known gives NaN in all units
+    codes: np.ndarray
+    known: np.ndarray  # by code; a level that is not known gives NaN in all units
 
     def __call__(self, values: Array) -> Array:
         return np.where(self.known[values], values == self.codes[:, None], np.nan)
@@ -186,7 +185,7 @@ class Lookup(PiecewiseConstant):
     """A table lookup: the code of a level picks a row of `table`."""
 
     name = "lookup"
-    table: np.ndarray = field(metadata=stored("table"))  # (codes, units)
+    table: np.ndarray  # (codes, units)
 
     def __call__(self, values: Array) -> Array:
         return self.table[values[0]].T
@@ -197,8 +196,8 @@ class Steps(PiecewiseConstant):
     """A step function: a number with k `edges` at or below it picks row k of `table`. A gap picks the last row."""
 
     name = "steps"
-    edges: np.ndarray = field(metadata=stored("edges"))  # rising
-    table: np.ndarray = field(metadata=stored("table"))  # (edges + 2, units)
+    edges: np.ndarray  # rising
+    table: np.ndarray  # (edges + 2, units)
 
     def __call__(self, values: Array) -> Array:
         rows = np.searchsorted(self.edges, values[0], "right")
@@ -210,8 +209,8 @@ class Shift(Operation):
     """Adds a step function, such as a time zone's offset: `amounts[k]`, if k `edges` lie at or below the number."""
 
     name = "shift"
-    edges: np.ndarray = field(metadata=stored("edges"))
-    amounts: np.ndarray = field(metadata=stored("amounts"))
+    edges: np.ndarray
+    amounts: np.ndarray
 
     @property
     def steps(self) -> Steps:
@@ -229,7 +228,7 @@ class Calendar(Operation):
     """Extracts from days since 1970 one of the fields of `calendar`, or "hour", which keeps its fraction."""
 
     name = "calendar"
-    field: str = field(metadata=stored("field"))
+    field: str
 
     def __call__(self, values: Array) -> Array:
         days = np.floor(values)
@@ -252,8 +251,8 @@ class Numbered(Operation):
     """
 
     name = "numbered"
-    units: int = field(metadata=stored("units"))
-    keys: np.ndarray = field(metadata=stored("keys"))  # rising
+    units: int
+    keys: np.ndarray  # rising
 
     def __call__(self, values: Array) -> Array:
         others, given = np.split(np.asarray(values), [-self.units])
@@ -270,8 +269,8 @@ class Fill(Operation):
     """Imputation: puts each unit's `value` in its gaps, and in every row of a unit that `is_constant`."""
 
     name = "fill"
-    value: np.ndarray = field(metadata=stored("value"))
-    is_constant: np.ndarray = field(metadata=stored("is_constant"))
+    value: np.ndarray
+    is_constant: np.ndarray
 
     def __call__(self, values: Array) -> Array:
         return np.where(np.isnan(values) | self.is_constant[:, None], self.value[:, None], values)
@@ -285,7 +284,7 @@ class Products(Operation):
     """Interactions: each row of `factors` gives the product of the units at those positions. −1 stands for none."""
 
     name = "products"
-    factors: np.ndarray = field(metadata=stored("factors"))
+    factors: np.ndarray
 
     def __call__(self, values: Array) -> Array:
         product = values[self.factors[:, 0]]
@@ -308,8 +307,8 @@ class Standardise(Operation):
     """Standardisation, (value − center) / scale. An infinite scale switches a unit off."""
 
     name = "standardise"
-    center: np.ndarray = field(metadata=stored("center"))
-    scale: np.ndarray = field(metadata=stored("scale"))
+    center: np.ndarray
+    scale: np.ndarray
 
     def __call__(self, values: Array) -> Array:
         return (values - self.center[:, None]) / self.scale[:, None]
@@ -323,7 +322,7 @@ class SoftClip(Operation):
     """Smooth clipping towards ± limit, value / √(1 + (value / limit)²). An infinite limit leaves a unit as it is."""
 
     name = "soften"
-    limit: np.ndarray = field(metadata=stored("limit"))
+    limit: np.ndarray
 
     def __call__(self, values: Array) -> Array:
         values = np.minimum(np.maximum(values, -SQUARABLE), SQUARABLE)
@@ -338,8 +337,8 @@ class Clip(Operation):
     """Clipping: keeps each unit between its `low` and `high`."""
 
     name = "clip"
-    low: np.ndarray = field(metadata=stored("low"))
-    high: np.ndarray = field(metadata=stored("high"))
+    low: np.ndarray
+    high: np.ndarray
 
     def __call__(self, values: Array) -> Array:
         xp = namespace(values)

@@ -2,13 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from jaxnn._utils.arrays import Array, namespace
-from jaxnn._utils.stored import stored
 from jaxnn._utils.validation import methods_suggest_keywords, refuse, whole_number
 from jaxnn.core.kernels import add_at, dot, fast_logistic, random_bits
 from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, Parameter, Role
@@ -216,13 +215,13 @@ class EmbeddedNetwork(Network):
     """
 
     kind = "embedded"
-    embedded: tuple[int, ...] = field(default=(), metadata=stored("embedded"))
-    width: int = field(default=4, metadata=stored("width"))
-    bins: int = field(default=BINS, metadata=stored("ramps"))
-    categorical: int = field(default=0, metadata=stored("groupings"))
-    vocabulary: int = field(default=0, metadata=stored("cells"))
-    embedding_width: int = field(default=0, metadata=stored("vector_width"))
-    is_rectified: bool = field(default=False, metadata=stored("is_rectified"))
+    embedded: tuple[int, ...] = ()
+    width: int = 4
+    bins: int = BINS
+    categorical: int = 0
+    vocabulary: int = 0
+    embedding_width: int = 0
+    is_rectified: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 
 from jaxnn._utils.arrays import Array, namespace
-from jaxnn._utils.stored import stored
 from jaxnn.core.kernels import add_at
 from jaxnn.core.layers import Beside, Dropout, Forked, Join, Layer, Parameter, Role
 from jaxnn.core.network import Network
@@ -58,9 +57,9 @@ class WideAndDeep(Network):
     """The sum of the network `deep`, on the first inputs, and of a `SparseLinear` layer, on the others."""
 
     kind = "wide_and_deep"
-    deep: Network = field(kw_only=True, metadata=stored("deep"))
-    slots: int = field(kw_only=True, metadata=stored("slots"))
-    vocabulary: int = field(kw_only=True, metadata=stored("vocabulary"))
+    deep: Network = field(kw_only=True)
+    slots: int = field(kw_only=True)
+    vocabulary: int = field(kw_only=True)
 
     @classmethod
     def of(cls, deep: Network, slots: int, vocabulary: int) -> Self:

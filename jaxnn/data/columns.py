@@ -8,7 +8,7 @@ import bisect
 import datetime
 import functools
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import compress
 from numbers import Real
@@ -18,7 +18,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxnn._utils.stored import stored
 from jaxnn.data.frames import Names, aligned
 from jaxnn.errors import DataError, SettingError
 from jaxnn.io.conventions import NO_VALUE, OPEN, AmbiguousCell, Conventions
@@ -47,8 +46,8 @@ RowValues: TypeAlias = str | ArrayLike
 class Notation:
     """How a column's text writes gaps, decimals and dates. What training showed settles what new rows leave open."""
 
-    missing: tuple[str, ...] = field(default=(), metadata=stored("missing"))
-    conventions: Conventions = field(default=OPEN, metadata=stored("conventions"))
+    missing: tuple[str, ...] = ()
+    conventions: Conventions = OPEN
 
     @property
     def numbers_for_gaps(self) -> list[float]:

@@ -231,7 +231,7 @@ def _known_rows(encoder: Encoder, dataset: Dataset) -> Dataset:
 
 def _has_cycles(fitted: Fitted, name: str) -> bool:
     features = (feature for member in fitted.ensemble.members for feature in member.preprocessor.layout.features)
-    return any(feature.column == name and feature.form in (Form.WAVE, Form.INDICATOR) for feature in features)
+    return any(feature.column == name and feature.form in (Form.FOURIER, Form.BINARY) for feature in features)
 
 
 def _main_effect(fitted: Fitted, dataset: Dataset, column: str, method: str, bins: int, max_rows: int | None) -> Effect:

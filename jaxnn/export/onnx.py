@@ -15,7 +15,6 @@ from onnx import helper, numpy_helper
 
 import jaxnn
 from jaxnn._utils.files import replacing
-from jaxnn._utils.stored import stored_names
 from jaxnn.data.levels import GAP, UNSEEN, Label, spelling
 from jaxnn.data.target import Response
 from jaxnn.ensemble.member import Ensemble, Member
@@ -27,6 +26,7 @@ from jaxnn.features.base import Encoder
 from jaxnn.features.design import Design
 from jaxnn.fitted.record import Fitted
 from jaxnn.io.conventions import fold_case
+from jaxnn.storage.schema import keys_of
 
 # What ONNX Runtime's Python binding makes of a missing object in an array of text.
 _GAPS_AS_TEXT = ("None", "nan", "<NA>")
@@ -69,7 +69,7 @@ def write(fitted: Fitted, path: str | os.PathLike[str]) -> None:
 
 def _constants(family: Family) -> dict[str, object]:
     """The family's name, and such numbers as the knots of a survival curve, under the model file's keys."""
-    numbers = {key: getattr(family, attribute) for key, attribute in stored_names(type(family)).items()}
+    numbers = {key: getattr(family, attribute) for key, attribute in keys_of(type(family)).items()}
     return {"name": family.name} | {name: value for name, value in numbers.items() if isinstance(value, float | tuple)}
 
 

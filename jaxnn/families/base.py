@@ -3,13 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
 import numpy as np
 
 from jaxnn._utils.arrays import Array
-from jaxnn._utils.stored import stored
 from jaxnn.families.scores import NUMBER_SCORES, Score
 from jaxnn.ops import Operation, run
 from jaxnn.stats.moments import moments, winsorised
@@ -25,7 +24,7 @@ class Family(ABC):
     For example, Poisson regression has the link exp(z), the loss exp(z) − y z, and the deviance as its metric.
     """
 
-    width: int = field(metadata=stored("width"))  # the response's columns; for more than two classes, one for each
+    width: int  # the response's columns; for more than two classes, one for each
 
     name: ClassVar[str]
     is_offered: ClassVar[bool] = True  # whether users may ask for it as `loss=name`

@@ -4,14 +4,13 @@ The targets `y` are one-hot. Two classes have a single target, which is 1 for th
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from jaxnn._utils.arrays import Array, logistic, namespace, softmax, unit_max, unit_sum
-from jaxnn._utils.stored import stored
 from jaxnn.families.base import Family
 from jaxnn.families.scores import CLASS_SCORES, Score, log_losses
 from jaxnn.ops import Apply, Mix, Operation, Partly, Scale, run
@@ -168,8 +167,8 @@ class Ordinal(Family):
     bounds = (0, 1)
     scores = (*CLASS_SCORES, Score("rps", "mean squared error of the cumulative probabilities", ranked_probability))
     metric = "log_loss"
-    cuts: tuple[float, ...] = field(default=(), metadata=stored("cuts"))  # of the null model, where training starts
-    is_proportional: bool = field(default=False, metadata=stored("is_proportional"))
+    cuts: tuple[float, ...] = ()  # of the null model, where training starts
+    is_proportional: bool = False
 
     @property
     def outputs(self) -> int:

@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxnn._utils.arrays import ROWS_THROUGH_JAX, Array, through_jax
 from jaxnn._utils.messages import as_source, warn
-from jaxnn._utils.stored import stored
 from jaxnn.families.base import Family
 from jaxnn.stats.moments import moments
 from jaxnn.stats.sampling import sample_rows
@@ -36,11 +35,11 @@ class Custom(Family):
     is_offered = False  # users give the function
     suits_classes = True
     function: Callable[[Array, Array], Array]
-    center: tuple[float, ...] = field(default=(0.0,), metadata=stored("center"))
-    scale: tuple[float, ...] = field(default=(1.0,), metadata=stored("scale"))
-    unit: float = field(default=1.0, metadata=stored("unit"))
+    center: tuple[float, ...] = (0.0,)
+    scale: tuple[float, ...] = (1.0,)
+    unit: float = 1.0
     # A saved model may have been scored on the standardised response.
-    is_standardised: bool = field(default=False, kw_only=True, metadata=stored("is_standardised"))  # type: ignore[misc]
+    is_standardised: bool = field(default=False, kw_only=True)  # type: ignore[misc]
 
     @property
     def label(self) -> str:

@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 
 from jaxnn._utils.arrays import Array, namespace, unit_sum
-from jaxnn._utils.stored import stored
 from jaxnn.errors import SettingError
 from jaxnn.families.base import Family
 from jaxnn.families.classification import BinaryCrossEntropy
@@ -36,7 +35,7 @@ class LogLink(Family):
     multiplies = True
     bounds = (0, math.inf)
     # The unit of each response, or one for all.
-    typical: tuple[float, ...] | float = field(default=1.0, kw_only=True, metadata=stored("typical"))
+    typical: tuple[float, ...] | float = field(default=1.0, kw_only=True)
 
     @property
     def link(self) -> tuple[Operation, ...]:
@@ -165,7 +164,7 @@ class Tweedie(LogLink):
     settings = ("power",)
     needs = "amounts of zero or more, and above zero for a power above 2"
     metric = "deviance"
-    power: float = field(default=1.5, metadata=stored("power"))
+    power: float = 1.5
 
     def __post_init__(self) -> None:
         if self.power <= 1 or self.power == 2:

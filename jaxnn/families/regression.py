@@ -1,11 +1,10 @@
 """Regression with the identity link: the squared, Huber, absolute and pinball losses."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from jaxnn._utils.arrays import Array, namespace, unit_sum
-from jaxnn._utils.stored import stored
 from jaxnn.families.base import Family
 from jaxnn.stats.moments import weighted_quantile
 
@@ -79,7 +78,7 @@ class Quantile(Family):
     name = "quantile"
     is_offered = False  # users give the level
     reach = QUANTILE_REACH
-    level: float = field(metadata=stored("level"))
+    level: float
 
     @property
     def label(self) -> str:

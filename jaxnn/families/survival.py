@@ -8,7 +8,7 @@ The functions take each row's `times`, `events` (1, or 0 if it is censored) and 
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, Context
 from functools import cached_property
 from typing import Self
@@ -16,7 +16,6 @@ from typing import Self
 import numpy as np
 
 from jaxnn._utils.arrays import Array, namespace, unit_sum
-from jaxnn._utils.stored import stored
 from jaxnn.families.base import Family
 from jaxnn.families.scores import Score
 from jaxnn.ops import Apply, Clip, Mix, Operation
@@ -139,15 +138,15 @@ class Survival(Family):
     first_output = "log hazard"
     metric = "log_likelihood"
     lacks_intervals = "a censored time has no residuals. Use predict_survival, which gives its whole distribution"
-    knots: tuple[float, ...] = field(default=(1.0,), metadata=stored("knots"))  # the ends of the intervals
-    hazards: tuple[float, ...] = field(default=(1.0,), metadata=stored("hazards"))  # each one's mean baseline hazard
-    drifts: int = field(default=2, metadata=stored("drifts"))
+    knots: tuple[float, ...] = (1.0,)  # the ends of the intervals
+    hazards: tuple[float, ...] = (1.0,)  # each one's mean baseline hazard
+    drifts: int = 2
     # The baseline's cumulative hazard jumps at each vertex, and rises linearly from one to the next.
     # Without vertices it has the constant `hazards`, which is the piecewise exponential model.
-    vertices: tuple[float, ...] = field(default=(), metadata=stored("vertices"))
-    rises: tuple[float, ...] = field(default=(), metadata=stored("rises"))  # on the way to each vertex
-    jumps: tuple[float, ...] = field(default=(), metadata=stored("jumps"))
-    spline_size: int = field(default=0, metadata=stored("spline_size"))  # 0 for a free correction in each interval
+    vertices: tuple[float, ...] = ()
+    rises: tuple[float, ...] = ()  # on the way to each vertex
+    jumps: tuple[float, ...] = ()
+    spline_size: int = 0  # 0 for a free correction in each interval
 
     @property
     def outputs(self) -> int:

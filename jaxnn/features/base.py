@@ -19,7 +19,6 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from jaxnn._utils.stored import stored
 from jaxnn.data.columns import Notation, Quantities
 from jaxnn.data.levels import Label
 from jaxnn.ops import Apply, Lookup, Operation, Steps, run
@@ -38,8 +37,8 @@ class Form(StrEnum):
     NUMBER = "number"  # in the column's own units: centred and scaled
     SCORE = "score"  # continuous, and already of about unit size: centred
     COMPONENT = "component"  # one of a text's SVD components, which keep their relative sizes: centred
-    INDICATOR = "indicator"  # 0 or 1: centred
-    WAVE = "wave"  # a Fourier term: centred
+    BINARY = "indicator"  # 0 or 1: centred
+    FOURIER = "wave"  # a Fourier term: centred
     BASIS = "basis"  # a basis function of an additive model's curve: centred
     TREND = "trend"  # time, which `fit_trend` scales: left as it is
     KEY = "key"  # identifies a cell of a feature cross: left as it is
@@ -120,11 +119,11 @@ class Encoder(ABC):
     A model file stores `kind` and the fields.
     """
 
-    name: str = field(metadata=stored("name"))
-    notation: Notation = field(metadata=stored("notation"))
-    levels: tuple[Label, ...] = field(default=(), metadata=stored("levels"))
+    name: str
+    notation: Notation
+    levels: tuple[Label, ...] = ()
     # 1 or −1 if the prediction may only rise, or fall, with the column
-    direction: int = field(default=0, kw_only=True, metadata=stored("direction"))
+    direction: int = field(default=0, kw_only=True)
 
     kind: ClassVar[str]
     has_levels: ClassVar[bool] = False
@@ -154,7 +153,7 @@ class Encoder(ABC):
 
     def gap_feature(self) -> Feature:
         """The missing-value flag, for a column that has gaps in training."""
-        return Feature(self.name, (f"missing({self.name})",), Form.INDICATOR, (Apply("is_gap"),))
+        return Feature(self.name, (f"missing({self.name})",), Form.BINARY, (Apply("is_gap"),))
 
     def fit_feature(self, feature: Feature, training: TrainingColumn) -> FittedFeature:
         """Fits one of its features to the training rows of a fold."""

@@ -1,13 +1,12 @@
 """One-hot encoding of text, Booleans and factors, and thermometer encoding of ordered categories."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from jaxnn._utils.stored import stored
 from jaxnn.data.columns import Notation, Quantities
 from jaxnn.data.levels import GAP, UNSEEN, LevelReader, find_levels, spelling
 from jaxnn.features.base import Axis, Encoder, Feature, FeatureOptions, FittedFeature, Form, TrainingColumn, by_level
@@ -22,7 +21,7 @@ class Category(Encoder):
     """One-hot encodes the most frequent levels. If there are more, the column is target encoded too."""
 
     # The training rows whose level no other row has. Those levels are not kept, so they are read as `UNSEEN`.
-    rare_rows: int = field(default=0, metadata=stored("rare_rows"))
+    rare_rows: int = 0
 
     kind = "category"
     has_levels = True
@@ -94,7 +93,7 @@ class Category(Encoder):
         return LevelReader(self.levels, self.notation.missing)
 
     def _one_hot(self, names: tuple[str, ...], codes: np.ndarray) -> Feature:
-        return Feature(self.name, names, Form.INDICATOR, (OneHot(codes, np.ones(self._codes, bool)),))
+        return Feature(self.name, names, Form.BINARY, (OneHot(codes, np.ones(self._codes, bool)),))
 
 
 class Grade(Category):
@@ -111,7 +110,7 @@ class Grade(Category):
         names = tuple(f"{self.name}[>={spelling(level)}]" for level in self.levels[1:])
         steps = np.tri(self._codes, len(names), -1)
         steps[len(self.levels) :] = np.nan
-        return [Feature(self.name, names, Form.INDICATOR, (Lookup(steps),))]
+        return [Feature(self.name, names, Form.BINARY, (Lookup(steps),))]
 
     def fit_feature(self, feature: Feature, training: TrainingColumn) -> FittedFeature:
         """A level that the fold lacks still lies between its neighbours."""

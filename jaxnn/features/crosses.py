@@ -30,7 +30,7 @@ def with_crosses(layout: Layout, crosses: Sequence[FeatureCross]) -> Layout:
     return Layout(layout.features + features, as_products([*layout.products.factors.tolist(), *keys]))
 
 
-def number_cells(layout: Layout, predictors: Predictors) -> Numbered:
+def cell_vocabulary(layout: Layout, predictors: Predictors) -> Numbered:
     """The vocabulary of the cells that these rows fill. A cell with one row stays unknown, to keep that row private."""
     is_key = layout.inputs_of_form(Form.KEY)
     features = [feature for feature in layout.features if feature.form is Form.KEY]

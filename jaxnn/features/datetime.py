@@ -6,14 +6,13 @@ A date is parsed to days since 1970 in UTC, and its cycles run on the local cloc
 import datetime
 import itertools
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from jaxnn._utils.arrays import Array
-from jaxnn._utils.stored import stored
 from jaxnn.data.columns import DAY, Quantities, as_times, distinct, locate, read_in_zone, utc_offsets, zone_of
 from jaxnn.errors import DataError
 from jaxnn.features.base import (
@@ -92,13 +91,13 @@ class Date(Encoder):
     period. It also shows their *support*: an hour, weekday or month that never occurs has no known effect.
     """
 
-    zone: str | None = field(default=UTC, metadata=stored("zone"))  # None if the training times had none
-    period_months: int = field(default=0, metadata=stored("period_months"))  # one of `PERIODS`, or 0 for none
-    is_period_end: bool = field(default=False, metadata=stored("is_period_end"))
-    unseen_hours: tuple[int, ...] = field(default=(), metadata=stored("unseen_hours"))
-    unseen_weekdays: tuple[int, ...] = field(default=(), metadata=stored("unseen_weekdays"))  # Monday is 0
-    unseen_months: tuple[int, ...] = field(default=(), metadata=stored("unseen_months"))  # January is 0
-    nudge: float = field(default=MAX_NUDGE, metadata=stored("nudge"))  # in days, so that no rounding crosses midnight
+    zone: str | None = UTC  # None if the training times had none
+    period_months: int = 0  # one of `PERIODS`, or 0 for none
+    is_period_end: bool = False
+    unseen_hours: tuple[int, ...] = ()
+    unseen_weekdays: tuple[int, ...] = ()  # Monday is 0
+    unseen_months: tuple[int, ...] = ()  # January is 0
+    nudge: float = MAX_NUDGE  # in days, so that no rounding crosses midnight
 
     kind = "date"
     is_time = True
@@ -145,7 +144,7 @@ class Date(Encoder):
             one_hot = np.eye(7)
             one_hot[list(self.unseen_weekdays)] = np.nan
             operations = (to_local, Calendar("weekday"), _lookup(range(7), one_hot))
-            features.append(Feature(name, names, Form.INDICATOR, operations))
+            features.append(Feature(name, names, Form.BINARY, operations))
         if cycles.month:
             features.append(Feature(name, (f"day({name})",), Form.NUMBER, (to_local, Calendar("day"))))
         day_of_year: tuple[Operation, ...] = (to_local, Calendar("day_of_year"))
@@ -394,7 +393,7 @@ def fourier_terms(
     multiples = np.repeat(np.arange(1, harmonics + 1), 2)
     names = tuple(f"{cycle}_{wave}{k}({column})" for k in range(1, harmonics + 1) for wave in ("sin", "cos"))
     phases = Scale(2 * np.pi * multiples / period, np.tile([0, np.pi / 2], harmonics))
-    return Feature(column, names, Form.WAVE, (*before, phases, Apply("sin")))
+    return Feature(column, names, Form.FOURIER, (*before, phases, Apply("sin")))
 
 
 def _unknown_in(unseen: tuple[int, ...], edges: np.ndarray) -> Shift:

@@ -63,7 +63,7 @@ class Number(Encoder):
             if np.isfinite(start):  # the flag rises from 0 at the clipping limit to 1 at the outliers
                 ramp = Standardise(np.array([start]), np.array([slope * (OUTLIER_GAP - 1) * span]))
                 flag = (*steps, ramp, Clip(np.zeros(1), np.ones(1)))
-                features.append(Feature(self.name, (f"far_{side}({name})",), Form.INDICATOR, flag))
+                features.append(Feature(self.name, (f"far_{side}({name})",), Form.BINARY, flag))
             if len(np.unique(values[slope * values > slope * start])) > 1:  # so that their own differences count too
                 lowest, highest = sorted([start, slope * np.inf])
                 beyond = (*steps, Clip(np.array([lowest]), np.array([highest])))

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from jaxnn.errors import DataError
 from jaxnn.families import Family
 from jaxnn.features.base import Feature, FittedFeature, Form, TrainingColumn
-from jaxnn.features.crosses import number_cells
+from jaxnn.features.crosses import cell_vocabulary
 from jaxnn.features.dataset import Dataset
 from jaxnn.features.design import Predictors
 from jaxnn.features.layout import Layout
@@ -19,8 +19,8 @@ from jaxnn.features.trend import fit_trend
 from jaxnn.ops import Apply, Clip, Fill, Operation, Scale, SoftClip, Standardise, run
 from jaxnn.stats.moments import Moments, moments
 
-Limit: TypeAlias = Literal["soft", "range"]
-Replaced: TypeAlias = Mapping[int, np.ndarray]  # cross-fitted values, by the position of their feature
+Clipping: TypeAlias = Literal["soft", "range"]
+CrossFitted: TypeAlias = Mapping[int, np.ndarray]  # cross-fitted values, by the position of their feature
 
 CELLS_AT_ONCE = 2**18
 MIN_ROWS_AT_ONCE = 256
@@ -85,7 +85,9 @@ class Preprocessor:
         return self.standardise, *self.clipping
 
     @np.errstate(over="ignore")
-    def inputs(self, predictors: Predictors, dtype: DTypeLike = float, replaced: Replaced | None = None) -> np.ndarray:
+    def inputs(
+        self, predictors: Predictors, dtype: DTypeLike = float, replaced: CrossFitted | None = None
+    ) -> np.ndarray:
         """The network's inputs, (inputs, rows)."""
         sparse = [predictors.compute(feature, slice(0)) for feature in self.layout.sparse]
         ends = np.cumsum([len(self.layout), *map(len, sparse)])
@@ -99,7 +101,7 @@ class Preprocessor:
         return inputs
 
 
-def _parts(layout: Layout, predictors: Predictors, replaced: Replaced) -> Iterator[tuple[slice, np.ndarray]]:
+def _parts(layout: Layout, predictors: Predictors, replaced: CrossFitted) -> Iterator[tuple[slice, np.ndarray]]:
     """The features' parts, in chunks of rows that are short enough to stay in the CPU's cache."""
     length = max(MIN_ROWS_AT_ONCE, CELLS_AT_ONCE // max(len(layout), len(layout.part_names)))
     for start in range(0, len(predictors), length):
@@ -112,7 +114,7 @@ def _parts(layout: Layout, predictors: Predictors, replaced: Replaced) -> Iterat
 
 
 def _raw_inputs(
-    layout: Layout, fill: Fill, predictors: Predictors, replaced: Replaced
+    layout: Layout, fill: Fill, predictors: Predictors, replaced: CrossFitted
 ) -> Iterator[tuple[slice, np.ndarray]]:
     is_product = (layout.products.factors[:, 1:] >= 0).any(1, keepdims=True)
     for rows, parts in _parts(layout, predictors, replaced):
@@ -128,8 +130,8 @@ def _raw_inputs(
 
 
 def fit_preprocessor(
-    layout: Layout, dataset: Dataset, response: ResponseScale, *, scale: bool = True, limit: Limit | None = None
-) -> tuple[Preprocessor, Replaced]:
+    layout: Layout, dataset: Dataset, response: ResponseScale, *, scale: bool = True, limit: Clipping | None = None
+) -> tuple[Preprocessor, CrossFitted]:
     """Learns from training rows alone. A weight of 2 counts as the row twice, and a weight of 0 as no row.
 
     Numbers are standardised, and one-hot inputs centred, unless `scale` is False. `limit` clips extreme inputs: "soft"
@@ -159,14 +161,14 @@ def fit_preprocessor(
         margin = np.where(is_as_given, np.inf, (high - low) / 2)
         clipping = (Clip(low - margin, high + margin),)
     if layout.inputs_of_form(Form.KEY).any():
-        clipping += (number_cells(layout, counted.predictors),)
+        clipping += (cell_vocabulary(layout, counted.predictors),)
     # A row that weighs nothing taught nothing, so any other row's values serve it.
     nearest = np.maximum(is_counted.cumsum() - 1, 0)
     for_all_rows = {position: values[:, nearest] for position, values in replaced.items()}
     return Preprocessor(layout, fill, standardise, clipping, response), for_all_rows
 
 
-def _fit_features(layout: Layout, dataset: Dataset) -> tuple[Layout, Replaced]:
+def _fit_features(layout: Layout, dataset: Dataset) -> tuple[Layout, CrossFitted]:
     features = []
     replaced = {}
     y, weights = _working_response(dataset)
@@ -207,7 +209,7 @@ def _working_response(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     return y - offset, weights
 
 
-def _input_moments(layout: Layout, fill: Fill, parts: Moments, dataset: Dataset, replaced: Replaced) -> Moments:
+def _input_moments(layout: Layout, fill: Fill, parts: Moments, dataset: Dataset, replaced: CrossFitted) -> Moments:
     """The moments of each input: of its known values for a single part, and after imputation for a product."""
     first, *others = layout.products.factors.T
     single = Moments(*(field[first] for field in parts))

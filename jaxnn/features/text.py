@@ -21,7 +21,6 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import pandas as pd
 
-from jaxnn._utils.stored import stored
 from jaxnn._utils.system import check_cancelled, one_blas_thread
 from jaxnn.data.columns import Notation, Quantities, locate
 from jaxnn.data.levels import GAP, labels_of, spelling
@@ -174,8 +173,8 @@ class TfIdf(PiecewiseConstant):
     They take counts of the column's vocabulary as a sparse matrix, (texts, n-grams), and give (units, texts).
     """
 
-    ngrams: np.ndarray = field(metadata=stored("ngrams"))  # the positions in the vocabulary of those used, rising
-    idf: np.ndarray = field(metadata=stored("idf"))
+    ngrams: np.ndarray  # the positions in the vocabulary of those used, rising
+    idf: np.ndarray
 
     @abstractmethod
     def __call__(self, values: "csr_array") -> np.ndarray: ...
@@ -194,7 +193,7 @@ class Components(TfIdf):
     """Projects a TF-IDF vector on some directions."""
 
     name = "text_components"
-    directions: np.ndarray = field(metadata=stored("directions"))  # (n-grams, components), in float16
+    directions: np.ndarray  # (n-grams, components), in float16
 
     def __call__(self, values: "csr_array") -> np.ndarray:
         return np.asarray(self.vectors(values[:, self.ngrams]) @ self._directions).T
@@ -212,9 +211,9 @@ class Slots(TfIdf):
     """
 
     name = "text_slots"
-    slots: int = field(metadata=stored("slots"))
-    first_id: int = field(metadata=stored("first_id"))  # the text columns share one table of weights
-    ids: int = field(metadata=stored("ids"))  # the most that this column may take
+    slots: int
+    first_id: int  # the text columns share one table of weights
+    ids: int  # the most that this column may take
 
     def __call__(self, values: "csr_array") -> np.ndarray:
         counts = values[:, self.ngrams]
@@ -277,10 +276,8 @@ class Text(Encoder):
     """Free text. A cell is parsed to a key, by which `corpus` finds the text. A model's own encoder has no corpus."""
 
     # Hashes: words, then pairs, then subwords, each from the most frequent down.
-    vocabulary: np.ndarray = field(
-        default_factory=lambda: np.zeros(0, np.uint32), compare=False, metadata=stored("vocabulary")
-    )
-    text_columns: int = field(default=1, metadata=stored("text_columns"))  # in the model, which share its budgets
+    vocabulary: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint32), compare=False)
+    text_columns: int = 1  # in the model, which share its budgets
     has_components: bool = True  # False if the automatic model found them useless
     corpus: Corpus = field(default_factory=lambda: Corpus(pd.Series({GAP: ""})), compare=False, repr=False)
 
@@ -355,7 +352,7 @@ class Text(Encoder):
 
     def gap_feature(self) -> Feature:
         is_gap = Steps(np.zeros(1), np.array([[1.0], [0.0], [1.0]]))  # only `GAP` is negative
-        return Feature(self.name, (f"missing({self.name})",), Form.INDICATOR, (is_gap,))
+        return Feature(self.name, (f"missing({self.name})",), Form.BINARY, (is_gap,))
 
     def fit_feature(self, feature: Feature, training: TrainingColumn) -> FittedFeature:
         """Learns from the fold's own texts which n-grams to use, their IDF, and the components."""

@@ -5,14 +5,13 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
-from jaxnn._utils.stored import stored
 from jaxnn.errors import DataError
 from jaxnn.io.timezones import in_zone
 
@@ -36,13 +35,13 @@ Array: TypeAlias = np.ndarray | ExtensionArray
 class Conventions:
     """How a column writes numbers and dates, where one cell does not tell. None means that no cell showed it."""
 
-    decimal: str | None = field(default=None, metadata=stored("decimal"))  # the decimal mark: "." or ","
-    grouped: bool | None = field(default=None, metadata=stored("grouped"))  # whether the other one parts thousands
-    order: str | None = field(default=None, metadata=stored("order"))  # in 01/02/03: "dmy", "mdy" or "ymd"
+    decimal: str | None = None  # the decimal mark: "." or ","
+    grouped: bool | None = None  # whether the other one parts thousands
+    order: str | None = None  # in 01/02/03: "dmy", "mdy" or "ymd"
     # The first of the hundred years that two digits stand for.
-    first_year: int | None = field(default=None, metadata=stored("first_year"))
+    first_year: int | None = None
     # The minutes by which the latest time was ahead of UTC, and so is a new time that does not say.
-    utc_offset: int | None = field(default=None, metadata=stored("utc_offset"))
+    utc_offset: int | None = None
 
     def otherwise(self, fallback: "Conventions") -> "Conventions":
         """These conventions, and those of `fallback` where these are open."""

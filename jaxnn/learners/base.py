@@ -28,9 +28,9 @@ from jaxnn.features.dataset import Dataset, per_dataset
 from jaxnn.features.design import Predictors
 from jaxnn.features.layout import MAX_ONE_HOT, Layout, make_layout
 from jaxnn.features.preprocessor import (
-    Limit,
+    Clipping,
+    CrossFitted,
     Preprocessor,
-    Replaced,
     fit_preprocessor,
     learn_response_scale,
     unscaled_response,
@@ -59,7 +59,7 @@ class Preprocessing:
     layout: Layout
     family: Family
     dtype: str = "float32"
-    clipping: Limit | None = None  # of inputs far beyond the training rows
+    clipping: Clipping | None = None  # of inputs far beyond the training rows
     logs_response: bool = False
     has_floor: bool = True  # at 0, for a response that is never negative
     max_inputs: int = 0  # that forward selection keeps; 0 for all
@@ -93,7 +93,7 @@ class Preprocessing:
             null_loss=float(self.family.loss(null.z, sample.y.astype(float)) @ sample.weights[0].astype(float)),
         )
 
-    def _fit_preprocessor(self, train: Dataset, is_never_negative: np.ndarray) -> tuple[Preprocessor, Replaced]:
+    def _fit_preprocessor(self, train: Dataset, is_never_negative: np.ndarray) -> tuple[Preprocessor, CrossFitted]:
         """The preprocessor, and the cross-fitted features that its own training rows must get."""
         response = unscaled_response(self.family.width)
         if train.is_scaled:
@@ -113,7 +113,7 @@ class Preprocessing:
         return preprocessor, cross_fitted
 
     def _encode(
-        self, dataset: Dataset, preprocessor: Preprocessor, cross_fitted: Replaced | None = None
+        self, dataset: Dataset, preprocessor: Preprocessor, cross_fitted: CrossFitted | None = None
     ) -> Rows[np.ndarray]:
         return Rows(
             x=preprocessor.inputs(dataset.predictors, self.dtype, cross_fitted),
@@ -123,7 +123,7 @@ class Preprocessing:
         )
 
     def _for_training(
-        self, dataset: Dataset, preprocessor: Preprocessor, cross_fitted: Replaced | None = None
+        self, dataset: Dataset, preprocessor: Preprocessor, cross_fitted: CrossFitted | None = None
     ) -> Rows[np.ndarray]:
         """Encoded rows on which the loss is finite, with weights that sum to 1."""
         rows = self._encode(dataset, preprocessor, cross_fitted)

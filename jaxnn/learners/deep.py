@@ -13,7 +13,7 @@ from jaxnn.core.optim.adamw import Regularization
 from jaxnn.core.optim.solver import AdamW, Dials
 from jaxnn.core.types import Rows, null_model, subsample
 from jaxnn.features.base import Feature, Form
-from jaxnn.features.crosses import FeatureCross, number_cells, with_crosses
+from jaxnn.features.crosses import FeatureCross, cell_vocabulary, with_crosses
 from jaxnn.features.dataset import Dataset, per_dataset
 from jaxnn.features.datetime import YEAR
 from jaxnn.features.layout import Layout
@@ -145,7 +145,7 @@ def _layout(dataset: Dataset, max_one_hot: int, crosses: tuple[FeatureCross, ...
     if not crosses:
         return layout, 0
     layout = with_crosses(layout, crosses)
-    return layout, len(crosses) + len(number_cells(layout, dataset.predictors).keys)
+    return layout, len(crosses) + len(cell_vocabulary(layout, dataset.predictors).keys)
 
 
 def _numeric_inputs(dataset: Dataset, layout: Layout) -> list[int]:

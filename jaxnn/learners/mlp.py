@@ -12,7 +12,7 @@ from jaxnn.core.optim.solver import Dials, Solver
 from jaxnn.families import Family
 from jaxnn.features.dataset import Dataset
 from jaxnn.features.layout import Layout
-from jaxnn.features.preprocessor import Limit
+from jaxnn.features.preprocessor import Clipping
 from jaxnn.learners.base import (
     FoldData,
     Job,
@@ -53,7 +53,7 @@ class MLP(Learner):
 
     is_exact: bool = False  # whether outliers enter as they are, and predictions may fall below the response's floor
     max_one_hot: int = 0  # columns for one category; 0 for the default
-    clipping: Limit | None = None
+    clipping: Clipping | None = None
     logs_response: bool = False
     tested_columns: tuple[str, ...] = ()
 

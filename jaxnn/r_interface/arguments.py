@@ -331,7 +331,7 @@ def _without_first_levels(layout: Layout, predictors: Predictors) -> Layout:
     is_first = []
     for feature in layout.features:
         levels = len(predictors.design.encoder(feature.column).levels)
-        if levels and feature.form is not Form.INDICATOR:
+        if levels and feature.form is not Form.BINARY:
             raise LimitError(
                 f"{feature.column!r} has {levels:,} levels, too many to give each an input. "
                 "Merge its rare levels, or use jaxnn.fit."

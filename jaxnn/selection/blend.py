@@ -18,7 +18,7 @@ from jaxnn.stats.sampling import sample_rows
 ROUNDS = 16
 WIDE_RANGE = 200  # the ratio of the response's ninth decile to its first
 MAX_LOG_ERROR = 0.25  # of the standard deviation of the response's logarithm
-OUTGROWN = 0.025  # of the loss, by which a later stage must lead to shut a candidate out
+MIN_LEAD_TO_DROP_STAGE = 0.025  # of the loss, by which a later stage must lead to shut a candidate out
 MAX_ROWS = 50_000
 MAX_CELLS = 150_000  # rows × outputs
 
@@ -140,7 +140,7 @@ class Pool:
         best = losses.argmin()
         # A weak candidate steadies one fold's network, but the model has the other folds' networks for that.
         is_earlier = self._stages < self._stages[best]
-        return ~(is_earlier & (losses > losses[best] + OUTGROWN * abs(losses[best])))
+        return ~(is_earlier & (losses > losses[best] + MIN_LEAD_TO_DROP_STAGE * abs(losses[best])))
 
 
 @np.errstate(all="ignore")  # a candidate may predict zero or less

@@ -19,6 +19,7 @@ from jaxnn.errors import SettingError
 from jaxnn.features.base import Axis
 from jaxnn.features.crosses import FeatureCross
 from jaxnn.features.dataset import Dataset
+from jaxnn.learners.additive import Additive, additive_for_blend
 from jaxnn.learners.base import Learner, default_layout
 from jaxnn.learners.deep import Deep, trend_reaches
 from jaxnn.learners.linear import Lasso, Ridge
@@ -89,7 +90,7 @@ GROWTH = 2.5  # of the steps, from one stage to the next
 MAX_GROWN = 3  # configurations
 MIN_ROWS_TO_GROW = 400
 MAX_STEPS = 4000  # but for very many rows
-CLEAN = 0.5  # of the linear models' loss: deep ones that save as much have little noise to fear
+LOW_NOISE_GAIN = 0.5  # of the linear models' loss: deep ones that save as much have little noise to fear
 WORTH_GROWING = 0.05  # of the linear models' loss, which the deep ones must save
 WORTH_GOING_ON = 0.04  # of the loss, which the last stage must have saved
 REFIT_STARTS = 4  # of a deep network, in place of the folds' several
@@ -127,7 +128,8 @@ class Portfolio:
         texts = text_learners(self.dataset, self.length, self.restarts, **options)
         if text_leads(self.dataset):
             return [*texts, *self._linear_models()]
-        return [*texts, *self._deep_learners(), *self._small_networks(), *self._linear_models()]
+        networks = [*self._deep_learners(), *self._small_networks()]
+        return [*texts, *networks, *self._additive_models(), *self._linear_models()]
 
     def select(self, trainer: Trainer) -> Selection:
         """The blend of all that was trained."""
@@ -225,6 +227,14 @@ class Portfolio:
             replace(one, name=f"screened {one.name}", max_inputs=SCREENED_INPUTS, tested_columns=()) for one in sized
         ]
 
+    def _additive_models(self) -> list[Additive]:
+        """They gain about 0.25% for a fifth more time, which only a higher effort pays for."""
+        design = self.dataset.design
+        has_products = any(len(term) > 1 for term in design.terms)
+        if self.effort <= 1 or self.is_large or self.is_wide or has_products or design.texts:
+            return []
+        return additive_for_blend(self.dataset, self.dtype)
+
     def _small_networks(self) -> list[MLP]:
         is_cheap = not self.is_large and not self.is_very_wide and self.rows * len(self.layout) <= MAX_CELLS_FOR_SMALL
         if not is_cheap or self.effort < 0.5:
@@ -279,7 +289,9 @@ class Portfolio:
         configurations = list(dict.fromkeys(self._configurations[candidate.learner] for candidate in deep))
         found = find_crosses(leader, self._axes, known=self._many_levels)
         lead = _gain(linear_losses[0], pool.loss(leader))
-        wants_more = lead > CLEAN or self.effort > 1 or (configurations[0] in LIGHTLY_REGULARIZED and leader.is_last)
+        wants_more = (
+            lead > LOW_NOISE_GAIN or self.effort > 1 or (configurations[0] in LIGHTLY_REGULARIZED and leader.is_last)
+        )
         underfits = wants_more and lead > WORTH_GROWING / self.effort**2
         if not found and not underfits:
             return []
@@ -298,7 +310,7 @@ class Portfolio:
         longer = min(GROWTH * steps, self.effort * max(min(self.rows / 4, MAX_STEPS), self.rows / 40))
         is_gaining = leader.is_last and _gain(loss_before, loss) > WORTH_GOING_ON / self.effort**2
         # What new crosses gain says nothing of steps. Those pay where there is little noise, or many rows.
-        gains_by_steps = not found or _gain(linear_losses[0], loss) > CLEAN or steps < self.rows / 100
+        gains_by_steps = not found or _gain(linear_losses[0], loss) > LOW_NOISE_GAIN or steps < self.rows / 100
         if is_gaining and gains_by_steps and longer > 1.5 * steps:
             learner = self._deep(self._configurations[leader.learner], units, longer, crosses)
             stages.append(trainer.cross_validate("Lengthening", [learner]))

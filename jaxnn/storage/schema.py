@@ -4,18 +4,28 @@ The keys are the file format. To rename an attribute, write `key="new_name"` her
 change to the keys of a released format raises `VERSION` and needs a function in `migrations.py`.
 """
 
-from jaxnn._utils.stored import stored_names
+from jaxnn import ops
 from jaxnn.core.embeddings import EmbeddedNetwork
 from jaxnn.core.network import Network
 from jaxnn.core.sparse import WideAndDeep
 from jaxnn.core.types import Termination
+from jaxnn.data.columns import Notation
 from jaxnn.data.formula import Variable
 from jaxnn.data.target import Response
-from jaxnn.features.base import Feature
+from jaxnn.families.base import Family
+from jaxnn.families.classification import Ordinal
+from jaxnn.families.custom import Custom
+from jaxnn.families.glm import LogLink, Tweedie
+from jaxnn.families.regression import Quantile
+from jaxnn.families.survival import Survival
+from jaxnn.features.base import Encoder, Feature
+from jaxnn.features.categorical import Category
+from jaxnn.features.datetime import Date
 from jaxnn.features.design import Design
 from jaxnn.features.layout import Layout
 from jaxnn.features.numeric import Extent
 from jaxnn.features.preprocessor import Preprocessor, ResponseScale
+from jaxnn.features.text import Components, Slots, Text, TfIdf
 from jaxnn.fitted.record import Assessment, Columns, Fitted, Repetitions, Training
 from jaxnn.io.conventions import Conventions
 from jaxnn.metrics.diagnostics import Binned, Diagnostics, ThresholdCounts
@@ -74,6 +84,52 @@ KEYS: dict[type, dict[str, str]] = {
     NoiseScale: _keys("level", "terms"),
     NoiseTerm: _keys("feature", "knots", "logs"),
     BinnedResiduals: _keys("columns", "knots", "rows", "means", "errors"),
+    # Networks
+    EmbeddedNetwork: _keys(
+        "embedded",
+        "width",
+        "is_rectified",
+        ramps="bins",
+        groupings="categorical",
+        cells="vocabulary",
+        vector_width="embedding_width",
+    ),
+    WideAndDeep: _keys("deep", "slots", "vocabulary"),
+    # How cells are written
+    Notation: _keys("missing", "conventions"),
+    Conventions: _keys("decimal", "grouped", "order", "first_year", "utc_offset"),
+    # Families. A subclass has the keys of its bases too.
+    Family: _keys("width"),
+    Ordinal: _keys("cuts", "is_proportional"),
+    Custom: _keys("center", "scale", "unit", "is_standardised"),
+    LogLink: _keys("typical"),
+    Tweedie: _keys("power"),
+    Quantile: _keys("level"),
+    Survival: _keys("knots", "hazards", "drifts", "vertices", "rises", "jumps", "spline_size"),
+    # Encoders
+    Encoder: _keys("name", "notation", "levels", "direction"),
+    Category: _keys("rare_rows"),
+    Date: _keys("zone", "period_months", "is_period_end", "unseen_hours", "unseen_weekdays", "unseen_months", "nudge"),
+    TfIdf: _keys("ngrams", "idf"),
+    Components: _keys("directions"),
+    Slots: _keys("slots", "first_id", "ids"),
+    Text: _keys("vocabulary", "text_columns"),
+    # Operations
+    ops.Apply: _keys("function"),
+    ops.Partly: _keys("start", "function"),
+    ops.Scale: _keys("factor", "shift"),
+    ops.Mix: _keys("matrix"),
+    ops.OneHot: _keys("codes", "known"),
+    ops.Lookup: _keys("table"),
+    ops.Steps: _keys("edges", "table"),
+    ops.Shift: _keys("edges", "amounts"),
+    ops.Calendar: _keys("field"),
+    ops.Numbered: _keys("units", "keys"),
+    ops.Fill: _keys("value", "is_constant"),
+    ops.Products: _keys("factors"),
+    ops.Standardise: _keys("center", "scale"),
+    ops.SoftClip: _keys("limit"),
+    ops.Clip: _keys("low", "high"),
 }
 
 # The texts that some keys may hold. They are run as functions, or written into an equation's source.
@@ -89,4 +145,4 @@ CHOICES: dict[tuple[type, str], tuple[str | None, ...]] = {
 
 def keys_of(cls: type) -> dict[str, str]:
     """The attribute that each key of a class stands for. Empty if the class is not saved."""
-    return KEYS.get(cls, {}) | (stored_names(cls) if hasattr(cls, "__dataclass_fields__") else {})
+    return {key: name for base in reversed(cls.__mro__) for key, name in KEYS.get(base, {}).items()}

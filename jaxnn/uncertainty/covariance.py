@@ -189,7 +189,7 @@ def _is_whole(values: np.ndarray) -> bool:
 def _is_reference(layout: Layout) -> np.ndarray:
     """Which inputs have the first level of a category as a factor."""
     is_first = [
-        position == 0 and feature.form is Form.INDICATOR and len(feature.names) > 1
+        position == 0 and feature.form is Form.BINARY and len(feature.names) > 1
         for feature in layout.features
         for position in range(len(feature.names))
     ]

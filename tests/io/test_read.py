@@ -16,7 +16,7 @@ from jaxnn.errors import FileError, JaxnnError, JaxnnWarning, LimitError, Settin
 from jaxnn.features.design import learn_design
 from jaxnn.io.read import read_file, read_table
 
-CLEAN = "city,price,count,day\nZürich,1234.5,1200,2024-01-31\nSão Paulo,-0.25,3,2024-02-01\nNone,,45000,\n"
+LOW_NOISE_GAIN = "city,price,count,day\nZürich,1234.5,1200,2024-01-31\nSão Paulo,-0.25,3,2024-02-01\nNone,,45000,\n"
 EXPECTED = pd.DataFrame(
     {
         "city": ["Zürich", "São Paulo", "None"],
@@ -57,30 +57,33 @@ def workbook(**sheets):
 
 
 SAME = {
-    "clean": CLEAN,
-    "crlf": CLEAN.replace("\n", "\r\n"),
-    "cr": CLEAN.replace("\n", "\r"),
-    "bom": CLEAN.encode("utf-8-sig"),
-    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "windows-1252": CLEAN.encode("cp1252"),
-    "decomposed accents": CLEAN.replace("ü", "u\u0308"),
-    "gzip": gzip.compress(CLEAN.encode()),
-    "bars": CLEAN.replace(",", "|"),
-    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
-    "line for excel": "sep=;\n" + CLEAN.replace(",", ";"),
-    "title": "Prices, by city\n\n" + CLEAN,
-    "padded title": "Prices,,,\n,,,\n" + CLEAN,
-    "export details": "Exported,2024-05-01\nRows,3\n" + CLEAN,
-    "group names": ",Sales,,Time\n" + CLEAN,
-    "empty rows": CLEAN.replace("\n", "\n \n,,,\n"),
-    "padded cells": CLEAN.replace(",", " , "),
-    "padded quotes": CLEAN.replace("Zürich,", '"Zürich" ,').replace(",1200", ', "1200"'),
-    "trailing delimiters": CLEAN.replace("\n", ",\n"),
-    "trailing delimiters in rows only": CLEAN.replace("\n", ",\n").replace("day,", "day"),
-    "thousands commas": CLEAN.replace("1200", '"1,200"').replace("45000", '"45,000"'),
-    "thousands points": CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200").replace("45000", "45.000"),
-    "day first": CLEAN.replace("2024-01-31", "31/01/2024").replace("2024-02-01", "01/02/2024"),
-    "spellings of missing": CLEAN.replace(",,45000,", ",#N/A,45000,NULL"),
+    "clean": LOW_NOISE_GAIN,
+    "crlf": LOW_NOISE_GAIN.replace("\n", "\r\n"),
+    "cr": LOW_NOISE_GAIN.replace("\n", "\r"),
+    "bom": LOW_NOISE_GAIN.encode("utf-8-sig"),
+    "utf-16": LOW_NOISE_GAIN.replace(",", "\t").encode("utf-16"),
+    "windows-1252": LOW_NOISE_GAIN.encode("cp1252"),
+    "decomposed accents": LOW_NOISE_GAIN.replace("ü", "u\u0308"),
+    "gzip": gzip.compress(LOW_NOISE_GAIN.encode()),
+    "bars": LOW_NOISE_GAIN.replace(",", "|"),
+    "decimal commas": LOW_NOISE_GAIN.replace(",", ";").replace(".", ","),
+    "line for excel": "sep=;\n" + LOW_NOISE_GAIN.replace(",", ";"),
+    "title": "Prices, by city\n\n" + LOW_NOISE_GAIN,
+    "padded title": "Prices,,,\n,,,\n" + LOW_NOISE_GAIN,
+    "export details": "Exported,2024-05-01\nRows,3\n" + LOW_NOISE_GAIN,
+    "group names": ",Sales,,Time\n" + LOW_NOISE_GAIN,
+    "empty rows": LOW_NOISE_GAIN.replace("\n", "\n \n,,,\n"),
+    "padded cells": LOW_NOISE_GAIN.replace(",", " , "),
+    "padded quotes": LOW_NOISE_GAIN.replace("Zürich,", '"Zürich" ,').replace(",1200", ', "1200"'),
+    "trailing delimiters": LOW_NOISE_GAIN.replace("\n", ",\n"),
+    "trailing delimiters in rows only": LOW_NOISE_GAIN.replace("\n", ",\n").replace("day,", "day"),
+    "thousands commas": LOW_NOISE_GAIN.replace("1200", '"1,200"').replace("45000", '"45,000"'),
+    "thousands points": LOW_NOISE_GAIN.replace(",", ";")
+    .replace(".", ",")
+    .replace("1200", "1.200")
+    .replace("45000", "45.000"),
+    "day first": LOW_NOISE_GAIN.replace("2024-01-31", "31/01/2024").replace("2024-02-01", "01/02/2024"),
+    "spellings of missing": LOW_NOISE_GAIN.replace(",,45000,", ",#N/A,45000,NULL"),
     "xlsx": workbook(data=SHEET),
     "xlsx with title and margin": workbook(data=[["Prices"], [], *([None, *row] for row in SHEET)]),
     "xlsx with notes": workbook(notes=[["Source", "survey"], ["By", "office"]], data=SHEET),
@@ -97,7 +100,7 @@ def test_files_as_people_save_them(name):
 
 
 def test_paths_and_standard_input(tmp_path, monkeypatch):
-    (path := tmp_path / "prices.xls").write_bytes(CLEAN.encode())
+    (path := tmp_path / "prices.xls").write_bytes(LOW_NOISE_GAIN.encode())
     assert_frame_equal(read_table(path), EXPECTED)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(stream(SAME["gzip"])))
     assert_frame_equal(read_table("-"), EXPECTED)
@@ -160,9 +163,9 @@ def test_a_gap_in_a_single_column_keeps_its_row():
 
 def test_a_row_of_totals_is_left_out_with_a_warning():
     with pytest.warns(JaxnnWarning, match="totals.*line 5"):
-        assert_frame_equal(read(CLEAN + "Total,1234.25,46203,\n"), EXPECTED)
+        assert_frame_equal(read(LOW_NOISE_GAIN + "Total,1234.25,46203,\n"), EXPECTED)
     with pytest.warns(JaxnnWarning, match="line 5.*is kept"):
-        assert len(read(CLEAN + "Total,7,8,\n")) == 4
+        assert len(read(LOW_NOISE_GAIN + "Total,7,8,\n")) == 4
 
 
 @pytest.mark.parametrize(
@@ -232,7 +235,7 @@ def test_paths_that_are_no_files(tmp_path):
 @pytest.mark.parametrize("setting", ["encoding", "delimiter", "decimal", "dayfirst", "header", "sheet", "skip"])
 def test_bad_settings(setting):
     with pytest.raises(SettingError, match=setting):
-        read(CLEAN, **{setting: "nonsense"})
+        read(LOW_NOISE_GAIN, **{setting: "nonsense"})
 
 
 def test_parquet_without_pyarrow(monkeypatch):

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import jaxnn
 from jaxnn.errors import SettingError
 
-WAVE = "wave ~ a + b + c"
+FOURIER = "wave ~ a + b + c"
 ONE_FIT = {"hidden": 4, "decay": 1e-4, "folds": None, "restarts": 3}
 
 
@@ -30,7 +30,7 @@ def test_summary(model):
 
 def test_the_summary_says_whether_the_network_earns_its_keep(table):
     settings = {"hidden": 4, "decay": 1e-4, "folds": "fold", "restarts": 3}
-    assert "beats a linear model and a constant" in jaxnn.fit(WAVE, table, **settings).summary()
+    assert "beats a linear model and a constant" in jaxnn.fit(FOURIER, table, **settings).summary()
     assert "no better than a linear model" in jaxnn.fit("y ~ a + b + c", table, **settings).summary()
     assert "no better than a constant" in jaxnn.fit("noise ~ a + b + c", table, **settings).summary()
 
@@ -53,7 +53,7 @@ def test_predictions_keep_the_index_and_match_by_name(model, iris):
 
 
 def test_restarts_are_averaged_or_the_best_is_kept(table):
-    averaged, best = (jaxnn.fit(WAVE, table, combine=combine, **ONE_FIT) for combine in ("average", "best"))
+    averaged, best = (jaxnn.fit(FOURIER, table, combine=combine, **ONE_FIT) for combine in ("average", "best"))
     members = averaged.predict_members(table)[..., 0]
     assert_allclose(averaged.predict(table), members.mean(0))
     assert_allclose(best.predict(table), members[best.restarts.objective.idxmin()])
@@ -67,7 +67,7 @@ def test_threshold(table, model, iris):
 
 
 def test_without_folds_what_needs_them_is_an_error(table):
-    model = jaxnn.fit(WAVE, table, **ONE_FIT)
+    model = jaxnn.fit(FOURIER, table, **ONE_FIT)
     for name in ("cv_scores", "cv_predictions"):
         with pytest.raises(SettingError, match="folds=None"):
             getattr(model, name)
@@ -75,11 +75,11 @@ def test_without_folds_what_needs_them_is_an_error(table):
 
 @pytest.mark.parametrize("solver", ["rprop", "adam", optax.adabelief(0.01)])
 def test_other_solvers_learn(table, solver):
-    assert jaxnn.fit(WAVE, table, solver=solver, **ONE_FIT).evaluate(table)["r2"] > 0.9
+    assert jaxnn.fit(FOURIER, table, solver=solver, **ONE_FIT).evaluate(table)["r2"] > 0.9
 
 
 def test_mini_batches_report_the_objective_on_all_rows(table):
-    model = jaxnn.fit(WAVE, table, batch_size=16, learning_rate=0.02, **ONE_FIT)
+    model = jaxnn.fit(FOURIER, table, batch_size=16, learning_rate=0.02, **ONE_FIT)
     squares = ((model.predict_members(table)[0, :, 0] - table.wave) ** 2).mean() / table.wave.var(ddof=0)
     penalty = sum((layer["w"] ** 2).sum() for layer in model.wiring(0).params)
     assert model.restarts.objective[0] == pytest.approx((squares + 1e-4 * penalty) / 2, rel=1e-5)

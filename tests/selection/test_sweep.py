@@ -12,14 +12,14 @@ from sklearn.preprocessing import StandardScaler
 import jaxnn
 from jaxnn.errors import JaxnnWarning, TrainingError
 
-WAVE = "wave ~ a + b + c"
+FOURIER = "wave ~ a + b + c"
 SMALL = {"hidden": 4, "folds": "fold", "restarts": 3}
 GRID = {"decay": [1e-4, 1.0]}
 
 
 @pytest.fixture(scope="module")
 def sweep(table):
-    return jaxnn.cross_validate(WAVE, table, grid=GRID, **SMALL)
+    return jaxnn.cross_validate(FOURIER, table, grid=GRID, **SMALL)
 
 
 def test_a_row_for_each_fit_and_each_candidate(sweep):
@@ -31,13 +31,13 @@ def test_a_row_for_each_fit_and_each_candidate(sweep):
 
 
 def test_best_refits_the_winner(table, sweep):
-    chosen, refitted = jaxnn.fit(WAVE, table, grid=GRID, **SMALL), jaxnn.fit(WAVE, table, **sweep.best)
+    chosen, refitted = jaxnn.fit(FOURIER, table, grid=GRID, **SMALL), jaxnn.fit(FOURIER, table, **sweep.best)
     assert_frame_equal(chosen.sweep.fits, sweep.fits)
     assert_array_equal(chosen.predict(table), refitted.predict(table))
 
 
 def test_combining_by_the_best_start(table):
-    sweep = jaxnn.cross_validate(WAVE, table, grid=GRID, combine="best", **SMALL)
+    sweep = jaxnn.cross_validate(FOURIER, table, grid=GRID, combine="best", **SMALL)
     lowest = sweep.fits.loc[sweep.fits.groupby(["decay", "fold"]).objective.idxmin()].groupby("decay").rmse
     assert_allclose(sweep.scores.rmse, lowest.mean())
     assert_allclose(sweep.scores.rmse_se, lowest.sem())
@@ -53,7 +53,7 @@ def test_one_standard_error_rule(table):
 def test_a_held_out_row_has_no_part_in_its_folds_training(table, sweep):
     changed = table.copy()
     changed.loc[0, ["a", "wave"]] = 8.0
-    fits = jaxnn.cross_validate(WAVE, changed, grid=GRID, **SMALL).fits
+    fits = jaxnn.cross_validate(FOURIER, changed, grid=GRID, **SMALL).fits
     held_out = fits.fold == table.fold[0]
     assert_frame_equal(
         fits[held_out][["objective", "steps"]], sweep.fits[held_out][["objective", "steps"]], check_exact=True
@@ -69,8 +69,8 @@ def test_the_same_call_gives_the_same_result_and_others_compile_nothing(table, s
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        assert_frame_equal(jaxnn.cross_validate(WAVE, table, grid=GRID, **SMALL).fits, sweep.fits, check_exact=True)
-        other = jaxnn.cross_validate(WAVE, table, grid={"decay": [0, 1e-4]}, seed=1, max_steps=50, **SMALL)
+        assert_frame_equal(jaxnn.cross_validate(FOURIER, table, grid=GRID, **SMALL).fits, sweep.fits, check_exact=True)
+        other = jaxnn.cross_validate(FOURIER, table, grid={"decay": [0, 1e-4]}, seed=1, max_steps=50, **SMALL)
         assert not compiled
         jax.jit(lambda x: x + 1)(1)
         assert compiled
@@ -82,15 +82,15 @@ def test_the_same_call_gives_the_same_result_and_others_compile_nothing(table, s
 
 def test_diverged_lanes_are_left_out_and_harm_no_other(table):
     settings = SMALL | {"solver": "gd", "decay": 0.01, "max_steps": 100}
-    sound = jaxnn.cross_validate(WAVE, table, grid={"learning_rate": [0.1, 0.2]}, **settings)
+    sound = jaxnn.cross_validate(FOURIER, table, grid={"learning_rate": [0.1, 0.2]}, **settings)
     with pytest.warns(JaxnnWarning, match="9 of 18 fits diverged"):
-        mixed = jaxnn.cross_validate(WAVE, table, grid={"learning_rate": [0.1, 1e6]}, **settings)
+        mixed = jaxnn.cross_validate(FOURIER, table, grid={"learning_rate": [0.1, 1e6]}, **settings)
     assert_frame_equal(mixed.fits[:9], sound.fits[:9], check_exact=True)
     assert (mixed.fits.status[9:] == "diverged").all()
     assert mixed.fits[9:][["objective", "rmse"]].isna().all(axis=None)
     assert mixed.best["learning_rate"] == 0.1
     with pytest.raises(TrainingError, match="Lower learning_rate"):
-        jaxnn.cross_validate(WAVE, table, grid={"learning_rate": [1e5, 1e6]}, **settings)
+        jaxnn.cross_validate(FOURIER, table, grid={"learning_rate": [1e5, 1e6]}, **settings)
 
 
 def test_cv_scores_are_cross_fitted(table):
