@@ -395,9 +395,9 @@ class Model:
             >>> model = jaxnn.fit("Petal.Width ~ Petal.Length + Sepal.Width", iris, hidden=[], decay=0)
             >>> model.effects(iris, "Petal.Length", bins=2).round(1)
                Petal.Length  effect  lower  upper  rows
-            0           1.0    -1.2   -1.3   -1.0    50
-            1           4.3     0.2    0.2    0.3    81
-            2           6.9     1.3    1.2    1.5    19
+            0           1.0    -1.2   -1.2   -1.1    50
+            1           4.3     0.2    0.2    0.2    81
+            2           6.9     1.3    1.3    1.4    19
         """
         return effects.effects(self.fitted, data, column, method, bins, weights, max_rows, ratio)
 

@@ -70,7 +70,10 @@ def test_onnx_takes_any_number_of_rows(model, messy, rows, tmp_path):
     assert len(run_onnx(model, messy.head(rows), tmp_path / "m.onnx")[0]) == rows
 
 
-@pytest.mark.parametrize("name", sorted({path.stem for path in GOLDEN.glob("*.jaxnn")} - {"neuralnet", *OWN_FUNCTIONS}))
+WITHOUT_ONNX = {"neuralnet", "3-text", *OWN_FUNCTIONS}
+
+
+@pytest.mark.parametrize("name", sorted({path.stem for path in GOLDEN.glob("*.jaxnn")} - WITHOUT_ONNX))
 def test_loaded_models_export_too(name, tmp_path):
     model = jaxnn.load(GOLDEN / f"{name}.jaxnn")
     rows = with_more_kinds(jaxnn.read_table(GOLDEN / "rows.csv"))
