@@ -105,7 +105,7 @@ def test_rprop_on_the_spirals_follows_numpy_for_500_steps():
         point = point + move
     with jax.enable_x64():
         lane, _ = two_spirals.solve(two_spirals.SHORT_RPROP, 501, start)
-    assert_allclose(lane.flat_params, point, atol=1e-9)
+    assert_allclose(lane.result, point, atol=1e-9)
 
 
 def test_an_unknown_variant_of_rprop_is_refused():
