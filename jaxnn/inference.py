@@ -15,7 +15,6 @@ Under confounding both also balance many random functions of the covariates (aft
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,7 +35,7 @@ from jaxnn.features.dataset import Dataset
 from jaxnn.features.design import Design, Predictors, read_training_file
 from jaxnn.fitted.predictions import check_level
 from jaxnn.fitted.record import Fitted
-from jaxnn.selection.settings import PER_ROW, Default, Settings, check_settings
+from jaxnn.selection.settings import PER_ROW, Settings, check_settings
 from jaxnn.stats.significance import are_correlated, wald_table
 
 MAX_FOLDS = 20  # whose networks a plain model keeps
@@ -211,7 +210,7 @@ def _read_study(formula: str, data: Table, column: str, by: str | None, until: f
     subgroups = _read_subgroups(by, table, design)
     arms = treatment if levels else np.zeros(len(table), int)
     cells = _cells(column, levels, arms, subgroups, clusters, "row" if given.groups is None else "group")
-    if given.folds is Default.AUTO or isinstance(given.folds, Integral):
+    if given.has_random_folds:
         folds = _stratified_folds(dataset, arms, folds.max() + 1)
 
     y = dataset.y[:, 0]

@@ -361,7 +361,7 @@ class Model:
             >>> model.importance(iris).index.tolist()
             ['Petal.Length', 'Sepal.Width']
         """
-        return importance.importance(self.fitted, data, metric, repeats, seed, weights, max_rows)
+        return importance.find_importance(self.fitted, data, metric, repeats, seed, weights, max_rows).to_frame()
 
     def effects(
         self,
@@ -399,7 +399,7 @@ class Model:
             1           4.3     0.2    0.2    0.2    81
             2           6.9     1.3    1.3    1.4    19
         """
-        return effects.effects(self.fitted, data, column, method, bins, weights, max_rows, ratio)
+        return effects.find_effect(self.fitted, data, column, method, bins, weights, max_rows, ratio).to_frame()
 
     def interactions(
         self, data: Table, columns: Sequence[str] | None = None, *, seed: int = 0, max_rows: int | None = None

@@ -113,21 +113,6 @@ class Effect:
 
 
 @suggests_keywords
-def effects(
-    fitted: Fitted,
-    data: Table,
-    column: str | Sequence[str],
-    method: str = "ale",
-    bins: int | None = None,
-    weights: RowValues | None = None,
-    max_rows: int | None = None,
-    ratio: bool = False,
-) -> pd.DataFrame:
-    """What `Model.effects` gives."""
-    return find_effect(fitted, data, column, method, bins, weights, max_rows, ratio).to_frame()
-
-
-@suggests_keywords
 def find_effect(
     fitted: Fitted,
     data: Table,

@@ -36,20 +36,6 @@ class Importance(NamedTuple):
 
 
 @suggests_keywords
-def importance(
-    fitted: Fitted,
-    data: Table,
-    metric: str | None = None,
-    repeats: int = 5,
-    seed: int = 0,
-    weights: RowValues | None = None,
-    max_rows: int | None = None,
-) -> pd.DataFrame:
-    """What `Model.importance` gives."""
-    return find_importance(fitted, data, metric, repeats, seed, weights, max_rows).to_frame()
-
-
-@suggests_keywords
 def find_importance(
     fitted: Fitted,
     data: Table,

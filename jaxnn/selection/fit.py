@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -24,7 +23,7 @@ from jaxnn.selection.grid import Grid
 from jaxnn.selection.notes import entity_candidates, other_splits, take_notes
 from jaxnn.selection.portfolio import Portfolio
 from jaxnn.selection.runner import Selection, Trainer
-from jaxnn.selection.settings import SETTINGS, Default, Settings
+from jaxnn.selection.settings import SETTINGS, Settings
 from jaxnn.selection.setup import set_up, split_counts
 from jaxnn.uncertainty.bands import bin_residuals
 from jaxnn.uncertainty.conformal import calibrate
@@ -50,8 +49,8 @@ def fit_model(
     oof = selection.out_of_fold
     assessment = None
     if oof is not None:
-        assessment = assess(setup.scorer, oof, selection.linear_out_of_fold, _fold_kind(settings) == "random")
-        if _fold_kind(settings) == "random":
+        assessment = assess(setup.scorer, oof, selection.linear_out_of_fold, settings.has_random_folds)
+        if settings.has_random_folds:
             candidates = entity_candidates(setup, table) if settings.groups is None and origins is None else {}
             notes |= other_splits(trainer, selection.leader, assessment, candidates)
     inference = _infer(dataset, selection, settings)
@@ -141,7 +140,7 @@ def _record(
 def _fold_kind(settings: Settings) -> FoldKind:
     if settings.time is not None:
         return "forward"
-    return "random" if settings.folds is Default.AUTO or isinstance(settings.folds, Integral) else "given"
+    return "random" if settings.has_random_folds else "given"
 
 
 def _as_typed(name: str, value: object) -> str:

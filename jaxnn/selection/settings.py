@@ -12,7 +12,7 @@ from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from enum import Enum
-from numbers import Real
+from numbers import Integral, Real
 from types import UnionType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeGuard
 
@@ -418,6 +418,11 @@ class Settings:
     @property
     def weights_column(self) -> str | None:
         return self.weights if isinstance(self.weights, str) else None
+
+    @property
+    def has_random_folds(self) -> bool:
+        """Whether the folds are drawn at random, and neither given nor run forward in time."""
+        return self.time is None and (self.folds is Default.AUTO or isinstance(self.folds, Integral))
 
     @property
     def selects_plain(self) -> bool:

@@ -97,10 +97,7 @@ def split_counts(dataset: Dataset, settings: Settings) -> tuple[Dataset, np.ndar
 
     Random folds must deal out individuals: holding out a whole row would remove one response from its cell.
     """
-    has_random_folds = settings.time is None and (
-        settings.folds is Default.AUTO or isinstance(settings.folds, Integral)
-    )
-    is_split_at_random = has_random_folds or (settings.folds is None and is_number(settings.validation))
+    is_split_at_random = settings.has_random_folds or (settings.folds is None and is_number(settings.validation))
     may_be_counts = settings.weights is not None and dataset.groups is None
     if not (is_split_at_random and may_be_counts and is_frequency_table(dataset.predictors.values, dataset.y)):
         return dataset, None
