@@ -13,7 +13,7 @@ from jaxnn.core.constraints import MonotoneNetwork
 from jaxnn.core.layers import Role
 from jaxnn.core.network import Network, init_from_noise, propagate, unflatten
 from jaxnn.core.optim.adamw import Regularization
-from jaxnn.core.optim.solver import AdamW, Dials
+from jaxnn.core.optim.solver import Dials, UnpenalizedAdamW
 from jaxnn.core.types import Rows, null_model, subsample
 from jaxnn.features.base import Feature, Form
 from jaxnn.features.crosses import FeatureCross, cell_vocabulary, with_crosses
@@ -105,14 +105,14 @@ class Deep(Learner):
             tested_columns=self.tested_columns,
         )
         hyperparameters = Dials[float](
-            decay=None,
+            decay=0.0,
             learning_rate=self.learning_rate,
             tolerance=0.0,
             max_steps=self.max_steps,
             regularization=self.regularization,
         )
         constrained = with_monotone_constraints(network, layout, dataset.predictors, sources)
-        return Job(preprocessing, constrained, AdamW(batch_size=self.batch_size), hyperparameters)
+        return Job(preprocessing, constrained, UnpenalizedAdamW(batch_size=self.batch_size), hyperparameters)
 
     def initialize(self, network: Network, noise: np.ndarray, dataset: Dataset, fold: FoldData) -> np.ndarray:
         """Starts near the null model, with basis functions that suit the training rows."""

@@ -42,10 +42,6 @@ class Candidate(NamedTuple):
         return self.position - int(self.trials.first_candidate[self.trials.learner_of[self.position]])
 
     @property
-    def is_last(self) -> bool:
-        return self.snapshot + 1 >= self.learner.snapshots
-
-    @property
     def steps(self) -> int:
         return int(self.trials.termination.steps[self.trials.first_fit[self.position]])
 
@@ -59,6 +55,7 @@ class Pool:
     """The candidates of some stages that have a prediction for every held-out row."""
 
     def __init__(self, stages: Sequence[Trials]) -> None:
+        self.stages = stages
         self.scorer = stages[0].scorer
         usable = [np.flatnonzero(np.isfinite(trials.out_of_fold.predictions).all((1, 2))) for trials in stages]
         pairs = list(zip(stages, usable, strict=True))
@@ -67,6 +64,9 @@ class Pool:
         self.out_of_fold = oof = replace(stages[0].out_of_fold, predictions=predictions)
         # Decisions go by the loss, which is steadier than a metric that counts errors.
         self.losses = self.scorer.cost(self.scorer.default_metric, predictions, oof.y, oof.weights)
+
+    def extended(self, stage: Trials) -> "Pool":
+        return Pool([*self.stages, stage])
 
     def ranked(self) -> list[Candidate]:
         """From the lowest loss up."""
@@ -109,8 +109,12 @@ class Pool:
         return float(self.scorer.cost(self.scorer.default_metric, blended, oof.y, oof.weights))
 
     @cached_property
+    def best_blend(self) -> Blend:
+        return self.blend()
+
+    @property
     def blended_loss(self) -> float:
-        return self.loss_of(self.blend())
+        return self.loss_of(self.best_blend)
 
     def cross_fitted(self) -> OutOfFold:
         """Each fold as predicted by the blend that the other folds choose."""

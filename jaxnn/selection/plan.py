@@ -160,7 +160,7 @@ class Plan:
 
     def _batch(self, positions: list[int]) -> Batch:
         # The least decayed lanes take longest, so they go first and the quick ones fill the gaps at the end.
-        positions = sorted(positions, key=lambda position: self.jobs[position].hyperparameters.decay or 0)
+        positions = sorted(positions, key=lambda position: self.jobs[position].hyperparameters.decay)
         job = self.jobs[positions[0]]
         counts = [self.stage.learners[position].restarts for position in positions]
         folds = self.stage.folds

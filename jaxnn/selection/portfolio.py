@@ -31,7 +31,7 @@ from jaxnn.learners.text import text_leads, text_learners
 from jaxnn.metrics.cv import cross_fit_best
 from jaxnn.selection.blend import Candidate, Pool, build_ensemble
 from jaxnn.selection.cross_search import find_crosses
-from jaxnn.selection.runner import Selection, Trainer, Trials
+from jaxnn.selection.runner import Selection, Trainer
 from jaxnn.selection.settings import Settings
 
 Configuration = Mapping[str, Any]  # a row of portfolio.csv
@@ -97,8 +97,8 @@ class Portfolio:
 
     def select(self, trainer: Trainer) -> Selection:
         """The blend of all that was trained."""
-        pool = Pool(self._stages(trainer))
-        blend = pool.blend()
+        pool = self._train(trainer)
+        blend = pool.best_blend
         chosen = pool.chosen(blend)
         ensemble, termination = build_ensemble(chosen, blend.shift)
         if not self.dataset.trains_on_every_row:
@@ -145,29 +145,29 @@ class Portfolio:
         last = np.abs(totals - budget).argmin()
         return [{**one, "length": one["length"] * budget / totals[last]} for one in configurations[: last + 1]]
 
-    def _stages(self, trainer: Trainer) -> list[Trials]:
+    def _train(self, trainer: Trainer) -> Pool:
         """The first stage, any feature crosses that it missed, and wide networks if the narrow ones underfit."""
         narrow, wide = read_portfolio()
-        stages = [trainer.cross_validate("Fitting", self.first_stage())]
-        stages[0].report_divergence()
-        pool = Pool(stages)
+        first = trainer.cross_validate("Fitting", self.first_stage())
+        first.report_divergence()
+        pool = Pool([first])
         deep = [candidate for candidate in pool.ranked() if isinstance(candidate.learner, Deep)]
         if not deep:
-            return stages
+            return pool
         found = find_crosses(deep[0], self._axes, known=self._many_levels)
-        if found and not self._underfits(pool):
+        underfits = self._underfits(pool)
+        if found and not underfits:
             crossed = [self.deep(one, found) for one in self._affordable(narrow, CROSSED_BUDGET)]
-            stages.append(trainer.cross_validate("Crossing", crossed))
-            pool = Pool(stages)
-        if not self._underfits(pool):
-            return stages
+            pool = pool.extended(trainer.cross_validate("Crossing", crossed))
+            underfits = self._underfits(pool)
+        if not underfits:
+            return pool
         for configuration in self._affordable([wide[0], *_widened_leader(pool), *wide[1:]], WIDE_BUDGET):
             before = pool.blended_loss
-            stages.append(trainer.cross_validate("Growing", [self.deep(configuration, found)]))
-            pool = Pool(stages)
+            pool = pool.extended(trainer.cross_validate("Growing", [self.deep(configuration, found)]))
             if _gain(before, pool.blended_loss) < MIN_GAIN / self.effort**2:
                 break
-        return stages
+        return pool
 
     def _underfits(self, pool: Pool) -> bool:
         """Whether the learning curves still fall: the blend is better than it was halfway through training."""

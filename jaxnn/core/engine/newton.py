@@ -51,8 +51,7 @@ def _is_small_and_linear(tile: Tile) -> bool:
     # By the padded rows and the most lanes, so that all of a job's tiles decide alike.
     rows = tile.problem.rows.weights.size
     work = tile.tiling.lanes * (rows + net.weight_count) * (net.weight_count**2 + 400 * outputs**2)
-    is_ridge = is_linear and tile.hyperparameters.decay is not None
-    return is_ridge and tile.solver == Solver("lbfgs") and is_identified_by_repr(net) and work <= MAX_WORK
+    return is_linear and tile.solver == Solver("lbfgs") and is_identified_by_repr(net) and work <= MAX_WORK
 
 
 class _Evaluation(NamedTuple):
@@ -112,7 +111,6 @@ class _Objective:
 def _minimise(net: Network, rows: Rows[np.ndarray], hyperparameters: Dials[np.ndarray]) -> Solved | None:
     counted = rows.weights[0] > 0
     rows = rows.map(lambda array: array[:, counted].astype(float))
-    assert hyperparameters.decay is not None
     objective = _Objective(net, rows, hyperparameters.decay)
     weights = np.zeros_like(objective.decay)
     row_weights = rows.weights / objective.row_weights.sum()

@@ -15,8 +15,8 @@ import numpy as np
 from jax import Array
 
 from jaxnn._utils.system import check_cancelled
-from jaxnn.core.engine.program import Program, computing, is_key, key_bits
-from jaxnn.core.engine.tiling import Grain, Tile, broadcast_hyperparameters, widen
+from jaxnn.core.engine.program import Program, computing, is_key, key_bits, platform
+from jaxnn.core.engine.tiling import Tile, broadcast_hyperparameters, widen
 from jaxnn.core.engine.train import BLOCK, Lane, Problem, init_lane, loop, pad, step
 from jaxnn.core.network import Network
 from jaxnn.core.optim.base import FlatLayout
@@ -187,9 +187,7 @@ def _with_padded_rows(tile: Tile) -> Problem:
 def _in_bursts(tile: Tile, callback: Callback | None) -> tuple[np.ndarray, Termination[np.ndarray]]:
     folds, count, size = tile.starts.shape
     schedule = _Schedule(folds, tile.tiling.slots, count)
-    grain = tile.tiling.grain
-    is_brief = grain is Grain.COARSE or (grain is Grain.MEDIUM and not tile.solver.batch_size)
-    burst = Burst(tile.net, tile.solver, is_brief)
+    burst = Burst(tile.net, tile.solver, tile.is_brief)
     with computing(tile.starts.dtype):
         problem = tile.problem
         if problem.rows.x.nbytes > MAX_COPIED_BYTES:
@@ -204,7 +202,7 @@ def _in_bursts(tile: Tile, callback: Callback | None) -> tuple[np.ndarray, Termi
             check_cancelled()
             is_half_idle = schedule.slots_needed <= schedule.lane_in_slot.shape[1] // 2
             half_idle_steps = half_idle_steps + tile.tiling.burst if is_half_idle else 0
-            if half_idle_steps > MAX_HALF_IDLE_STEPS:
+            if half_idle_steps > MAX_HALF_IDLE_STEPS and platform() == "cpu":  # elsewhere idle slots cost little
                 lanes = take(jax.device_get(lanes), schedule.narrow())
                 half_idle_steps = 0
                 executable = None

@@ -29,11 +29,13 @@ MIN_COARSE_INPUTS = 8
 
 SMALL_TILE_BYTES = 2**17  # of activations: enough to be worth a step's overhead
 CPU_TILE_BYTES = 2**19  # what stays in a core's cache
-GPU_TILE_BYTES = 2**28  # what keeps a GPU busy
+GPU_TILE_BYTES = 2**30  # what keeps a GPU busy
 FEW_SLOTS = 4  # that even a small job may fill
 MAX_CPU_SLOTS = 16
 MAX_LANES_PER_SLOT = 8  # more would idle less at the end, but leave fewer tiles to share out
-BURST_WORK = 2e9  # multiply-adds: a fraction of a second, so that Ctrl-C is felt
+# The multiply-adds of a burst: a fraction of a second, so that Ctrl-C is felt.
+CPU_BURST_WORK = 2e9
+GPU_BURST_WORK = 1e12
 MAX_BURST_STEPS = 1000
 # The jobs that have a `_load` of 1, up to which they are padded coarsely.
 SMALL_STEP = 6e6  # multiply-adds in one step of all lanes
@@ -148,6 +150,12 @@ class Tile(NamedTuple):
     starts: np.ndarray  # (folds, lanes, free weights)
     hyperparameters: Dials[np.ndarray]  # each (folds, lanes)
 
+    @property
+    def is_brief(self) -> bool:
+        """Whether its program is likely to spend less time running than compiling."""
+        grain = self.tiling.grain
+        return grain is Grain.COARSE or (grain is Grain.MEDIUM and not self.solver.batch_size)
+
 
 def choose_tiling(net: Network, solver: Solver, rows: int, folds: int, lanes: int, dtype: DTypeLike) -> Tiling:
     """The tiling of `lanes` lanes in each of `folds` folds of `rows` rows, padded to sizes that other jobs share."""
@@ -182,7 +190,9 @@ def exact_tiling(net: Network, solver: Solver, rows: int, folds: int, lanes: int
     rows_at_once = solver.batch_size or block_shape(rows)[1]
     lane_bytes = itemsize * (rows_at_once * units + 4 * net.weight_count)
     folds_at_once = 1
+    burst_work = CPU_BURST_WORK
     if platform() != "cpu":
+        burst_work = GPU_BURST_WORK
         fold_bytes = itemsize * rows * net.sizes[0] + lanes * lane_bytes
         if folds * fold_bytes <= GPU_TILE_BYTES:
             folds_at_once = folds
@@ -195,7 +205,7 @@ def exact_tiling(net: Network, solver: Solver, rows: int, folds: int, lanes: int
     slots = round_up(_even_part(lanes, max(slots, 1)), MAX_CPU_SLOTS // 2)
     step_work = folds_at_once * slots * (solver.batch_size or rows) * _work_of_row(net)
     lanes_per_slot = min(MAX_LANES_PER_SLOT, 2 * slots - 1)  # one slot never idles
-    burst = int(np.clip(BURST_WORK // step_work, 1, MAX_BURST_STEPS))
+    burst = int(np.clip(burst_work // step_work, 1, MAX_BURST_STEPS))
     return Tiling(folds_at_once, _even_part(lanes, lanes_per_slot * slots), slots, burst)
 
 

@@ -132,7 +132,7 @@ def evaluate(
         value, gradients = loss_and_gradient(net, params, batch, _dropout(hyperparameters, step))
     else:
         value, gradients = _over_blocks(net, params, problem.rows)
-    if hyperparameters.decay is not None:
+    if solver.adds_penalty:
         value, gradients = penalize(net, penalized, hyperparameters.decay, value, gradients)
     gradient = flatten(gradients)
     if problem.weight_map is not None:
@@ -294,7 +294,7 @@ def train(
     if weight_map is not None:
         start = start[weight_map.first]
     hyperparameters = solver.hyperparameters(settings)
-    decay = jnp.asarray(0 if hyperparameters.decay is None else hyperparameters.decay, start.dtype)
+    decay = jnp.asarray(hyperparameters.decay, start.dtype)
     hyperparameters = hyperparameters._replace(seed=jnp.asarray(hyperparameters.seed), decay=decay)
 
     lane = loop(

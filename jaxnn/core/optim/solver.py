@@ -46,7 +46,7 @@ class Dials(NamedTuple, Generic[Value]):
     `train` and `train_batch` take them as keywords.
 
     Args:
-        decay: The weight of the penalty. With None, no penalty is computed.
+        decay: The weight of the penalty.
         learning_rate: For "adam" and "gd"; for "rprop", the first step size.
         tolerance: The largest absolute gradient at which a network has converged.
         max_steps: The most evaluations of the objective and its gradient.
@@ -58,7 +58,7 @@ class Dials(NamedTuple, Generic[Value]):
         500
     """
 
-    decay: Value | None = 0.0  # type: ignore[assignment]
+    decay: Value = 0.0  # type: ignore[assignment]
     learning_rate: Value = 0.1  # type: ignore[assignment]
     tolerance: Value = 1e-4  # type: ignore[assignment]
     max_steps: Value = 500  # type: ignore[assignment]
@@ -81,6 +81,7 @@ class Solver:
     """
 
     takes_regularization: ClassVar[bool] = False
+    adds_penalty: ClassVar[bool] = True  # `decay` times the network's penalty
 
     method: "str | optax.GradientTransformation" = "lbfgs"
     batch_size: int | None = None
@@ -168,6 +169,13 @@ class AdamW(Solver):
     def transformation(self, hyperparameters: Dials[Array], layout: FlatLayout) -> Transformation:
         regularization = hyperparameters.regularization or Regularization()
         return adamw(hyperparameters.learning_rate, hyperparameters.max_steps, regularization, layout)
+
+
+@dataclass(frozen=True)
+class UnpenalizedAdamW(AdamW):
+    """`AdamW` with its decoupled decays alone, which saves two passes over the weights in every step."""
+
+    adds_penalty = False
 
 
 @dataclass(frozen=True)
