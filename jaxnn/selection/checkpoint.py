@@ -29,9 +29,9 @@ DIGEST_BYTES = hashlib.sha256().digest_size
 class Checkpoint:
     """Stores the finished tiles of one stage. Each file ends in a checksum of its name, content and fit."""
 
-    def __init__(self, folder: str | os.PathLike[str], stage: int, plan: Plan) -> None:
+    def __init__(self, folder: str | os.PathLike[str], stage: int, *plans: Plan) -> None:
         self.folder = Path(folder).expanduser() / f"stage-{stage}"
-        self.fingerprint = _fingerprint(plan)
+        self.fingerprint = b"".join(map(_fingerprint, plans))
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:

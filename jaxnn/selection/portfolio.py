@@ -31,7 +31,7 @@ from jaxnn.learners.text import text_leads, text_learners
 from jaxnn.metrics.cv import cross_fit_best
 from jaxnn.selection.blend import Candidate, Pool, build_ensemble
 from jaxnn.selection.cross_search import find_crosses
-from jaxnn.selection.runner import Selection, Trainer
+from jaxnn.selection.runner import Selection, Trainer, Trials
 from jaxnn.selection.settings import Settings
 
 Configuration = Mapping[str, Any]  # a row of portfolio.csv
@@ -97,7 +97,7 @@ class Portfolio:
 
     def select(self, trainer: Trainer) -> Selection:
         """The blend of all that was trained."""
-        pool = self._train(trainer)
+        pool = self.later_stages(trainer, trainer.cross_validate("Fitting", self.first_stage()))
         blend = pool.best_blend
         chosen = pool.chosen(blend)
         ensemble, termination = build_ensemble(chosen, blend.shift)
@@ -145,10 +145,9 @@ class Portfolio:
         last = np.abs(totals - budget).argmin()
         return [{**one, "length": one["length"] * budget / totals[last]} for one in configurations[: last + 1]]
 
-    def _train(self, trainer: Trainer) -> Pool:
-        """The first stage, any feature crosses that it missed, and wide networks if the narrow ones underfit."""
+    def later_stages(self, trainer: Trainer, first: Trials) -> Pool:
+        """Adds to the first stage any feature crosses that it missed, and wide networks if narrow ones underfit."""
         narrow, wide = read_portfolio()
-        first = trainer.cross_validate("Fitting", self.first_stage())
         first.report_divergence()
         pool = Pool([first])
         deep = [candidate for candidate in pool.ranked() if isinstance(candidate.learner, Deep)]

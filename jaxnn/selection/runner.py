@@ -22,7 +22,7 @@ from jaxnn.fitted.evaluation import Sweep
 from jaxnn.learners.base import Learner
 from jaxnn.metrics.scorer import Scorer
 from jaxnn.selection.checkpoint import Checkpoint
-from jaxnn.selection.plan import Plan, Result, Stage, work
+from jaxnn.selection.plan import Plan, Result, Stage, Task, work
 
 ADVICE = "Lower learning_rate, raise decay, leave scale=True, or use the default solver."
 STALLED_RATIO = 3  # of a restart's objective to the lowest
@@ -68,27 +68,47 @@ class Trainer:
 
     def train(self, title: str, learners: Sequence[Learner], folds: Sequence[Fold], **options: bool) -> "Trials":
         """Trains the learners in any folds."""
-        stage = Stage(title, learners, folds, **options)
-        plan = Plan(self.dataset, stage)
-        trials = Trials(plan, self.scorer)
-        self.stages += 1
-        self.fits += plan.lanes
-        checkpoint = None if self.checkpoint is None else Checkpoint(self.checkpoint, self.stages, plan)
-        batches = [(batch.tiling, len(batch.learners)) for batch in plan.batches]
-        with progress_bar(plan.lanes, stage.title, self.progress) as bar:
-            run_tiles(
-                batches,
-                len(stage.folds),
-                plan.task,
-                work,
-                trials.add,
-                executor=self.executor,
-                progress=bar.update,
-                store=checkpoint,
-                task_bytes=plan.task_bytes,
-            )
-        plan.release()
+        (trials,) = train_together([self], [Stage(title, learners, folds, **options)])
         return trials
+
+
+def train_together(trainers: Sequence[Trainer], stages: Sequence[Stage]) -> list["Trials"]:
+    """Trains a stage for each trainer's dataset, in one pass of the engine. All must have the same number of folds.
+
+    The first trainer's executor, checkpoint and progress bar serve them all.
+    """
+    plans = [Plan(trainer.dataset, stage) for trainer, stage in zip(trainers, stages, strict=True)]
+    results = [Trials(plan, trainer.scorer) for trainer, plan in zip(trainers, plans, strict=True)]
+    for trainer, plan in zip(trainers, plans, strict=True):
+        trainer.stages += 1
+        trainer.fits += plan.lanes
+    owners = [(trials, position) for trials in results for position in range(len(trials.plan.batches))]
+
+    def task(cut: Cut) -> Task:
+        trials, position = owners[cut.batch]
+        return trials.plan.task(cut._replace(batch=position))
+
+    def collect(cut: Cut, by_fold: list[Result]) -> None:
+        trials, position = owners[cut.batch]
+        trials.add(cut._replace(batch=position), by_fold)
+
+    first = trainers[0]
+    checkpoint = None if first.checkpoint is None else Checkpoint(first.checkpoint, first.stages, *plans)
+    with progress_bar(sum(plan.lanes for plan in plans), stages[0].title, first.progress) as bar:
+        run_tiles(
+            [(batch.tiling, len(batch.learners)) for plan in plans for batch in plan.batches],
+            len(stages[0].folds),
+            task,
+            work,
+            collect,
+            executor=first.executor,
+            progress=bar.update,
+            store=checkpoint,
+            task_bytes=max(plan.task_bytes for plan in plans),
+        )
+    for plan in plans:
+        plan.release()
+    return results
 
 
 class Trials:
