@@ -325,11 +325,26 @@ class SoftClip(Operation):
     limit: np.ndarray
 
     def __call__(self, values: Array) -> Array:
-        values = np.minimum(np.maximum(values, -SQUARABLE), SQUARABLE)
-        return values / np.sqrt(1 + (values / self.limit[:, None]) ** 2)
+        clipped = np.clip(np.asarray(values, float), -SQUARABLE, SQUARABLE)
+        clipped[self._limited] /= self._divisors(clipped)
+        return clipped
 
     def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
-        return error / np.hypot(1, values / self.limit[:, None]) ** 3
+        scaled = np.array(error, float)
+        divisors = self._divisors(values.clip(-SQUARABLE, SQUARABLE))
+        scaled[self._limited] /= divisors * divisors * divisors
+        return scaled
+
+    @property
+    def _limited(self) -> np.ndarray:
+        return self.limit < np.inf
+
+    def _divisors(self, values: np.ndarray) -> np.ndarray:
+        ratios = values[self._limited]
+        ratios /= self.limit[self._limited, None]
+        ratios *= ratios
+        ratios += 1
+        return np.sqrt(ratios, out=ratios)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,43 +3,266 @@
 It compiles nothing, and survives a fork. `flat` is always several networks' flat parameters, (networks, weights).
 """
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from jaxnn._utils.arrays import Array
 from jaxnn._utils.system import check_cancelled
 from jaxnn.core.backprop import propagate, total_penalty
+from jaxnn.core.basis import Basis, BasisExpansion, ScaledFork
 from jaxnn.core.constraints import WeightMap
+from jaxnn.core.embeddings import CategoryEmbedding, PiecewiseLinearEmbedding, Swish
+from jaxnn.core.kernels import look_up
+from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, Shared
 from jaxnn.core.network import Network, unflatten
-from jaxnn.core.types import Params, Rows
+from jaxnn.core.types import LayerParams, Memo, Params, Rows
 
-MAX_BYTES = 2**17  # in the widest array of a chunk, so that it stays in the cache and takes no new pages
+MAX_BYTES = 2**18  # in the widest array of a chunk, so that it stays in the cache
 MIN_ROWS = 64  # in a chunk, if there are as many: fewer would make slow matrix products
 
 
-def _chunks(net: Network, members: int, rows: int, dtype: np.dtype) -> Iterator[tuple[slice, slice]]:
-    """The members and the rows of each chunk."""
-    cells = MAX_BYTES // dtype.itemsize
-    rows_at_once = max(1, min(rows, max(cells // net.widest, MIN_ROWS)))
-    members_at_once = max(1, cells // (net.widest * rows_at_once))
-    for member in range(0, members, members_at_once):
-        for row in range(0, rows, rows_at_once):
-            check_cancelled()
-            yield slice(member, member + members_at_once), slice(row, row + rows_at_once)
+class Affine(NamedTuple):
+    """The map w · x + b."""
+
+    w: np.ndarray  # (..., outputs, inputs)
+    b: np.ndarray  # (..., outputs, 1)
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        z = self.w @ x
+        z += self.b
+        return z
+
+
+@dataclass(frozen=True, eq=False)
+class FoldedNetwork:
+    """A linear or a deep network after constant folding: the same function, in far fewer passes over the rows.
+
+    The embedding's *units* are multiplied by two matrices: `path`, which goes straight to z, and the first of `dense`.
+    Gains, amplitudes and each Swish's sharpness β are in the weights, since z · logistic(β z) = u (1 + tanh u) / β with
+    u = β z / 2. All arrays may have a leading axis of members.
+    """
+
+    embedding: Layer | None  # without one, the units are the inputs
+    embedding_params: LayerParams
+    path: Affine
+    dense: tuple[Affine, ...] = ()
+    is_rectified: bool = False
+
+    def embeds_as(self, other: "FoldedNetwork") -> bool:
+        """Whether both have the same units, as the snapshots of one network do if its embedding is not trained."""
+        return all(np.array_equal(array, other.embedding_params[name]) for name, array in self.embedding_params.items())
+
+    def embed(self, x: np.ndarray) -> np.ndarray:
+        if self.embedding is None:
+            return x
+        units, _ = self.embedding.forward(self.embedding_params, x, None)
+        return units
+
+    @property
+    def first(self) -> tuple[Affine, ...]:
+        """The maps that read the units."""
+        return self.path, *self.dense[:1]
+
+    def from_units(self, units: np.ndarray, slopes: list[np.ndarray] | None = None) -> np.ndarray:
+        return self.from_sums([affine(units) for affine in self.first], slopes)
+
+    def from_sums(self, sums: Sequence[np.ndarray], slopes: list[np.ndarray] | None = None) -> np.ndarray:
+        """The last layer's z, from what the maps in `first` give, which it overwrites.
+
+        Each activation's derivative is appended to `slopes`, if that is given.
+        """
+        z, u = sums[0], sums[-1]
+        for affine in self.dense[1:]:
+            if self.is_rectified:
+                np.maximum(u, 0, out=u)
+            gate = np.tanh(u)
+            gate += 1
+            u *= gate
+            if slopes is not None:
+                slope = gate + u * (2 - gate)
+                slopes.append(slope * (u > 0) if self.is_rectified else slope)
+            u = affine(u)
+        if self.dense:
+            z[..., : u.shape[-2], :] += u
+        return z
+
+    def backward(self, slopes: Sequence[np.ndarray], error: np.ndarray) -> np.ndarray:
+        """From a total's derivative in z to that in the units, for one member."""
+        if not self.dense:
+            return self.path.w.T @ error
+        delta = error[: len(self.dense[-1].w)]
+        for affine, slope in zip(self.dense[:0:-1], slopes[::-1], strict=True):
+            delta = np.dot(affine.w.T, delta)
+            delta *= slope
+        return np.vstack([self.path.w, self.dense[0].w]).T @ np.vstack([error, delta])
+
+    def take(self, members: slice, dtype: DTypeLike) -> Self:
+        """Some of the members, in another dtype."""
+
+        def of(array: Array) -> np.ndarray:
+            return np.ascontiguousarray(array[members], dtype)
+
+        path, *dense = (Affine(of(w), of(b)) for w, b in (self.path, *self.dense))
+        embedding_params: LayerParams = {name: of(array) for name, array in self.embedding_params.items()}
+        return replace(self, embedding_params=embedding_params, path=path, dense=tuple(dense))
+
+
+class _Waves(BasisExpansion):
+    """A `BasisExpansion` without amplitudes and means. Each wave is scaled to a period of 1, and a height of 1/16."""
+
+    def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Array, Memo]:
+        t = np.asarray(look_up(below, self.sources(params)))
+        t *= params["frequency"][..., None]
+        t += params["phase"][..., None]
+        clipped = t.clip(-1, 1, out=t)
+        t = clipped * params["limit"][..., None]
+        slack = np.rint(t)
+        t -= slack
+        np.abs(t, out=slack)
+        np.subtract(0.5, slack, out=slack)
+        t *= slack
+        return t, (clipped, slack)
+
+    def backward(self, params: LayerParams, memo: Memo, error: Array) -> tuple[LayerParams, Array]:
+        clipped, slack = memo
+        slopes = slack - 0.25
+        slopes *= error
+        slopes *= np.abs(clipped) < 1
+        is_source = self.sources(params) == np.arange(self.inputs)[:, None]
+        return {}, (is_source * 2 * params["frequency"] * params["limit"]).astype(error.dtype) @ slopes
+
+
+def fold_constants(net: Network, params: Params) -> FoldedNetwork | None:
+    """The network in float64, or None if it has layers that do not fold."""
+    arrays: Params = [{name: np.asarray(array, float) for name, array in layer.items()} for layer in params]
+    match net.body:
+        case (Dense(activation="identity"),):
+            folded = FoldedNetwork(None, {}, _affine(arrays[0]))
+        case (BasisExpansion() | PiecewiseLinearEmbedding() | CategoryEmbedding(), Fork() | ScaledFork(), *_):
+            folded = _fold_basis(_fold_deep(net.body, arrays))
+        case _:
+            return None
+    if isinstance(net.layers[-1], Shared):
+        w, b = folded.path
+        shared = np.asarray(arrays[-1]["shared"])[..., None]
+        unused = np.zeros((*shared.shape[:-1], w.shape[-1]))
+        return replace(folded, path=Affine(np.concatenate([w, unused], -2), np.concatenate([b, shared], -2)))
+    return folded
+
+
+def _affine(params: LayerParams) -> Affine:
+    return Affine(np.asarray(params["w"]), np.asarray(params["b"])[..., None])
+
+
+def _fold_deep(body: Sequence[Layer], params: Params) -> FoldedNetwork:
+    dense: list[Affine] = []
+    sharpness = np.ones(1)  # of the last Swish
+    is_rectified = False
+    for layer, arrays in zip(body[1:], params[1:], strict=False):
+        match layer:
+            case Fork():
+                path = np.asarray(arrays["w"])
+            case ScaledFork(activation=activation):
+                scaled, scaled_path = layer.scaled(arrays)
+                path = np.asarray(scaled_path)
+                dense.append(_affine(scaled))
+                is_rectified |= activation == "relu"
+            case Beside(layer=Dense(activation=activation)) | Join(layer=Dense(activation=activation)):
+                w, b = _affine(arrays)
+                dense.append(Affine(w / sharpness, b))
+                is_rectified |= activation == "relu"
+            case Beside(layer=Swish()):
+                sharpness = np.asarray(arrays["sharpness"])[..., None]
+                dense[-1] = Affine(*(array * sharpness / 2 for array in dense[-1]))
+            case _:
+                raise TypeError(f"Cannot fold {layer}.")
+    unread = np.zeros((*path.shape[:-1], dense[0].w.shape[-1] - path.shape[-1]))
+    whole_path = Affine(np.concatenate([path, unread], -1), np.zeros((*path.shape[:-1], 1)))
+    return FoldedNetwork(body[0], params[0], whole_path, tuple(dense), is_rectified)
+
+
+def _fold_basis(folded: FoldedNetwork) -> FoldedNetwork:
+    """Moves the amplitudes and means of any basis functions, which are the last units, into the weights."""
+    outer = folded.embedding
+    inner = outer.beside if isinstance(outer, CategoryEmbedding) else outer
+    if not isinstance(inner, BasisExpansion):
+        return folded
+    basis = Basis(*(np.asarray(folded.embedding_params[name]) for name in Basis._fields))
+    first = []
+    for w, b in folded.first:
+        others, own = np.split(w, [-inner.features], axis=-1)
+        scaled = 16 * basis.amplitude[..., None, :] * own
+        first.append(Affine(np.concatenate([others, scaled], -1), b - own @ basis.mean[..., None]))
+    waves = _Waves(inner.inputs, inner.features)
+    angles = {"frequency": basis.frequency / basis.limit, "phase": basis.phase / basis.limit, "limit": basis.limit / 4}
+    return replace(
+        folded,
+        embedding=replace(outer, beside=waves) if isinstance(outer, CategoryEmbedding) else waves,
+        embedding_params=folded.embedding_params | angles,
+        path=first[0],
+        dense=(first[1], *folded.dense[1:]),
+    )
+
+
+class StackedNetworks:
+    """Networks of one shape, made ready to predict in `dtype`.
+
+    `params` have a leading axis of members. `sources` says which table of inputs each member reads.
+    """
+
+    def __init__(self, net: Network, params: Params, sources: np.ndarray, dtype: DTypeLike) -> None:
+        self.net = net
+        self.sources = sources
+        self.dtype = np.dtype(dtype)
+        folded = fold_constants(net, params)
+        self.folded = None if folded is None else folded.take(slice(None), dtype)
+        self.params: Params = []
+        if folded is None:
+            self.params = [{name: np.asarray(array, dtype) for name, array in layer.items()} for layer in params]
+
+    @cached_property
+    def _embeds_as_previous(self) -> list[bool]:
+        """For each member, whether the one before it has the same units."""
+        assert self.folded is not None
+        each = [self.folded.take(slice(k, k + 1), self.dtype) for k in range(len(self.sources))]
+        is_same = [False, *itertools.starmap(FoldedNetwork.embeds_as, itertools.pairwise(each))]
+        return (is_same & (np.diff(self.sources, prepend=-1) == 0)).tolist()
+
+    def linear_predictor(self, x: np.ndarray) -> np.ndarray:
+        """Each member's last layer's z, (members, sums, rows), for x, (tables, inputs, rows)."""
+        count, length = len(self.sources), x.shape[-1]
+        cells = MAX_BYTES // self.dtype.itemsize
+        rows_at_once = max(1, min(length, max(cells // self.net.widest, MIN_ROWS)))
+        members_at_once = max(1, cells // (self.net.widest * rows_at_once))
+        groups = [slice(start, start + members_at_once) for start in range(0, count, members_at_once)]
+        folded = [self.folded] if self.folded else []
+        if self.folded and len(groups) > 1:
+            folded = [self.folded.take(members, self.dtype) for members in groups]
+        x = x.astype(self.dtype, copy=False)
+        z = np.empty((count, self.net.family.sums, length))
+        for start in range(0, length, rows_at_once):
+            rows = slice(start, start + rows_at_once)
+            for k, members in enumerate(groups):
+                check_cancelled()
+                if not folded:
+                    params = [{name: array[members] for name, array in layer.items()} for layer in self.params]
+                    z[members, :, rows], _ = propagate(self.net, params, x[self.sources[members], :, rows])
+                    continue
+                if members_at_once > 1 or not self._embeds_as_previous[k]:
+                    units = folded[k].embed(x[self.sources[members], :, rows])
+                z[members, :, rows] = folded[k].from_units(units)
+        return z
 
 
 def linear_predictor(net: Network, params: Params, x: np.ndarray, sources: np.ndarray) -> np.ndarray:
-    """Each member's last layer's z, (members, sums, rows).
-
-    `params` have a leading axis of members. `x` is (tables, inputs, rows), and `sources` says which table each reads.
-    """
-    z = np.empty((len(sources), net.family.sums, x.shape[-1]))
-    dtype = next(iter(params[0].values())).dtype
-    for members, rows in _chunks(net, len(sources), x.shape[-1], dtype):
-        some = [{name: array[members] for name, array in layer.items()} for layer in params]
-        z[members, :, rows], _ = propagate(net, some, x[sources[members], :, rows].astype(dtype, copy=False))
-    return z
+    """`StackedNetworks.linear_predictor` for a single call, in the dtype of the parameters."""
+    return StackedNetworks(net, params, sources, next(iter(params[0].values())).dtype).linear_predictor(x)
 
 
 def _sums_of_flat(

@@ -9,14 +9,16 @@ import numpy as np
 
 from jaxnn._utils.arrays import Array
 from jaxnn._utils.system import one_blas_thread
+from jaxnn.core.basis import BasisNetwork
 from jaxnn.core.network import Network, Params, propagate
-from jaxnn.core.predict import linear_predictor
+from jaxnn.core.predict import StackedNetworks
 from jaxnn.features.design import Predictors
 from jaxnn.features.preprocessor import Preprocessor
 from jaxnn.ops import Operation, run
 
-MAX_CHUNK_CELLS = 2**21  # inputs or outputs held at once, over all members
+MAX_CHUNK_CELLS = 2**19  # inputs or outputs held at once, over all members
 MIN_CHUNK_ROWS = 64
+MAX_FLOAT64_ROWS = 5000  # in one call; for more, the automatic model's deep networks compute in float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +140,7 @@ class _BatchedMembers:
             predictions = np.empty((*self.shape, len(chunk)))
             with one_blas_thread:
                 for batch in self.batches:
-                    batch.predict(chunk, out=predictions)
+                    batch.predict(chunk, is_long=len(predictors) > MAX_FLOAT64_ROWS, out=predictions)
             yield predictions
 
 
@@ -147,16 +149,28 @@ class _Batch:
 
     def __init__(self, members: Sequence[Member], positions: Sequence[int]) -> None:
         self.network = members[0].network
-        self.params = stack_params(members, float)
+        self.params = stack_params(members)
         self.positions = np.array(positions)
         leaders = {member.preprocessor: member for member in members}
         self.leaders = list(leaders.values())
         self.sources = np.array([list(leaders).index(member.preprocessor) for member in members])
 
+    @cached_property
+    def _exact(self) -> StackedNetworks:
+        return StackedNetworks(self.network, self.params, self.sources, float)
+
+    @cached_property
+    def _fast(self) -> StackedNetworks:
+        """Basis networks in the dtype that trained them. Rounding must not undo a monotone one's constraint."""
+        if not isinstance(self.network, BasisNetwork) or self.network.is_rectified:
+            return self._exact
+        return StackedNetworks(self.network, self.params, self.sources, self.params[0]["phase"].dtype)
+
     @np.errstate(over="ignore", invalid="ignore")  # far outside the training rows, a prediction may be infinite
-    def predict(self, predictors: Predictors, out: np.ndarray) -> None:
+    def predict(self, predictors: Predictors, is_long: bool, out: np.ndarray) -> None:
+        networks = self._fast if is_long else self._exact
         inputs, offsets = zip(*(leader.encode(predictors) for leader in self.leaders), strict=True)
-        z = linear_predictor(self.network, self.params, np.array(inputs), self.sources)
+        z = networks.linear_predictor(np.array(inputs, networks.dtype))
         for source, (leader, offset) in enumerate(zip(self.leaders, offsets, strict=True)):
             own = self.sources == source
             out[self.positions[own]] = run(leader.output_operations, z[own] if offset is None else z[own] + offset)

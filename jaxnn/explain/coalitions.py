@@ -1,122 +1,166 @@
 """Fast predictions for rows that take a coalition of columns from one row, and the other columns from another.
 
-Permutation importance, interactions and Shapley values spend nearly all their time on such rows. Where each unit of a
-member's embedding layer depends on one column, both rows are embedded once and the embeddings are mixed. For any other
-member, the parsed values are mixed and then encoded.
+Permutation importance, interactions and Shapley values spend nearly all their time on such rows. A linear or a deep
+member begins with sums of units that each depend on one column. So both rows are encoded once, and a coalition only
+adds its units' change to those sums. For any other member, the parsed values are mixed and then encoded.
 
-A *grid* holds parsed values as (columns, rows). *Units* are what is mixed, as (rows, units).
+A *grid* holds parsed values as (columns, rows). A mixer *encodes* it as (rows, units), and has the column behind each
+unit in `sources`.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import compress
 from typing import TypeAlias
 
 import numpy as np
 
 from jaxnn._utils.system import check_cancelled, one_blas_thread
-from jaxnn.core.network import Params
+from jaxnn.core.basis import BasisExpansion
+from jaxnn.core.embeddings import CategoryEmbedding, PiecewiseLinearEmbedding
+from jaxnn.core.layers import Layer
+from jaxnn.core.predict import MAX_BYTES, MIN_ROWS, FoldedNetwork, fold_constants
+from jaxnn.core.types import LayerParams
 from jaxnn.ensemble.member import Ensemble, Member
 from jaxnn.explain.base import MAX_CHUNK_CELLS, chunks, from_grid
-from jaxnn.features.base import Form
 from jaxnn.features.design import Design
 from jaxnn.features.layout import Layout
-from jaxnn.features.preprocessor import Preprocessor
 from jaxnn.fitted.record import Fitted
-from jaxnn.ops import Fill, Products, run
-
-MAX_CACHED_CELLS = 2**16  # in one pass through the layers, so that it stays in the processor's cache
-MIN_PASS_ROWS = 64
-MAX_TRACED_INPUTS = 2000  # tracing the units takes a square matrix
+from jaxnn.ops import run
 
 
 class ParsedMixer:
     """Mixes the parsed values of the columns that some members read. The other columns stay as in `row`."""
 
     def __init__(self, design: Design, members: Sequence[Member], weights: np.ndarray, row: np.ndarray) -> None:
-        pruned = {one: _without_unused_features(one) for one in {member.preprocessor for member in members}}
-        self.ensemble = Ensemble(tuple(replace(one, preprocessor=pruned[one.preprocessor]) for one in members), weights)
+        self.ensemble = Ensemble(tuple(members), weights)
         self.design = design
         self.row = row
         is_read = np.any([_reads(design, member) for member in members], 0)
-        self.sources = np.flatnonzero(is_read) if is_read.any() else np.arange(1)  # the column behind each unit
+        self.sources = np.flatnonzero(is_read) if is_read.any() else np.arange(1)
         self.pass_rows = max(MAX_CHUNK_CELLS // max(len(self.sources), members[0].network.family.predicted), 1)
 
     def encode(self, grid: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(grid[self.sources].T)
 
-    def predict(self, units: np.ndarray) -> np.ndarray:
-        columns = list(np.broadcast_to(self.row[:, None], (len(self.row), len(units))))
-        for position, values in zip(self.sources, np.ascontiguousarray(units.T), strict=True):
+    def predict(self, encoded: np.ndarray) -> np.ndarray:
+        columns = list(np.broadcast_to(self.row[:, None], (len(self.row), len(encoded))))
+        for position, values in zip(self.sources, np.ascontiguousarray(encoded.T), strict=True):
             columns[position] = values
         return self.ensemble.predict_distribution(from_grid(self.design, columns))
 
+    def predict_exchanged(self, first: np.ndarray, second: np.ndarray, is_exchanged: np.ndarray) -> np.ndarray:
+        """The predictions for both tables, (2, rows, outputs), after each row has exchanged some of its units."""
+        return self.predict(np.concatenate(_exchange(first, second, is_exchanged))).reshape(2, len(first), -1)
 
-class EmbeddingMixer:
-    """Mixes the outputs of one member's first layer, and runs the other layers in float32, as training did."""
+    def predict_donated(self, own: np.ndarray, donors: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """The predictions, (masks, rows, outputs), with the units in each mask taken from `donors`."""
+        mixed = (_exchange(own, donors, masks[some, None])[0] for some in chunks(len(masks), len(own), self.pass_rows))
+        found = [self.predict(some.reshape(-1, own.shape[1])) for some in mixed]
+        return np.concatenate(found).reshape(len(masks), len(own), -1)
 
-    def __init__(self, design: Design, member: Member, sources: np.ndarray) -> None:
-        self.member = replace(member, preprocessor=_without_unused_features(member.preprocessor))
+
+class SumMixer:
+    """Mixes one member's first sums. A deep member computes in float32, as training did.
+
+    An encoded row holds the units that have a weight, and then their sums by each map of `FoldedNetwork.first`.
+    """
+
+    def __init__(self, design: Design, member: Member, folded: FoldedNetwork) -> None:
+        self.member = member
         self.design = design
-        self.sources = sources
-        self.pass_rows = max(MAX_CACHED_CELLS // max(len(sources), *member.network.sizes), MIN_PASS_ROWS)
-        self.params: Params = [
-            {name: np.asarray(array, np.float32) for name, array in layer.items()} for layer in member.params
-        ]
-
-    def encode(self, grid: np.ndarray) -> np.ndarray:
-        x = self.member.preprocessor.inputs(from_grid(self.design, grid))
-        with np.errstate(over="ignore", invalid="ignore"):
-            units, _ = self.member.network.layers[0].forward(self.params[0], x.astype(np.float32), None)
-        return np.ascontiguousarray(units.T)
+        self.dtype = np.dtype(np.float32 if folded.dense else float)
+        self.folded = folded.take(slice(None), self.dtype)
+        is_used = np.any([affine.w.any(0) for affine in self.folded.first], 0)  # the lasso sets most weights to zero
+        self.used = np.flatnonzero(is_used) if is_used.any() else np.arange(1)
+        self.matrices = [np.ascontiguousarray(affine.w[:, self.used]) for affine in self.folded.first]
+        layout = member.preprocessor.layout
+        inputs = _inputs_of_units(folded.embedding, folded.embedding_params, len(layout))[self.used]
+        self.sources = _columns_of_parts(design, layout)[layout.products.factors[inputs, 0]]
+        widest = max(len(self.used), *member.network.sizes[1:], member.network.family.predicted)
+        self.pass_rows = max(2 * MAX_BYTES // (self.dtype.itemsize * widest), MIN_ROWS)
+        ends = np.cumsum([len(self.used), *map(len, self.matrices)]).tolist()
+        self.units, *self.sums = map(slice, [0, *ends], ends)
 
     @np.errstate(over="ignore", invalid="ignore")  # far outside the training rows, a prediction may be infinite
-    def predict(self, units: np.ndarray) -> np.ndarray:
+    def encode(self, grid: np.ndarray) -> np.ndarray:
+        x = self.member.preprocessor.inputs(from_grid(self.design, grid))
+        units = self.folded.embed(x.astype(self.dtype, copy=False))
+        return np.concatenate([units[self.used], *(affine(units) for affine in self.folded.first)]).T.copy()
+
+    def predict(self, encoded: np.ndarray) -> np.ndarray:
+        return self._from_sums([encoded[:, part].T.copy() for part in self.sums]).T
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def predict_exchanged(self, first: np.ndarray, second: np.ndarray, is_exchanged: np.ndarray) -> np.ndarray:
+        """As `ParsedMixer.predict_exchanged`. What one row's sums gain, the other's lose."""
+        change = second[:, self.units] - first[:, self.units]
+        change *= is_exchanged
+        sums = []
+        for matrix, part in zip(self.matrices, self.sums, strict=True):
+            gain = change @ matrix.T
+            both = np.empty((2, *gain.shape), self.dtype)
+            np.add(first[:, part], gain, out=both[0])
+            np.subtract(second[:, part], gain, out=both[1])
+            sums.append(both.mT)
+        return self._from_sums(sums).mT
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def predict_donated(self, own: np.ndarray, donors: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """As `ParsedMixer.predict_donated`. Only the units in a mask are multiplied."""
+        own = own.T.copy()
+        change = np.subtract(donors[:, self.units].T, own[self.units], order="C")
+        stacked = np.concatenate(self.matrices)
+        ends = np.cumsum([len(matrix) for matrix in self.matrices])[:-1]
+        found = []
+        for some in chunks(len(masks), own.shape[1], self.pass_rows):
+            sums = np.empty((len(masks[some]), len(stacked), own.shape[1]), self.dtype)
+            for mask, out in zip(masks[some], sums, strict=True):
+                np.dot(stacked.compress(mask, 1), change.compress(mask, 0), out=out)
+            sums += own[self.units.stop :]
+            found.append(self._from_sums(np.split(sums, ends, axis=1)))
+        return np.concatenate(found).mT
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _from_sums(self, sums: Sequence[np.ndarray]) -> np.ndarray:
         check_cancelled()
-        h = units.T
-        for layer, params in zip(self.member.network.layers[1:], self.params[1:], strict=True):
-            h, _ = layer.forward(params, h, None)
-        return np.asarray(run(self.member.output_operations, h.astype(float))).T
+        return np.asarray(run(self.member.output_operations, self.folded.from_sums(sums).astype(float)))
 
 
-Mixer: TypeAlias = ParsedMixer | EmbeddingMixer
+Mixer: TypeAlias = ParsedMixer | SumMixer
+
+
+def weighted_mixers(
+    design: Design, members: Sequence[Member], weights: np.ndarray, row: np.ndarray
+) -> list[tuple[float, Mixer]]:
+    """The fastest mixers for members that share a network and a preprocessor. `row` is any valid row of a grid."""
+    layout = members[0].preprocessor.layout
+    is_separable = not (layout.sparse or design.offsets or (layout.products.factors[:, 1:] >= 0).any())
+    mixers: list[tuple[float, Mixer]] = []
+    for member, weight in zip(members, weights, strict=True):
+        folded = fold_constants(member.network, member.params) if is_separable else None
+        if folded is None:  # then the members encode the rows once between them
+            return [(weights.sum(), ParsedMixer(design, members, weights / weights.sum(), row))]
+        mixers.append((weight, SumMixer(design, member, folded)))
+    return mixers
 
 
 def member_mixer(design: Design, member: Member, row: np.ndarray) -> Mixer:
-    """The fastest mixer for one member. `row` is any valid row of parsed values."""
-    sources = _embedding_sources(design, member)
-    if sources is None:
-        return ParsedMixer(design, [member], np.ones(1), row)
-    return EmbeddingMixer(design, member, sources)
-
-
-def exchange(first: np.ndarray, second: np.ndarray, is_exchanged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both arrays with some entries exchanged. An XOR swap has no branches, so it is much faster than `np.where`."""
-    bits = np.dtype(f"u{first.itemsize}")
-    difference = (first.view(bits) ^ second.view(bits)) * is_exchanged
-    return (first.view(bits) ^ difference).view(first.dtype), (second.view(bits) ^ difference).view(first.dtype)
+    ((_, mixer),) = weighted_mixers(design, [member], np.ones(1), row)
+    return mixer
 
 
 class Coalitions:
     """Predicts for the rows of the grid `own`, with some columns taken from the same rows of the grid `donors`."""
 
     def __init__(self, fitted: Fitted, own: np.ndarray, donors: np.ndarray) -> None:
+        ensemble = fitted.ensemble
         self.own = own
         self.donors = donors
-        self.outputs = fitted.ensemble.members[0].network.family.predicted
+        self.outputs = ensemble.members[0].network.family.predicted
         self.mixers: list[tuple[float, Mixer]] = []
-        for group in fitted.ensemble.groups:
-            weights = fitted.ensemble.weights[group]
-            members = [fitted.ensemble.members[position] for position in compress(group, weights > 0)]
-            weights = weights[weights > 0]
-            if not members:
-                continue
-            mixers = [member_mixer(fitted.design, member, own[:, 0]) for member in members]
-            if all(isinstance(mixer, EmbeddingMixer) for mixer in mixers):
-                self.mixers += zip(weights, mixers, strict=True)
-            else:  # these members encode the rows once between them
-                mixer = ParsedMixer(fitted.design, members, weights / weights.sum(), own[:, 0])
-                self.mixers.append((weights.sum(), mixer))
+        for group in ensemble.groups:
+            if used := [position for position in group if ensemble.weights[position]]:
+                members = [ensemble.members[position] for position in used]
+                self.mixers += weighted_mixers(fitted.design, members, ensemble.weights[used], own[:, 0])
 
     def batches(self, count: int) -> list[slice]:
         """Cuts `count` coalitions into batches whose predictions fit in memory."""
@@ -135,69 +179,48 @@ class Coalitions:
 
     def _predict_with(self, mixer: Mixer, masks: np.ndarray) -> np.ndarray:
         # Coalitions that differ only in columns that the mixer ignores are predicted once.
-        _, firsts, inverse = np.unique(np.packbits(masks, axis=1), axis=0, return_index=True, return_inverse=True)
+        packed = np.ascontiguousarray(np.packbits(masks, axis=1))
+        _, firsts, inverse = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
         predictions = np.empty((len(firsts), self.own.shape[1], self.outputs))
         for rows in chunks(self.own.shape[1], 1, mixer.pass_rows):
-            own = mixer.encode(self.own[:, rows])
-            donors = mixer.encode(self.donors[:, rows])
-            for some in chunks(len(firsts), len(own), mixer.pass_rows):
-                mixed, _ = exchange(own, donors, masks[firsts[some], None])
-                predictions[some, rows] = mixer.predict(mixed.reshape(-1, own.shape[1])).reshape(
-                    len(mixed), len(own), -1
-                )
+            own, donors = mixer.encode(self.own[:, rows]), mixer.encode(self.donors[:, rows])
+            predictions[:, rows] = mixer.predict_donated(own, donors, masks[firsts])
         return predictions[inverse]
 
 
-def _embedding_sources(design: Design, member: Member) -> np.ndarray | None:
-    """The column behind each unit of the member's first layer, or None if some unit has several behind it."""
-    layout = member.preprocessor.layout
-    factors = layout.products.factors
-    is_entangled = (factors[:, 1:] >= 0).any() or layout.sparse
-    if is_entangled or design.offsets or member.network.is_linear or not 1 < len(layout) <= MAX_TRACED_INPUTS:
-        return None
-    # Each input in turn is disturbed. A NaN spreads to just the units that depend on it, and a key picks another row.
-    probes = np.diag(np.where(layout.inputs_of_form(Form.KEY), 1, np.nan))
-    with one_blas_thread, np.errstate(invalid="ignore"):
-        units, _ = member.network.layers[0].forward(member.params[0], np.pad(probes, [(0, 0), (1, 0)]), None)
-    if not isinstance(units, np.ndarray):
-        return None
-    depends = ~np.isclose(units[:, 1:], units[:, :1], rtol=1e-12, atol=1e-14)
-    if (depends.sum(1) != 1).any():
-        return None
-    columns = np.repeat([design.position(feature.column) for feature in layout.features], _part_counts(layout))
-    return columns[factors[:, 0]][depends.argmax(1)]
+def _exchange(first: np.ndarray, second: np.ndarray, is_exchanged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both arrays with some entries exchanged. An XOR swap has no branches, so it is much faster than `np.where`."""
+    bits = np.dtype(f"u{first.itemsize}")
+    difference = (first.view(bits) ^ second.view(bits)) * is_exchanged
+    return (first.view(bits) ^ difference).view(first.dtype), (second.view(bits) ^ difference).view(first.dtype)
 
 
-def _reads(design: Design, member: Member) -> list[bool]:
-    """For each of the design's columns, whether it is an offset, or behind an input that has a weight."""
+def _inputs_of_units(embedding: Layer | None, params: LayerParams, inputs: int) -> np.ndarray:
+    """The position of the one input behind each of an embedding's units."""
+    match embedding:
+        case CategoryEmbedding():
+            numeric = inputs - embedding.categorical
+            looked_up = np.arange(numeric, inputs).repeat(embedding.width)
+            return np.append(looked_up, _inputs_of_units(embedding.beside, params, numeric))
+        case BasisExpansion():
+            return np.asarray(embedding.sources(params))
+        case PiecewiseLinearEmbedding():
+            return np.append(np.arange(inputs), np.array(embedding.embedded, int).repeat(embedding.width))
+    return np.arange(inputs)
+
+
+def _columns_of_parts(design: Design, layout: Layout) -> np.ndarray:
+    """The position of the table's column behind each of the features' parts."""
+    columns = np.array([design.position(feature.column) for feature in layout.features], int)
+    return columns.repeat([len(feature.names) for feature in layout.features])
+
+
+def _reads(design: Design, member: Member) -> np.ndarray:
+    """For each of the design's columns, whether it is an offset, a text, or behind an input that has a weight."""
     layout = member.preprocessor.layout
     factors = layout.products.factors
     if member.network.is_linear:  # the lasso sets most weights to zero
         factors = factors[np.asarray(member.params[0]["w"]).any(0)]
-    names = {feature.column for feature in compress(layout.features, _is_used(layout, factors))}
-    names |= {variable.name for variable in design.offsets} | {feature.column for feature in layout.sparse}
-    return [name in names for name in design.columns]
-
-
-def _without_unused_features(preprocessor: Preprocessor) -> Preprocessor:
-    """A preprocessor that gives the same inputs, but skips the features that feature selection left out."""
-    layout = preprocessor.layout
-    factors = layout.products.factors
-    is_used = _is_used(layout, factors)
-    is_kept = np.repeat(is_used, _part_counts(layout))
-    renumbered = np.where(factors >= 0, is_kept.cumsum()[factors] - 1, -1)
-    return replace(
-        preprocessor,
-        layout=replace(layout, features=tuple(compress(layout.features, is_used)), products=Products(renumbered)),
-        fill=Fill(preprocessor.fill.value[is_kept], preprocessor.fill.is_constant[is_kept]),
-    )
-
-
-def _is_used(layout: Layout, factors: np.ndarray) -> np.ndarray:
-    """Which features have a part among the `factors`."""
-    features = np.arange(len(layout.features))
-    return np.isin(features, features.repeat(_part_counts(layout))[factors[factors >= 0]])
-
-
-def _part_counts(layout: Layout) -> list[int]:
-    return [len(feature.names) for feature in layout.features]
+    names = [variable.name for variable in design.offsets] + [feature.column for feature in layout.sparse]
+    read = [*_columns_of_parts(design, layout)[factors[factors >= 0]], *map(design.position, names)]
+    return np.isin(np.arange(len(design.columns)), read)

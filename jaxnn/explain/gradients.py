@@ -1,5 +1,6 @@
 """Slopes of the prediction: each row's exact gradient, by backpropagation, and Olden's products of weights."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -7,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._utils.system import check_cancelled, one_blas_thread
-from jaxnn.core.basis import ScaledFork
 from jaxnn.core.embeddings import CategoryEmbedding, PiecewiseLinearEmbedding
-from jaxnn.core.layers import Beside, Dense, Fork, Forked, Join, Layer, get_activation
+from jaxnn.core.layers import Dense, Layer, get_activation
+from jaxnn.core.predict import FoldedNetwork, fold_constants
+from jaxnn.core.types import Params
 from jaxnn.data.frames import Table
 from jaxnn.ensemble.member import Member
 from jaxnn.errors import DataError
@@ -20,7 +22,7 @@ from jaxnn.fitted.record import Fitted
 from jaxnn.ops import Apply, run_backward
 
 MAX_CHUNK_CELLS = 2**21  # derivatives in the inputs that are held at once
-MAX_PASS_CELLS = 2**16  # in the widest layer of one pass, so that it stays in the processor's cache
+MAX_PASS_CELLS = 2**15  # in the widest layer of one pass, so that it stays in the processor's cache
 MIN_ROWS = 64  # in a chunk or a pass; fewer would make poor matrix products
 EDGE_ROUNDING = 2 * float(np.finfo(np.float32).eps)  # the relative error of a bin's edge, which was set in float32
 
@@ -66,24 +68,19 @@ def _column_gradients(members: Sequence[Member], weights: np.ndarray, predictors
     x, offset = members[0].encode(predictors)
     in_inputs = np.zeros((net.family.width, *x.shape))
     in_z = np.zeros((net.family.width, net.family.sums, len(predictors)))
+    folded = [fold_constants(net, member.params) for member in members]
     all_params = [[{name: a.astype(float) for name, a in layer.items()} for layer in one.params] for one in members]
     for rows in _slices(len(predictors), MAX_PASS_CELLS // net.widest):
         check_cancelled()
-        linearize = _Linearizer()
-        for params, weight in zip(all_params, weights, strict=True):
-            z = x[:, rows]
-            pullbacks = []
-            for layer, arrays in zip(net.layers, params, strict=True):
-                z, pullback = linearize(layer, arrays, z)
-                pullbacks.append(pullback)
+        linearize = _Linearizer(x[:, rows])
+        for one, params, weight in zip(folded, all_params, weights, strict=True):
+            z, pullback = linearize.layers(net.layers, params) if one is None else linearize.folded(one)
             if offset is not None:
                 z = z + offset[:, rows]
             for output, picked in enumerate(np.eye(net.family.width, net.family.predicted)):
                 error = run_backward(members[0].output_operations, z, np.outer(picked, np.full(z.shape[1], weight)))
                 in_z[output, :, rows] += error
-                for pullback in reversed(pullbacks):
-                    error = pullback(error)
-                in_inputs[output, :, rows] += error
+                in_inputs[output, :, rows] += pullback(error)
     slopes = _through_encoding(preprocessor, predictors, in_inputs)
     if offset is not None:
         in_offset = preprocessor.response.offset_operation(net.family).factor @ in_z
@@ -92,13 +89,31 @@ def _column_gradients(members: Sequence[Member], weights: np.ndarray, predictors
 
 
 class _Linearizer:
-    """Gives a layer's output and its pullback, as `jax.vjp` does, for members that all take the same rows.
+    """Gives a network's z and its pullback, as `jax.vjp` does, for members that all take the inputs `x`.
 
     Any layer's `forward` and `backward` serve. The costly layers skip the gradients of their weights.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, x: np.ndarray) -> None:
+        self.x = x
         self._bins: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}  # the members of one fold share them
+        self._embedded: tuple[FoldedNetwork, np.ndarray, Pullback] | None = None  # by the last member
+
+    def folded(self, network: FoldedNetwork) -> tuple[np.ndarray, Pullback]:
+        if self._embedded is None or not network.embeds_as(self._embedded[0]):
+            layers = [] if network.embedding is None else [network.embedding]
+            self._embedded = network, *self.layers(layers, [network.embedding_params])
+        _, units, through_embedding = self._embedded
+        slopes: list[np.ndarray] = []
+        return network.from_units(units, slopes), lambda error: through_embedding(network.backward(slopes, error))
+
+    def layers(self, layers: Sequence[Layer], params: Params) -> tuple[np.ndarray, Pullback]:
+        h = self.x
+        pullbacks = []
+        for layer, arrays in zip(layers, params, strict=False):
+            h, pullback = self(layer, arrays, h)
+            pullbacks.append(pullback)
+        return h, lambda error: functools.reduce(lambda error, pullback: pullback(error), pullbacks[::-1], error)
 
     def __call__(self, layer: Layer, params: Any, below: Any) -> tuple[Any, Pullback]:
         match layer:
@@ -108,20 +123,6 @@ class _Linearizer:
                     return h, lambda error: np.dot(params["w"].T, error)
                 slopes = get_activation(layer.activation).derivative(z, h)
                 return h, lambda error: np.dot(params["w"].T, error * slopes)
-            case Fork():
-                w = np.zeros((layer.outputs, len(below)))
-                w[:, : layer.inputs] = params["w"]
-                return Forked(below, w @ below), lambda error: error.main + np.dot(w.T, error.path)
-            case ScaledFork():
-                dense, path = layer.scaled(params)
-                h, inner = self(layer.dense, dense, below)
-                return Forked(h, path @ below), lambda error: inner(error.main) + np.dot(path.T, error.path)
-            case Join():
-                h, inner = self(layer.layer, params, below.main)
-                return h + below.path, lambda error: Forked(inner(error), error)
-            case Beside():
-                h, inner = self(layer.layer, params, below.main)
-                return Forked(h, below.path), lambda error: Forked(inner(error.main), error.path)
             case CategoryEmbedding():
                 h, _ = layer.forward(params, below, None)
                 _, inner = self(layer.beside, params, below[: -layer.categorical])

@@ -39,7 +39,7 @@ from jaxnn.explain.base import (
     read_rows,
     with_texts,
 )
-from jaxnn.explain.coalitions import Mixer, exchange, member_mixer
+from jaxnn.explain.coalitions import Mixer, member_mixer
 from jaxnn.features.design import Design, Predictors
 from jaxnn.fitted.record import Fitted
 from jaxnn.stats.sampling import resample, sample_rows
@@ -285,12 +285,13 @@ class PermutationSampler:
             at = np.flatnonzero(self.members[draws] == member)
             starts = self.encoded_starts[member][np.searchsorted(its_draws, draws[at])]
             permutations = self.permutations[draws[at]]
-            unit_ranks = permutations.argsort(1)[:, np.searchsorted(self.columns, mixer.sources)].astype(np.int32)
+            sources = np.searchsorted(self.columns, mixer.sources)
+            unit_ranks = permutations.argsort(1).astype(np.int32).take(sources, 1)
 
             # A column contributes nothing if the member ignores it, or if both rows have the same value.
             others = self.background[np.ix_(self.columns, self.starts[draws[at]])].T
             is_same = (explained == others) | (np.isnan(explained) & np.isnan(others))
-            moves = ~is_same & np.isin(self.columns, mixer.sources)
+            moves = ~is_same & (np.bincount(sources, minlength=len(self.columns)) > 0)
             row, draw, rank = np.nonzero(np.take_along_axis(moves, permutations[None], 2))
             column = permutations[draw, rank]
 
@@ -306,9 +307,8 @@ class PermutationSampler:
             after = np.zeros((len(row), self.outputs))
             for step in (needed[chunk] for chunk in chunks(len(needed), 2, mixer.pass_rows)):
                 has_joined = unit_ranks[draw[step]] <= rank[step, None].astype(np.int32)
-                both = exchange(starts[draw[step]], encoded[member][active[row[step]]], has_joined)
-                predictions = mixer.predict(np.concatenate(both))[:, : self.outputs]
-                after[step] = (predictions[: len(step)] - predictions[len(step) :]) / 2
+                both = mixer.predict_exchanged(starts[draw[step]], encoded[member][active[row[step]]], has_joined)
+                after[step] = (both[0] - both[1])[:, : self.outputs] / 2
             before = np.where(is_first[:, None], -after[previous], after[previous])
             marginals[row, at[draw], column] = after - before
         return marginals

@@ -42,6 +42,15 @@ def test_it_predicts_the_same(path, tmp_path):
         assert " ~ " in repr(model)
 
 
+@pytest.mark.parametrize(("name", "tolerance"), [("automatic", 1e-12), ("2-vectors", 1e-12), ("3-basis", 1e-5)])
+def test_a_long_table_is_predicted_as_its_rows_are_alone(name, tolerance):
+    rows = with_more_kinds(jaxnn.read_table(GOLDEN / "rows.csv"))
+    model = jaxnn.load(GOLDEN / f"{name}.jaxnn")
+    positions = np.arange(6000) % len(rows)
+    expected = outputs(model, rows)[positions]
+    assert_allclose(outputs(model, rows.iloc[positions]), expected, rtol=0, atol=tolerance * np.abs(expected).max())
+
+
 def test_every_family_encoder_and_layer_has_a_file():
     found = set()
     for path in GOLDEN.glob("[23]-*.jaxnn"):

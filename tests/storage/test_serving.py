@@ -48,10 +48,8 @@ def test_a_forked_child_predicts_after_its_parent_has_trained_and_predicted(mess
 def test_members_without_a_share_are_not_run(messy, monkeypatch):
     model = jaxnn.fit("y ~ a.b", messy, hidden=2, decay=0.01, restarts=2, folds=None, max_steps=5, combine="best")
     counts = []
-    linear_predictor = member.linear_predictor
-    monkeypatch.setattr(
-        member, "linear_predictor", lambda *given: counts.append(len(given[-1])) or linear_predictor(*given)
-    )
+    stack = member.StackedNetworks
+    monkeypatch.setattr(member, "StackedNetworks", lambda *given: counts.append(len(given[2])) or stack(*given))
     model.predict(messy)
     assert model.predict_members(messy).shape == (2, len(messy), 1)
     assert counts == [1, 2]

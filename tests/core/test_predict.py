@@ -1,0 +1,67 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxnn import core
+from jaxnn.core.backprop import propagate
+from jaxnn.core.predict import fold_constants, linear_predictor
+
+CATEGORIES = {"categorical": 1, "vocabulary": 5, "embedding_width": 2}
+NETWORKS = {
+    "linear": core.Network((4, 2)),
+    "linear with a dispersion": core.Network((4, 1), loss="negative_binomial"),
+    "basis": core.BasisNetwork((4, 8, 6, 3), features=10),
+    "basis with a dispersion": core.BasisNetwork((4, 8, 1), loss="negative_binomial", features=10, **CATEGORIES),
+    "rectified": core.BasisNetwork((4, 8, 8, 8, 1), features=10, is_rectified=True),
+    "embedded": core.EmbeddedNetwork((4, 8, 6, 2), embedded=[0, 2], **CATEGORIES),
+}
+
+
+def random_params(net, members, seed=0):
+    rng = np.random.default_rng(seed)
+    params = core.unflatten(net, rng.normal(size=(members, net.weight_count)) / 2)
+    for layer in params:
+        for name in {"limit", "sharpness"} & set(layer):
+            layer[name][:] = rng.choice([0.3, 1, 20], layer[name].shape)
+        if "source" in layer:
+            layer["source"][:] = rng.integers(3, size=layer["source"].shape)
+    return params
+
+
+def member(params, position):
+    return [{name: array[position] for name, array in layer.items()} for layer in params]
+
+
+@pytest.mark.parametrize("rows", [1, 9000])
+@pytest.mark.parametrize("name", NETWORKS)
+def test_folded_members_predict_as_their_layers_do(name, rows):
+    net = NETWORKS[name]
+    params = random_params(net, 4)
+    if not net.is_linear:
+        for array in params[0].values():
+            array[1:3] = array[0]  # as snapshots of one network, of which one reads another table
+    sources = np.array([0, 0, 1, 1])
+    x = 3 * np.random.default_rng(1).normal(size=(2, 4, rows))
+    expected = [propagate(net, member(params, k), x[source])[0] for k, source in enumerate(sources)]
+    assert_allclose(linear_predictor(net, params, x, sources), expected, rtol=1e-11, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_folded_network_has_the_gradient_that_jax_finds(name):
+    net = NETWORKS[name]
+    params = member(random_params(net, 1), 0)
+    rng = np.random.default_rng(1)
+    x = 3 * rng.normal(size=(4, 20))
+    error = rng.normal(size=(net.family.sums, 20))
+    with jax.enable_x64():
+        expected = jax.jit(jax.grad(lambda x: (propagate(net, params, x)[0] * error).sum()))(x)
+
+    folded = fold_constants(net, params)
+    slopes = []
+    folded.from_units(folded.embed(x), slopes)
+    found = folded.backward(slopes, error)
+    if folded.embedding is not None:
+        _, memo = folded.embedding.forward(folded.embedding_params, x, None)
+        _, found = folded.embedding.backward(folded.embedding_params, memo, found)
+    assert_allclose(found, expected, rtol=1e-9, atol=1e-10)
