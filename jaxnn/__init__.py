@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from jaxnn.api import compare, cross_validate, fit, load
     from jaxnn.core.engine.compilation_cache import enable_cache
     from jaxnn.fitted.evaluation import Sweep
-    from jaxnn.inference import contrast
+    from jaxnn.inference.contrasts import contrast
     from jaxnn.io.read import read_table
     from jaxnn.model import Model
     from jaxnn.r_interface import neuralnet
@@ -40,7 +40,7 @@ _HOMES = {
     "Model": "jaxnn.model",
     "Sweep": "jaxnn.fitted.evaluation",
     "compare": "jaxnn.api",
-    "contrast": "jaxnn.inference",
+    "contrast": "jaxnn.inference.contrasts",
     "cross_validate": "jaxnn.api",
     "enable_cache": "jaxnn.core.engine.compilation_cache",
     "fit": "jaxnn.api",
