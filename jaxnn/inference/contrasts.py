@@ -31,11 +31,11 @@ from jaxnn.stats.significance import satterthwaite, wald_table
 MIN_UNEXPLAINED = 0.02  # of a numeric column's variance
 MAX_P_TO_REPORT = 0.01  # of the test that the covariates predict the column
 MAX_P_TO_BALANCE = 0.2  # lenient, since balancing costs little where it is needless
-UNITS_PER_FEATURE = 5  # rows or groups for each random feature that is balanced
+UNITS_PER_FEATURE = 3  # rows or groups for each random feature that is balanced
 MAX_FEATURES = 500
 MAX_FEATURE_CELLS = 2**24
 FREQUENCY = 1.5  # of the random features, in radians per standard deviation
-BALANCING_PENALTY = 0.1  # light, since it is there to remove bias and not to predict
+BALANCING_PENALTY = 0.03  # light, since it is there to remove bias and not to predict
 
 
 def contrast(
