@@ -100,6 +100,19 @@ def dose(rng: np.random.Generator, rows: int) -> Case:
     return Case(table.assign(arm=arm, y=0.5 * arm + surface + noise), 0.5, 0.5 + own * noise / np.mean(own**2))
 
 
+def distorted_dose(rng: np.random.Generator, rows: int) -> Case:
+    """A dose and a response that are linear in four hidden variables, which the table shows only as distorted mixtures.
+
+    The mixtures are those of Kang and Schafer (2007).
+    """
+    a, b, c, d, own, noise = rng.normal(size=(6, rows))
+    shown = [np.exp(a / 2), b / (1 + np.exp(a)) + 10, (a * c / 25 + 0.6) ** 3, (b + d + 20) ** 2]
+    table = pd.DataFrame(np.column_stack([*shown, rng.normal(size=(rows, 2))])).add_prefix("x")
+    arm = -a + 0.5 * b - 0.25 * c - 0.1 * d + own
+    y = 0.5 * arm + a + 0.5 * (b + c + d) + noise
+    return Case(table.assign(arm=arm, y=y), 0.5, 0.5 + own * noise / np.mean(own**2))
+
+
 def clusters(rng: np.random.Generator, rows: int) -> Case:
     """A cluster-randomised trial."""
     table, surface, _ = covariates(rng, rows)
@@ -125,6 +138,9 @@ STUDIES: dict[str, Callable[[np.random.Generator, int], Case]] = {
     "survival": survival,
     "dose": dose,
     "clusters": clusters,
+    "distorted dose": distorted_dose,
+    "small, confounded": lambda rng, rows: number(rng, rows // 5, 0.8),
+    "small, randomised": lambda rng, rows: number(rng, rows // 15, 0),
 }
 
 
@@ -134,18 +150,17 @@ def one_table(study: str, seed: int, rows: int, settings: Row) -> Row:
     formula = case.formula.format(f"arm + {COVARIATES}")
     row: Row = {"study": study, "seed": seed, "truth": case.truth}
     if case.oracle is not None:
-        row |= {"oracle": case.oracle.mean(), "oracle_error": case.oracle.std() / np.sqrt(rows)}
+        row |= {"oracle": case.oracle.mean(), "oracle_error": case.oracle.std() / np.sqrt(len(case.table))}
     with warnings.catch_warnings(action="ignore", category=jaxnn.JaxnnWarning):
-        row["unadjusted_error"] = jaxnn.contrast(case.formula.format("arm"), case.table, "arm", **own).std_error.iloc[
-            -1
-        ]
+        unadjusted = jaxnn.contrast(case.formula.format("arm"), case.table, "arm", **own)
+        row["unadjusted_error"] = unadjusted.std_error.iloc[-1]
         began = time.process_time()
         try:
             result = jaxnn.contrast(formula, case.table, "arm", **own, **settings)
         except jaxnn.errors.DataError:
             return row | {"refused": 1}
         row["seconds"] = time.process_time() - began
-        if seed % 10 == 9:  # by when a process has compiled most of its programs
+        if seed % 25 == 9:  # by when a process has compiled most of its programs
             seconds = []
             for _ in range(2):
                 began = time.process_time()
@@ -197,7 +212,7 @@ def run(jobs: list[tuple[str, int, int, Row]], processes: int) -> list[Row]:
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tables", type=int, metavar="N", help="for each study; default: 200")
     parser.add_argument("--processes", type=int, default=1, metavar="N", help="default: %(default)s")
-    parser.add_argument("--only", nargs="+", choices=STUDIES, metavar="STUDY", help=", ".join(STUDIES))
+    parser.add_argument("--only", nargs="+", choices=STUDIES, metavar="STUDY", help="; ".join(STUDIES))
 
 
 def main(argv: Sequence[str] | None = None) -> None:

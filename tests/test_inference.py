@@ -17,7 +17,8 @@ from jaxnn import plots
 from jaxnn.cli import main
 from jaxnn.errors import DataError, FormulaError, SettingError
 from jaxnn.families.survival import restricted_mean_pseudo_values
-from jaxnn.stats.significance import correlation_p_value
+from jaxnn.selection import runner
+from jaxnn.stats.significance import correlation_z_score
 
 LINEAR = {"hidden": [], "decay": 1e-4}
 ROWS = 600
@@ -114,6 +115,29 @@ def test_in_a_trial_it_agrees_with_ancova_and_narrows_the_interval():
     assert not result.attrs["is_predictable"]
 
 
+def test_useless_columns_cost_a_trial_next_to_no_precision():
+    for seed in range(10):
+        table = simulated(confounding=0, rows=300, seed=seed)
+        table["y"] = np.random.default_rng(100 + seed).normal(size=300)
+        adjusted = jaxnn.contrast("y ~ x + z + sex", table, "arm", **LINEAR)
+        assert adjusted.std_error.item() < 1.05 * jaxnn.contrast("y ~ arm", table, "arm").std_error.item()
+
+
+def test_both_sets_of_networks_train_in_one_pass_and_resume_from_a_checkpoint(monkeypatch, tmp_path):
+    passes = []
+
+    def run_tiles(batches, *arguments, run=runner.run_tiles, **options):
+        passes.append(len(batches))
+        run(batches, *arguments, **options)
+
+    monkeypatch.setattr(runner, "run_tiles", run_tiles)
+    first = jaxnn.contrast("y ~ x + z", simulated(), "arm", checkpoint=tmp_path, **LINEAR)
+    assert passes == [2]
+    monkeypatch.setattr(runner, "work", None)
+    resumed = jaxnn.contrast("y ~ x + z", simulated(), "arm", checkpoint=tmp_path, **LINEAR)
+    pd.testing.assert_frame_equal(resumed, first)
+
+
 def test_held_out_predictions_of_noise_are_seldom_found_to_predict():
     rng = np.random.default_rng(0)
     folds = np.arange(200) % 5
@@ -121,7 +145,7 @@ def test_held_out_predictions_of_noise_are_seldom_found_to_predict():
     for _ in range(1000):
         x, y = rng.normal(size=(200, 20)), rng.normal(size=(200, 1))
         predicted = x @ x.T * (folds[:, None] != folds) @ y  # ridge regression under a heavy penalty
-        found.append(correlation_p_value(predicted, y, np.ones(200), np.arange(200)) < 0.01)
+        found.append(correlation_z_score(predicted, y, np.ones(200), np.arange(200)) > stats.norm.isf(0.01))
     assert np.mean(found) < 0.025  # it is 4% if the rows' scores are taken as independent
 
 
@@ -288,6 +312,7 @@ def test_the_plot_draws_each_interval():
     ax = plots.contrast(result)
     assert [text.get_text() for text in ax.get_yticklabels()] == ["sex = f, arm = b", "sex = m, arm = b"]
     assert np.array(ax.collections[0].get_segments())[..., 0] == pytest.approx(result[["lower", "upper"]].to_numpy())
+    assert ax.get_title("left") == "Against arm = a: 95% intervals"
     pyplot.close("all")
 
 

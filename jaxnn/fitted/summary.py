@@ -9,12 +9,11 @@ from jaxnn._utils.messages import as_source, count, some
 from jaxnn.core.types import Status
 from jaxnn.data.target import Response
 from jaxnn.errors import SettingError
-from jaxnn.features.layout import MAX_ONE_HOT
 from jaxnn.fitted.predictions import check_level, meaning
 from jaxnn.fitted.record import Fitted
 from jaxnn.metrics.diagnostics import Diagnostics
 from jaxnn.stats.significance import wald_table
-from jaxnn.uncertainty.covariance import MAX_COEFFICIENTS, Coefficients
+from jaxnn.uncertainty.covariance import MAX_COEFFICIENTS, Coefficients, target_encoded_columns
 
 RARE = 0.4  # of an equal share: under 20% of the rows for two classes
 TOP_SHARE = 0.1  # of the rows
@@ -227,15 +226,19 @@ def coefficient_table(fitted: Fitted, level: float = 0.95) -> pd.DataFrame:
 
 def _why_no_coefficients(fitted: Fitted) -> str:
     contrast = "call jaxnn.contrast for a column's effect with a valid interval"
+    member = fitted.ensemble.members[0]
     if fitted.is_additive:
         return f"it is a sum of penalized curves. Call rating_table for those, or {contrast}"
-    if not fitted.is_plain or not fitted.ensemble.members[0].network.is_linear:
+    if not fitted.is_plain or not member.network.is_linear:
         return f"it has hidden layers. Fit with hidden=[], decay=0, or {contrast}, or effects for its shape"
-    return (
-        "they need a fit with hidden=[], decay=0, since a penalty, monotone or validation would bias them; no column "
-        f"of more than {MAX_ONE_HOT} levels; and at most {MAX_COEFFICIENTS:,} weights. "
-        f"Fit that, or {contrast}"
-    )
+    if many := target_encoded_columns(member, fitted.design):
+        return (
+            f"{many[0]!r} has too many levels for a coefficient each. Merge some; or if it "
+            f"names subjects, leave it out and give groups={many[0]!r}; or {contrast}"
+        )
+    if member.network.weight_count > MAX_COEFFICIENTS:
+        return f"it has more than {MAX_COEFFICIENTS:,} weights. Fit fewer columns, or {contrast}"
+    return f"a penalty, monotone or validation biases them. Fit with just hidden=[], decay=0, or {contrast}"
 
 
 def coefficient_caveats(found: Coefficients | None) -> dict[str, str]:

@@ -1,15 +1,16 @@
 """`contrast`: the average effect of one column on the response, adjusted for the others, with its standard error.
 
-This is double machine learning (Chernozhukov et al. 2018). One fit predicts the response and another the column, on the
-same folds, and each row gets only the predictions of networks that have not seen it. The estimator's bias is then the
-product of the two fits' errors, so neither's shrinkage carries over to it.
+This is double machine learning (Chernozhukov et al. 2018). The column is the *treatment*, and the others are the
+*covariates*. Cross-fitted networks predict both the response and the treatment. The estimator's bias is then the
+product of their two errors, so neither's shrinkage carries over to it.
 
-| Column | Estimator |
+| Treatment | Estimator |
 |---|---|
 | Levels, or two values | Augmented inverse probability weighting, AIPW (Robins, Rotnitzky and Zhao 1994) |
 | A number | The partially linear model (Robinson 1988) |
 
-Under confounding both also balance many random functions of the covariates (after Athey, Imbens and Wager 2018).
+To remove most of that product too, each estimator's weights are adjusted so that random functions of the covariates
+no longer correlate with the treatment. That is residual balancing (Athey, Imbens and Wager 2018).
 """
 
 from collections.abc import Sequence
@@ -28,10 +29,10 @@ from jaxnn.inference.study import Study, Subgroup, read_study
 from jaxnn.selection.settings import check_settings
 from jaxnn.stats.significance import satterthwaite, wald_table
 
-MIN_UNEXPLAINED = 0.02  # of a numeric column's variance
-MAX_P_TO_REPORT = 0.01  # of the test that the covariates predict the column
-MAX_P_TO_BALANCE = 0.2  # lenient, since balancing costs little where it is needless
-UNITS_PER_FEATURE = 3  # rows or groups for each random feature that is balanced
+MIN_UNEXPLAINED = 0.02  # of a numeric treatment's variance
+MIN_Z_TO_REPORT = 2.33  # the one-sided 1% level of the test that the covariates predict the treatment
+FEATURES_PER_CHI_SQUARED = 5  # random features for each unit of that test's z²
+MIN_CLUSTERS_PER_FEATURE = 3  # without groups, each row is a cluster
 MAX_FEATURES = 500
 MAX_FEATURE_CELLS = 2**24
 FREQUENCY = 1.5  # of the random features, in radians per standard deviation
@@ -88,14 +89,15 @@ def contrast(
         index = pd.MultiIndex.from_product([pd.Index([one.label for one in study.subgroups], name=study.by), index])
     estimate, std_error, degrees = np.array(estimates).T
     result = wald_table(estimate, std_error, index, level, degrees)
+    is_predictable = nuisances.z_score > MIN_Z_TO_REPORT
     result.attrs = {
         "quantity": study.quantity,
         "reference": study.levels[0] if study.levels else None,
         "until": study.until,
         "level": level,
         "rows": len(study.y),
-        "is_predictable": nuisances.p_value < MAX_P_TO_REPORT,
-        "note": _note(study, nuisances.p_value < MAX_P_TO_REPORT),
+        "is_predictable": is_predictable,
+        "note": _note(study, is_predictable),
     }
     return result
 
@@ -126,18 +128,20 @@ def _aipw(study: Study, nuisances: Nuisances, subgroup: Subgroup) -> list[_Estim
     inverse = shares / nuisances.treatment[rows][at_own_level]
     inverse /= np.bincount(arms, inverse)[arms]
     plug_in = shares @ predicted
-    means = plug_in + np.bincount(arms, inverse * residuals)
+    corrections = np.bincount(arms, inverse * residuals)
+    means = plug_in + corrections
+    residuals -= corrections[arms]
 
-    residuals -= (means - plug_in)[arms]
     errors = [_cluster_errors(inverse * (arms == arm), residuals, clusters) for arm in range(len(study.levels))]
     features = _random_features(study, nuisances, rows)
-    balancing = _centred(features, shares, arms)
+    centred_features = _centred(features, shares, arms)
     estimates = []
     for arm in range(1, len(study.levels)):
         (own, own_degrees), (first, first_degrees) = errors[arm], errors[0]
         effects = predicted[:, arm] - predicted[:, 0] - (plug_in[arm] - plug_in[0])
+        # The smallest change in the rows' weights that gives both levels nearly the same mean of every feature
         imbalance = (inverse * (arms == arm) - inverse * (arms == 0)) @ features
-        reweighting = -shares * _ridge_fit(balancing, shares, imbalance)
+        reweighting = -shares * _ridge_fit(centred_features, shares, imbalance)
         influence = own - first + np.bincount(clusters, shares * effects + reweighting * residuals)
         degrees = satterthwaite(np.array([own @ own, first @ first]), np.array([own_degrees, first_degrees]))
         estimate = means[arm] - means[0] + reweighting @ residuals
@@ -149,8 +153,10 @@ def _partially_linear(study: Study, nuisances: Nuisances, subgroup: Subgroup) ->
     """θ in y = θ · number + g(covariates) + noise, with the number's unexplained part as its instrument."""
     rows = subgroup.rows
     shares = study.weights[rows] / study.weights[rows].sum()
-    others = nuisances.treatment[rows], nuisances.response[rows], _random_features(study, nuisances, rows)
-    columns = _centred(np.column_stack([study.treatment[rows], study.y[rows], *others]), shares, np.zeros_like(rows))
+    predictors = nuisances.treatment[rows], nuisances.response[rows], _random_features(study, nuisances, rows)
+    columns = _centred(
+        np.column_stack([study.treatment[rows], study.y[rows], *predictors]), shares, np.zeros_like(rows)
+    )
     number, y, expected, surface = columns[:, :4].T
     features = columns[:, 4:]
     # Least-squares slopes undo the networks' shrinkage.
@@ -162,6 +168,7 @@ def _partially_linear(study: Study, nuisances: Nuisances, subgroup: Subgroup) ->
             "columns are alike, so its effect cannot be told from theirs. Leave out of the formula any column that "
             "restates it, or is a consequence of it."
         )
+    # Balancing: whatever the features still predict of the number is taken out too.
     instrument = unexplained - _ridge_fit(features, shares, shares * unexplained @ features)
     coefficients = shares * instrument / (shares * instrument @ number)
     slope = coefficients @ y
@@ -171,11 +178,15 @@ def _partially_linear(study: Study, nuisances: Nuisances, subgroup: Subgroup) ->
 
 
 def _random_features(study: Study, nuisances: Nuisances, rows: np.ndarray) -> np.ndarray:
-    """Random Fourier features (Rahimi and Recht 2007), each of two covariates. Without confounding there are none."""
+    """Random Fourier features (Rahimi and Recht 2007), each a function of two covariates.
+
+    Balancing a feature adds variance, so their number follows the evidence of confounding. A trial gets next to none.
+    """
     from scipy.special import ndtri  # which is slow to import
 
-    units = len(np.unique(study.clusters[rows])) * (nuisances.p_value < MAX_P_TO_BALANCE)
-    size = min(units // UNITS_PER_FEATURE, MAX_FEATURES, MAX_FEATURE_CELLS // len(rows))
+    warranted = int(FEATURES_PER_CHI_SQUARED * nuisances.z_score**2 * len(rows) / len(study.y))
+    clusters = len(np.unique(study.clusters[rows]))
+    size = min(warranted, clusters // MIN_CLUSTERS_PER_FEATURE, MAX_FEATURES, MAX_FEATURE_CELLS // len(rows))
     rng = np.random.default_rng(0)
     angles = np.tile(rng.uniform(0, 2 * np.pi, size), (len(rows), 1))
     for _ in range(2):

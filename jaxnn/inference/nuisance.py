@@ -25,7 +25,7 @@ from jaxnn.selection.portfolio import Portfolio
 from jaxnn.selection.runner import Trainer, Trials, average, train_together
 from jaxnn.selection.settings import Settings
 from jaxnn.selection.setup import set_up
-from jaxnn.stats.significance import correlation_p_value
+from jaxnn.stats.significance import correlation_z_score
 
 MIN_PROPENSITY = 0.05  # times the level's share, at which a propensity is clipped
 MAX_CLIPPED_SHARE = 0.1  # of the rows, beyond which the levels do not overlap
@@ -39,20 +39,20 @@ class Nuisances(NamedTuple):
 
     response: np.ndarray  # (rows, levels): E[y | level, covariates]; for a number, at its median alone
     treatment: np.ndarray  # (rows, levels): the propensities; for a number, one column of E[number | covariates]
-    p_value: float  # of the test that the covariates predict the treatment
+    z_score: float  # of the test that the covariates predict the treatment
 
 
 def fit_nuisances(study: Study, given: Settings) -> Nuisances:
     """Trains the networks and predicts each row. Without covariates there is nothing to train."""
     if not study.adjusted_for:
         shape = len(study.y), len(study.levels) or 1
-        return Nuisances(np.zeros(shape), np.ones(shape), p_value=1)
+        return Nuisances(np.zeros(shape), np.ones(shape), z_score=0)
     response = _response_model(study, given)
     treatment = _treatment_model(study, given)
     first_stages = train_together([response.trainer, treatment.trainer], [response.first_stage, treatment.first_stage])
     # The treatment comes first, so that a lack of overlap is refused before any further stage.
-    expected, p_value = _predict_treatment(study, treatment.pool(first_stages[1]))
-    return Nuisances(_predict_response(study, response.pool(first_stages[0])), expected, p_value)
+    expected, z_score = _predict_treatment(study, treatment.pool(first_stages[1]))
+    return Nuisances(_predict_response(study, response.pool(first_stages[0])), expected, z_score)
 
 
 class _Model:
@@ -72,7 +72,7 @@ class _Model:
     def pool(self, first: Trials) -> Pool:
         """The first stage's candidates, and those of any further stages that the automatic model needs."""
         if self.portfolio:
-            return Pool(self.portfolio.stages(self.trainer, first))
+            return self.portfolio.later_stages(self.trainer, first)
         first.report_divergence()
         return Pool([first])
 
@@ -116,18 +116,18 @@ def _predict_response(study: Study, pool: Pool) -> np.ndarray:
 
 
 def _predict_treatment(study: Study, pool: Pool) -> tuple[np.ndarray, float]:
-    """The calibrated propensities or the expected number, and the p-value of the test that they predict anything."""
+    """The calibrated propensities or the expected number, and the z-score of the test that they predict anything."""
     dataset = pool.out_of_fold.dataset
     predicted = _cross_fitted(pool, [dataset.predictors])
-    p_value = correlation_p_value(predicted, dataset.y, study.weights, study.clusters)
+    z_score = correlation_z_score(predicted, dataset.y, study.weights, study.clusters)
     if not study.levels:
-        return predicted, p_value
+        return predicted, z_score
     if len(study.levels) == 2:
         predicted = np.hstack([1 - predicted, predicted])
     propensities = _platt_scaled(predicted, study.treatment, study.weights)
     for subgroup in study.subgroups:
         propensities[subgroup.rows] = _clipped(study, propensities[subgroup.rows], subgroup)
-    return propensities, p_value
+    return propensities, z_score
 
 
 def _cross_fitted(pool: Pool, versions: Sequence[Predictors]) -> np.ndarray:

@@ -28,9 +28,11 @@ MIN_UNITS_FOR_SLOPE = 5  # an intercept and two calibrations are fitted beside i
 
 
 class Subgroup(NamedTuple):
+    """The rows with one value of `by`, or all rows."""
+
     label: Label | None
     rows: np.ndarray
-    place: str  # for messages
+    place: str  # for messages: " where sex is 'f'", or empty
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,7 @@ class Study:
 
     table: pd.DataFrame
     predictors: Predictors
-    column: Variable
+    column: Variable  # the treatment, as the formula has it
     levels: tuple[Label, ...]  # empty for a number
     treatment: np.ndarray  # each row's position among the levels, or its number
     by: str | None
@@ -63,10 +65,12 @@ class Study:
 
     @property
     def adjusted_for(self) -> list[str]:
+        """The covariates' columns, but for `by`, which is constant within a subgroup."""
         return list(dict.fromkeys(one.name for term in self.covariates for one in term if one.name != self.by))
 
 
 def read_study(formula: str, data: Table, column: str, by: str | None, until: float | None, given: Settings) -> Study:
+    """Checks a contrast's arguments and reads its rows. Whatever can be refused without training is refused here."""
     for argument, name in {"column": column, "by": "" if by is None else by}.items():
         if not isinstance(name, str):
             raise refuse(argument, name, "the name of one column")
@@ -83,7 +87,7 @@ def read_study(formula: str, data: Table, column: str, by: str | None, until: fl
     in_terms = {one.name for term in parse(formula).terms([], Names(table, FormulaError).find) for one in term}
     formula += "".join(f" + {quote(name)}" for name in needed if name not in in_terms)
     dataset, _, positions, _ = set_up(formula, table, given)
-    if not (dataset.weights % 1).any():
+    if not (dataset.weights % 1).any():  # only whole weights can be the counts of a frequency table
         dataset, origins = split_counts(dataset, given)
         positions = positions if origins is None else positions[origins]
     design = dataset.design
@@ -196,15 +200,15 @@ def _cells(
     column: str, levels: Sequence[Label], arms: np.ndarray, subgroups: list[Subgroup], clusters: np.ndarray, unit: str
 ) -> dict[str, np.ndarray]:
     """The rows of each level in each subgroup, by a description for messages. Each must have enough of them."""
-    fewest = MIN_UNITS if levels else MIN_UNITS_FOR_SLOPE
+    needed = MIN_UNITS if levels else MIN_UNITS_FOR_SLOPE
     cells = {}
     for subgroup in subgroups:
         for arm, name in enumerate([f"at {column} = {level!r}" for level in levels] or [f"along {column}"]):
             rows = subgroup.rows[arms[subgroup.rows] == arm]
             units = len(np.unique(clusters[rows]))
-            if units < fewest:
+            if units < needed:
                 raise DataError(
-                    f"The table has {count(units, unit)} {name}{subgroup.place}, and a contrast needs {fewest} or "
+                    f"The table has {count(units, unit)} {name}{subgroup.place}, and a contrast needs {needed} or "
                     "more. Merge or drop rare values; to cut a number into ranges, use pd.qcut."
                 )
             cells[name + subgroup.place] = rows
@@ -223,11 +227,13 @@ def _given_folds(dataset: Dataset, given: Settings) -> np.ndarray:
     return np.repeat(np.arange(len(sizes)), sizes)[held_out.argsort()]
 
 
-def _stratified_folds(dataset: Dataset, arms: np.ndarray, most: int) -> np.ndarray:
+def _stratified_folds(dataset: Dataset, arms: np.ndarray, max_folds: int) -> np.ndarray:
     """Random folds that share out each level evenly, so that every fold trains on a rare one too."""
     strata = arms if dataset.classes is None else 2 * arms + dataset.classes
     units = len(dataset) if dataset.groups is None else len(pd.unique(dataset.groups))
-    folds = make_folds(min(most, units), rows=len(dataset), classes=strata, groups=dataset.groups, seed=dataset.seed)
+    folds = make_folds(
+        min(max_folds, units), rows=len(dataset), classes=strata, groups=dataset.groups, seed=dataset.seed
+    )
     labels = np.zeros(len(dataset), int)
     for position, fold in enumerate(folds):
         labels[fold.test] = position
@@ -237,7 +243,7 @@ def _stratified_folds(dataset: Dataset, arms: np.ndarray, most: int) -> np.ndarr
 def _pseudo_observations(
     dataset: Dataset, cells: Iterable[np.ndarray], until: float | None
 ) -> tuple[np.ndarray, float]:
-    """Stand-ins for min(time, until) that are not censored, and `until`. Each cell may have its own censoring."""
+    """Pseudo-observations of min(time, until) (Andersen et al. 2004), and `until`. Censoring may differ by cell."""
     times, events = dataset.y.T
     cells = list(cells)
     # A Kaplan-Meier curve ends at its last time, unless it has fallen to 0 there.
@@ -254,6 +260,7 @@ def _pseudo_observations(
 
 
 def _quantity(design: Design, until: float | None, has_exposure: bool) -> str:
+    """What is compared, in words, such as "probability of died = yes"."""
     response = design.response
     name = response.names[0]
     if response.classes:

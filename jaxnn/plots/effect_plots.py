@@ -49,22 +49,22 @@ def contrast(result: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     if not isinstance(result, pd.DataFrame) or result.empty or not {"estimate", "lower", "upper"} <= set(result):
         raise SettingError("plots.contrast takes the table from jaxnn.contrast.")
     keys = result.index.to_frame().itertuples(index=False, name=None)
-    heads = [f"{label(name, 16)} = " if name else "" for name in result.index.names]
-    names = [", ".join(head + label(cell_text(one), 24) for head, one in zip(heads, key, strict=True)) for key in keys]
+    heads = [f"{short(name, 16)} = " if name else "" for name in result.index.names]
+    names = [", ".join(head + short(cell_text(one), 24) for head, one in zip(heads, key, strict=True)) for key in keys]
     ax = style.axes(ax, style.list_size(len(names)))
     positions = np.arange(len(names))
     ax.axvline(0, **style.DOTTED)
     ax.hlines(positions, result["lower"], result["upper"], color=style.color(0))
     ax.plot(result["estimate"], positions, "o", color=style.color(0))
-    ax.set_yticks(positions, names)
+    ax.set_yticks(positions, list(map(style.literal, names)))
     ax.set_ylim(len(names) - 0.4, -0.6)
     style.number_ticks(ax.xaxis)
     about = result.attrs
     if "quantity" in about:
         reference = about["reference"]
-        change = "For one more unit" if reference is None else f"Against {short(cell_text(reference), 20)}"
-        style.title(ax, f"{change}, with {100 * about['level']:g}% intervals")
-        caveat = "\nNot randomised: causal only if no confounder is missing" * about["is_predictable"]
+        change = "For one more unit" if reference is None else f"Against {heads[-1]}{short(cell_text(reference), 16)}"
+        style.title(ax, f"{change}: {100 * about['level']:g}% intervals")
+        caveat = "\nCausal only if no confounder is missing" * about["is_predictable"]
         ax.set_xlabel(f"Difference in {label(about['quantity'], 50)}{caveat}")
     return ax
 

@@ -72,20 +72,21 @@ def satterthwaite(variances: np.ndarray, degrees: np.ndarray) -> float:
     return float(1 / ((variances / variances.sum()) ** 2 / degrees).sum())
 
 
-def correlation_p_value(
+def correlation_z_score(
     predicted: np.ndarray, observed: np.ndarray, weights: np.ndarray, clusters: np.ndarray
 ) -> float:
-    """A one-sided, cluster-robust score test of whether predictions, (rows, columns), rise with the observed.
+    """The cluster-robust score test of whether out-of-fold predictions, (rows, columns), rise with the observed values.
 
-    The predictions are out of fold. Each of two rows then helps to predict the other, so their product is in the sum of
-    the scores twice, which doubles its variance. A negative correlation gives 1/2.
+    Each of two rows helps to predict the other, so their product is in the sum of the scores twice, which doubles its
+    variance. The test is one-sided: a negative correlation gives 0.
     """
     first, second = (values - np.average(values, 0, weights) for values in (predicted, observed))
     scores = np.bincount(clusters, weights * (first * second).sum(1))
-    return float(p_value(scores.sum(), np.sqrt(2 * scores @ scores)) / 2) if scores.sum() > 0 else 0.5
+    return float(scores.sum() / np.sqrt(2 * scores @ scores)) if scores.sum() > 0 else 0.0
 
 
 def chi_squared_limit(degrees: int) -> float:
-    """The 99th percentile of χ² divided by its degrees of freedom (Wilson and Hilferty 1931)."""
-    variance = 2 / (9 * degrees)
-    return float((1 - variance + 2.33 * variance**0.5) ** 3)
+    """The 99th percentile of χ², divided by its degrees of freedom."""
+    from scipy.special import chdtri  # which is slow to import
+
+    return float(chdtri(degrees, 0.01) / degrees)

@@ -23,6 +23,7 @@ from jaxnn.ensemble.member import Ensemble, Member
 from jaxnn.families.glm import Binomial, Poisson
 from jaxnn.features.base import Form
 from jaxnn.features.dataset import Dataset
+from jaxnn.features.design import Design
 from jaxnn.features.layout import Layout
 from jaxnn.stats.significance import chi_squared_limit, critical_value
 
@@ -142,13 +143,8 @@ def infer_linear(dataset: Dataset, ensemble: Ensemble, decay: float, is_clustere
     )
     covariance, degrees = _covariance(problem, theta, clusters, is_robust)
     inflation = np.ones(len(theta)) if is_robust else _overdispersion(problem, theta)
-    layout = member.preprocessor.layout
-    # Target encoding has learned from the response already, which no standard error here allows for.
-    is_target_encoded = any(
-        one.form is Form.SCORE and dataset.design.encoder(one.column).has_levels for one in layout.features
-    )
     coefficients = None
-    if not decay and not is_target_encoded:
+    if not decay and not target_encoded_columns(member, dataset.design):
         coefficients = _coefficients(member, problem, theta, covariance, degrees, is_infinite)
         if inflation.max() > 1:
             coefficients = replace(coefficients, overdispersion=float(inflation.max()))
@@ -163,6 +159,12 @@ def infer_linear(dataset: Dataset, ensemble: Ensemble, decay: float, is_clustere
     dispersions = problem.dispersions * inflation if follows_likelihood else None
     contour = _contour(problem, theta, problem.rescaled(covariance, inflation), degrees, dispersions)
     return LinearInference(coefficients, contour)
+
+
+def target_encoded_columns(member: Member, design: Design) -> list[str]:
+    """The columns whose inputs have learned from the response already, which no standard error here allows for."""
+    features = member.preprocessor.layout.features
+    return [one.column for one in features if one.form is Form.SCORE and design.encoder(one.column).has_levels]
 
 
 def contour_ensemble(member: Member, contour: np.ndarray) -> Ensemble:

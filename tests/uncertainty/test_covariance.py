@@ -219,6 +219,12 @@ def test_a_penalty_or_a_hidden_layer_says_what_to_call(settings):
         jaxnn.fit("y ~ x", line(), folds=None, max_steps=5, **settings).coefficients()
 
 
+def test_a_column_of_too_many_levels_is_named():
+    table = pd.DataFrame({"y": np.random.default_rng(0).normal(size=900), "subject": np.arange(900) // 3})
+    with pytest.raises(SettingError, match="groups='subject'"):
+        jaxnn.fit("y ~ factor(subject)", table, **EXACT).coefficients()
+
+
 @pytest.mark.parametrize("settings", [EXACT, {"hidden": [], "decay": 1e-8, "seed": 3}])
 def test_the_band_of_least_squares_is_the_classical_one(settings):
     table = line()
