@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxnn._utils.messages import listing
+from jaxnn._utils.messages import listing, warn
 from jaxnn.data.columns import RowValues, read_row_labels, read_row_values
 from jaxnn.data.frames import Table
 from jaxnn.errors import SettingError
 from jaxnn.features.dataset import read_labelled
 from jaxnn.fitted.predictions import check_threshold
-from jaxnn.fitted.record import Fitted
+from jaxnn.fitted.record import Fitted, fingerprint
 from jaxnn.metrics.scorer import as_cost
 from jaxnn.stats.significance import jackknife, jackknife_error, p_value, random_parts
 
@@ -70,8 +70,10 @@ def compare(
     clusters = np.flatnonzero(known) if groups is None else read_row_labels("groups", groups, table, known).to_numpy()
     parts = random_parts(clusters, int(np.clip(MAX_JACKKNIFE_ROWS // max(len(clusters), 1), MIN_PARTS, MAX_PARTS)))
 
-    def with_replicates(fitted: Fitted) -> np.ndarray:
+    def with_replicates(name: str, fitted: Fitted) -> np.ndarray:
         dataset = read_labelled(fitted.design, data, weights, first.training.weights_column)
+        if fingerprint(dataset.counted()) == fitted.training.fingerprint:
+            warn(f"{name!r} was fitted on this very table, so the test rewards overfitting. Give new rows.")
         predictions = fitted.ensemble.predict_distribution(dataset.predictors)
 
         def score(rows: np.ndarray | slice) -> np.ndarray:
@@ -79,7 +81,7 @@ def compare(
 
         return np.append(score(slice(None)), jackknife(score, parts))
 
-    scores = np.array([with_replicates(fitted) for fitted in models.values()])
+    scores = np.array([with_replicates(name, fitted) for name, fitted in models.items()])
     differences = scores - scores[0]
     errors = jackknife_error(differences[:, 1:])
     p_values = np.where(differences.any(1), p_value(differences[:, 0], errors, max(parts.max(), 1)), 1)

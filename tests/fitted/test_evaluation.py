@@ -45,6 +45,7 @@ def test_models_must_share_the_response_and_the_score(models, table):
     with pytest.raises(SettingError, match="one response"):
         jaxnn.compare(models | {"log": jaxnn.fit("log(y) ~ a", table, **EXACT)}, table)
     unlike = {loss: jaxnn.fit("y ~ a", table, loss=loss, **EXACT) for loss in ("poisson", "gamma")}
-    assert jaxnn.compare(unlike, table).columns.name == "rmse"
+    with pytest.warns(jaxnn.JaxnnWarning, match="fitted on this very table"):
+        assert jaxnn.compare(unlike, table).columns.name == "rmse"
     with pytest.raises(SettingError, match="not a score that these models share"):
         jaxnn.compare(unlike, table, "deviance")
