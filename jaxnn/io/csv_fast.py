@@ -61,8 +61,10 @@ def survey(data: bytes, start: int, end: int, delimiter: str, width: int) -> Sur
             return None
 
         is_zero_padded[_columns(_leading_zeros(block, is_separator), is_end, width)] = True
-        is_untidy[_columns(_untidy_bytes(block, is_end), is_end, width)] = True
         newlines = int(np.count_nonzero(is_newline))
+        # As signed bytes, those beyond ASCII count among the blanks. Most tables have neither inside their rows.
+        if np.count_nonzero(codes.view(np.int8) <= ord(" ")) > len(row_ends):
+            is_untidy[_columns(_untidy_bytes(block, is_end), is_end, width)] = True
         if newlines == len(row_ends):
             lines.append(np.arange(lines_before, lines_before + newlines - 1))
         else:
@@ -125,8 +127,12 @@ def _columns(is_found: np.ndarray, is_end: np.ndarray, width: int) -> np.ndarray
 def _leading_zeros(block: bytes, is_separator: np.ndarray) -> np.ndarray:
     """Each 0 that stands before a digit, and after a separator, a blank or a quote."""
     codes = np.frombuffer(block, np.uint8)
-    may_precede = is_separator[:-2] | (codes[:-2] <= _QUOTE)
-    return may_precede & (codes[1:-1] == _ZERO) & (codes[2:] - _ZERO < 10)
+    is_found = codes[:-2] <= _QUOTE
+    is_found |= is_separator[:-2]
+    is_found &= codes[1:-1] == _ZERO
+    if is_found.any():
+        is_found &= codes[2:] - _ZERO < 10
+    return is_found
 
 
 def _untidy_bytes(block: bytes, is_end: np.ndarray) -> np.ndarray:
@@ -137,7 +143,10 @@ def _untidy_bytes(block: bytes, is_end: np.ndarray) -> np.ndarray:
         is_blank[:-1] &= ~((codes[:-1] == _RETURN) & is_end[1:])
     is_found = is_blank[1:-1]
     if is_found.any():
-        is_edge = is_end | (codes == _QUOTE) | (codes == _RETURN)
+        is_edge = is_end
+        for edge in (_QUOTE, _RETURN):
+            if edge in block:
+                is_edge = is_edge | (codes == edge)
         is_found = is_found & (is_edge[:-2] | is_edge[2:])
     if not block.isascii():  # in UTF-8, the letters with accents start with C3 to CB
         is_found = is_found | (codes[1:-1] == 0xC2) | (codes[1:-1] >= 0xCC)

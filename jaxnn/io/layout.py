@@ -5,11 +5,12 @@ row above them that names most columns. If that leaves a doubt, the file is refu
 that might have been a record and is left out is listed in `Layout.left_out`, for a warning.
 """
 
+import operator
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -69,6 +70,10 @@ def cell_type(cell: str) -> str:
     return DATE if is_date(cell) else WORD
 
 
+def _type_with_gaps(missing: Collection[str], cell: str) -> str:
+    return GAP if cell.strip() in missing and is_word(cell) else cell_type(cell)
+
+
 def is_value(cell: str) -> bool:
     """Whether a cell is a number or a date."""
     return cell_type(cell) in (NUMBER, DATE)
@@ -111,7 +116,7 @@ class Schema:
     """The width and the column types that most of a file's first rows share, against which any row can be tested."""
 
     def __init__(self, sample: list[Row], missing: Collection[str]) -> None:
-        self.missing = missing
+        self._type = partial(_type_with_gaps, missing) if missing else cell_type
         rows = [row for row in sample if not (is_marked(row.cells) and _SPACED_MARK.match(row.cells[0]))] or sample
         rows = [row for row in rows if len(row.cells) > 1 or not is_marked(row.cells)] or rows
         weights = dict.fromkeys((len(row.cells) for row in rows), 0)
@@ -129,7 +134,7 @@ class Schema:
             usual = max(NUMBER, DATE, key=types.count)
             if types and (2 * types.count(usual) >= len(types) or types.endswith(3 * usual)):
                 self.types[position] = usual
-                words = [cell for cell in column if self._type(cell) == WORD]
+                words = [cell for cell in column if self._type(cell) == WORD] if WORD in types else []
                 if types.count(usual + WORD) <= 2 and len(set(words)) == len(words):
                     self.strictly_typed_columns.append(position)
 
@@ -139,13 +144,11 @@ class Schema:
         filled = [cells for cells in table if _count_filled(cells) > 1 and not self.is_sentence(cells)]
         labels = [cells[0] for cells in filled]
         records = [cells for cells in filled if self.compare(cells)[0] or not self.types]
-        self.max_words = {p: max(len(cells[p].split()) for cells in records) for p in range(self.width) if records}
+        of_records = zip(*records, strict=True)
+        self.max_words = {p: max(map(len, map(str.split, column))) for p, column in enumerate(of_records)}
         self.has_signed_labels = any(map(opens_note, labels[: len(labels) // 2 + 1]))
         self.has_bare_labels = any(_count_filled(cells) == 1 for cells in table[len(table) // 4 : len(table) // 2 + 1])
         self.first_typed = min(self.types, default=None)
-
-    def _type(self, cell: str) -> str:
-        return GAP if cell.strip() in self.missing and is_word(cell) else cell_type(cell)
 
     def fits(self, cells: Sequence[str]) -> bool:
         """Whether a row has a cell for each column, and nothing beyond."""
@@ -165,9 +168,10 @@ class Schema:
 
     def compare(self, cells: Sequence[str], positions: Collection[int] | None = None) -> tuple[int, int]:
         """How many of a row's cells have their column's type, and how many have another."""
-        found = {p: self._type(cells[p]) for p in (self.types if positions is None else positions) if p < len(cells)}
-        matches = sum(kind == self.types[position] for position, kind in found.items())
-        return matches, sum(kind != GAP for kind in found.values()) - matches
+        present = [position for position in (self.types if positions is None else positions) if position < len(cells)]
+        found = list(map(self._type, map(cells.__getitem__, present)))
+        matches = sum(map(operator.eq, found, map(self.types.get, present)))
+        return matches, len(found) - found.count(GAP) - matches
 
     def is_record(self, cells: Sequence[str]) -> bool:
         """Whether a row is plainly data. If not, it may still be a record with gaps or stray words."""

@@ -236,8 +236,8 @@ def _find_footer(
     tail = np.column_stack([column[-_CHANCE_SAMPLE:] for column in measures]).astype(float)
     tail[~(np.isfinite(tail) & is_record[-_CHANCE_SAMPLE:, None])] = np.nan
     masks = [is_record & np.isfinite(column) for column in measures]
-    all_sums = np.array([column.sum(dtype=float, where=mask) for column, mask in zip(measures, masks, strict=True)])
-    all_counts = np.array(list(map(np.count_nonzero, masks)))
+    counted = (column if mask.all() else column[mask] for column, mask in zip(measures, masks, strict=True))
+    all_sums, all_counts = np.array([(column.sum(dtype=float), len(column)) for column in counted]).T
 
     suspects = []
     for start in range(first, rows):
@@ -271,6 +271,8 @@ def _is_sum_or_mean(
         is_exact = _agree(np.isclose([sums, means], values, 1e-3, 0), values, 1 / 3).any()
         chance = min(_chance(sums, values, records, 1 / 3), _chance(means, values, records, 1 / 3))
         return bool(is_exact) or chance < _MAX_CHANCE_OF_HINT, False
+    if not _agree(_rounds_to(np.stack([sums, means]), values), values, 2 / 3).any():  # as nearly every row
+        return False, False
     if np.allclose(2 * records[-2:], [records[-1], values]):  # in a series that doubles, each row is the sum
         return False, False
     chance = _chance(sums, values, records, 2 / 3)

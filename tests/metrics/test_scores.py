@@ -1,10 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from sklearn import metrics
 
 from jaxnn.families import get_family
 from jaxnn.features.design import learn_design
+from jaxnn.metrics.cv import _student_cdf
 from jaxnn.metrics.scorer import Scorer
 
 rng = np.random.default_rng(0)
@@ -61,3 +63,9 @@ def test_numbers(loss, name, peer):
     assert scores(y, predicted[:, None], loss, "regression")[name] == pytest.approx(
         peer(y, predicted, sample_weight=WEIGHTS)
     )
+
+
+@pytest.mark.parametrize("degrees", [1, 2, 4, 19, 99])
+def test_students_distribution_is_scipys(degrees):
+    for value in (-30, -1, 0, 0.5, 2.1, 8):
+        assert _student_cdf(3 * value, 3, degrees) == pytest.approx(stats.t.cdf(value, degrees), abs=1e-5)
