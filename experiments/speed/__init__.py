@@ -1,1 +1,1 @@
-"""Times whole calls beside scikit-learn and R, on all cores and in one run, with the objective that each reached."""
+"""Times jaxnn beside scikit-learn, R, boosted trees and an earlier release, on all cores and in one run."""

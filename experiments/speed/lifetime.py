@@ -1,8 +1,6 @@
 """Memory and memory maps over a long loop of fits, each on a table of another shape. It needs Linux."""
 
-import multiprocessing
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -10,6 +8,7 @@ import psutil
 
 import jaxnn
 from experiments.speed.cold import small_table
+from experiments.speed.timing import in_new_process
 
 
 def _fits(count: int) -> pd.DataFrame:
@@ -29,5 +28,4 @@ def _fits(count: int) -> pd.DataFrame:
 
 
 def lifetime(quick: bool) -> pd.DataFrame:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_fits, 10 if quick else 500).result()
+    return in_new_process(_fits, 10 if quick else 500)

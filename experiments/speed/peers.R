@@ -1,5 +1,5 @@
 # Usage: Rscript peers.R nnet|neuralnet FOLDER CORES ITERATIONS
-# Reads table.csv and fits.csv from FOLDER, and writes seconds.csv and objectives.csv there.
+# Reads table.csv and fits.csv from FOLDER, and writes seconds.csv (wall, then CPU) and objectives.csv there.
 arguments <- commandArgs(trailingOnly = TRUE)
 path <- function(name) file.path(arguments[2], paste0(name, ".csv"))
 table <- read.csv(path("table"), stringsAsFactors = TRUE)
@@ -33,9 +33,10 @@ with_neuralnet <- function() {
   }
 }
 
-seconds <- system.time({
+times <- system.time({
   fit <- if (arguments[1] == "nnet") with_nnet() else with_neuralnet()
   objectives <- unlist(parallel::mclapply(seq_len(nrow(fits)), fit, mc.cores = as.integer(arguments[3])))
-})[["elapsed"]]
+})
+seconds <- c(times[["elapsed"]], sum(times[c("user.self", "sys.self", "user.child", "sys.child")], na.rm = TRUE))
 write.csv(data.frame(seconds), path("seconds"), row.names = FALSE)
 write.csv(data.frame(objectives), path("objectives"), row.names = FALSE)

@@ -26,5 +26,5 @@ def reading_rows(quick: bool) -> Iterator[Row]:
         file = Path(folder, "table.csv")
         for job, table in tables.items():
             table.to_csv(file, index=False, float_format="%.6f")
-            yield {"job": job, "tool": "jaxnn", "seconds": time_warm(partial(jaxnn.read_table, file), 5).seconds}
-            yield {"job": job, "tool": "pandas", "seconds": time_warm(partial(pd.read_csv, file), 5).seconds}
+            yield time_warm(partial(jaxnn.read_table, file), 9).row(job, "jaxnn")
+            yield time_warm(partial(pd.read_csv, file), 9).row(job, "pandas")

@@ -27,7 +27,7 @@ def _sweep(rows: int, columns: int, restarts: int) -> dict[str, float]:
         "tolerance": 0,
         "progress": False,
     }
-    seconds, sweep = time_warm(partial(jaxnn.cross_validate, "y ~ .", table, restarts=restarts, **settings), 1)
+    seconds, _, sweep = time_warm(partial(jaxnn.cross_validate, "y ~ .", table, restarts=restarts, **settings), 1)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {"rows": rows, "columns": columns, "lanes": len(sweep.fits), "seconds": seconds, "peak_gib": peak / 2**30}
 

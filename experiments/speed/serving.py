@@ -24,7 +24,7 @@ def mixed_table(rows: int = 1000) -> pd.DataFrame:
 
 
 def one_row(table: pd.DataFrame, response: str) -> dict[str, float]:
-    """Each tool's median seconds. They take turns, so that a busy moment slows both."""
+    """Each tool's median CPU seconds. They take turns, so that a busy moment slows both."""
     from sklearn.compose import make_column_transformer
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.neural_network import MLPClassifier
@@ -45,8 +45,8 @@ def one_row(table: pd.DataFrame, response: str) -> dict[str, float]:
     seconds: dict[str, list[float]] = {name: [] for name in tools}
     for _ in range(ROUNDS):
         for name, predict in tools.items():
-            began = time.perf_counter()
+            began = time.process_time()
             for _ in range(CALLS):
                 predict(row)
-            seconds[name].append((time.perf_counter() - began) / CALLS)
+            seconds[name].append((time.process_time() - began) / CALLS)
     return {name: float(np.median(each)) for name, each in seconds.items()}
