@@ -29,12 +29,12 @@ def band(
         lower, upper = _from_folds(fitted, dataset, encoder, method, grid, curves)
     else:
         return np.full_like(effect, np.nan), np.full_like(effect, np.nan)
-    lowest, highest = _possible(fitted, dataset, encoder, method)
+    lowest, highest = _possible_range(fitted, dataset, encoder, method)
     return np.minimum(effect, np.maximum(lower, lowest)), np.maximum(effect, np.minimum(upper, highest))
 
 
 def _from_contour(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The moves along the region's axes are independent, so each side adds them in squares."""
+    """A linear model's band. The moves along the region's axes are independent, so they add in squares."""
     center = curves[:, 0]
     moves = (curves[:, 1:] - center[:, None]).reshape(len(curves), -1, 2, center.shape[-1])
     below = np.linalg.norm(moves.min(2).clip(max=0), axis=1)
@@ -45,23 +45,26 @@ def _from_contour(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _from_folds(
     fitted: Fitted, dataset: Dataset, encoder: Encoder, method: str, grid: np.ndarray, curves: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
+    """A network's band, around its effect corrected for bias."""
     assessment = fitted.assessed("The band")
     effect = curves[:, 0]
     folds = curves.shape[1] - 1
     # Folds share most of their rows, so their curves differ much less than those of new tables would.
-    of_folds = assessment.trained_share / (1 - assessment.trained_share) * curves[:, 1:].var(1)
-    bias = of_bias = np.zeros_like(effect)
-    residuals = assessment.binned_residuals
-    if residuals is not None and len((residuals := residuals.along(fitted.design.position(encoder.name))).knots):
-        bias, of_bias = _bias(fitted, residuals, dataset, encoder, method, grid, effect)
+    fold_variance = assessment.trained_share / (1 - assessment.trained_share) * curves[:, 1:].var(1)
+    bias = bias_variance = np.zeros_like(effect)
+    residuals = assessment.binned_residuals and assessment.binned_residuals.along(fitted.design.position(encoder.name))
+    if residuals and len(residuals.knots):
+        bias, bias_variance = _bias(fitted, residuals, dataset, encoder, method, grid, effect)
         if not assessment.folds_cover_rows and (encoder.is_time or encoder.name == fitted.training.time_column):
-            of_folds = 0 * of_folds  # forward folds differ in this column only where some of them must extrapolate
+            fold_variance = (
+                0 * fold_variance
+            )  # forward folds differ in this column only where some of them must extrapolate
     # Only the folds' variance rests on few values (Satterthwaite 1946).
-    total = of_folds + of_bias
-    share = np.divide(of_folds, total, out=np.ones_like(total), where=total > 0)
+    total = fold_variance + bias_variance
+    share = np.divide(fold_variance, total, out=np.ones_like(total), where=total > 0)
     margin = critical_value(BAND_LEVEL, (folds - 1) / np.maximum(share, 0.01) ** 2) * np.sqrt(total)
     # However large the bias, the model's own curve keeps one standard error on each side.
-    own = np.sqrt(of_folds)
+    own = np.sqrt(fold_variance)
     return effect + np.minimum(bias - margin, -own), effect + np.maximum(bias + margin, own)
 
 
@@ -86,7 +89,7 @@ def _bias(
     return residuals.smoothed(grid, encoder.has_levels, factors, centring)
 
 
-def _possible(fitted: Fitted, dataset: Dataset, encoder: Encoder, method: str) -> np.ndarray:
+def _possible_range(fitted: Fitted, dataset: Dataset, encoder: Encoder, method: str) -> np.ndarray:
     """The least and the largest effect that the response's bounds allow, (2, width)."""
     width = fitted.design.response.width
     if isinstance(fitted, Logged):

@@ -230,21 +230,21 @@ def _main_effect(fitted: Fitted, dataset: Dataset, column: str, method: str, bin
     values = known.predictors.column(name)
     windows = _windows_of(fitted, encoder, dataset, bins)
     grid = _grid_of(encoder, dataset, bins) if windows is None else windows.middles
-    most = affordable_rows(fitted, len(grid) if method == "pd" else ALE_PASSES, max_rows)
+    max_drawn = affordable_rows(fitted, len(grid) if method == "pd" else ALE_PASSES, max_rows)
     if windows is not None and method == "pd":
-        drawn = draw(known, most)
+        drawn = draw(known, max_drawn)
         moved = (windows.move(drawn.predictors.column(name), window) for window in range(len(grid)))
         curves = _partial_dependence(fitted, drawn, name, moved)
     elif windows is not None:
-        curves = _ale_of_windows(fitted, known, name, windows, most)
+        curves = _ale_of_windows(fitted, known, name, windows, max_drawn)
     elif method == "pd":
-        curves = _partial_dependence(fitted, draw(dataset, most), name, grid)
+        curves = _partial_dependence(fitted, draw(dataset, max_drawn), name, grid)
     elif not encoder.has_levels:
-        curves = _ale_of_numbers(fitted, known, name, grid, most)
+        curves = _ale_of_numbers(fitted, known, name, grid, max_drawn)
     elif fitted.scorer.family.multiplies and not isinstance(fitted, Logged):
-        curves = _ale_of_multiplying_levels(fitted, known, name, grid, most)
+        curves = _ale_of_multiplying_levels(fitted, known, name, grid, max_drawn)
     else:
-        curves = _ale_of_levels(fitted, known, name, grid, most)
+        curves = _ale_of_levels(fitted, known, name, grid, max_drawn)
 
     if method == "pd" and isinstance(fitted, Logged):
         curves = _centred(curves, known, name, grid) if len(grid) > 1 else 0 * curves
@@ -256,7 +256,7 @@ def _main_effect(fitted: Fitted, dataset: Dataset, column: str, method: str, bin
     _lead_with_outputs(table, fitted)
     _lead_with(table, encoder, np.tile(grid, outputs))
     about = (name,), (encoder.has_levels,), (_days(windows),)
-    return Effect(table, *about, method, Quantity.of(fitted), min(most, len(dataset)))
+    return Effect(table, *about, method, Quantity.of(fitted), min(max_drawn, len(dataset)))
 
 
 def _partial_dependence(fitted: Fitted, dataset: Dataset, name: str, values: Iterable[np.ndarray]) -> np.ndarray:
@@ -266,22 +266,22 @@ def _partial_dependence(fitted: Fitted, dataset: Dataset, name: str, values: Ite
     return np.array([_averaged(fitted, predictions, mean) for predictions in each])
 
 
-def _ale_of_numbers(fitted: Fitted, dataset: Dataset, name: str, grid: np.ndarray, most: int) -> np.ndarray:
+def _ale_of_numbers(fitted: Fitted, dataset: Dataset, name: str, grid: np.ndarray, max_drawn: int) -> np.ndarray:
     """Each row is moved across its own bin only, so that no unlikely combination of columns is asked about."""
     if len(grid) == 1:
         return np.zeros_like(_with_folds(fitted, dataset.predictors.take(slice(1)))).swapaxes(0, 1)
     bins = np.maximum(np.searchsorted(grid, dataset.predictors.column(name)) - 1, 0)
-    rows = stratified_sample(bins, most)
+    rows = stratified_sample(bins, max_drawn)
     bins = bins[rows]
     changes = _mean_changes(fitted, dataset.take(rows), name, grid[bins], grid[bins + 1], bins)
     return _centred(_accumulated(changes), dataset, name, grid)
 
 
-def _ale_of_windows(fitted: Fitted, dataset: Dataset, name: str, windows: Windows, most: int) -> np.ndarray:
+def _ale_of_windows(fitted: Fitted, dataset: Dataset, name: str, windows: Windows, max_drawn: int) -> np.ndarray:
     """A row between the starts of two windows is moved from the one to the other, which gives the slope there."""
     inside = dataset.take(dataset.predictors.column(name) < windows.starts[-1])
     bins = np.searchsorted(windows.starts, inside.predictors.column(name), "right") - 1
-    rows = stratified_sample(bins, most)
+    rows = stratified_sample(bins, max_drawn)
     drawn = inside.take(rows)
     bins = bins[rows]
     low = windows.move(drawn.predictors.column(name), bins)
@@ -291,11 +291,11 @@ def _ale_of_windows(fitted: Fitted, dataset: Dataset, name: str, windows: Window
     return _centred(_accumulated(changes), dataset, name, windows.middles)
 
 
-def _ale_of_levels(fitted: Fitted, dataset: Dataset, name: str, grid: np.ndarray, most: int) -> np.ndarray:
+def _ale_of_levels(fitted: Fitted, dataset: Dataset, name: str, grid: np.ndarray, max_drawn: int) -> np.ndarray:
     """Levels have no order, so neighbours are those whose other columns predict alike. Rows move to both of theirs."""
     levels = np.searchsorted(grid, dataset.predictors.column(name))
     mass = np.bincount(levels, dataset.weights)
-    rows = stratified_sample(levels, most)
+    rows = stratified_sample(levels, max_drawn)
     drawn = dataset.take(rows)
     levels = levels[rows]
     others = fitted.predict(drawn.predictors.replace(name, grid[mass.argmax()]))
@@ -311,11 +311,13 @@ def _ale_of_levels(fitted: Fitted, dataset: Dataset, name: str, grid: np.ndarray
     return curves - np.average(curves, 0, mass)
 
 
-def _ale_of_multiplying_levels(fitted: Fitted, dataset: Dataset, name: str, grid: np.ndarray, most: int) -> np.ndarray:
+def _ale_of_multiplying_levels(
+    fitted: Fitted, dataset: Dataset, name: str, grid: np.ndarray, max_drawn: int
+) -> np.ndarray:
     """Where levels multiply, their differences would follow the size of each one's rows. Their ratios do not."""
-    ratios = np.exp(_ale_of_levels(Logged.of(fitted), dataset, name, grid, most))
+    ratios = np.exp(_ale_of_levels(Logged.of(fitted), dataset, name, grid, max_drawn))
     mass = np.bincount(np.searchsorted(grid, dataset.predictors.column(name)), dataset.weights)
-    return mean_prediction(fitted, dataset, most) * (ratios / np.average(ratios, 0, mass) - 1)
+    return mean_prediction(fitted, dataset, max_drawn) * (ratios / np.average(ratios, 0, mass) - 1)
 
 
 def _mean_changes(
@@ -368,10 +370,10 @@ def _ice(fitted: Fitted, dataset: Dataset, column: str, bins: int, max_rows: int
         grid = windows.middles
         dataset = dataset.take(is_known)
     outputs = fitted.design.response.width
-    most = affordable_rows(fitted, len(grid), max_rows)
+    max_drawn = affordable_rows(fitted, len(grid), max_rows)
     if max_rows is None:
-        most = min(most, max(MAX_ICE_POINTS // (len(grid) * outputs), 1))
-    drawn = draw(dataset, most).predictors
+        max_drawn = min(max_drawn, max(MAX_ICE_POINTS // (len(grid) * outputs), 1))
+    drawn = draw(dataset, max_drawn).predictors
     moved = [windows.move(drawn.column(encoder.name), window) for window in range(len(grid))] if windows else grid
     curves = np.array([fitted.predict(drawn.replace(encoder.name, value)) for value in moved]).T
 
@@ -431,11 +433,11 @@ def _joint_effect(
     rows = np.bincount(nearest, minlength=np.prod(shape))
 
     if method == "pd":
-        most = affordable_rows(fitted, len(rows), max_rows)
-        heights = _joint_partial_dependence(fitted, dataset, first, second, most)
+        max_drawn = affordable_rows(fitted, len(rows), max_rows)
+        heights = _joint_partial_dependence(fitted, dataset, first, second, max_drawn)
     else:
-        most = affordable_rows(fitted, 4, max_rows)
-        heights = _joint_ale(fitted, inside, first, second, most).reshape(len(rows), -1)
+        max_drawn = affordable_rows(fitted, 4, max_rows)
+        heights = _joint_ale(fitted, inside, first, second, max_drawn).reshape(len(rows), -1)
     if method == "ale" or isinstance(fitted, Logged):
         heights -= np.average(heights, 0, np.bincount(nearest, inside.weights, len(rows)))
 
@@ -452,7 +454,7 @@ def _joint_effect(
         (_days(first.windows), _days(second.windows)),
         method,
         Quantity.of(fitted),
-        min(most, len(dataset)),
+        min(max_drawn, len(dataset)),
     )
 
 
@@ -476,12 +478,14 @@ def _places(values: np.ndarray, grid: np.ndarray) -> np.ndarray:
     return np.interp(values, grid, np.arange(len(grid)))
 
 
-def _joint_partial_dependence(fitted: Fitted, dataset: Dataset, first: Axis, second: Axis, most: int) -> np.ndarray:
+def _joint_partial_dependence(
+    fitted: Fitted, dataset: Dataset, first: Axis, second: Axis, max_drawn: int
+) -> np.ndarray:
     """The mean prediction at each pair of values, (pairs, outputs)."""
     for axis in (first, second):
         if axis.windows:  # a row without a date cannot be moved by cycles
             dataset = dataset.take(_is_inside(axis, dataset))
-    drawn = draw(dataset, most)
+    drawn = draw(dataset, max_drawn)
     mean = partial(np.average, axis=0, weights=drawn.weights)
     heights = []
     with progress_bar(len(first.grid) * len(second.grid), "Averaging", unit="points") as bar:
@@ -494,14 +498,14 @@ def _joint_partial_dependence(fitted: Fitted, dataset: Dataset, first: Axis, sec
     return np.array(heights)
 
 
-def _joint_ale(fitted: Fitted, dataset: Dataset, first: Axis, second: Axis, most: int) -> np.ndarray:
+def _joint_ale(fitted: Fitted, dataset: Dataset, first: Axis, second: Axis, max_drawn: int) -> np.ndarray:
     """Each row is moved only to the corners of its own cell (Apley and Zhu, 2020): (first, second, outputs)."""
     steps = [max(len(axis.grid) - 1, 1) for axis in (first, second)]
     for axis in (first, second):
         is_in_a_step = axis.values(dataset) < axis.edges[-1]
         if axis.windows and is_in_a_step.any():
             dataset = dataset.take(is_in_a_step)
-    rows, cells, mass = _rows_of_cells(dataset, first, second, steps, most)
+    rows, cells, mass = _rows_of_cells(dataset, first, second, steps, max_drawn)
     drawn = dataset.take(rows)
     i, j = np.unravel_index(cells, steps)
     first_low, first_high, first_stretch = first.across(drawn, i)
@@ -536,15 +540,15 @@ def _joint_ale(fitted: Fitted, dataset: Dataset, first: Axis, second: Axis, most
 
 
 def _rows_of_cells(
-    dataset: Dataset, first: Axis, second: Axis, steps: list[int], most: int
+    dataset: Dataset, first: Axis, second: Axis, steps: list[int], max_drawn: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """About `most` rows with their cells, and each cell's own weight. An empty cell borrows the nearest row."""
+    """About `max_drawn` rows with their cells, and each cell's own weight. An empty cell borrows the nearest row."""
     places = np.array([_places(axis.values(dataset), axis.edges) for axis in (first, second)])
     # A row on an edge, as any level is, lies in the cell on either side of it.
     nudged = places + np.random.default_rng(0).choice([-1e-9, 1e-9], places.shape)
     cells = np.ravel_multi_index(tuple(np.floor(nudged).astype(int)), steps, mode="clip")
     mass = np.bincount(cells, dataset.weights, steps[0] * steps[1])
-    rows = stratified_sample(cells, most)
+    rows = stratified_sample(cells, max_drawn)
     empty = np.flatnonzero(mass == 0)
     centers = np.array(np.unravel_index(empty, steps)).T + 0.5
     borrowed = np.array([rows[((places[:, rows].T - center) ** 2).sum(1).argmin()] for center in centers], int)

@@ -40,6 +40,7 @@ def class_diagnostics(fitted: Fitted, data: Table | None, purpose: str) -> Diagn
 
 
 def event_tally(fitted: Fitted, data: Table | None, purpose: str) -> ThresholdCounts:
+    """The events and non-events that each threshold flags."""
     classes = fitted.design.response.classes
     if len(classes) != 2:
         has = f"has {len(classes)}" if classes else "is a regression"

@@ -32,7 +32,7 @@ class _Variable(NamedTuple):
         return cls(feature.column, next((one.field for one in feature.operations if isinstance(one, Calendar)), None))
 
 
-class _Model:
+class _AdditiveNetwork:
     """An additive model's one network, with its weights on the link's scale and its inputs by term."""
 
     def __init__(self, fitted: Fitted, caller: str) -> None:
@@ -57,7 +57,7 @@ class _Model:
 
 def terms(fitted: Fitted, new: Table) -> pd.DataFrame:
     """Each term's value in each row, then the formula's offset and the baseline."""
-    model = _Model(fitted, "terms")
+    model = _AdditiveNetwork(fitted, "terms")
     predictors = fitted.design.predictors(new)
     names = list(map(model.label, model.terms))
     if fitted.design.offsets:
@@ -78,7 +78,7 @@ def terms(fitted: Fitted, new: Table) -> pd.DataFrame:
 
 def rating_table(fitted: Fitted) -> pd.DataFrame:
     """The baseline, and each term's effect at every level, knot and gap."""
-    model = _Model(fitted, "rating_table")
+    model = _AdditiveNetwork(fitted, "rating_table")
     if texts := fitted.design.texts:
         raise SettingError(f"{texts[0].name!r} is text, whose values no table can list. Use terms or words.")
     family = model.member.network.family
@@ -105,7 +105,9 @@ def rating_table(fitted: Fitted) -> pd.DataFrame:
         return table.assign(effect=effect, factor=np.exp(effect) if family.link else np.nan)
 
 
-def _tabulate(model: _Model, term: tuple[_Variable, ...], inputs: list[int]) -> tuple[list[object], np.ndarray]:
+def _tabulate(
+    model: _AdditiveNetwork, term: tuple[_Variable, ...], inputs: list[int]
+) -> tuple[list[object], np.ndarray]:
     """A term's values as they are shown, which for a pair are tuples, and its effect at each: (outputs, values)."""
     preprocessor = model.preprocessor
     layout = preprocessor.layout

@@ -212,13 +212,13 @@ def _margin(encoder: Encoder, dataset: Dataset) -> Feature:
     return _spline(encoder.name, f"coarse({encoder.name})", knots, _ramps(knots), dataset)
 
 
-def _knots(values: np.ndarray, most: int) -> np.ndarray:
+def _knots(values: np.ndarray, max_knots: int) -> np.ndarray:
     """Two or more knots, at quantiles of the values, and rounded to be read."""
     known = sorted_known(values)
     if not len(known) or known[0] == known[-1] or is_rounding_noise(values):
         last = known[-1] if len(known) else 0.0
         return np.array([last, last + max(abs(last), 1)])
-    knots = quantile_edges(known, most - 1)
+    knots = quantile_edges(known, max_knots - 1)
     gaps = np.diff(knots, prepend=-np.inf, append=np.inf)
     return np.array(list(map(_rounded, knots.tolist(), np.minimum(gaps[:-1], gaps[1:]).tolist())))
 

@@ -1,1 +1,1 @@
-"""Conformal prediction intervals, and what confidence bands are made of."""
+"""Conformal prediction, a linear model's covariance, and the binned residuals behind confidence bands."""

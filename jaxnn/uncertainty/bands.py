@@ -59,8 +59,8 @@ class BinnedResiduals:
         smoother = weights[:, :, None] * factors[:, None]
         smoother -= np.tensordot(centring, smoother, 1)
         # A level that is too rare for a bin is as unsure as the rarest that has one.
-        of_rare = ~weights.any(1, keepdims=True) * (factors * self.errors.max(0)) ** 2
-        return (smoother * self.means).sum(1), ((smoother * self.errors) ** 2).sum(1) + of_rare
+        rare_variance = ~weights.any(1, keepdims=True) * (factors * self.errors.max(0)) ** 2
+        return (smoother * self.means).sum(1), ((smoother * self.errors) ** 2).sum(1) + rare_variance
 
     def _local_linear(self, grid: np.ndarray) -> np.ndarray:
         """The weights, (grid, bins), of local linear regression with a Gaussian kernel on the column's ranks."""
@@ -80,7 +80,7 @@ class BinnedResiduals:
 
 @np.errstate(all="ignore")  # a prediction may overflow, or every residual be zero: such a column gets no bins
 def bin_residuals(dataset: Dataset, held_out: CvPredictions) -> BinnedResiduals | None:
-    """None if no column has two bins, or the response is censored, which leaves no residuals."""
+    """Bins the out-of-fold residuals along each column. None if no column has two bins, or times are censored."""
     design = dataset.design
     cells = len(design.columns) * design.response.width
     weights = dataset.loss_weights
@@ -115,11 +115,11 @@ def bin_residuals(dataset: Dataset, held_out: CvPredictions) -> BinnedResiduals 
     return BinnedResiduals(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
 
 
-def _bins(values: np.ndarray, has_levels: bool, most: int) -> Bins:
+def _bins(values: np.ndarray, has_levels: bool, max_bins: int) -> Bins:
     """Quantile bins of a number, or a bin for each level that has enough rows not to give them away."""
     if has_levels:
-        return level_bins(values, commonest(values[values >= 0], min(most, MAX_LEVELS), MIN_BIN_ROWS).astype(float))
-    return quantile_bins(values, min(most, MAX_BINS))
+        return level_bins(values, commonest(values[values >= 0], min(max_bins, MAX_LEVELS), MIN_BIN_ROWS).astype(float))
+    return quantile_bins(values, min(max_bins, MAX_BINS))
 
 
 def _working_residuals(family: Family, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:

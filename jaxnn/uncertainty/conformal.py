@@ -5,23 +5,29 @@ times a new row's scale, make its predictive distribution (Lei et al. 2018; Vovk
 
 For counts, the residuals are a negative binomial's quantile residuals, and its quantile function takes them back to
 counts. That is distributional conformal prediction (Chernozhukov, Wüthrich and Zhu 2021).
+
+Residuals say nothing of extrapolation, so the distribution is widened for a row with an unseen level, a new gap, or a
+value beyond the training range.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxnn._utils.arrays import logistic
+from jaxnn.data.levels import UNSEEN
 from jaxnn.ensemble.member import Ensemble
 from jaxnn.ensemble.out_of_fold import CvPredictions
 from jaxnn.families import Family
 from jaxnn.families.glm import NegativeBinomial, Poisson
+from jaxnn.features.base import Encoder
 from jaxnn.features.dataset import Dataset
 from jaxnn.features.design import Predictors
+from jaxnn.features.numeric import Extent
 from jaxnn.stats.moments import effective_rows
 from jaxnn.stats.sampling import sample_rows
-from jaxnn.uncertainty.extrapolation import extrapolation_margins
 from jaxnn.uncertainty.variance import (
     Bases,
     LearnedScale,
@@ -40,11 +46,13 @@ MIN_ROWS = 50  # with fewer the scale is constant
 CROSS_FITS = 5
 CDF_POINTS = 401
 MAX_SHIFT = 0.75  # of a prediction from its distribution's centre, in scales; a scale is about the residuals' quartile
-POWERS = np.linspace(1, 1.5, 11)
+POWERS = np.linspace(1, 1.5, 11)  # to which the learned scale may be raised
 DRAWS = 8  # quantile residuals for each row, so that little depends on their randomness
 MAX_COUNT = 2**53  # beyond it, every float is whole
 MAX_COUNT_LOGIT = 30.0  # of a count's distribution function
 NORMAL_QUARTILE = 0.6745
+ORDINARY_REACH = 0.1  # of a column's range: ordinary rows stray this far beyond its ends
+MAX_STEEPENING = 1.5  # of a trend beyond the range, over its slope within
 
 
 class PredictiveDistribution:
@@ -71,7 +79,7 @@ class PredictiveDistribution:
             other = center.clip(predictions - shift, predictions + shift)
         else:  # some rows trained no fold: centre on the final model, and stretch to the last fold's prediction
             other = by_fold[-1]
-        margins = extrapolation_margins(ensemble, rows, predictions)
+        margins = _extrapolation_margins(ensemble, rows, predictions)
         # The lower tail lies around `low_center` and the upper around `high_center`. For most rows all three are equal.
         self.center = center
         self.low_center = np.minimum(center, other) - margins.below
@@ -170,6 +178,79 @@ def _count_curve(noise: Noise) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([-outer[::-1], noise.logits, outer]), np.concatenate([-tail[::-1], noise.quantiles, tail])
 
 
+class _Margins(NamedTuple):
+    """For each row and response, how far the truth might lie from the prediction, on top of the noise."""
+
+    below: np.ndarray
+    above: np.ndarray
+    stretch: np.ndarray  # of the noise itself, (rows, 1)
+
+
+def _extrapolation_margins(ensemble: Ensemble, predictors: Predictors, predictions: np.ndarray) -> _Margins:
+    """The margins, from the predictions with known values in place of each novel cell. Columns add in squares."""
+    below = np.zeros_like(predictions)
+    above = np.zeros_like(predictions)
+    stretch = np.ones((len(predictions), 1))
+
+    def add(rows: np.ndarray, possible: list[np.ndarray]) -> None:
+        moves = np.array(possible) - predictions[rows]
+        below[rows] = np.hypot(below[rows], np.minimum(moves.min(0), 0))
+        above[rows] = np.hypot(above[rows], np.maximum(moves.max(0), 0))
+
+    design = predictors.design
+    offsets = {offset.name for offset in design.offsets}
+    for encoder, extent, values in zip(design.encoders, design.extents, predictors.values, strict=False):
+        if encoder.name in offsets:  # its effect is known, and not learned
+            continue
+        is_unknown = extent.is_new_gap(values)
+        if encoder.has_levels:
+            is_unknown |= values == UNSEEN
+        if is_unknown.any() and extent.typical:
+            some = predictors.take(is_unknown)
+            add(is_unknown, [ensemble.predict(some.replace(encoder.name, value)) for value in extent.typical])
+
+        distance = _distance(extent, values)
+        if (is_outside := distance > 0).any():
+            add(is_outside, _extrapolated(ensemble, predictors.take(is_outside), encoder, extent, distance[is_outside]))
+            stretch[:, 0] += distance
+    return _Margins(below, above, stretch)
+
+
+def _distance(extent: Extent, values: np.ndarray) -> np.ndarray:
+    """How far each value lies beyond the ordinary reach of the ends, in units of the range."""
+    if extent.ends is None:
+        return np.zeros(len(values))
+    low, high = extent.ends
+    if low == high:
+        return extent.is_far(values).astype(float)
+    measures = extent.measured(values)
+    return np.fmax(np.fmax(low - measures, measures - high) / (high - low) - ORDINARY_REACH, 0)
+
+
+def _extrapolated(
+    ensemble: Ensemble, rows: Predictors, encoder: Encoder, extent: Extent, distance: np.ndarray
+) -> list[np.ndarray]:
+    """The predictions if the trend stopped at the end of the range, and if it went on."""
+    assert extent.ends is not None
+    low, high = extent.ends
+    values = extent.measured(rows.column(encoder.name))
+    outwards = np.where(values > high, 1, -1)
+    edge = np.where(values > high, high, low)
+    run = (high - low) / 2
+    if period := encoder.period(high - low):  # like is compared with like: a Monday in June with another
+        edge = values - outwards * period * np.ceil(np.abs(values - edge) / period)
+        run = period * max(run // period, 1)
+    at_edge = ensemble.predict(rows.replace(encoder.name, extent.parsed(edge)))
+    if run == 0:
+        return [at_edge]
+    within = ensemble.predict(rows.replace(encoder.name, extent.parsed(edge - outwards * run)))
+    # Just beyond the ordinary reach, the widening begins from nothing.
+    at_row = ensemble.predict(rows)
+    weight = np.minimum(distance / ORDINARY_REACH, 1)[:, None]
+    continued = at_edge + MAX_STEEPENING * (at_edge - within) * (np.abs(values - edge) / run)[:, None]
+    return [at_row + weight * (possible - at_row) for possible in (at_edge, continued)]
+
+
 def calibrate(dataset: Dataset, held_out: CvPredictions) -> tuple[Noise, ...]:
     """Learns the `Noise` of each response from its out-of-fold residuals. Empty for classes."""
     rows = np.flatnonzero(np.isfinite(held_out.outputs).all(1) & (held_out.weights > 0))
@@ -212,18 +293,15 @@ def _pearson_scale(
         # The family's own scale takes the power too.
         logs = (power - 1) * np.log(family.noise_scale(bases.knots[at]))
         if logs.any():
-            learned = _with_term(learned, NoiseTerm(at, bases.knots[at], np.append(logs, 0)), features[at])
+            term = NoiseTerm(at, bases.knots[at], np.append(logs, 0))
+            scale = replace(learned.scale, terms=(*learned.scale.terms, term))
+            learned = LearnedScale(scale, learned.cross_fitted * np.exp(term(features[at])))
     return learned
 
 
 def _raised(learned: LearnedScale, power: float) -> LearnedScale:
     terms = tuple(replace(term, logs=power * term.logs) for term in learned.scale.terms)
     return LearnedScale(NoiseScale(power * learned.scale.level, terms), learned.cross_fitted**power)
-
-
-def _with_term(learned: LearnedScale, term: NoiseTerm, values: np.ndarray) -> LearnedScale:
-    scale = replace(learned.scale, terms=(*learned.scale.terms, term))
-    return LearnedScale(scale, learned.cross_fitted * np.exp(term(values)))
 
 
 def _balancing_power(residuals: np.ndarray, scale: np.ndarray) -> float:

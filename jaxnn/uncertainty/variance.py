@@ -192,9 +192,10 @@ class Bases(NamedTuple):
 
 
 def make_bases(features: Sequence[np.ndarray]) -> Bases:
+    """Bins each feature, and takes the eigenvectors of its bins' prior covariance."""
     rows = len(features[0])
-    most = min(rows // MIN_BIN_ROWS, MAX_BINS)
-    binned = [_cut_any(values, most) for values in features]
+    max_bins = min(rows // MIN_BIN_ROWS, MAX_BINS)
+    binned = [_bin(values, max_bins) for values in features]
     width = max(len(one.knots) for one in binned) + 1
     bins = np.array([one.bins for one in binned]) % width
     shares = np.array([np.bincount(one, minlength=width) for one in bins]) / rows
@@ -206,8 +207,10 @@ def make_bases(features: Sequence[np.ndarray]) -> Bases:
     return Bases([one.knots for one in binned], bins, functions, np.maximum(variances, 0))
 
 
-def _cut_any(values: np.ndarray, most: int) -> Bins:
-    return quantile_bins(values, most) if _is_number(values) else level_bins(values, commonest(values, 2 * most))
+def _bin(values: np.ndarray, max_bins: int) -> Bins:
+    return (
+        quantile_bins(values, max_bins) if _is_number(values) else level_bins(values, commonest(values, 2 * max_bins))
+    )
 
 
 def _is_number(values: np.ndarray) -> bool:
