@@ -86,7 +86,6 @@ def correlation_z_score(
 
 
 def chi_squared_limit(degrees: int) -> float:
-    """The 99th percentile of χ², divided by its degrees of freedom."""
-    from scipy.special import chdtri  # which is slow to import
-
-    return float(chdtri(degrees, 0.01) / degrees)
+    """The 99th percentile of χ² over its degrees of freedom (Wilson and Hilferty 1931). SciPy is slow to import."""
+    variance = 2 / (9 * degrees)
+    return float((1 - variance + 2.33 * variance**0.5) ** 3)
