@@ -35,44 +35,45 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 MAX_CHARACTERS = 100_000  # in one cell
-MAX_VOCABULARY = 2**16  # n-grams. All text columns share this, as they do the next two.
+CHUNK_CHARACTERS = 2**20
+MIN_NGRAM_ROWS = 2  # an n-gram that fewer rows have might identify its row
+
+# The budgets that all text columns share.
+MAX_VOCABULARY = 2**16  # n-grams
 MAX_SVD_NGRAMS = 2**13
 MAX_ALL_COMPONENTS = 144
+
 MAX_COMPONENTS = 48  # of each column
 COMPONENT_SPREAD = 0.5  # their root mean square standard deviation
-MIN_NGRAM_ROWS = 2  # an n-gram that fewer rows have teaches nothing, and might identify its row
 MAX_VOCABULARY_TEXTS = 50_000
 MAX_SVD_TEXTS = 10_000
-CHUNK_CHARACTERS = 2**20
+SAMPLED_TEXTS = 2000  # from which a column's mean number of words is estimated
+PRIOR_ROWS = 3  # by which an n-gram's difference in the mean response is shrunk
 
-SUBWORD_LENGTHS = (3, 4, 5)
+SUBWORD_LENGTHS = (2, 3, 4)
+SUBWORD_WEIGHT = 0.5  # of their IDF, since each word has many
 MAX_SPELLED_LENGTH = 40  # characters of one word that give subwords
 # Subwords take ten times the work of words, and matter only where there are too few words to learn them one by one.
 MAX_WORDS_FOR_SUBWORDS = 300_000
 MAX_MEAN_WORDS_FOR_SUBWORDS = 60
-SUBWORD_WEIGHT = 0.5  # of their IDF, since each word has many
-PRIOR_ROWS = 3  # by which an n-gram's difference in the mean response is shrunk
-MIN_RELEVANCE = 0.3
-RELEVANCE_POWER = 0.6
 
 # Scripts that put no space between words: Thai, Lao, Myanmar, Khmer, kana and Chinese characters.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 
-# What tells text from categories and identifiers. See `_is_text`.
-SAMPLED_TEXTS = 2000
+# What tells text from categories and identifiers, in `_is_text`.
 SAMPLED_CHARACTERS = 500
-MIN_PHRASES = 100  # different ones
+MIN_PHRASES = 100  # fewer different values learn better as levels, unless they are over half of the rows
 MIN_PHRASES_IF_MOSTLY_DIFFERENT = 20
-MIN_MEAN_WORDS = 1.5
-SENTENCE_WORDS = 5
+MIN_MEAN_WORDS = 1.5  # of any text
+MIN_LOWER_CASE_WORDS = 3  # of a text that hardly ever repeats
+MIN_SENTENCE_WORDS = 5  # more than a person's name or a level's label has
+MAX_ADDRESS_WORDS = 9
 MIN_SINGLE_ROWS = 0.02  # the share of the rows with a value of their own
+MIN_SINGLE_ROWS_IF_LONG = 0.05  # in a long column, whose levels have rows enough for embeddings
 LONG_COLUMN = 20_000  # rows
-MIN_SINGLE_ROWS_IF_LONG = 0.05
 MOST = 0.8
 NEARLY_ALL = 0.95
-MIN_PHRASE_WORDS = 3
-MAX_ADDRESS_WORDS = 9
-TEXT_NAME = re.compile("title|headline|descr|summary|comment|note|review|text|message|product", re.IGNORECASE)
+TEXT_NAME = re.compile("title|headline|descr|summary|comment|note|review|text|message|product|item", re.IGNORECASE)
 
 
 class Kind(IntEnum):
@@ -168,10 +169,11 @@ def _rows_with(counts: "csr_array", copies: np.ndarray) -> np.ndarray:
     return np.bincount(counts.indices, copies.repeat(np.diff(counts.indptr)), counts.shape[1])
 
 
-def _mean_differences(counts: "csr_array", positions: np.ndarray, training: TrainingColumn) -> np.ndarray:
-    """For each n-gram, the distance between the mean responses of the rows with and without it, shrunk if it is rare.
+def _relevance(counts: "csr_array", positions: np.ndarray, training: TrainingColumn) -> np.ndarray:
+    """A factor for each n-gram that lets the telling ones learn fastest, as in NB-SVM (Wang and Manning 2012).
 
-    `positions` are those of the training rows' texts in `counts`.
+    Its square is the distance between the mean responses of the rows with and without the n-gram, which unlike NB-SVM's
+    log-count ratio suits any response. `positions` are those of the training rows' texts in `counts`.
     """
     weights = training.weights / training.weights.mean()
     y = training.y / np.abs(training.y).max(0, initial=np.finfo(float).tiny)
@@ -179,12 +181,8 @@ def _mean_differences(counts: "csr_array", positions: np.ndarray, training: Trai
     by_text = np.column_stack([np.bincount(positions, values, counts.shape[0]) for values in by_row])
     sums = counts.sign().T @ by_text.astype(np.float32)
     rows = sums[:, 0]
-    return np.asarray(np.linalg.norm(sums[:, 1:], axis=1) / (rows * (1 - rows / len(y)) + PRIOR_ROWS))
-
-
-def _relevance(differences: np.ndarray) -> np.ndarray:
-    """Factors that let the telling n-grams learn fastest, like NB-SVM's log-count ratios (Wang and Manning 2012)."""
-    return np.asarray((MIN_RELEVANCE + differences / (differences.mean() or 1)) ** RELEVANCE_POWER)
+    distances = np.linalg.norm(sums[:, 1:], axis=1) / (rows * (1 - rows / len(y)) + PRIOR_ROWS)
+    return np.asarray(np.sqrt(distances / distances.mean()) if distances.any() else distances, np.float16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,7 +193,7 @@ class TfIdf(PiecewiseConstant):
     """
 
     ngrams: np.ndarray  # the positions in the vocabulary of those used, rising
-    idf: np.ndarray  # in `Slots`, times each n-gram's relevance to the response
+    idf: np.ndarray
 
     @abstractmethod
     def __call__(self, values: "csr_array") -> np.ndarray: ...
@@ -226,7 +224,7 @@ class Components(TfIdf):
 
 @dataclass(frozen=True, eq=False)
 class Slots(TfIdf):
-    """A TF-IDF vector as `slots` pairs of units: an n-gram's id, then its value. Unused pairs are 0.
+    """A TF-IDF vector, times `relevance`, as `slots` pairs of units: an n-gram's id, then its value. Unused are 0.
 
     A text with more n-grams keeps the first in the vocabulary, which has words before pairs and subwords.
     """
@@ -235,6 +233,7 @@ class Slots(TfIdf):
     slots: int
     first_id: int  # the text columns share one table of weights
     ids: int  # the most that this column may take
+    relevance: np.ndarray  # of each n-gram to the response
 
     def __call__(self, values: "csr_array") -> np.ndarray:
         counts = values[:, self.ngrams]
@@ -244,7 +243,7 @@ class Slots(TfIdf):
         pairs = np.zeros((counts.shape[0], self.slots, 2), np.float32)
         is_used = np.arange(self.slots) < np.diff(vectors.indptr)[:, None]
         pairs[..., 0][is_used] = self.first_id + vectors.indices
-        pairs[..., 1][is_used] = vectors.data
+        pairs[..., 1][is_used] = vectors.data * self.relevance[vectors.indices]
         return pairs.reshape(len(pairs), 2 * self.slots).T
 
 
@@ -374,7 +373,9 @@ class Text(Encoder):
 
     def slots_feature(self, slots: int, first_id: int, ids: int) -> Feature:
         """The sparse feature, of the `ids` most frequent n-grams. Its parts have no names."""
-        return Feature(self.name, (), Form.SCORE, (Slots(*self._no_ngrams, slots, first_id, ids),))
+        return Feature(
+            self.name, (), Form.SCORE, (Slots(*self._no_ngrams, slots, first_id, ids, np.zeros(0, np.float16)),)
+        )
 
     def gap_feature(self) -> Feature:
         is_gap = Steps(np.zeros(1), np.array([[1.0], [0.0], [1.0]]))  # only `GAP` is negative
@@ -433,11 +434,10 @@ class Text(Encoder):
         ngrams = np.sort(common[rows[common] >= MIN_NGRAM_ROWS])
         idf = 1 + np.log((1 + len(positions)) / (1 + rows[ngrams]))
         idf[self.vocabulary[ngrams] & 3 == Kind.SUBWORD] *= SUBWORD_WEIGHT
-        if isinstance(operation, Slots) and len(ngrams):  # the components stay unsupervised
-            idf *= _relevance(_mean_differences(self.counts, positions, training)[ngrams])
         operation = replace(operation, ngrams=ngrams.astype(np.uint16), idf=idf.astype(np.float16))
-        if not isinstance(operation, Components):
-            return operation
+        if isinstance(operation, Slots):
+            return replace(operation, relevance=_relevance(self.counts[:, ngrams], positions, training))
+        assert isinstance(operation, Components)
         texts = np.flatnonzero(copies)
         vectors = operation.vectors(self.counts[texts[sample_rows(len(texts), MAX_SVD_TEXTS)]][:, ngrams])
         directions = _right_singular_vectors(vectors, operation.directions.shape[1])
@@ -468,9 +468,9 @@ def _is_text(name: str, texts: Sequence[str], copies: np.ndarray) -> bool:
     has_number = [any(chunk.isdigit() for chunk in (text if is_capitalised else text[:1])) for text in chunks]
     if np.mean(has_number) >= MOST and mean_words < MAX_ADDRESS_WORDS and not is_named_as_text:
         return False
-    if mean_words >= SENTENCE_WORDS:
+    if mean_words >= MIN_SENTENCE_WORDS:
         return True
     if len(texts) >= NEARLY_ALL * rows:
-        return bool(is_named_as_text or (not is_capitalised and mean_words >= MIN_PHRASE_WORDS))
+        return bool(is_named_as_text or (not is_capitalised and mean_words >= MIN_LOWER_CASE_WORDS))
     # The share of the rows with a value of their own is the chance that a new row's is unseen (Good 1953).
     return bool(np.sum(copies == 1) >= rows * (MIN_SINGLE_ROWS if rows < LONG_COLUMN else MIN_SINGLE_ROWS_IF_LONG))

@@ -20,14 +20,14 @@ from jaxnn.learners.base import FoldData, Job, Learner, Preprocessing, default_l
 from jaxnn.learners.deep import Deep
 from jaxnn.stats.sampling import sample_rows
 
-# By name: the deep network's learning rate, the length of a step of all n-grams' weights, and the input dropout.
+# By name: the learning rate of the n-grams' weights, which is the length of a step of all of them together; the deep
+# network's; and its regularization. The n-grams lead in the first two, and the text's components in the last.
+SELECTIVE = Regularization(dropout=0.2, gain_decay=0.1, sparsity=0.03)
 CONFIGURATIONS = {
-    "words": (0.01, 2.0, 0.1),
-    "words-slow": (0.002, 1.0, 0.3),
-    "topics": (0.01, 0.3, 0.1),
-    "topics-fast": (0.02, 0.8, 0.2),
+    "words": (1.5, 0.004, SELECTIVE._replace(input_dropout=0.1)),
+    "words-slow": (0.8, 0.002, SELECTIVE._replace(input_dropout=0.3)),
+    "topics": (0.3, 0.02, Regularization(dropout=0.3, weight_decay=1.0)),
 }
-REGULARIZATION = Regularization(dropout=0.2, gain_decay=0.1, sparsity=0.03)
 SNAPSHOTS = 2
 MANY_ROWS = 10_000  # from which batches are larger
 MIN_EPOCHS = 2
@@ -84,12 +84,11 @@ def text_learners(dataset: Dataset, length: float, restarts: int, **options: Any
     batch_size = 64 if rows < MANY_ROWS else 256
     steps = length * max(math.sqrt(60 * rows), MIN_EPOCHS * rows / batch_size)
     learners: list[Learner] = []
-    for name, (deep_rate, wide_rate, input_dropout) in CONFIGURATIONS.items():
+    for name, (wide_rate, deep_rate, regularization) in CONFIGURATIONS.items():
         deep = Deep(
             name=name,
             learning_rate=deep_rate,
-            regularization=REGULARIZATION._replace(input_dropout=input_dropout),
-            sharpness=1,
+            regularization=regularization,
             batch_size=batch_size,
             max_steps=SNAPSHOTS * math.ceil(steps / SNAPSHOTS),
             **options,

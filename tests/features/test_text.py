@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.preprocessing import normalize
 
 import jaxnn
 from jaxnn.data.splits import keep_texts_together
@@ -93,6 +92,12 @@ def test_hashes_are_those_of_the_file_format():
     assert pd.DataFrame(counts.toarray(), columns=hashes).to_dict("list") == {word: [2, 1], pair: [1, 0]}
 
 
+def test_subwords_are_the_runs_of_two_to_four_characters_of_a_marked_word():
+    _, hashes = text.count_ngrams(["ab"], has_subwords=True)
+    subwords = {zlib.crc32(one) & ~3 | 2 for one in (b"<a", b"ab", b"b>", b"<ab", b"ab>", b"<ab>")}
+    assert set(hashes) == {zlib.crc32(b"ab") & ~3, *subwords}
+
+
 def test_a_word_keeps_its_combining_marks_and_chinese_is_cut_into_characters():
     assert text._token().findall("किताब, 很好ok") == ["किताब", ",", "很", "好", "ok"]
 
@@ -113,8 +118,8 @@ def test_a_folds_features_are_scikit_learns_tf_idf_scaled_by_relevance_and_its_s
     has = expected[:30].T > 0
     worth = has.sum(1) * (1 - has.mean(1))  # the inverse of the variance of a difference of two means
     differences = np.array([abs(y[one].mean() - y[~one].mean()) for one in has]) * worth / (worth + text.PRIOR_ROWS)
-    scaled = normalize(expected * (text.MIN_RELEVANCE + differences / differences.mean()) ** text.RELEVANCE_POWER)
-    assert_allclose(vectors @ vectors.T, scaled @ scaled.T, atol=2e-3)
+    scaled = expected * np.sqrt(differences / differences.mean())
+    assert_allclose(vectors @ vectors.T, scaled @ scaled.T, atol=5e-3)
 
     (feature,) = encoder.features(None, keys, FeatureOptions(0, ("y",)))
     first = encoder.compute(encoder.fit_feature(feature, training).feature, keys)[0]
