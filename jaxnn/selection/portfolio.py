@@ -86,7 +86,7 @@ class Portfolio:
         options = {"crosses": self._many_levels, "max_one_hot": MAX_LEVELS, "dtype": self.dtype}
         texts = text_learners(self.dataset, min(self.effort, math.sqrt(self.effort)), self.restarts, **options)
         if text_leads(self.dataset):
-            return [*texts, *self._linear_models()]
+            return [*texts, *(one for one in self._linear_models() if not isinstance(one, Lasso))]
         return [
             *texts,
             *self._narrow_networks(),

@@ -134,7 +134,7 @@ KEYS: dict[type, dict[str, str]] = {
     Date: _keys("zone", "period_months", "is_period_end", "unseen_hours", "unseen_weekdays", "unseen_months", "nudge"),
     TfIdf: _keys("ngrams", "idf"),
     Components: _keys("directions"),
-    Slots: _keys("slots", "first_id", "ids"),
+    Slots: _keys("slots", "first_id", "ids", "relevance"),
     Text: _keys("vocabulary", "text_columns"),
     # Operations
     ops.Apply: _keys("function"),
