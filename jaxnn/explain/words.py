@@ -1,7 +1,7 @@
 """The effect of each word of a text column, by occlusion (Li et al. 2016): the change when the word is left out."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -95,12 +95,18 @@ def _text_column(design: Design, column: str | None) -> str:
 
 
 def _rows_by_word(texts: list[str]) -> dict[str, np.ndarray]:
-    """The rows that have each common word. In a script without spaces, any two neighbouring characters are a word."""
+    """The rows that have each common word.
+
+    In a script without spaces, a word is a pair of characters that is more frequent than the pairs that overlap it.
+    """
     spaced = re.compile(spaced_word())
     unspaced = re.compile(rf"(?=([{UNSPACED}]{{2}}))")
+    counts = Counter(pair for text in texts for pair in unspaced.findall(text))
     holders = defaultdict(list)
     for row, text in enumerate(texts):
-        for word in dict.fromkeys(spaced.findall(text) + unspaced.findall(text)):
+        at = {found.start(): counts[found[1]] for found in unspaced.finditer(text)}
+        pairs = [text[k : k + 2] for k, count in at.items() if count >= max(at.get(k - 1, 0), at.get(k + 1, 0))]
+        for word in dict.fromkeys(spaced.findall(text) + pairs):
             holders[word].append(row)
     least = max(MIN_NGRAM_ROWS, MIN_WORD_SHARE * len(texts))
     common = sorted((word for word, rows in holders.items() if len(rows) >= least), key=lambda one: -len(holders[one]))

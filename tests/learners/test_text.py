@@ -69,6 +69,12 @@ def test_words_have_the_effects_that_made_the_table(model, new):
     assert plots.words(words, top=3).get_yticklabels()[0].get_text() == "superb"
 
 
+def test_a_chinese_word_is_not_cut_across_a_more_frequent_one():
+    table = {"review": ["房间不错", "不错房间", "不错的", "房间太差", "太差的"] * 4, "stars": [5, 5, 4.5, 1, 1.5] * 4}
+    model = jaxnn.fit("stars ~ text(review)", table, hidden=[], decay=0.01, folds=None)
+    assert set(model.words(table).word) == {"房间", "不错", "太差"}
+
+
 def test_a_text_is_one_column_in_explanations(model, table, new):
     assert list(model.importance(new, repeats=1).index) == ["review", "price"]
     assert len(model.interactions(new, max_rows=50)) == 1
