@@ -255,7 +255,7 @@ def _place_in_row(matrix: "csr_array") -> np.ndarray:
 
 
 def _right_singular_vectors(matrix: "csr_array", count: int) -> np.ndarray:
-    """The leading ones, (columns, count), by randomized SVD (Halko et al. 2011). Those beyond the rank are 0."""
+    """The leading right singular vectors, (columns, count), by randomized SVD (Halko et al. 2011); 0 past the rank."""
     matrix = matrix.astype(np.float32)
     directions = np.zeros((matrix.shape[1], count))
     if not matrix.nnz:
@@ -317,7 +317,7 @@ class Text(Encoder):
         return cls(name, Notation(parsed.notation.missing)) if _is_text(name, texts, copies[is_filled]) else None
 
     def with_vocabulary(self, cells: pd.Series, trains: np.ndarray, text_columns: int) -> Self:
-        """Learns the most frequent n-grams of the training cells. Each fold then chooses and weighs its own of them."""
+        """Learns the most frequent n-grams of the training cells. Each fold then selects and weighs some of them."""
         parsed, keys = self.parse(cells)
         distinct, copies = np.unique(keys[trains & (keys != GAP)], return_counts=True)
         drawn = sample_rows(len(distinct), MAX_VOCABULARY_TEXTS)
@@ -464,13 +464,16 @@ def _is_text(name: str, texts: Sequence[str], copies: np.ndarray) -> bool:
         return False
 
     is_named_as_text = bool(TEXT_NAME.search(name))
-    is_capitalised = np.mean([word[0].isupper() for phrase in phrases for word in phrase]) >= MOST
-    has_number = [any(chunk.isdigit() for chunk in (text if is_capitalised else text[:1])) for text in chunks]
+    initials = [word[0] for phrase in phrases for word in phrase]
+    # An address has a number. So may a sentence, so in lower case only one at the start counts.
+    is_lower_case = np.mean(list(map(str.islower, initials))) > 1 - MOST
+    has_number = [any(map(str.isdigit, text[:1] if is_lower_case else text)) for text in chunks]
     if np.mean(has_number) >= MOST and mean_words < MAX_ADDRESS_WORDS and not is_named_as_text:
         return False
     if mean_words >= MIN_SENTENCE_WORDS:
         return True
     if len(texts) >= NEARLY_ALL * rows:
+        is_capitalised = np.mean(list(map(str.isupper, initials))) >= MOST
         return bool(is_named_as_text or (not is_capitalised and mean_words >= MIN_LOWER_CASE_WORDS))
     # The share of the rows with a value of their own is the chance that a new row's is unseen (Good 1953).
     return bool(np.sum(copies == 1) >= rows * (MIN_SINGLE_ROWS if rows < LONG_COLUMN else MIN_SINGLE_ROWS_IF_LONG))

@@ -36,7 +36,7 @@ LEADING_SHARE = 1 / 3  # of what all columns explain
 MAX_SCREENED_ROWS = 4000
 
 MAX_WIDE_WEIGHTS = 2**17  # n-grams × outputs, which bounds the model file
-WHOLE_TEXTS = 0.99  # the share of the texts whose n-grams all get a slot
+SLOTS_QUANTILE = 0.99  # the share of the texts whose n-grams all get a slot
 MIN_SLOTS = 32
 MAX_SLOTS = 2048
 MAX_SLOT_CELLS = 2**25  # rows × slots
@@ -138,7 +138,7 @@ class Explained(NamedTuple):
 
 @per_dataset
 def _explained(dataset: Dataset) -> Explained:
-    """From a sample of the training rows of the last fold."""
+    """Estimates the shares from a sample of the last fold's training rows."""
     layout = default_layout(dataset)
     train = dataset.folds[-1].train
     train = train[dataset.weights[train] > 0]
@@ -173,15 +173,15 @@ def _ridge_r2(x: np.ndarray, y: np.ndarray) -> float:
 def _sparse_features(dataset: Dataset) -> tuple[tuple[Feature, ...], int, int]:
     """A sparse feature for each text column, and the slots and the ids that they take in all."""
     texts = dataset.design.texts
-    most_slots = min(MAX_SLOTS, MAX_SLOT_CELLS // len(dataset)) // len(texts)
-    most_ids = MAX_WIDE_WEIGHTS // dataset.family.outputs // len(texts)
+    max_slots = min(MAX_SLOTS, MAX_SLOT_CELLS // len(dataset)) // len(texts)
+    max_ids = MAX_WIDE_WEIGHTS // dataset.family.outputs // len(texts)
     features = []
     all_slots = 0
     all_ids = 0
     for text in texts:
         lengths = np.diff(text.counts.indptr)[text.corpus.positions(dataset.predictors.column(text.name))]
-        slots = max(MIN_SLOTS, min(math.ceil(np.quantile(lengths, WHOLE_TEXTS)), most_slots))
-        ids = max(1, min(len(text.vocabulary), most_ids))
+        slots = max(MIN_SLOTS, min(math.ceil(np.quantile(lengths, SLOTS_QUANTILE)), max_slots))
+        ids = max(1, min(len(text.vocabulary), max_ids))
         features.append(text.slots_feature(slots, all_ids, ids))
         all_slots += slots
         all_ids += ids
@@ -190,7 +190,7 @@ def _sparse_features(dataset: Dataset) -> tuple[tuple[Feature, ...], int, int]:
 
 @per_dataset
 def _with_ngrams(dataset: Dataset, layout: Layout) -> Layout:
-    """Cached, since only jobs with the very same layout share their encoded rows."""
+    """The layout with the sparse features. Cached, since only jobs with the very same one share encoded rows."""
     return replace(layout, sparse=_sparse_features(dataset)[0])
 
 

@@ -54,6 +54,7 @@ KINDS = {
     "names with titles": (None, "Mr. " + phrases(3).str.title()),
     "street addresses": (None, numbered("{} {} Street, {}, IL 62704").str.title()),
     "street addresses in lower case": (None, numbered("{} {} road {} west")),
+    "street addresses in chinese": (None, phrases(9, CHINESE, "") + numbered("{}号")),
     "e-mail addresses": (None, numbered("{1}.{2}{0}@example.com")),
     "links": (None, numbered("https://example.com/{1}/{2}/{0}")),
     "codes": (None, numbered("INV-{}-{}")),
