@@ -82,7 +82,7 @@ def training_rows(quick: bool) -> Iterator[Row]:
         jaxnn.fit("y ~ .", table, effort=0.05 if quick else 1, progress=False)
     deep = [tile for tile in tiles if tile.solver.batch_size]
     timed = time_once(lambda: [int(run_tile(tile)[1].steps.sum()) for tile in deep])
-    products = sum(steps * _step_products(tile) for tile, steps in zip(deep, timed.value, strict=True))
+    products = np.dot(timed.value, list(map(_step_products, deep)))
     yield timed.row("training", "jaxnn")
     yield {"job": "training", "tool": "matrix products", "seconds": products[0], "cpu_seconds": products[1]}
 
