@@ -4,6 +4,7 @@ Encoders and families list their operations as data. Prediction runs that list, 
 exports translate it. An operation takes and gives an array (units, rows), in which NaN stands for an unknown value.
 """
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -15,6 +16,8 @@ import numpy as np
 from jaxnn._utils.arrays import Array, logistic, namespace, softmax
 
 SQUARABLE = 1e100  # values are cut off here before they are squared, so that nothing overflows
+PAGE_DAYS = 512  # the calendar is tabulated in pages of so many days
+MAX_PAGES = 64
 FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "log": lambda values: namespace(values).log(values),
     "sqrt": lambda values: namespace(values).sqrt(values),
@@ -81,6 +84,12 @@ def calendar(days: Days) -> dict[str, Days]:
         "last_weekday": ((month - 1) * 7 + weekday) * 5 + days_left // 7,
         "from_easter": from_march - ahead * (leap_day + 365) - easter,
     }
+
+
+@functools.lru_cache(16)
+def _calendar_pages(first: float, last: float) -> dict[str, np.ndarray]:
+    """The calendar of each day of some pages, and then of a gap. Every fold's features ask for the same days."""
+    return calendar(np.append(np.arange(first * PAGE_DAYS, (last + 1) * PAGE_DAYS), np.nan))
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,10 +243,12 @@ class Calendar(Operation):
         days = np.floor(values)
         if self.field == "hour":
             return 24 * (values - days)
-        if days.size == 1:  # Python's own arithmetic is far quicker on one number
-            return np.full((1, 1), calendar(days.item())[self.field])
-        distinct, positions = np.unique(days, return_inverse=True)
-        return calendar(distinct)[self.field][positions].reshape(days.shape)
+        first, last = (float(end.reduce(days, None, initial=np.nan)) // PAGE_DAYS for end in (np.fmin, np.fmax))
+        if not (last - first < MAX_PAGES and abs(first) < 2**32):  # also without a known day
+            distinct, positions = np.unique(days, return_inverse=True)
+            return calendar(distinct)[self.field][positions].reshape(days.shape)
+        table = _calendar_pages(first, last)[self.field]
+        return table[np.fmax(days - first * PAGE_DAYS, -1).astype(int)]
 
     def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
         return 24 * error if self.field == "hour" else np.zeros(values.shape)

@@ -134,8 +134,15 @@ class _Waves(BasisExpansion):
         slopes = slack - 0.25
         slopes *= error
         slopes *= np.abs(clipped) < 1
-        is_source = self.sources(params) == np.arange(self.inputs)[:, None]
-        return {}, (is_source * 2 * params["frequency"] * params["limit"]).astype(error.dtype) @ slopes
+        slopes *= (2 * params["frequency"] * params["limit"])[:, None]
+        # Each input's first function, then its second, and so on. A product with a 0/1 matrix would be quadratic.
+        sources = np.asarray(self.sources(params))
+        order = np.argsort(sources, kind="stable")
+        turns = np.arange(len(order)) - np.searchsorted(sources[order], sources[order])
+        total = np.zeros((self.inputs, error.shape[1]), error.dtype)
+        for functions in (order[turns == turn] for turn in range(turns.max() + 1)):
+            total[sources[functions]] += slopes[functions]
+        return {}, total
 
 
 def fold_constants(net: Network, params: Params) -> FoldedNetwork | None:

@@ -1,5 +1,6 @@
 """`Member`, one trained network with its preprocessor, and `Ensemble`, a weighted average of members."""
 
+import pickle
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -16,7 +17,8 @@ from jaxnn.features.design import Predictors
 from jaxnn.features.preprocessor import Preprocessor
 from jaxnn.ops import Operation, run
 
-MAX_CHUNK_CELLS = 2**19  # inputs or outputs held at once, over all members
+MAX_CHUNK_CELLS = 2**21  # inputs or outputs held at once, over all members
+CHUNK_ROWS = 2048  # which repay the cost of each feature's calls; beyond that, small arrays are faster
 MIN_CHUNK_ROWS = 64
 MAX_FLOAT64_ROWS = 5000  # in one call; for more, the automatic model's deep networks compute in float32
 
@@ -120,17 +122,37 @@ def stack_params(members: Sequence[Member], dtype: type | None = None) -> Params
     return tuple({name: np.array([one[name] for one in layer], dtype) for name in layer[0]} for layer in layers)
 
 
+def distinct_inputs(members: Sequence[Member]) -> tuple[list[Preprocessor], np.ndarray]:
+    """The preprocessors that give unlike inputs, and the position of each member's among them.
+
+    Unlike networks of one fold often have equal preprocessors, though not the same object.
+    """
+    preprocessors = list(dict.fromkeys(member.preprocessor for member in members))
+    if len(preprocessors) == 1:
+        return preprocessors, np.zeros(len(members), int)
+    keys = {
+        one: pickle.dumps((one.layout.features, one.layout.sparse, one.to_raw_inputs, one.from_raw_inputs))
+        for one in preprocessors
+    }
+    by_key = {key: one for one, key in keys.items()}
+    positions = {key: position for position, key in enumerate(by_key)}
+    return list(by_key.values()), np.array([positions[keys[member.preprocessor]] for member in members])
+
+
 class _BatchedMembers:
-    """Predicts with many members in NumPy. Those of one shape go through the layers together."""
+    """Predicts with many members in NumPy. Rows are encoded once for all members that have the same inputs."""
 
     def __init__(self, members: Sequence[Member]) -> None:
+        self.preprocessors, sources = distinct_inputs(members)
         by_network = defaultdict(list)
         for position, member in enumerate(members):
             by_network[member.network].append(position)
-        self.batches = [_Batch([members[position] for position in group], group) for group in by_network.values()]
+        self.batches = [_Batch([members[k] for k in group], group, sources[group]) for group in by_network.values()]
         self.shape = len(members), members[0].network.family.predicted
-        inputs = max(len(batch.leaders) * batch.network.sizes[0] for batch in self.batches)
-        self.chunk_rows = max(MIN_CHUNK_ROWS, MAX_CHUNK_CELLS // max(inputs, self.shape[0] * self.shape[1]))
+        inputs = {source: member.network.sizes[0] for source, member in zip(sources, members, strict=True)}
+        cells = max(sum(inputs.values()), self.shape[0] * self.shape[1])  # for one row
+        affordable = max(MAX_CHUNK_CELLS // cells, MIN_CHUNK_ROWS)
+        self.chunk_rows = max(min(CHUNK_ROWS, affordable), affordable // 4)
 
     def in_chunks(self, predictors: Predictors) -> Iterator[np.ndarray]:
         """The predictions, (members, outputs, rows), for chunks of rows that fit in memory."""
@@ -139,21 +161,26 @@ class _BatchedMembers:
             chunk = predictors if is_short else predictors.take(slice(start, start + self.chunk_rows))
             predictions = np.empty((*self.shape, len(chunk)))
             with one_blas_thread:
+                inputs = [preprocessor.inputs(chunk) for preprocessor in self.preprocessors]
                 for batch in self.batches:
-                    batch.predict(chunk, is_long=len(predictors) > MAX_FLOAT64_ROWS, out=predictions)
+                    batch.predict(chunk, inputs, is_long=len(predictors) > MAX_FLOAT64_ROWS, out=predictions)
             yield predictions
 
 
 class _Batch:
-    """Members of one shape. Rows are encoded once for each distinct preprocessor, by the first member that has it."""
+    """Members of one shape, which go through the layers together. `sources` says which inputs each one takes."""
 
-    def __init__(self, members: Sequence[Member], positions: Sequence[int]) -> None:
+    def __init__(self, members: Sequence[Member], positions: Sequence[int], sources: np.ndarray) -> None:
         self.network = members[0].network
         self.params = stack_params(members)
         self.positions = np.array(positions)
-        leaders = {member.preprocessor: member for member in members}
-        self.leaders = list(leaders.values())
-        self.sources = np.array([list(leaders).index(member.preprocessor) for member in members])
+        self.tables, self.sources = np.unique(sources, return_inverse=True)
+        # Members with the same scale of the response share what follows the last layer.
+        leaders = {member.preprocessor.response: member for member in members}
+        self.outputs = [
+            (leader, np.flatnonzero([member.preprocessor.response is response for member in members]))
+            for response, leader in leaders.items()
+        ]
 
     @cached_property
     def _exact(self) -> StackedNetworks:
@@ -167,10 +194,9 @@ class _Batch:
         return StackedNetworks(self.network, self.params, self.sources, self.params[0]["phase"].dtype)
 
     @np.errstate(over="ignore", invalid="ignore")  # far outside the training rows, a prediction may be infinite
-    def predict(self, predictors: Predictors, is_long: bool, out: np.ndarray) -> None:
+    def predict(self, predictors: Predictors, inputs: Sequence[np.ndarray], is_long: bool, out: np.ndarray) -> None:
         networks = self._fast if is_long else self._exact
-        inputs, offsets = zip(*(leader.encode(predictors) for leader in self.leaders), strict=True)
-        z = networks.linear_predictor(np.array(inputs, networks.dtype))
-        for source, (leader, offset) in enumerate(zip(self.leaders, offsets, strict=True)):
-            own = self.sources == source
+        z = networks.linear_predictor(np.array([inputs[table] for table in self.tables], networks.dtype))
+        for leader, own in self.outputs:
+            offset = leader.preprocessor.response.offset(predictors, self.network.family)
             out[self.positions[own]] = run(leader.output_operations, z[own] if offset is None else z[own] + offset)

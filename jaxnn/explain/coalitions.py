@@ -4,10 +4,10 @@ Permutation importance, interactions and Shapley values spend nearly all their t
 member begins with sums of units that each depend on one column. So both rows are encoded once, and a coalition only
 adds its units' change to those sums. For any other member, the parsed values are mixed and then encoded.
 
-A *grid* holds parsed values as (columns, rows). A mixer *encodes* it as (rows, units), and has the column behind each
-unit in `sources`.
+A mixer *encodes* a `Grid` as (rows, units), and has the column behind each unit in `sources`.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -19,12 +19,21 @@ from jaxnn.core.embeddings import CategoryEmbedding, PiecewiseLinearEmbedding
 from jaxnn.core.layers import Layer
 from jaxnn.core.predict import MAX_BYTES, MIN_ROWS, FoldedNetwork, fold_constants
 from jaxnn.core.types import LayerParams
-from jaxnn.ensemble.member import Ensemble, Member
+from jaxnn.ensemble.member import Ensemble, Member, distinct_inputs
 from jaxnn.explain.base import MAX_CHUNK_CELLS, chunks, from_grid
 from jaxnn.features.design import Design
 from jaxnn.features.layout import Layout
+from jaxnn.features.preprocessor import Preprocessor
 from jaxnn.fitted.record import Fitted
 from jaxnn.ops import run
+
+
+class Grid:
+    """Parsed values, (columns, rows). It keeps the inputs that were last asked for, since members share them."""
+
+    def __init__(self, design: Design, values: np.ndarray) -> None:
+        self.values = values
+        self.inputs = functools.lru_cache(1)(lambda preprocessor: preprocessor.inputs(from_grid(design, values)))
 
 
 class ParsedMixer:
@@ -38,8 +47,8 @@ class ParsedMixer:
         self.sources = np.flatnonzero(is_read) if is_read.any() else np.arange(1)
         self.pass_rows = max(MAX_CHUNK_CELLS // max(len(self.sources), members[0].network.family.predicted), 1)
 
-    def encode(self, grid: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(grid[self.sources].T)
+    def encode(self, grid: Grid) -> np.ndarray:
+        return np.ascontiguousarray(grid.values[self.sources].T)
 
     def predict(self, encoded: np.ndarray) -> np.ndarray:
         columns = list(np.broadcast_to(self.row[:, None], (len(self.row), len(encoded))))
@@ -64,9 +73,9 @@ class SumMixer:
     An encoded row holds the units that have a weight, and then their sums by each map of `FoldedNetwork.first`.
     """
 
-    def __init__(self, design: Design, member: Member, folded: FoldedNetwork) -> None:
+    def __init__(self, design: Design, member: Member, folded: FoldedNetwork, preprocessor: Preprocessor) -> None:
         self.member = member
-        self.design = design
+        self.preprocessor = preprocessor  # the member's own, or one that gives the same inputs
         self.dtype = np.dtype(np.float32 if folded.dense else float)
         self.folded = folded.take(slice(None), self.dtype)
         is_used = np.any([affine.w.any(0) for affine in self.folded.first], 0)  # the lasso sets most weights to zero
@@ -81,8 +90,8 @@ class SumMixer:
         self.units, *self.sums = map(slice, [0, *ends], ends)
 
     @np.errstate(over="ignore", invalid="ignore")  # far outside the training rows, a prediction may be infinite
-    def encode(self, grid: np.ndarray) -> np.ndarray:
-        x = self.member.preprocessor.inputs(from_grid(self.design, grid))
+    def encode(self, grid: Grid) -> np.ndarray:
+        x = grid.inputs(self.preprocessor)
         units = self.folded.embed(x.astype(self.dtype, copy=False))
         return np.concatenate([units[self.used], *(affine(units) for affine in self.folded.first)]).T.copy()
 
@@ -131,15 +140,21 @@ Mixer: TypeAlias = ParsedMixer | SumMixer
 def weighted_mixers(
     design: Design, members: Sequence[Member], weights: np.ndarray, row: np.ndarray
 ) -> list[tuple[float, Mixer]]:
-    """The fastest mixers for members that share a network and a preprocessor. `row` is any valid row of a grid."""
-    layout = members[0].preprocessor.layout
+    """The fastest mixers for members that have the same inputs. `row` is any valid row of parsed values."""
+    preprocessor = members[0].preprocessor
+    layout = preprocessor.layout
     is_separable = not (layout.sparse or design.offsets or (layout.products.factors[:, 1:] >= 0).any())
     mixers: list[tuple[float, Mixer]] = []
-    for member, weight in zip(members, weights, strict=True):
+    others = []
+    for position, member in enumerate(members):
         folded = fold_constants(member.network, member.params) if is_separable else None
-        if folded is None:  # then the members encode the rows once between them
-            return [(weights.sum(), ParsedMixer(design, members, weights / weights.sum(), row))]
-        mixers.append((weight, SumMixer(design, member, folded)))
+        if folded is not None:
+            mixers.append((weights[position], SumMixer(design, member, folded, preprocessor)))
+        else:
+            others.append(position)
+    if others:  # they encode the mixed rows once between them
+        total = weights[others].sum()
+        mixers.append((total, ParsedMixer(design, [members[k] for k in others], weights[others] / total, row)))
     return mixers
 
 
@@ -156,11 +171,13 @@ class Coalitions:
         self.own = own
         self.donors = donors
         self.outputs = ensemble.members[0].network.family.predicted
-        self.mixers: list[tuple[float, Mixer]] = []
-        for group in ensemble.groups:
-            if used := [position for position in group if ensemble.weights[position]]:
-                members = [ensemble.members[position] for position in used]
-                self.mixers += weighted_mixers(fitted.design, members, ensemble.weights[used], own[:, 0])
+        self.design = fitted.design
+        used = np.flatnonzero(ensemble.weights)
+        _, sources = distinct_inputs([ensemble.members[position] for position in used])
+        self.groups: list[list[tuple[float, Mixer]]] = []  # of mixers that have the same inputs
+        for group in (used[sources == source] for source in np.unique(sources)):
+            members = [ensemble.members[position] for position in group]
+            self.groups.append(weighted_mixers(self.design, members, ensemble.weights[group], own[:, 0]))
 
     def batches(self, count: int) -> list[slice]:
         """Cuts `count` coalitions into batches whose predictions fit in memory."""
@@ -173,19 +190,22 @@ class Coalitions:
             mask[list(coalition)] = True
         predictions = np.zeros((len(coalitions), self.own.shape[1], self.outputs))
         with one_blas_thread:
-            for weight, mixer in self.mixers:
-                predictions += weight * self._predict_with(mixer, is_donated[:, mixer.sources])
+            for group in self.groups:
+                # Coalitions that differ only in columns that a mixer ignores are predicted once.
+                distinct = [_distinct_rows(is_donated[:, mixer.sources]) for _, mixer in group]
+                for rows in chunks(self.own.shape[1], 1, min(mixer.pass_rows for _, mixer in group)):
+                    own, donors = Grid(self.design, self.own[:, rows]), Grid(self.design, self.donors[:, rows])
+                    for (weight, mixer), (masks, inverse) in zip(group, distinct, strict=True):
+                        found = mixer.predict_donated(mixer.encode(own), mixer.encode(donors), masks)
+                        predictions[:, rows] += weight * found[inverse]
         return predictions
 
-    def _predict_with(self, mixer: Mixer, masks: np.ndarray) -> np.ndarray:
-        # Coalitions that differ only in columns that the mixer ignores are predicted once.
-        packed = np.ascontiguousarray(np.packbits(masks, axis=1))
-        _, firsts, inverse = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
-        predictions = np.empty((len(firsts), self.own.shape[1], self.outputs))
-        for rows in chunks(self.own.shape[1], 1, mixer.pass_rows):
-            own, donors = mixer.encode(self.own[:, rows]), mixer.encode(self.donors[:, rows])
-            predictions[:, rows] = mixer.predict_donated(own, donors, masks[firsts])
-        return predictions[inverse]
+
+def _distinct_rows(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows, and the position of each row among them."""
+    packed = np.ascontiguousarray(np.packbits(masks, axis=1))
+    _, firsts, inverse = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
+    return masks[firsts], inverse
 
 
 def _exchange(first: np.ndarray, second: np.ndarray, is_exchanged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

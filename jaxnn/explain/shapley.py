@@ -39,7 +39,7 @@ from jaxnn.explain.base import (
     read_rows,
     with_texts,
 )
-from jaxnn.explain.coalitions import Mixer, member_mixer
+from jaxnn.explain.coalitions import Grid, Mixer, member_mixer
 from jaxnn.features.design import Design, Predictors
 from jaxnn.fitted.record import Fitted
 from jaxnn.stats.sampling import resample, sample_rows
@@ -228,6 +228,7 @@ class PermutationSampler:
         self.members = np.searchsorted(ends / ends[-1], places, "right")
         self.permutations = generator.permuted(np.tile(np.arange(len(self.columns)), (count, 1)), axis=1)
 
+        self.design = fitted.design
         self.background = background.grid
         self.encoded_starts: dict[int, np.ndarray] = {}  # by member, for its own draws
         self.outputs = predictions.shape[1]
@@ -235,7 +236,12 @@ class PermutationSampler:
         self.spread = _weighted_moments(predictions, background.weights)[1]
         probed = np.unique(self.members[: min(PROBED_MEMBERS, count // MIN_PERMUTATIONS)])
         self.controls = ControlVariates(
-            [self.mixers[member] for member in probed], ensemble.weights, background, self.columns, predictions
+            [self.mixers[member] for member in probed],
+            self.design,
+            ensemble.weights,
+            background,
+            self.columns,
+            predictions,
         )
 
     @np.errstate(invalid="ignore", over="ignore")  # far outside the training rows, a prediction may be infinite
@@ -246,7 +252,8 @@ class PermutationSampler:
         shape = (len(totals), len(self.columns), self.outputs)
         means = np.zeros(shape)
         variances = np.zeros(shape)
-        encoded = {member: self.mixers[member].encode(rows) for member in np.unique(self.members).tolist()}
+        grid = Grid(self.design, rows)
+        encoded = {member: self.mixers[member].encode(grid) for member in np.unique(self.members).tolist()}
         _, one_draw = self.controls.at(self.starts[:1], self.members[:1])
         regression = Regression(len(totals), one_draw.shape[1:])
         is_open = np.ones(shape[:2], bool)  # which values need more draws
@@ -281,7 +288,9 @@ class PermutationSampler:
             mixer = self.mixers[member]
             its_draws = np.flatnonzero(self.members == member)
             if member not in self.encoded_starts:
-                self.encoded_starts[member] = mixer.encode(self.background[:, self.starts[its_draws]])
+                self.encoded_starts[member] = mixer.encode(
+                    Grid(self.design, self.background[:, self.starts[its_draws]])
+                )
             at = np.flatnonzero(self.members[draws] == member)
             starts = self.encoded_starts[member][np.searchsorted(its_draws, draws[at])]
             permutations = self.permutations[draws[at]]
@@ -323,6 +332,7 @@ class ControlVariates:
     def __init__(
         self,
         mixers: Sequence[Mixer],
+        design: Design,
         ensemble_weights: np.ndarray,
         background: Background,
         columns: np.ndarray,
@@ -334,7 +344,7 @@ class ControlVariates:
         self.ranks = (ranks - mean_rank) / np.maximum(rank_spread, 1)
         probes, self.nearest = zip(*map(_probes, background.grid[columns]), strict=True)
         middle = background.grid[:, np.abs(self.ranks).sum(1).argmin()]
-        effects = _main_effects(mixers, middle, columns, probes, predictions.shape[1])
+        effects = _main_effects(mixers, design, middle, columns, probes, predictions.shape[1])
         self.effects = [one - weights @ one[nearest] for one, nearest in zip(effects, self.nearest, strict=True)]
 
         everyone = np.arange(len(weights))
@@ -412,7 +422,12 @@ def _probes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _main_effects(
-    mixers: Sequence[Mixer], row: np.ndarray, columns: np.ndarray, probes: Sequence[np.ndarray], outputs: int
+    mixers: Sequence[Mixer],
+    design: Design,
+    row: np.ndarray,
+    columns: np.ndarray,
+    probes: Sequence[np.ndarray],
+    outputs: int,
 ) -> list[np.ndarray]:
     """For each of the `columns`, the predictions for `row` with only that column set to each of its probes."""
     counts = list(map(len, probes))
@@ -420,7 +435,7 @@ def _main_effects(
     values = np.concatenate(probes)
     found = []
     for chunk in chunks(len(values), len(row)):
-        grid = np.where(np.arange(len(row))[:, None] == column[chunk], values[chunk], row[:, None])
+        grid = Grid(design, np.where(np.arange(len(row))[:, None] == column[chunk], values[chunk], row[:, None]))
         found.append(np.mean([mixer.predict(mixer.encode(grid))[:, :outputs] for mixer in mixers], 0))
     return np.split(np.nan_to_num(np.concatenate(found), posinf=0, neginf=0), np.cumsum(counts)[:-1])
 

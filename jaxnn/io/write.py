@@ -78,6 +78,8 @@ def _csv_cells(column: pd.Series) -> list[str]:
     if column.dtype == object:  # a workbook stores a day as its midnight
         column = pd.Series([_without_midnight(cell) for cell in column], dtype=object)
     cells = column.astype(str).where(column.notna().to_numpy(), "").tolist()
+    if column.dtype.kind in "iuf":
+        return cells
     return ["'" + cell if _FORMULA.match(cell) and not is_number(cell) else cell for cell in cells]
 
 

@@ -8,6 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxnn
+from jaxnn.explain.base import as_grid, from_grid, with_texts
+from jaxnn.explain.coalitions import Coalitions
 from jaxnn.export.onnx_ops import export_layer
 from jaxnn.families import FAMILIES
 from jaxnn.families.classification import OnProbabilities
@@ -49,6 +51,20 @@ def test_a_long_table_is_predicted_as_its_rows_are_alone(name, tolerance):
     positions = np.arange(6000) % len(rows)
     expected = outputs(model, rows)[positions]
     assert_allclose(outputs(model, rows.iloc[positions]), expected, rtol=0, atol=tolerance * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("name", ["automatic", "2-vectors", "3-basis", "3-additive", "3-text", "2-negative_binomial"])
+def test_shared_work_gives_what_each_member_computes_alone(name):
+    fitted = jaxnn.load(GOLDEN / f"{name}.jaxnn").fitted
+    predictors = fitted.design.predictors(with_more_kinds(jaxnn.read_table(GOLDEN / "rows.csv")))
+    fitted = with_texts(fitted, predictors.design)
+    own = as_grid(predictors)
+    donors = own[:, ::-1]
+    mixed = from_grid(fitted.design, np.vstack([donors[:2], own[2:]]))
+    each = [member.apply(member.params, *member.encode(mixed)).T for member in fitted.ensemble.members]
+    expected = np.tensordot(fitted.ensemble.weights, each, 1)
+    assert_allclose(fitted.ensemble.predict_distribution(mixed), expected, rtol=1e-5, atol=1e-6)
+    assert_allclose(Coalitions(fitted, own, donors).predict([[0, 1]])[0], expected, rtol=1e-4, atol=1e-5)
 
 
 def test_every_family_encoder_and_layer_has_a_file():
