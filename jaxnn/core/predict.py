@@ -114,7 +114,10 @@ class FoldedNetwork:
 
 
 class _Waves(BasisExpansion):
-    """A `BasisExpansion` without amplitudes and means. Each wave is scaled to a period of 1, and a height of 1/16."""
+    """A `BasisExpansion` with the parameters that `_fold_basis` gives it, which computes mostly in place.
+
+    A wave is t · (½ − |t|), of period 1 and height 1/16. Its angle is clipped at ±1, and only then scaled by "limit".
+    """
 
     def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Array, Memo]:
         t = np.asarray(look_up(below, self.sources(params)))
@@ -122,16 +125,16 @@ class _Waves(BasisExpansion):
         t += params["phase"][..., None]
         clipped = t.clip(-1, 1, out=t)
         t = clipped * params["limit"][..., None]
-        slack = np.rint(t)
-        t -= slack
-        np.abs(t, out=slack)
-        np.subtract(0.5, slack, out=slack)
-        t *= slack
-        return t, (clipped, slack)
+        factor = np.rint(t)
+        t -= factor
+        np.abs(t, out=factor)
+        np.subtract(0.5, factor, out=factor)
+        t *= factor
+        return t, (clipped, factor)
 
     def backward(self, params: LayerParams, memo: Memo, error: Array) -> tuple[LayerParams, Array]:
-        clipped, slack = memo
-        slopes = slack - 0.25
+        clipped, factor = memo
+        slopes = factor - 0.25
         slopes *= error
         slopes *= np.abs(clipped) < 1
         slopes *= (2 * params["frequency"] * params["limit"])[:, None]
@@ -146,7 +149,7 @@ class _Waves(BasisExpansion):
 
 
 def fold_constants(net: Network, params: Params) -> FoldedNetwork | None:
-    """The network in float64, or None if it has layers that do not fold."""
+    """The network in float64, or None if it is neither linear, nor a `BasisNetwork` or an `EmbeddedNetwork`."""
     arrays: Params = [{name: np.asarray(array, float) for name, array in layer.items()} for layer in params]
     match net.body:
         case (Dense(activation="identity"),):
@@ -168,6 +171,7 @@ def _affine(params: LayerParams) -> Affine:
 
 
 def _fold_deep(body: Sequence[Layer], params: Params) -> FoldedNetwork:
+    """Folds what follows the embedding: a linear path beside dense layers with Swish between them."""
     dense: list[Affine] = []
     sharpness = np.ones(1)  # of the last Swish
     is_rectified = False
