@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from jaxnn import api
 from jaxnn._utils.messages import as_source
-from jaxnn._utils.validation import methods_suggest_keywords
+from jaxnn._utils.validation import UnknownKeyword, methods_suggest_keywords
 from jaxnn.data.frames import Table, as_frame, join
 from jaxnn.data.levels import Label, find_levels
 from jaxnn.errors import DataError, SettingError
@@ -51,6 +51,14 @@ class _BaseNeuralNet(_Parameters, BaseEstimator):
     """What the classifier and the regressor share: the validation of X, and the call of `jaxnn.fit`."""
 
     random_state: int | np.random.RandomState | np.random.Generator | None = None
+
+    def __new__(cls, *_: object, **settings: object) -> Self:
+        if settings.keys() & {"horizon", "series"}:
+            raise UnknownKeyword(
+                "An estimator cannot forecast, since predict(X) is not given the history of the series. "
+                "Use jaxnn.fit(formula, past, time=..., series=..., horizon=...), and then model.forecast(past)."
+            )
+        return super().__new__(cls)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

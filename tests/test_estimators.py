@@ -29,6 +29,11 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+def test_a_horizon_is_refused_with_the_way_to_forecast():
+    with pytest.raises(TypeError, match=r"cannot forecast.*jaxnn\.fit"):
+        NeuralNetRegressor(time="week", horizon=3)
+
+
 def test_every_setting_is_a_parameter():
     given_to_fit = {"weights", "groups", "task", "series", "horizon"}  # the last two only to jaxnn.fit
     assert set(NeuralNetClassifier().get_params()) == set(SETTINGS) - given_to_fit | {"random_state"}
