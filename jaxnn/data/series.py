@@ -15,6 +15,7 @@ from jaxnn.errors import DataError
 from jaxnn.io.timezones import offsets_at, offsets_on_clock
 
 SECONDS_IN_A_DAY = 86_400
+DAYS_IN_A_MONTH = 30.44
 UNITS = {"month": {"year": 12, "quarter": 3, "month": 1}, "day": {"week": 7, "day": 1}}
 UNITS["second"] = {"hour": 3600, "minute": 60, "second": 1}
 PERIODS_IN_A_YEAR = (4, 12, 52)  # of times such as 1949.25, which is how R writes them
@@ -35,12 +36,12 @@ class Clock:
     step: float
     start: float
     zone: str | None = None
-    day: int = 1  # of the month, by which a month is named; 31 is the last of any
+    days: tuple[int, ...] = (1,)  # of the month, by which it or its two halves are named; 31 is the last of any
     slots: int = 1  # steps in the day or week whose pattern repeats
     open_slots: tuple[int, ...] = (0,)  # the steps of that pattern that are periods
     cycles: tuple[int, ...] = ()  # the lengths of the calendar's seasons in periods, the longest first
     is_local: bool = False  # whether seconds are on the local clock, as opening hours are, and not in UTC
-    roll: str | None = None  # "forward" or "backward", if a month's `day` moves off a weekend
+    roll: str | None = None  # "forward" or "backward", if `days` move off a weekend
 
     def periods(self, cells: pd.Series, times: np.ndarray) -> np.ndarray:
         """The period of each of a column's parsed times, which are numbers or days since 1970."""
@@ -65,7 +66,7 @@ class Clock:
         if self.unit == "number":
             return np.asarray(units.round(10 - int(np.log10(self.step))) if self.step % 1 else units)
         if self.unit == "month":
-            days = _day_in_month(np.round(units).astype(int), self.day, self.roll)
+            days = self._named_days(units)
         else:
             days = units / SECONDS_IN_A_DAY if self.unit == "second" else units
         return np.asarray(days if self._zone is None else days - offsets_on_clock(as_times(days), self._zone) / DAY)
@@ -76,7 +77,11 @@ class Clock:
         for name, size in UNITS.get(self.unit, {}).items():
             if self.step % size == 0:
                 return name if self.step == size else f"{self.step // size:g} {name}s"
-        return f"step of {self.step:g}"
+        return "half month" if self.unit == "month" else f"step of {self.step:g}"
+
+    def share_named(self, times: np.ndarray) -> float:
+        """The share of some times that fall on the very day that names their month or half month."""
+        return float(np.mean(self._named_days(self._in_units(times)) == np.floor(_on_clock(times, self.zone) + 1e-6)))
 
     @property
     def _zone(self) -> str | None:
@@ -91,7 +96,18 @@ class Clock:
             return np.round(local * SECONDS_IN_A_DAY)
         if self.unit == "day":
             return np.floor(local + 1e-6) + self.start % 1  # whatever the time of day
-        return as_times(local).astype("datetime64[M]").astype(float)
+        months = as_times(local).astype("datetime64[M]")
+        is_second_half = local - months.astype("datetime64[D]").astype(float) + 1 > np.mean(self.days)
+        return np.asarray(months.astype(float) + is_second_half / 2 * (len(self.days) - 1))
+
+    def _named_days(self, units: np.ndarray) -> np.ndarray:
+        """The date that names each month or half month, in days since 1970."""
+        months, part = np.divmod(np.round(units * len(self.days)).astype(int), len(self.days))
+        first, following = ((months + k).astype("datetime64[M]").astype("datetime64[D]") for k in (0, 1))
+        dates = np.minimum(first + np.array(self.days)[part], following) - 1
+        if self.roll:
+            dates = np.busday_offset(dates, 0, self.roll)  # type: ignore[call-overload]
+        return dates.astype(float)
 
 
 def learn_clock(name: str, times: np.ndarray, series: np.ndarray, is_date: bool, zone: str | None) -> Clock:
@@ -107,12 +123,8 @@ def learn_clock(name: str, times: np.ndarray, series: np.ndarray, is_date: bool,
     usual = _mode(np.diff(times)[is_next].round(6))
     every = np.unique(times)
     local = _on_clock(every, zone)
-    days = pd.DatetimeIndex(as_times(local))
-    day = int(days.day.max())
-    if usual >= 27 and np.mean(days.day == np.minimum(day, days.days_in_month)) >= MIN_SHARE_ON_GRID:
-        clock = Clock("month", 1, 0, zone, day=31 if days.is_month_end.all() else day)
-    elif usual >= 27 and len(np.unique(np.diff(local).round() % 7)) > 1 and not 0.1 < usual / 30.44 % 1 < 0.9:
-        clock = Clock("month", 1, 0, zone, day=int(_mode(days.day)))  # as in fractions of a year
+    if months := _month_clock(every, usual, zone):
+        clock = months
     elif usual >= 1 and not 0.05 < usual % 1 < 0.95:
         clock = Clock("day", 1, _mode(np.round(local % 1 * SECONDS_IN_A_DAY)) / SECONDS_IN_A_DAY % 1, zone)
     else:
@@ -120,18 +132,35 @@ def learn_clock(name: str, times: np.ndarray, series: np.ndarray, is_date: bool,
         hours, utc_hours = (len(np.unique(np.floor(24 * one + 1e-6) % 24)) for one in (local, every))
         clock = Clock("second", 1, 0, zone, is_local=hours < 24 and hours <= utc_hours)
     units = clock._in_units(times)
-    step = max(_mode(np.diff(units)[is_next].round()), 1)
+    step = clock.step if len(clock.days) > 1 else max(_mode(np.diff(units)[is_next].round()), 1)
     return _with_calendar(
         replace(clock, step=step, start=clock.start + _mode((units - clock.start).round() % step)), np.unique(units)
     )
 
 
+def _month_clock(times: np.ndarray, usual: float, zone: str | None) -> Clock | None:
+    """The clock of some distinct dates, which are `usual` days apart, if they keep to the months or half months."""
+    local = _on_clock(times, zone)
+    dates = pd.DatetimeIndex(as_times(local))
+    commonest = pd.Series(np.where(dates.is_month_end, 31, dates.day)).value_counts().index.tolist()
+    if 12 < usual < 20 and len(commonest) > 1:
+        clock = on_business_days(Clock("month", 0.5, 0, zone, tuple(sorted(commonest[:2]))), times)
+        return clock if clock.share_named(times) >= MIN_SHARE_ON_GRID else None
+    if usual < 27:
+        return None
+    clock = Clock("month", 1, 0, zone, (31 if dates.is_month_end.all() else int(dates.day.max()),))
+    if clock.share_named(times) >= MIN_SHARE_ON_GRID:
+        return clock
+    is_in_weeks = len(np.unique(np.diff(local).round() % 7)) == 1
+    is_in_months = not 0.1 < usual / DAYS_IN_A_MONTH % 1 < 0.9  # as fractions of a year are
+    return replace(clock, days=(int(_mode(dates.day)),)) if is_in_months and not is_in_weeks else None
+
+
 def on_business_days(clock: Clock, times: np.ndarray) -> Clock:
-    """Names each month by its first or last business day, if more of the times are on that than on `clock.day`."""
-    local = _on_clock(np.unique(times), clock.zone)
-    months = as_times(local).astype("datetime64[M]").astype(int)
-    clocks = [clock, replace(clock, day=1, roll="forward"), replace(clock, day=31, roll="backward")]
-    return max(clocks, key=lambda one: np.sum(_day_in_month(months, one.day, one.roll) == np.floor(local + 1e-6)))
+    """Moves the days that name the months off the weekends, if more of the times then fall on them."""
+    usual_days = {clock.days, *([(1,), (31,)] if len(clock.days) == 1 else [(1, 15), (15, 31)])}
+    rolled = [replace(clock, days=days, roll=roll) for days in sorted(usual_days) for roll in ("forward", "backward")]
+    return max([clock, *rolled], key=lambda one: one.share_named(np.unique(times)))
 
 
 def _numeric_clock(name: str, times: np.ndarray, differences: np.ndarray) -> Clock:
@@ -142,7 +171,8 @@ def _numeric_clock(name: str, times: np.ndarray, differences: np.ndarray) -> Clo
             f"{name!r} seems to join a year and a month or week, as in {every[0]:.0f}, so its numbers are not evenly "
             'spaced. Make dates of it, as pd.to_datetime(column, format="%Y%m") does.'
         )
-    step = _mode(np.array([float(f"{one:.6g}") for one in np.unique(differences)])[_ranks(differences)])
+    different, positions = np.unique(differences, return_inverse=True)
+    step = _mode(np.array([float(f"{one:.6g}") for one in different])[positions])
     if not (every % 1).any():
         return Clock("number", step, _mode(times % step))
     # Fractions are rounded, so one difference is not exact enough.
@@ -178,19 +208,9 @@ def _on_clock(times: np.ndarray, zone: str | None) -> np.ndarray:
     return times if zone is None else times + offsets_at(as_times(times), zone) / DAY
 
 
-def _day_in_month(months: np.ndarray, day: int, roll: str | None) -> np.ndarray:
-    first, following = ((months + k).astype("datetime64[M]").astype("datetime64[D]") for k in (0, 1))
-    dates = np.minimum(first + day, following) - 1
-    return np.asarray(np.busday_offset(dates, 0, roll) if roll else dates).astype(float)  # type: ignore[call-overload]
-
-
 def _mode(values: np.ndarray | pd.Index) -> float:
     different, counts = np.unique(values, return_counts=True)
     return float(different[counts.argmax()])
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    return np.unique(values, return_inverse=True)[1]
 
 
 def number_series(columns: Sequence[str], table: pd.DataFrame, *others: pd.DataFrame) -> list[np.ndarray]:
@@ -206,7 +226,7 @@ def number_series(columns: Sequence[str], table: pd.DataFrame, *others: pd.DataF
         reader = LevelReader(levels, ())
         # A name such as NA is taken for a gap, which is one more series.
         of_column = np.concatenate([own, *map(reader.read, cells[1:])]) + 2
-        codes = _ranks(codes * (len(levels) + 2) + of_column)
+        codes = np.unique(codes * (len(levels) + 2) + of_column, return_inverse=True)[1]
     numbers = np.full(codes.max(initial=0) + 1, -1)
     known = np.unique(codes[: len(table)])
     numbers[known] = np.arange(len(known))
@@ -251,6 +271,11 @@ class Panel:
         last = np.full(self.series_count, self.period.min() - 1)
         np.maximum.at(last, self.series[rows], self.period[rows])
         return last
+
+    def in_order(self, mask: np.ndarray) -> np.ndarray:
+        """The rows under a mask, by period and then by series, so that no sample depends on the table's order."""
+        (rows,) = np.nonzero(mask)
+        return rows[np.lexsort([self.series[rows], self.period[rows]])]
 
     def running_sum(self, values: np.ndarray) -> np.ndarray:
         """For each row, the sum of `values` over its series up to and including its period."""

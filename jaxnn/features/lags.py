@@ -11,20 +11,25 @@ number that this module computes, so a change to any needs a new field of `Lags`
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxnn._utils.arrays import Array, namespace
+from jaxnn._utils.arrays import softmax
 from jaxnn.data.series import Clock, Panel
 
 SEASONS_IN_WINDOW = 8
 MIN_WINDOW = 48
 MIN_WINDOW_WITH_PREDICTORS = 96
-MIN_SEASONS = 2.25  # that the longer series must cover, for a season to be used
+MIN_SEASONS = 1.3  # that the longer series must cover, for a season to be used unless they speak against it
+AMPLE_SEASONS = 2.25  # in fewer, the phase would only be a date by which to memorise last year's noise
+MIN_AGREEMENT = 0.15  # the mean product of the signs of two changes that are a season apart
+MIN_CHANGES = 6  # over a season, that give a window's scale without help from the changes over one period
 MAX_SEASON = 700  # periods, which admits a week of quarter hours
 MAX_CHUNK_CELLS = 2**20
 LOG_SHIFT = 0.05  # of the window's level, so that a zero has a logarithm
+MIN_ZERO_SHARE = 0.24  # of an intermittent window: 1.32 periods between demands (Syntetos, Boylan and Croston 2005)
+MAX_OUTLIER_RATIO = 10  # of a window's largest value to its second largest
 MAX_DEVIATION = 50  # window scales, at which targets and simple forecasts are clipped
 
 SEASON_DECAY = 0.85  # the weight of each season against the next one's
@@ -60,7 +65,8 @@ class Examples(NamedTuple):
     step_error: np.ndarray  # the smoothing's mean absolute error one period ahead, over `scale`
     level: np.ndarray  # the window's mean absolute value
     is_logged: np.ndarray
-    min_positive: np.ndarray  # the window's smallest positive value if it also has a zero, and else 0
+    min_positive: np.ndarray  # the window's smallest positive value, if it has zeros and nothing negative; else 0
+    is_intermittent: np.ndarray
     is_never_negative: np.ndarray
 
     def to_response(self, z: np.ndarray) -> np.ndarray:
@@ -73,9 +79,6 @@ class Examples(NamedTuple):
             z = (_transformed(y, self.level, self.is_logged) - self.center) / self.scale
         return np.nan_to_num(z).clip(-MAX_DEVIATION, MAX_DEVIATION)
 
-    def take(self, examples: np.ndarray) -> "Examples":
-        return Examples(*(values[..., examples] for values in self))
-
 
 class Origins(NamedTuple):
     """Where forecasts start, and how far ahead they look. The response at an origin is known."""
@@ -84,12 +87,14 @@ class Origins(NamedTuple):
     period: np.ndarray
     leads: np.ndarray  # (leads, origins)
 
+    @classmethod
+    def at(cls, panel: Panel, rows: np.ndarray, horizon: int) -> Self:
+        """An origin at each of some rows, with every lead."""
+        return cls(panel.series[rows], panel.period[rows], np.tile(np.arange(1, horizon + 1)[:, None], len(rows)))
+
     def flat(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The series, origin and lead of each example. Those of one origin stand together."""
         return self.series.repeat(len(self.leads)), self.period.repeat(len(self.leads)), self.leads.T.ravel()
-
-    def take(self, origins: slice) -> "Origins":
-        return Origins(*(values[..., origins] for values in self))
 
 
 @dataclass(frozen=True)
@@ -101,15 +106,19 @@ class Lags:
     short_season: int = 0  # a day within the season of a week, or 0
     year: int = 0  # the periods in 52 weeks of daily rows, if last year is looked up; else 0
     has_predictors: bool = False  # that are known ahead
+    has_phase: bool = True  # whether the place in the season is an input
 
     @classmethod
     def learn(cls, panel: Panel, clock: Clock, horizon: int, until: int) -> Self:
         """Takes the seasons from the calendar, or for plain numbers from the responses up to the period `until`."""
         length = np.quantile(np.bincount(panel.series[~np.isnan(panel.y)]), 0.75)
         cycles = clock.cycles or (_find_season(panel, until) if clock.unit == "number" else ())
-        season, short, *_ = [*(one for one in cycles if one <= min(length / MIN_SEASONS, MAX_SEASON)), 0, 0]
+        cycles = tuple(one for one in cycles if one <= min(length / MIN_SEASONS, MAX_SEASON))
+        usable = [one for one in cycles if length >= AMPLE_SEASONS * one or _may_recur(panel, one, until)]
+        season, short, *_ = [*usable, 0, 0]
         year = 52 * season if clock.unit == "day" and clock.step == 1 and length > 60 * season else 0
-        return cls(horizon, season or 1, short, year, bool(len(panel.ahead)))
+        has_phase = bool(length >= AMPLE_SEASONS * season)
+        return cls(horizon, season or 1, short, year, bool(len(panel.ahead)), has_phase)
 
     @property
     def window(self) -> int:
@@ -130,7 +139,8 @@ class Lags:
         """The origins in parts whose windows and inputs take little memory."""
         cells = self.window * (1 + len(panel.ahead)) + len(origins.leads) * (16 + len(panel.ahead) + len(panel.fixed))
         size = max(MAX_CHUNK_CELLS // cells, 1)
-        return (origins.take(slice(start, start + size)) for start in range(0, len(origins.series), size))
+        for start in range(0, len(origins.series), size):
+            yield Origins(*(values[..., start : start + size] for values in origins))
 
     def encode(self, panel: Panel, origins: Origins, in_logs: bool) -> Examples:
         """The examples of some origins. With `in_logs`, windows that have no negative value are taken in logs."""
@@ -158,18 +168,20 @@ class _Windows:
         self.panel = panel
         self.series, self.origin, self.lead = origins
         self.periods = self.origin + np.arange(1 - lags.window, 1)[:, None]
-        self.raw = panel.response(self.series, self.periods)
+        self.raw = _clip_outlier(panel.response(self.series, self.periods))
         self.level = _mean(np.abs(self.raw))
         self.is_never_negative = ~(self.raw < 0).any(0)
-        is_intermittent = (self.raw == 0).any(0) & (self.raw > 0).any(0)
-        self.min_positive = np.where(is_intermittent, np.where(self.raw > 0, self.raw, np.inf).min(0), 0)
+        self.is_zero = np.where(np.isnan(self.raw), np.nan, self.raw == 0).astype(np.float32)
         self.is_logged = in_logs & self.is_never_negative & (self.level > 0)
         transformed = _transformed(self.raw, self.level, self.is_logged)
         self.last = transformed[-1]
         changes = np.abs(transformed[lags.season :] - transformed[: -lags.season])
+        stepwise = _mean(np.abs(np.diff(transformed, axis=0)))
+        seasonal = _fill_gaps(_mean(changes), stepwise)
+        trust = np.minimum((~np.isnan(changes)).sum(0) / MIN_CHANGES, 1)
         # Small enough not to matter, but a series that repeats itself exactly still has a scale.
         smallest = 1e-3 * _mean(np.abs(transformed - self.last))
-        self.scale = np.fmax(_fill_gaps(_mean(changes), _mean(np.abs(np.diff(transformed, axis=0)))), smallest)
+        self.scale = np.fmax(_fill_gaps(trust * seasonal + (1 - trust) * stepwise, seasonal), smallest)
         self.unit = np.where(self.scale > 0, self.scale, 1)
         self.changes = (changes / self.unit).astype(np.float32)
         self.values = ((transformed - self.last) / self.unit).astype(np.float32)
@@ -191,28 +203,25 @@ class _Windows:
             simple["regression"], simple["robust regression"], predictors = self._regression()
             center = (center + simple["regression"]) / 2
         forecasts = [simple[name] - center for name in self.lags.simple_names]
-        deviations = [
-            *forecasts,
-            *(one - center for one in self._reference_values()),
-            *self._lag_inputs(),
-            *self._last_year_inputs(),
-        ]
-        inputs = [
-            *map(_asinh_scaled, deviations),
-            *self._summary_inputs(),
-            *predictors,
-            *self.panel.fixed[:, self.series],
-        ]
+        zero = self._in_window_units(np.zeros(len(self.last))) - center
+        deviations = [*forecasts, zero, *self._lag_inputs(), *self._last_year_inputs()]
+        inputs = [*map(_asinh_scaled, deviations), *self._summary_inputs(), *predictors]
+        inputs += list(self.panel.fixed[:, self.series])
+        zero_share = _mean(self.is_zero) * (self.is_never_negative & (self.level > 0))
+        of_windows = {
+            "scale": self.scale,
+            "step_error": self.smoothed.error,
+            "level": self.level,
+            "is_logged": self.is_logged,
+            "min_positive": np.where(zero_share > 0, np.where(self.raw > 0, self.raw, np.inf).min(0), 0),
+            "is_intermittent": zero_share > MIN_ZERO_SHARE,
+            "is_never_negative": self.is_never_negative,
+        }
         return Examples(
             x=np.nan_to_num(self._by_example(inputs, np.float32), copy=False, posinf=0, neginf=0),
             simple=self._by_example(forecasts, np.float32),
             center=self._by_example([self.last + self.scale * center], float)[0],
-            scale=self.scale.repeat(len(self.lead)),
-            step_error=self.smoothed.error.repeat(len(self.lead)),
-            level=self.level.repeat(len(self.lead)),
-            is_logged=self.is_logged.repeat(len(self.lead)),
-            min_positive=self.min_positive.repeat(len(self.lead)),
-            is_never_negative=self.is_never_negative.repeat(len(self.lead)),
+            **{name: values.repeat(len(self.lead)) for name, values in of_windows.items()},
         )
 
     def _simple_forecasts(self) -> dict[str, np.ndarray]:
@@ -273,26 +282,11 @@ class _Windows:
         level, robust_level = _smooth(rest).level, _median(rest[-2 * self.recent_periods :])
         return level + self.seasonal + effect, robust_level + self.seasonal + effect, inputs
 
-    def _reference_values(self) -> list[np.ndarray]:
-        """Values that a forecast may lie near: earlier seasons, zero, and the recent minimum and median."""
-        seasons = self._seasons(self.lags.season)
-        recent = self.values[-2 * self.recent_periods :]
-        zero = self._in_window_units(np.zeros(len(self.last)))
-        return [self._at_lead(seasons[-2]), self._at_lead(seasons[-3]), zero, np.fmin.reduce(recent), _median(recent)]
-
     def _lag_inputs(self) -> list[np.ndarray]:
-        """Means of ever longer spans of lags, less the smoothed level; the season near the target; and the trends."""
-        spans = [self.adjusted[::-1][start:end] for start, end in ((0, 1), (1, 2), (2, 3), (3, 4), (4, 8), (8, 16))]
-        spans.append(self.adjusted[::-1][16:32])
-        neighbours = [self._at_lead(np.roll(self.profile, shift, 0)) - self.seasonal for shift in (1, -1)]
+        """Means of ever longer spans of lags, less the smoothed level; the season; and the trends."""
+        spans = np.split(self.adjusted[::-1][:32], [1, 2, 3, 4, 8, 16])
         trends = [self.lags.horizon * self.smoothed.trend, self.lags.horizon * self.slope]
-        return [
-            *(_mean(span) - self.smoothed.level for span in spans),
-            self.seasonal,
-            self.profile[-1],
-            *neighbours,
-            *trends,
-        ]
+        return [*(_mean(span) - self.smoothed.level for span in spans), self.seasonal, self.profile[-1], *trends]
 
     def _last_year_inputs(self) -> list[np.ndarray]:
         """From a year earlier: how the target's weekday and date stood out, and how the level moved up to them."""
@@ -317,20 +311,14 @@ class _Windows:
         lags = self.lags
         smoothed = self.smoothed
         lead = np.minimum(self.lead, lags.horizon)
-        is_zero = (self.raw == 0) + 0 * self.values  # NaN in a gap
         relative_scale = np.where(self.is_logged, self.scale, self.scale / self.level)
-        inputs = [
-            2 * lead / lags.horizon - 1,
-            2 / lead,
-            self.seasonal_strength,
-            2 * smoothed.rate - 1,
-            smoothed.trend_weight,
-        ]
+        recent = self.recent_periods
+        inputs = [2 * lead / lags.horizon - 1, 2 / lead]
+        inputs += [self.seasonal_strength, 2 * smoothed.rate - 1, smoothed.trend_weight]
         inputs += [np.log(smoothed.error + 0.05), np.log(relative_scale + 0.01) / 2 + 1]
-        inputs += [2 * _mean(is_zero), 2 * _mean(is_zero[-self.recent_periods :]), (~np.isnan(self.raw)).mean(0)]
-        inputs.append(2 * _median(self.changes[-4 * self.recent_periods :]) - 1)
-        inputs.append(np.log(_mean(self.changes[-self.recent_periods :]) + 0.1))
-        for cycle in (lags.season, lags.short_season, lags.year * 365.2425 / 364):
+        inputs += [2 * _mean(self.is_zero), 2 * _mean(self.is_zero[-recent:]), (~np.isnan(self.raw)).mean(0)]
+        inputs += [2 * _median(self.changes[-4 * recent :]) - 1, np.log(_mean(self.changes[-recent:]) + 0.1)]
+        for cycle in (lags.season * lags.has_phase, lags.short_season, lags.year * 365.2425 / 364):
             for harmonic in range(1, 1 + (cycle > 1) + (cycle > 4)):
                 angle = 2 * np.pi * harmonic * (self.origin + self.lead) / cycle
                 inputs += [np.sin(angle), np.cos(angle)]
@@ -365,6 +353,14 @@ class _Windows:
         for row, values in zip(stacked, arrays, strict=True):
             row.T[:] = values
         return stacked.reshape(len(arrays), -1)
+
+
+def _clip_outlier(values: np.ndarray) -> np.ndarray:
+    """Clips a value that dwarfs all others in its window, as a typing error does. The last may be a new level."""
+    sizes = np.abs(np.nan_to_num(values))
+    limit = MAX_OUTLIER_RATIO * np.partition(sizes, -2, axis=0)[-2]
+    limit[limit == 0] = np.inf
+    return np.vstack([values[:-1].clip(-limit, limit), values[-1:]])
 
 
 def _seasonal_profile(values: np.ndarray, season: int, decay: float) -> tuple[np.ndarray, np.ndarray]:
@@ -430,15 +426,22 @@ def _smooth(values: np.ndarray) -> _Smoothed:
         errors += np.abs(error)
     count = (is_known * ERROR_DECAY ** np.arange(len(values))[::-1, None]).sum(0)
     likelihood = -count * np.log(errors + 1e-6)
-    flat, sloped = (softmax(part) for part in np.split(likelihood, [WITHOUT_TREND]))
+    flat, sloped = (np.asarray(softmax(part)) for part in np.split(likelihood, [WITHOUT_TREND]))
     return _Smoothed(
         level=(flat * level[:WITHOUT_TREND]).sum(0),
         rate=(flat * LEVEL_RATES[:WITHOUT_TREND]).sum(0),
         trend_level=(sloped * level[WITHOUT_TREND:]).sum(0),
         trend=(sloped * trend[WITHOUT_TREND:]).sum(0),
-        trend_weight=softmax(likelihood)[WITHOUT_TREND:].sum(0),
+        trend_weight=np.asarray(softmax(likelihood))[WITHOUT_TREND:].sum(0),
         error=errors.min(0) / count,
     )
+
+
+def _may_recur(panel: Panel, season: int, until: int) -> bool:
+    """False if the changes up to the period `until` clearly do not go the way that they went a season before."""
+    now, last, then, before = (panel.response(panel.series, panel.period - lag) for lag in (0, 1, season, season + 1))
+    signs = np.sign(np.nan_to_num((now - last) * (then - before)))[panel.period <= until]
+    return bool(signs.sum() + 2 * np.sqrt(signs @ signs) >= MIN_AGREEMENT * (signs @ signs))
 
 
 def _find_season(panel: Panel, until: int) -> tuple[int, ...]:
@@ -480,12 +483,6 @@ def _find_season(panel: Panel, until: int) -> tuple[int, ...]:
     top = max(scores[best, 1], scores[best, best // 2])
     threshold = min(top, 0.8 * top)  # a multiple of the season scores nearly as well as the season itself
     return (min(season for (season, _), score in scores.items() if best % season == 0 and score >= threshold),)
-
-
-def softmax(logits: Array) -> Any:
-    """The softmax along the first axis, in NumPy or JAX."""
-    weights = namespace(logits).exp(logits - logits.max(0, keepdims=True))
-    return weights / weights.sum(0, keepdims=True)
 
 
 def _transformed(y: np.ndarray, level: np.ndarray, is_logged: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 import numpy as np
 import pandas as pd
 
+from jaxnn._utils.arrays import softmax
 from jaxnn._utils.messages import count, listing, some, warn
 from jaxnn._utils.system import one_blas_thread
 from jaxnn.core.network import Network, propagate
@@ -18,7 +19,7 @@ from jaxnn.data.frames import Names, Table
 from jaxnn.data.series import Clock, Panel, number_series
 from jaxnn.errors import DataError
 from jaxnn.features.design import Design, Predictors
-from jaxnn.features.lags import Examples, Lags, Origins, softmax
+from jaxnn.features.lags import Examples, Lags, Origins
 from jaxnn.features.preprocessor import Preprocessor
 from jaxnn.fitted.predictions import check_level
 from jaxnn.fitted.summary import WIDTH, Text, labelled, with_error
@@ -26,7 +27,6 @@ from jaxnn.fitted.summary import WIDTH, Text, labelled, with_error
 FORECAST_COLUMNS = ("prediction", "median", "lower", "upper")
 BASELINES = {"seasonal_naive": "the seasonal naive forecast", "naive": "the naive forecast"}
 MAX_LEADS_SHOWN = 7
-MAX_SIMPLE_SHOWN = 3
 HORIZONS_SHOWN = 3  # of history, in a plot
 SEASONS_SHOWN = 3
 MIN_SHOWN = 30  # periods
@@ -57,11 +57,9 @@ class PanelReader:
         tables = [past] if future is None else [past, future]
         series = number_series(self.series, *tables)
         names = self.keys(past).iloc[np.unique(series[0], return_index=True)[1]].reset_index(drop=True)
-        y = self._response(past)
         predictors = self.design.predictors(past, warns=False)
-        parts = [(series[0], self.periods(past), y, _inputs(self.ahead, predictors))]
         fixed = _inputs(self.fixed, per_series(predictors, series[0]))
-        panel = Panel(*parts[0], fixed)
+        panel = Panel(series[0], self.periods(past), self._response(past), _inputs(self.ahead, predictors), fixed)
         self._refuse_duplicates(panel, past)
         if future is None:
             return panel, names
@@ -72,16 +70,16 @@ class PanelReader:
         future = future[~is_new]
         if not len(future):
             return panel, names
-        parts.append(
-            (series[1][~is_new], self.periods(future), np.full(len(future), np.nan), self._future_inputs(future))
-        )
-        self._refuse_duplicates(Panel(*parts[1], fixed), future)
+        unknown = np.full(len(future), np.nan)
+        later = Panel(series[1][~is_new], self.periods(future), unknown, self._future_inputs(future), fixed)
+        self._refuse_duplicates(later, future)
         # Where both tables have a row, that of `past` stays, with the predictors of `future` if it has no response.
-        rows = panel.rows(*parts[1][:2])
-        is_filled_in = (rows >= 0) & np.isnan(y[rows])
-        panel.ahead[:, rows[is_filled_in]] = parts[1][3][:, is_filled_in]
-        codes, periods, y, ahead = (np.hstack([old, new[..., rows < 0]]) for old, new in zip(*parts, strict=True))
-        return Panel(codes, periods, y, ahead, fixed), names
+        rows = panel.rows(later.series, later.period)
+        is_filled_in = (rows >= 0) & np.isnan(panel.y[rows])
+        panel.ahead[:, rows[is_filled_in]] = later.ahead[:, is_filled_in]
+        by_row = ("series", "period", "y", "ahead")
+        joined = {name: np.hstack([getattr(panel, name), getattr(later, name)[..., rows < 0]]) for name in by_row}
+        return replace(panel, **joined), names
 
     def observed(self, rows: pd.DataFrame, start: int, end: int) -> pd.Series:
         """One series' response by time, in a range of periods. A gap is NaN."""
@@ -195,7 +193,7 @@ class ForecastMember:
     @property
     def key(self) -> str:
         """Its name among the blend's weights, which its restarts share."""
-        return _key(self.name, self.in_logs)
+        return f"{self.name} in logs" if self.in_logs else self.name
 
     def predict(self, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
         """The median, and the distance from it to the mean, in window units."""
@@ -204,23 +202,12 @@ class ForecastMember:
         return self.corrects * z[0] + (softmax(z[2:]) * examples.simple).sum(0), z[1]
 
 
-def _key(name: str, in_logs: bool) -> str:
-    return f"{name} in logs" if in_logs else name
-
-
-class Blend(NamedTuple):
-    """How `Candidates` are combined."""
-
-    weights: dict[str, float]  # of their medians, by name
-    skew_weight: float
-
-
 class Candidates(NamedTuple):
     """The forecasts of some examples by each network and simple method, in the response's units."""
 
     medians: dict[str, np.ndarray]
-    mean: np.ndarray  # by the networks that are not in logs
-    skew: np.ndarray  # the distance from their median to that mean
+    skew: np.ndarray  # the networks' distance from the median to the mean
+    intermittent_mean: np.ndarray  # NaN if the window is not intermittent
     floor: np.ndarray  # 0 or −∞
     # As in `Examples`:
     min_positive: np.ndarray
@@ -228,45 +215,39 @@ class Candidates(NamedTuple):
     scale: np.ndarray
     step_error: np.ndarray
 
-    def blend(self, blend: Blend) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the median."""
-        median = np.sum([weight * self.medians[name] for name, weight in blend.weights.items()], axis=0)
-        # A median is a value that can occur, and an intermittent series has none between 0 and its smallest sale.
+    def blend(self, weights: dict[str, float], skew_weight: float) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the median, from the weights of `medians` and of `skew`."""
+        median = np.sum([weight * self.medians[name] for name, weight in weights.items()], axis=0)
+        mean = median + skew_weight * self.skew
+        mean = np.where(np.isnan(self.intermittent_mean), mean, self.intermittent_mean)
+        # A median is a value that can occur, and there is none between 0 and the smallest sale.
         is_zero = (median < self.min_positive / 2) & (self.floor == 0)
-        # Such a median says little about the mean, so there the networks' own mean gets half of the weight.
-        skew = np.where(is_zero, (self.skew + self.mean - median) / 2, self.skew)
-        return np.maximum(median + blend.skew_weight * skew, self.floor), np.where(is_zero, 0, median)
+        return np.maximum(mean, self.floor), np.where(is_zero, 0, median)
 
 
 def find_candidates(
     lags: Lags, members: Sequence[ForecastMember], panel: Panel, origins: Origins, is_never_negative: bool
 ) -> Candidates:
     """Forecasts by each learner, whose restarts are averaged, and by each simple method."""
-    medians: dict[str, np.ndarray] = {}
-    means, skews = [], []
     plain = lags.encode(panel, origins, in_logs=False)
-    for in_logs in sorted({member.in_logs for member in members}):
-        examples = lags.encode(panel, origins, in_logs) if in_logs else plain
-        for name in dict.fromkeys(member.key for member in members if member.in_logs == in_logs):
-            median, skew = np.mean([member.predict(examples) for member in members if member.key == name], axis=0)
-            medians[name] = examples.to_response(median)
-            if not in_logs:
-                means.append(examples.to_response(median + skew))
-                skews.append(skew * examples.scale)
-        names = [_key(name, in_logs) for name in lags.simple_names]
-        medians |= dict(zip(names, examples.to_response(examples.simple), strict=True))
+    logged = lags.encode(panel, origins, in_logs=True) if any(member.in_logs for member in members) else plain
+    medians = dict(zip(lags.simple_names, plain.to_response(plain.simple), strict=True))
+    in_plain_units = []
+    for key, in_logs in dict.fromkeys((member.key, member.in_logs) for member in members):
+        examples = logged if in_logs else plain
+        median, skew = np.mean([member.predict(examples) for member in members if member.key == key], axis=0)
+        medians[key] = examples.to_response(median)
+        if not in_logs:  # since the mean of logarithms does not give the mean
+            in_plain_units.append((median, skew))
+    median, skew = np.mean(in_plain_units, axis=0)
     floor = np.where(is_never_negative & plain.is_never_negative, 0, -np.inf)
-    medians = {name: np.maximum(median, floor) for name, median in medians.items()}
-    return Candidates(
-        medians,
-        np.mean(means, 0),
-        np.mean(skews, 0),
-        floor,
-        plain.min_positive,
-        plain.level,
-        plain.scale,
-        plain.step_error,
-    )
+    medians = {name: np.maximum(one, floor) for name, one in medians.items()}
+    # The median of rare sales says little about their mean. The networks' mean carries on whatever trend all series
+    # have had, and exponential smoothing carries on none, so their average is the safer total.
+    smoothed = medians["regression" if lags.has_predictors else "smoothing"]
+    intermittent_mean = np.where(plain.is_intermittent, (plain.to_response(median + skew) + smoothed) / 2, np.nan)
+    of_windows = plain.min_positive, plain.level, plain.scale, plain.step_error
+    return Candidates(medians, skew * plain.scale, intermittent_mean, floor, *of_windows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -284,10 +265,8 @@ class Intervals:
     @staticmethod
     def factors(candidates: Candidates, median: np.ndarray, leads: np.ndarray) -> np.ndarray:
         """The logarithms of the lead, of the forecast over the window's level, and of its error one step ahead."""
-        size = (
-            np.where(candidates.floor == 0, median / np.where(candidates.level > 0, candidates.level, 1), 1)
-            + SIZE_SHIFT
-        )
+        is_relative = (candidates.floor == 0) & (candidates.level > 0)
+        size = np.divide(median, candidates.level, out=np.ones(len(median)), where=is_relative) + SIZE_SHIFT
         step_error = np.where(candidates.scale > 0, candidates.step_error, 1) + MIN_RELATIVE_ERROR
         return np.log([leads, size, step_error])
 
@@ -334,13 +313,13 @@ class Forecaster:
     lags: Lags
     members: tuple[ForecastMember, ...]
     weights: dict[str, float]  # of the learners and simple forecasts in the blend, by name
+    skew_weight: float  # of the networks' distance from the median to the mean
     is_never_negative: bool
     intervals: Intervals
     backtests: Backtests
     rows: int  # with a response
     series_count: int
     given: dict[str, str]  # the caller's settings, as Python source
-    skew_weight: float = 1.0  # of the networks' distance from the median to the mean
 
     def forecast(self, past: Table, future: Table | None, level: float) -> pd.DataFrame:
         """What `Model.forecast` does."""
@@ -378,7 +357,7 @@ class Forecaster:
     def predict(self, panel: Panel, origins: Origins, level: float) -> np.ndarray:
         """The `FORECAST_COLUMNS`, (4, examples)."""
         candidates = find_candidates(self.lags, self.members, panel, origins, self.is_never_negative)
-        mean, median = candidates.blend(Blend(self.weights, self.skew_weight))
+        mean, median = candidates.blend(self.weights, self.skew_weight)
         half_width = self.intervals.half_width(candidates, median, origins.flat()[2], level)
         return np.array([mean, median, np.maximum(median - half_width, candidates.floor), median + half_width])
 
@@ -423,13 +402,8 @@ class Forecaster:
         lags = self.lags
         seasons = [f"{length:,}" for length in (lags.season, lags.short_season) if length > 1]
         season = f"a season of {' and one of '.join(seasons)}" if seasons else "no season"
-        ranked = sorted(self.weights.items(), key=lambda pair: -pair[1])
-        networks = {member.key for member in self.members}
-        others = [(name, weight) for name, weight in ranked if name not in networks]
-        simple = [f"{name} {weight:.0%}" for name, weight in others[:MAX_SIMPLE_SHOWN]]
-        if rest := [weight for _, weight in others[MAX_SIMPLE_SHOWN:]]:
-            simple.append(f"{count(len(rest), 'other simple forecast')} {sum(rest):.0%}")
-        share = sum(weight for name, weight in ranked if name in networks)
+        weights = pd.Series(self.weights).sort_values(ascending=False, kind="stable")
+        simple = weights.drop([member.key for member in self.members], errors="ignore")
         sizes = "-".join(map(str, self.members[0].network.sizes))
         left_out = [f"{name} {reason}" for name, reason in reader.design.left_out if name not in reader.series]
         lines = {
@@ -444,7 +418,8 @@ class Forecaster:
             "Known ahead": some(reader.ahead_columns),
             "Per series": some(reader.fixed_columns),
             "Left out": "; ".join(left_out),
-            "Kept": ", ".join([f"{count(len(self.members), 'network')} of {sizes} units {share:.0%}", *simple]),
+            "Kept": f"{count(len(self.members), 'network')} of {sizes} units {weights.drop(simple.index).sum():.0%}"
+            + f", and simple forecasts {simple.sum():.0%}: {some(simple.index.tolist())}" * bool(len(simple)),
         }
         return {label: text for label, text in lines.items() if text}
 

@@ -5,6 +5,7 @@ Its median is the softmax-weighted average of the simple forecasts, as in FFORMA
 correction. Unlike FFORMA's, the weights depend on the lead and on the predictors too.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -12,18 +13,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxnn._utils.arrays import Array, namespace
+from jaxnn._utils.arrays import Array, namespace, softmax
 from jaxnn.core.embeddings import EmbeddedNetwork
 from jaxnn.core.engine.batch import Cut, run_tiles
 from jaxnn.core.engine.tiles import run_tile
 from jaxnn.core.engine.tiling import Tile, broadcast_hyperparameters, choose_tiling, stack_problems
+from jaxnn.core.engine.train import Problem
 from jaxnn.core.network import init_from_noise, unflatten
 from jaxnn.core.optim.adamw import Regularization
 from jaxnn.core.optim.solver import AdamW, Dials
 from jaxnn.core.types import Rows, Status, Termination
 from jaxnn.errors import TrainingError
 from jaxnn.families.base import Family
-from jaxnn.features.lags import MAX_DEVIATION, Examples, softmax
+from jaxnn.features.lags import MAX_DEVIATION, Examples
 from jaxnn.fitted.forecaster import ForecastMember
 
 HIDDEN = (48, 48)
@@ -112,22 +114,24 @@ def train(
     starts = _starts(network, (len(LEARNERS), len(weights), budget.restarts), generator)
     seeds = generator.integers(2**31, size=starts.shape[:-1])
 
+    @functools.lru_cache(1)
+    def problem(fold: int, corrects: bool) -> Problem:
+        is_used = weights[fold] > 0
+        rows = Rows(examples.x, targets, (weights[fold][None] / weights[fold].sum()).astype(np.float32))
+        rows = rows.map(lambda values: values.compress(is_used, 1))
+        rows.y[1] = corrects
+        # Totals add up in the response's units, so for the mean a window weighs what its scale does.
+        scale = examples.scale[is_used]
+        rows.y[2] = np.clip(scale / np.median(scale), 1 / MAX_SCALE_RATIO, MAX_SCALE_RATIO)
+        return stack_problems(solver, [rows], length)
+
     def make_tile(cut: Cut) -> Tile:
         learner = LEARNERS[cut.batch]
-        fold = weights[cut.folds.start]
-        rows = Rows(examples.x, targets, (fold[None] / fold.sum()).astype(np.float32))
-        rows = rows.map(lambda values: values[:, fold > 0])
-        rows.y[1] = learner.corrects
-        # Totals add up in the response's units, so for the mean a window weighs what its scale does.
-        scale = examples.scale[fold > 0]
-        rows.y[2] = np.clip(scale / np.median(scale), 1 / MAX_SCALE_RATIO, MAX_SCALE_RATIO)
         regularization = Regularization(DROPOUT, learner.input_dropout, learner.weight_decay, gain_rate=1.0)
-        own_seeds = seeds[cut.batch][cut.region]
+        own_starts, own_seeds = starts[cut.batch][cut.region], seeds[cut.batch][cut.region]
         dials: Dials = Dials(0.0, LEARNING_RATE, 0.0, budget.steps, own_seeds, regularization)
         dials = broadcast_hyperparameters(dials, own_seeds.shape, np.float32)
-        return Tile(
-            network, solver, tiling, stack_problems(solver, [rows], length), starts[cut.batch][cut.region], dials
-        )
+        return Tile(network, solver, tiling, problem(cut.folds.start, learner.corrects), own_starts, dials)
 
     members: list[list[ForecastMember]] = [[] for _ in weights]
 
@@ -141,9 +145,8 @@ def train(
             member = ForecastMember(learner.name, in_logs, learner.corrects, EmbeddedNetwork(sizes), params)
             members[cut.folds.start].append(member)
 
-    batches = [(tiling, budget.restarts)] * len(LEARNERS)
     run_tiles(
-        batches,
+        [(tiling, budget.restarts)] * len(LEARNERS),
         len(weights),
         make_tile,
         run_tile,

@@ -12,6 +12,7 @@ from dataclasses import replace
 from numbers import Integral
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -34,7 +35,6 @@ from jaxnn.fitted.forecaster import (
     BASELINES,
     FORECAST_COLUMNS,
     Backtests,
-    Blend,
     Candidates,
     Forecaster,
     ForecastMember,
@@ -74,9 +74,12 @@ BACKTEST_RECENCY = 2.0  # the same for the backtests that choose the blend and t
 MAX_WEIGHT = 5.0  # of a training example
 BAGS = 24
 ROUNDS = 4  # of greedy selection in each bag
+PRIOR_BLOCKS = 8  # of backtests, which count as much in the blend as the networks' plain average does
 SIGNIFICANT_Z = 2.3  # of `_random_walk_tests`: the 1% level
-SHRINKAGE_Z_SCORES = (0.5, SIGNIFICANT_Z, 3.1)  # at which the blend is the naive forecast, smoothing, and as selected
+SHRINKAGE_Z_SCORES = (0.5, 1.6, SIGNIFICANT_Z)  # at which the blend is the naive forecast, Theta, and as selected
 POWER_BOUNDS = ((0.02, 1.5), (0, 1), (0, 1))  # of `Intervals.factors`
+USUAL_POWERS = np.array([0.4, 0.5, 0.5])
+POWER_PRECISION = 20  # of the normal prior around those
 INTERVAL_LEVELS = 1 / (1 + np.exp(-np.linspace(-5, 8, 66)))  # from 0.7% to 99.97%, even in their logits
 
 
@@ -104,25 +107,23 @@ def fit_forecaster(formula: str, table: pd.DataFrame, settings: Settings) -> tup
         y = panel.response(series, origin + lead)
         scale = np.nan_to_num(scales[panel.rows(series, origin)], nan=np.inf)
         fold = _Fold(series, origin, lead, y, scale, candidates).take(~np.isnan(y))
-        blends.append(fold.candidates.blend(_choose_blend(trained, folds, cutoff, z_score, seed)))
+        blends.append(fold.candidates.blend(*_choose_blend(trained, folds, cutoff, z_score, seed)))
         folds.append(fold)
     mean, median = np.hstack(blends)
     backtests = _concatenate(folds)
     if not backtests.weights.any():
         raise DataError("The series do not vary before their last periods, so a forecast cannot be tested on them.")
-    blend = _choose_blend(members[-1], folds, cutoffs[-1], z_scores[-1], seed)
     forecaster = Forecaster(
         reader,
         lags,
         tuple(members[-1]),
-        blend.weights,
+        *_choose_blend(members[-1], folds, cutoffs[-1], z_scores[-1], seed),
         _is_never_negative(panel, cutoffs[-1]),
         _calibrate(backtests, median),
         _assess(backtests, mean, median, lags, cutoffs, may_be_random_walks=z_scores[-1] < SIGNIFICANT_Z),
         rows=int((~np.isnan(panel.y)).sum()),
         series_count=panel.series_count,
         given={name: as_source(value) for name, value in settings.given().items() if SETTINGS[name].shapes_result},
-        skew_weight=blend.skew_weight,
     )
     by_row = np.full(len(panel), np.nan)
     by_lead = np.argsort(backtests.lead, kind="stable")  # so that the longest lead is written last
@@ -142,7 +143,7 @@ def _learn_reader(formula: str, table: pd.DataFrame, settings: Settings) -> Pane
     design = _learn_design(formula, table, time, keys, settings)
     encoder = design.encoder(time)
     if not isinstance(encoder, Date | Number):
-        raise SettingError(f"time needs dates or numbers, but {locate(table[time], 0)}.")
+        raise SettingError(f"{locate(table[time], 0)}, but time needs dates or numbers, as pd.to_datetime gives.")
     predictors = design.predictors(table, warns=False)
     (series,) = number_series(keys, table)
     times = known_times(table[time], predictors.column(time))
@@ -242,9 +243,9 @@ def _is_never_negative(panel: Panel, cutoff: int) -> bool:
 
 
 def _mase_scales(panel: Panel, season: int) -> np.ndarray:
-    """For each row, its series' mean absolute change over a season up to that row. NaN while there has been none.
+    """For each row, its series' mean absolute change over a season up to that row. NaN while it is constant.
 
-    A series that repeats itself, but for rounding, is scaled by its change over one period.
+    A series that is younger than a season, or repeats itself but for rounding, is scaled by its change over one period.
     """
 
     def mean_change(lag: int) -> np.ndarray:
@@ -253,7 +254,7 @@ def _mase_scales(panel: Panel, season: int) -> np.ndarray:
         return np.asarray(panel.running_sum(np.nan_to_num(changes)) / np.where(counts > 0, counts, np.nan))
 
     seasonal, stepwise = mean_change(season), mean_change(1)
-    scales = np.where(seasonal <= 1e-9 * stepwise, stepwise, seasonal)
+    scales = np.where(np.isnan(seasonal) | (seasonal <= 1e-9 * stepwise), stepwise, seasonal)
     return np.where(scales > 0, scales, np.nan)
 
 
@@ -270,15 +271,13 @@ def _backtest_origins(
     max_origins = max(max_origins // (len(cutoffs) - 1), 2)
     folds = []
     for cutoff, following in itertools.pairwise(cutoffs):
-        (rows,) = np.nonzero((panel.period >= cutoff) & (panel.period < following) & ~np.isnan(panel.y))
+        rows = panel.in_order((panel.period >= cutoff) & (panel.period < following) & ~np.isnan(panel.y))
         if not len(rows):
             raise DataError("The series have a gap as long as a fold of the backtests. Give other folds, as folds=1.")
-        rows = rows[np.lexsort([panel.series[rows], panel.period[rows]])]  # whatever the table's order
         first, later = np.split(rows, [np.sum(panel.period[rows] == panel.period[rows[0]])])
         first = first[sample_rows(len(first), max_origins // 2, generator)]
         rows = np.append(first, later[sample_rows(len(later), max_origins - len(first), generator)])
-        leads = np.tile(np.arange(1, lags.horizon + 1)[:, None], len(rows))
-        folds.append(Origins(panel.series[rows], panel.period[rows], leads))
+        folds.append(Origins.at(panel, rows, lags.horizon))
     return folds
 
 
@@ -287,12 +286,11 @@ def _training_origins(panel: Panel, lags: Lags, size: float, generator: np.rando
     is_known = ~np.isnan(panel.y)
     seen = panel.running_sum(is_known)
     total = np.bincount(panel.series, is_known)[panel.series]
-    (rows,) = np.nonzero(is_known & (seen >= np.clip(total // 4, 2, max(2 * lags.season, 4))) & (seen < total))
-    rows = rows[np.lexsort([panel.series[rows], panel.period[rows]])]
+    rows = panel.in_order(is_known & (seen >= np.clip(total // 4, 2, max(2 * lags.season, 4))) & (seen < total))
     rows = rows[sample_rows(len(rows), int(size * min(WINDOWS, WINDOW_CELLS / lags.window)) + 1, generator)]
-    leads = np.tile(np.arange(1, lags.horizon + 1)[:, None], len(rows))
-    leads = generator.permuted(leads, axis=0)[: max(int(size * EXAMPLES) // len(rows), 1)]
-    return Origins(panel.series[rows], panel.period[rows], leads)
+    origins = Origins.at(panel, rows, lags.horizon)
+    leads = max(int(size * EXAMPLES) // len(rows), 1)
+    return origins._replace(leads=generator.permuted(origins.leads, axis=0)[:leads])
 
 
 def _train(
@@ -364,46 +362,47 @@ class _Fold(NamedTuple):
         return np.unique((periods.max() - periods) // ((self.lead.max() + 1) // 2), return_inverse=True)[1]
 
     def take(self, examples: np.ndarray) -> "_Fold":
-        medians, *others = self.candidates
-        candidates = Candidates(
-            {name: one[examples] for name, one in medians.items()}, *(one[examples] for one in others)
-        )
-        series, origin, lead, y, scale = (one[examples] for one in self[:-1])
-        return _Fold(series, origin, lead, y, scale, candidates)
+        return jax.tree.map(lambda values: values[examples], self)  # type: ignore[no-any-return]
 
 
 def _concatenate(folds: Sequence[_Fold]) -> _Fold:
-    *arrays, candidates = zip(*folds, strict=True)
-    medians, *others = zip(*candidates, strict=True)
-    by_name = {name: np.concatenate([one[name] for one in medians]) for name in medians[0]}
-    series, origin, lead, y, scale = map(np.concatenate, arrays)
-    return _Fold(series, origin, lead, y, scale, Candidates(by_name, *map(np.concatenate, others)))
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *folds)  # type: ignore[no-any-return]
 
 
 def _choose_blend(
     members: Sequence[ForecastMember], folds: Sequence[_Fold], until: int, z_score: float, seed: int
-) -> Blend:
-    """The blend for the cutoff `until`, from the backtests of the periods up to it, or else the networks' average.
+) -> tuple[dict[str, float], float]:
+    """The arguments of `Candidates.blend` for the cutoff `until`, from the backtests of the periods up to it.
 
-    The backtests of a random walk often show skill by chance. So the blend is shrunk to exponential smoothing, and on
-    to the naive forecast, as the `z_score` of `_random_walk_tests` falls.
+    Weights that are estimated from few backtests do worse than equal ones, so they are shrunk to the networks' average
+    (Diebold and Pauly 1990). Backtests of a random walk often show skill by chance, so the result is shrunk on to Theta
+    and the naive forecast as the `z_score` of `_random_walk_tests` falls.
     """
-    networks = list(dict.fromkeys(member.key for member in members))
+    networks = dict.fromkeys(member.key for member in members)
     weights = dict.fromkeys(networks, 1 / len(networks))
     skew_weight = 1.0
-    if folds:
-        backtests = _concatenate(folds)
-        backtests = backtests.take((backtests.origin + backtests.lead <= until) & np.isfinite(backtests.scale))
-        if len(backtests.y):
-            weights = _bagged_selection(backtests, np.random.default_rng(seed))
-            # The mean departs from the median only if that brings the backtests' total closer to the truth.
-            means = np.array([backtests.candidates.blend(Blend(weights, skew))[0] for skew in (0, 1)])
-            skew_weight = float(np.abs((means - backtests.y) @ backtests.recent_weights).argmin())
-    naive, smoothing, selected = (float(np.interp(z_score, SHRINKAGE_Z_SCORES, corner)) for corner in np.eye(3))
-    weights = {name: selected * weight for name, weight in weights.items()}
-    for name, weight in (("naive", naive), ("smoothing", smoothing)):
-        weights[name] = weights.get(name, 0) + weight
-    return Blend({name: weight for name, weight in weights.items() if weight > 0}, selected * skew_weight)
+    known = [fold.take((fold.origin + fold.lead <= until) & np.isfinite(fold.scale)) for fold in folds]
+    if any(len(fold.y) for fold in known):
+        backtests = _concatenate(known)
+        selected = _bagged_selection(backtests, np.random.default_rng(seed))
+        weights = _mix([selected, weights], [backtests.blocks.max() + 1, PRIOR_BLOCKS])
+        skew_weight = _skew_weight(backtests, weights)
+    naive, theta, skilled = (float(np.interp(z_score, SHRINKAGE_Z_SCORES, corner)) for corner in np.eye(3))
+    return _mix([{"naive": 1}, {"theta": 1}, weights], [naive, theta, skilled]), skilled * skew_weight
+
+
+def _mix(blends: Sequence[dict[str, float]], amounts: Sequence[float]) -> dict[str, float]:
+    """The weighted average of some blends' weights, without those that are 0."""
+    weights = np.average(table := pd.DataFrame(blends).fillna(0), axis=0, weights=amounts)
+    return {name: weight for name, weight in zip(table.columns, weights.tolist(), strict=True) if weight > 0}
+
+
+def _skew_weight(backtests: _Fold, weights: dict[str, float]) -> float:
+    """How much of the networks' distance from the median to the mean is real: its least-squares slope, in [0, 1]."""
+    median, _ = backtests.candidates.blend(weights, skew_weight=0)
+    skew = backtests.candidates.skew * np.isnan(backtests.candidates.intermittent_mean)
+    weighted = backtests.recent_weights * skew
+    return float(np.clip(weighted @ (backtests.y - median) / (weighted @ skew), 0, 1)) if weighted.any() else 1.0
 
 
 def _bagged_selection(backtests: _Fold, generator: np.random.Generator) -> dict[str, float]:
@@ -473,16 +472,17 @@ def _calibrate(backtests: _Fold, median: np.ndarray) -> Intervals:
     errors = np.abs(backtests.y - median)[used] / candidates.scale[used]
     weights = backtests.recent_weights[used] / backtests.recent_weights[used].sum()
     winsorised = np.minimum(errors, np.quantile(errors, 0.99)) + 1e-12
+    cells = len(np.unique((backtests.blocks * (backtests.series.max() + 1) + backtests.series)[used]))
 
     def loss(powers: np.ndarray) -> float:
         logs = powers @ factors
-        return float(np.log(weights @ (winsorised * np.exp(-logs))) + weights @ logs)
+        prior = POWER_PRECISION * np.sum((powers - USUAL_POWERS) ** 2) / cells
+        return float(np.log(weights @ (winsorised * np.exp(-logs))) + weights @ logs + prior)
 
-    powers = minimize(loss, np.full(len(factors), 0.3), bounds=POWER_BOUNDS).x
+    powers = minimize(loss, USUAL_POWERS, bounds=POWER_BOUNDS).x
     quantiles = np.quantile(errors * np.exp(-powers @ factors), INTERVAL_LEVELS, weights=weights, method="inverted_cdf")
     # Few backtests leave the size itself unsure, which widens an interval as Student's t widens the normal one.
-    independent = len(np.unique((backtests.blocks * (backtests.series.max() + 1) + backtests.series)[used]))
-    quantiles *= critical_value(0.9, max(independent, 3)) / critical_value(0.9)
+    quantiles *= critical_value(0.9, max(cells / 2, 3)) / critical_value(0.9)  # two blocks make a horizon
     (relative_scale,) = weighted_quantile((candidates.scale[used] / candidates.level[used])[None], 0.5, weights)
     return Intervals(powers, INTERVAL_LEVELS, quantiles, float(relative_scale))
 

@@ -34,6 +34,9 @@ def following(times, count):
         ("W-WED", (52,)),
         ("2W", (26,)),
         ("4W", (13,)),
+        ("SMS", (24,)),
+        ("SME", (24,)),
+        ("SMS-16", (24,)),
         ("MS", (12,)),
         ("ME", (12,)),
         ("QS-DEC", (4,)),
@@ -48,6 +51,13 @@ def test_a_calendar_goes_on_as_in_pandas_despite_gaps(frequency, cycles, zone):
     clock, found = following(times[:100].delete([3, 40, 41, 77]), 20)
     assert clock.cycles == cycles
     assert list(pd.DatetimeIndex(found)) == list(times[100:])
+
+
+@pytest.mark.parametrize(("frequency", "roll"), [("SMS", "forward"), ("SME", "backward")])
+def test_paydays_twice_a_month_keep_off_the_weekends(frequency, roll):
+    days = np.busday_offset(pd.date_range("2015", periods=120, freq=frequency).to_numpy("datetime64[D]"), 0, roll)
+    times = pd.DatetimeIndex(days)
+    assert list(pd.DatetimeIndex(following(times[:100], 20)[1])) == list(times[100:])
 
 
 def test_hours_go_on_through_a_change_of_the_clocks():

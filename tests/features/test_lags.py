@@ -56,6 +56,13 @@ def test_no_response_after_the_origin_is_read(lags, in_logs):
         assert_array_equal(one, other)
 
 
+@pytest.mark.parametrize(("strength", "until", "expected"), [(2, 75, 52), (0, 75, 1), (0, 50, 52)])
+def test_two_years_of_weeks_have_a_season_unless_they_speak_against_it(strength, until, expected):
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(50, 104)) + strength * np.tile(rng.normal(size=(50, 52)), 2)
+    assert Lags.learn(panel_of(y), Clock("day", 7, 0, cycles=(52,)), horizon=3, until=until).season == expected
+
+
 @pytest.mark.parametrize("season", [0, 4, 7, 10, 12, 24])
 @pytest.mark.parametrize("kind", ["noise", "walk", "smooth"])
 def test_the_season_of_plain_numbers_is_found(season, kind):

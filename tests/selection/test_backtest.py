@@ -166,8 +166,29 @@ def test_of_rare_sales_the_mean_adds_up_and_the_median_is_zero():
     assert found.lower.min() == 0
 
 
-@pytest.mark.parametrize("frequency", ["BMS", "BME", "BQE"])
-def test_months_that_are_named_by_a_business_day_go_on_so(frequency):
+def test_short_series_that_rise_and_pause_together_are_forecast_to_rise():
+    rng = np.random.default_rng(0)
+    growth = np.tile([0.05, 0.05, 0.04, -0.02, 0.05, 0.05, 0.05], 3)[:17] + rng.normal(0, 0.015, (40, 17))
+    past, later = split(rng.lognormal(5, 1, (40, 1)) * np.exp(growth.cumsum(1)), 3)
+    found = fit(past, horizon=3, effort=1).forecast(past)
+    last = past.groupby("shop").sales.last().to_numpy()[:, None]
+    assert np.abs(found["median"] / later.ravel() - 1).mean() < 0.6 * np.abs(last / later - 1).mean()
+
+
+def test_a_season_is_used_from_its_second_year_on():
+    rng = np.random.default_rng(0)
+    past, later = split(rng.uniform(50, 150, (40, 12))[:, np.arange(26) % 12] + rng.normal(0, 3, (40, 26)), 6)
+    past["month"] = pd.date_range("2020", periods=20, freq="MS")[past.month]
+    assert np.abs(fit(past).forecast(past)["median"] - later.ravel()).mean() < 10  # 25 without the season
+
+
+def test_a_typing_error_in_the_history_does_not_spoil_the_forecast(model, forecasts):
+    past = PAST.assign(sales=PAST.sales.mask(PAST.month == PAST.month.unique()[-20], 1e5 * PAST.sales))
+    assert_allclose((model.forecast(past, FUTURE)["median"] / forecasts["median"]).median(), 1, atol=0.25)
+
+
+@pytest.mark.parametrize("frequency", ["BMS", "BME", "BQE", "SME"])
+def test_months_that_are_named_by_a_business_day_or_halved_go_on_so(frequency):
     table = pd.DataFrame({"month": pd.date_range("2001", periods=66, freq=frequency), "sales": np.arange(66) % 4})
     found = fit(table[:60], series=None, hidden=[]).forecast(table[:60])
     assert found.month.tolist() == table.month[60:].tolist()
