@@ -32,6 +32,14 @@ def standard_promotion() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def unbuffered_broadcasts() -> Iterator[None]:
+    """Stops NumPy from copying a broadcast column into its buffer, which doubles the time of scaling long rows."""
+    with np.errstate():  # which also restores the buffer's size
+        np.setbufsize(256)
+        yield
+
+
 def namespace(array: Array) -> ModuleType:
     """`numpy` or `jax.numpy`, whichever made the array."""
     return np if isinstance(array, np.ndarray) else array.__array_namespace__()

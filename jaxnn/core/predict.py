@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxnn._utils.arrays import Array
+from jaxnn._utils.arrays import Array, unbuffered_broadcasts
 from jaxnn._utils.system import check_cancelled
 from jaxnn.core.backprop import propagate, total_penalty
 from jaxnn.core.basis import Basis, BasisExpansion, ScaledFork
@@ -23,7 +23,7 @@ from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, Shared
 from jaxnn.core.network import Network, unflatten
 from jaxnn.core.types import LayerParams, Memo, Params, Rows
 
-MAX_BYTES = 2**18  # in the widest array of a chunk, so that it stays in the cache
+MAX_BYTES = 2**19  # in the widest array of a chunk, so that it stays in the cache
 MIN_ROWS = 64  # in a chunk, if there are as many: fewer would make slow matrix products
 
 
@@ -245,6 +245,7 @@ class StackedNetworks:
         is_same = [False, *itertools.starmap(FoldedNetwork.embeds_as, itertools.pairwise(each))]
         return (is_same & (np.diff(self.sources, prepend=-1) == 0)).tolist()
 
+    @unbuffered_broadcasts()
     def linear_predictor(self, x: np.ndarray) -> np.ndarray:
         """Each member's last layer's z, (members, sums, rows), for x, (tables, inputs, rows)."""
         count, length = len(self.sources), x.shape[-1]

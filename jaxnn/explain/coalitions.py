@@ -85,7 +85,7 @@ class SumMixer:
         inputs = _inputs_of_units(folded.embedding, folded.embedding_params, len(layout))[self.used]
         self.sources = _columns_of_parts(design, layout)[layout.products.factors[inputs, 0]]
         widest = max(len(self.used), *member.network.sizes[1:], member.network.family.predicted)
-        self.pass_rows = max(2 * MAX_BYTES // (self.dtype.itemsize * widest), MIN_ROWS)
+        self.pass_rows = max(MAX_BYTES // (self.dtype.itemsize * widest), MIN_ROWS)
         ends = np.cumsum([len(self.used), *map(len, self.matrices)]).tolist()
         self.units, *self.sums = map(slice, [0, *ends], ends)
 

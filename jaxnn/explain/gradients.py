@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from jaxnn._utils.arrays import unbuffered_broadcasts
 from jaxnn._utils.system import check_cancelled, one_blas_thread
 from jaxnn.core.embeddings import CategoryEmbedding, PiecewiseLinearEmbedding
 from jaxnn.core.layers import Dense, Layer, get_activation
@@ -22,7 +23,7 @@ from jaxnn.fitted.record import Fitted
 from jaxnn.ops import Apply, run_backward
 
 MAX_CHUNK_CELLS = 2**21  # derivatives in the inputs that are held at once
-MAX_PASS_CELLS = 2**15  # in the widest layer of one pass, so that it stays in the processor's cache
+MAX_PASS_CELLS = 2**16  # in the widest layer of one pass, so that it stays in the processor's cache
 MIN_ROWS = 64  # in a chunk or a pass; fewer would make poor matrix products
 EDGE_ROUNDING = 2 * float(np.finfo(np.float32).eps)  # the relative error of a bin's edge, which was set in float32
 
@@ -42,7 +43,7 @@ def gradients(fitted: Fitted, data: Table) -> pd.DataFrame:
     predictors = design.predictors(data)
     ensemble = fitted.ensemble
     slopes = np.zeros((len(output_labels(fitted)), len(design.columns), len(predictors)))
-    with one_blas_thread, np.errstate(over="ignore", invalid="ignore"):
+    with one_blas_thread, unbuffered_broadcasts(), np.errstate(over="ignore", invalid="ignore"):
         for group in ensemble.groups:
             used = [position for position in group if ensemble.weights[position]]
             if not used:
@@ -69,12 +70,11 @@ def _column_gradients(members: Sequence[Member], weights: np.ndarray, predictors
     in_inputs = np.zeros((net.family.width, *x.shape))
     in_z = np.zeros((net.family.width, net.family.sums, len(predictors)))
     folded = [fold_constants(net, member.params) for member in members]
-    all_params = [[{name: a.astype(float) for name, a in layer.items()} for layer in one.params] for one in members]
     for rows in _slices(len(predictors), MAX_PASS_CELLS // net.widest):
         check_cancelled()
         linearize = _Linearizer(x[:, rows])
-        for one, params, weight in zip(folded, all_params, weights, strict=True):
-            z, pullback = linearize.layers(net.layers, params) if one is None else linearize.folded(one)
+        for one, member, weight in zip(folded, members, weights, strict=True):
+            z, pullback = linearize.layers(net.layers, member.params) if one is None else linearize.folded(one)
             if offset is not None:
                 z = z + offset[:, rows]
             for output, picked in enumerate(np.eye(net.family.width, net.family.predicted)):
@@ -111,7 +111,7 @@ class _Linearizer:
         h = self.x
         pullbacks = []
         for layer, arrays in zip(layers, params, strict=False):
-            h, pullback = self(layer, arrays, h)
+            h, pullback = self(layer, {name: np.asarray(array, float) for name, array in arrays.items()}, h)
             pullbacks.append(pullback)
         return h, lambda error: functools.reduce(lambda error, pullback: pullback(error), pullbacks[::-1], error)
 
