@@ -38,36 +38,40 @@ class LogUniform(NamedTuple):
 NARROW: dict[str, Any] = {
     "layers": [2],
     "units": [64],
-    "length": [0.25, 0.5, 1, 2, 3],
-    "learning_rate": LogUniform(0.006, 0.07),
-    "weight_decay": LogUniform(0.1, 1.5),
-    "gain_rate": LogUniform(1, 30),
+    "optimizer": ["adamw"],
+    "length": [0.5, 0.5, 1, 1, 2],
+    "learning_rate": LogUniform(0.012, 0.06),
+    "weight_decay": LogUniform(0.1, 1.2),
+    "gain_rate": LogUniform(2, 20),
     "gain_decay": [0, 0.05],
     "sparsity": [0, 0.01, 0.04, 0.12],
     "embedding_rate": LogUniform(0.7, 8),
     "embedding_decay": LogUniform(0.02, 0.5),
-    "dropout": [0, 0.05, 0.15, 0.25, 0.35],
+    "dropout": [0, 0.05, 0.15, 0.3],
     "input_dropout": [0, 0, 0, 0.05, 0.15],
-    "sharpness": [1, 2, 20, 20],
-    "amplitude": [0, 0.15, 0.3, 0.5, 1, 2, 3],
-    "span": LogUniform(0.04, 0.6),
+    "sharpness": [1, 2, 20],
+    "amplitude": [0, 0.3, 0.5, 0.7, 1, 1.5, 2.5],
+    "span": LogUniform(0.04, 0.5),
     "wave_share": [0, 0, 0.5, 1],
-    "frequency": LogUniform(0.5, 10),
+    "frequency": LogUniform(0.6, 12),
     "one_hot_power": [0, 0.5, 1],
+    "whitening": [0, 0, 3, 10, 30],
     "rare_level_rows": [0.3, 1, 4],
 }
 WIDE = NARROW | {
     "layers": [3],
     "units": [96],
-    "length": [4],
-    "learning_rate": LogUniform(0.008, 0.03),
+    "optimizer": ["muon"],
+    "length": [2],
+    "learning_rate": LogUniform(0.01, 0.045),
     "weight_decay": LogUniform(0.08, 0.6),
     "sparsity": [0],
     "dropout": [0, 0.05, 0.1, 0.2],
     "input_dropout": [0, 0, 0, 0.03],
-    "amplitude": LogUniform(0.4, 2.5),
-    "wave_share": [0.5, 0.75, 1],
-    "frequency": LogUniform(1.5, 25),
+    "amplitude": LogUniform(0.3, 2),
+    "wave_share": [0, 0.5, 0.75, 1],
+    "frequency": LogUniform(1, 25),
+    "whitening": [0, 3, 10, 30],
 }
 
 
@@ -79,7 +83,10 @@ def draw(space: dict[str, Any], seed: int) -> Configuration:
             return float(f"{np.exp(rng.uniform(*np.log(values))):.2g}")
         return values[rng.integers(len(values))]
 
-    return {"name": f"random-{seed}"} | {name: value(values) for name, values in space.items()}
+    drawn = {name: value(values) for name, values in space.items()}
+    if drawn["whitening"]:  # which would magnify the gap that a dropped input leaves
+        drawn["input_dropout"] = 0
+    return {"name": f"random-{seed}"} | drawn
 
 
 class Results(NamedTuple):

@@ -1,6 +1,5 @@
 """The automatic model's network: a fixed basis expansion of the inputs, learned gains, and dense layers."""
 
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,11 +9,11 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from jaxnn._utils.arrays import Array, namespace
-from jaxnn._utils.validation import methods_suggest_keywords
-from jaxnn.core.embeddings import CategoryEmbedding, Swish, check_embedding_network, dropout_mask
+from jaxnn._utils.validation import methods_suggest_keywords, whole_number
+from jaxnn.core.embeddings import DeepNetwork, dropout_mask
 from jaxnn.core.kernels import dot, look_up, product, sums_over_rows
 from jaxnn.core.layers import ActivationLike, Beside, Dense, Dropout, Forked, Join, Layer, Parameter, Role
-from jaxnn.core.network import Network, flatten, unflatten
+from jaxnn.core.network import flatten, unflatten
 from jaxnn.core.types import LayerParams, Memo
 from jaxnn.errors import SettingError
 
@@ -93,13 +92,16 @@ class ScaledFork:
     """A learned gain for each input, then a dense layer beside a linear path to the outputs.
 
     Gains that learn fast, under an L1 penalty, select the inputs, as RealMLP's scaling layer does (Holzmüller et al.
-    2024). They multiply the weights and not the rows, so training needs no error handed back to the inputs.
+    2024). Before them, a fixed matrix mixes the inputs in `whitened`. If it decorrelates them, a small difference
+    between two inputs is learned as fast as their sum. Both multiply the weights and not the rows, so training needs no
+    error handed back to the inputs.
     """
 
     inputs: int
     units: int
     outputs: int
     activation: ActivationLike = "identity"
+    whitened: range = range(0)
 
     @property
     def dense(self) -> Dense:
@@ -115,16 +117,19 @@ class ScaledFork:
         return self.dense.parameters | {
             "gain": Parameter((self.inputs,), Role.GAIN),
             "path": Parameter((self.outputs, self.inputs), Role.WEIGHT),
+            "whitening": Parameter((len(self.whitened), len(self.whitened)), Role.CONSTANT),
         }
 
     def start(self, noise: LayerParams) -> LayerParams:
         dense = {name: noise[name] / math.sqrt(self.units) for name in self.dense.parameters}
-        return dense | {"gain": 0 * noise["gain"] + 1, "path": 0 * noise["path"]}
+        identity = 0 * noise["whitening"] + np.eye(len(self.whitened))
+        return dense | {"gain": 0 * noise["gain"] + 1, "path": 0 * noise["path"], "whitening": identity}
 
     def scaled(self, params: LayerParams) -> tuple[LayerParams, Array]:
-        """The dense layer's parameters and the path's weights, with the gains multiplied in."""
+        """The dense layer's parameters and the path's weights, with the gains and the whitening multiplied in."""
         gain = self.scale * params["gain"][..., None, :]
-        return {"b": params["b"], "w": gain * params["w"]}, gain * params["path"]
+        w, path = (self._mixed(gain * params[name], params["whitening"]) for name in ("w", "path"))
+        return {"b": params["b"], "w": w}, path
 
     def forward(self, params: LayerParams, below: Array, dropout: Dropout | None) -> tuple[Forked, Memo]:
         dense, path = self.scaled(params)
@@ -135,19 +140,26 @@ class ScaledFork:
         dense, path = self.scaled(params)
         of_dense, below = self.dense.backward(dense, memo, error.main)
         of_path, _ = sums_over_rows(error.path, memo[0])
+        of_w, of_path = (self._mixed(one, params["whitening"].T) for one in (of_dense["w"], of_path))
         gain = self.scale * params["gain"][None]
         gradient = {
             "b": of_dense["b"],
-            "gain": self.scale * ((params["w"] * of_dense["w"]).sum(0) + (params["path"] * of_path).sum(0)),
+            "gain": self.scale * ((params["w"] * of_w).sum(0) + (params["path"] * of_path).sum(0)),
             "path": gain * of_path,
-            "w": gain * of_dense["w"],
+            "w": gain * of_w,
         }
         return gradient, below + product(path.T, error.path)
+
+    def _mixed(self, weights: Array, matrix: Array) -> Array:
+        """Multiplies the weights of the whitened inputs by a matrix."""
+        xp = namespace(weights)
+        before, own, after = xp.split(weights, [self.whitened.start, self.whitened.stop], axis=-1)
+        return xp.concatenate([before, dot(own, matrix), after], axis=-1)
 
 
 @methods_suggest_keywords
 @dataclass(frozen=True)
-class BasisNetwork(Network):
+class BasisNetwork(DeepNetwork):
     """The automatic model's network: basis functions and embeddings, then Swish layers beside a linear path.
 
     `init` makes every basis function a random wave of one input, so standardise the inputs. Dropout acts only in
@@ -158,6 +170,7 @@ class BasisNetwork(Network):
         loss, penalty: As for `Network`.
         activation, shortcuts, output_activation: These do not apply, and must keep their defaults.
         features: The number of basis functions, of all numeric inputs together.
+        whitened: How many of the first basis functions are mixed by a fixed matrix, which `init` sets to the identity.
         categorical, vocabulary, embedding_width, is_rectified: As for `EmbeddedNetwork`.
 
     Examples:
@@ -169,33 +182,23 @@ class BasisNetwork(Network):
 
     kind = "basis"
     features: int = 128
-    categorical: int = 0
-    vocabulary: int = 0
-    embedding_width: int = 0
-    is_rectified: bool = False
+    whitened: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_embedding_network(self, self.categorical, features=1)
-        if self.is_linear or self.categorical == self.sizes[0]:
+        self._check_counts(features=1)
+        object.__setattr__(self, "whitened", whole_number("whitened", self.whitened, 0, self.features))
+        if self.is_linear or not self.numeric:
             raise SettingError("A BasisNetwork needs a hidden layer, and an input that is not categorical.")
 
     @cached_property
     def body(self) -> tuple[Layer, ...]:
-        inputs, *hidden, outputs = self.sizes
-        first: Layer = BasisExpansion(inputs - self.categorical, self.features)
-        if self.categorical:
-            first = CategoryEmbedding(first, self.categorical, self.vocabulary, self.embedding_width)
-        activation = "relu" if self.is_rectified else "identity"
-        layers = [first, ScaledFork(self.looked_up + self.features, hidden[0], outputs, activation), Beside(Swish(1))]
-        for position, (below, units) in enumerate(itertools.pairwise(hidden), 2):
-            layers += [Beside(Dense(below, units, activation)), Beside(Swish(position))]
-        return (*layers, Join(Dense(hidden[-1], outputs)))
-
-    @property
-    def looked_up(self) -> int:
-        """The number of outputs of the category embeddings, which come first in the first layer's output."""
-        return self.categorical * self.embedding_width
+        first = self._with_categories(BasisExpansion(self.numeric, self.features))
+        inputs = self.looked_up + self.features
+        whitened = range(self.looked_up, self.looked_up + self.whitened)
+        fork = ScaledFork(inputs, self.sizes[1], self.sizes[-1], self._rectifier, whitened)
+        _, *hidden = self._hidden_layers(inputs)  # the fork has the first dense layer
+        return first, fork, *map(Beside, hidden), Join(Dense(self.sizes[-2], self.sizes[-1]))
 
     @property
     def widest(self) -> int:
@@ -203,7 +206,7 @@ class BasisNetwork(Network):
 
     def widened(self, size: Callable[[int], int]) -> tuple["BasisNetwork", np.ndarray, np.ndarray]:
         """This network with padded inputs and vocabulary, and where the true inputs and parameters lie in it."""
-        numeric = self.sizes[0] - self.categorical
+        numeric = self.numeric
         padded = max(MIN_PADDED_INPUTS, 2 ** (numeric - 1).bit_length())
         wide = replace(self, sizes=(padded + self.categorical, *self.sizes[1:]), vocabulary=size(self.vocabulary))
         positions = unflatten(wide, np.arange(wide.weight_count))

@@ -181,20 +181,56 @@ class Swish:
         return {}, error * kept * (1 + sharpened * (1 - sigmoid))
 
 
-def check_embedding_network(net: Network, categorical: int, **minima: int) -> None:
-    """Checks the fields of a network with a table of embeddings, and those that `minima` gives the least values of."""
-    for name in ("activation", "shortcuts", "output_activation"):
-        if getattr(net, name) != getattr(Network, name):
-            raise SettingError(f"{name} does not apply to {type(net).__name__}, whose layers are fixed.")
-    categorical = whole_number("categorical", categorical, 0, net.sizes[0])
-    minima |= {"categorical": 0, "vocabulary": categorical, "embedding_width": min(categorical, 1)}
-    for name, least in minima.items():
-        object.__setattr__(net, name, whole_number(name, getattr(net, name), least))
+@dataclass(frozen=True, kw_only=True)
+class DeepNetwork(Network):
+    """The base of networks with a table of embeddings, and with Swish layers beside a linear path."""
+
+    categorical: int = 0
+    vocabulary: int = 0
+    embedding_width: int = 0
+    is_rectified: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("activation", "shortcuts", "output_activation"):
+            if getattr(self, name) != getattr(Network, name):
+                raise SettingError(f"{name} does not apply to {type(self).__name__}, whose layers are fixed.")
+        categorical = whole_number("categorical", self.categorical, 0, self.sizes[0])
+        self._check_counts(categorical=0, vocabulary=categorical, embedding_width=min(categorical, 1))
+
+    @property
+    def numeric(self) -> int:
+        """The number of inputs that are not ids of categories."""
+        return self.sizes[0] - self.categorical
+
+    @property
+    def looked_up(self) -> int:
+        """The number of outputs of the category embeddings, which come first in the first layer's output."""
+        return self.categorical * self.embedding_width
+
+    @property
+    def _rectifier(self) -> str:
+        return "relu" if self.is_rectified else "identity"
+
+    def _check_counts(self, **minima: int) -> None:
+        for name, least in minima.items():
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), least))
+
+    def _with_categories(self, first: Layer) -> Layer:
+        if not self.categorical:
+            return first
+        return CategoryEmbedding(first, self.categorical, self.vocabulary, self.embedding_width)
+
+    def _hidden_layers(self, inputs: int) -> list[Layer]:
+        layers: list[Layer] = []
+        for position, (below, units) in enumerate(itertools.pairwise([inputs, *self.sizes[1:-1]]), 1):
+            layers += [Dense(below, units, self._rectifier), Swish(position)]
+        return layers
 
 
 @methods_suggest_keywords
 @dataclass(frozen=True)
-class EmbeddedNetwork(Network):
+class EmbeddedNetwork(DeepNetwork):
     """Embeddings of the inputs, then SiLU layers with dropout, beside a linear path.
 
     Each numeric input has a learned gain. Those in `embedded` also get a piecewise-linear embedding (Gorishniy et al.
@@ -226,15 +262,11 @@ class EmbeddedNetwork(Network):
     embedded: tuple[int, ...] = ()
     width: int = 4
     bins: int = BINS
-    categorical: int = 0
-    vocabulary: int = 0
-    embedding_width: int = 0
-    is_rectified: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_embedding_network(self, self.categorical, width=1, bins=1)
-        numeric = self.sizes[0] - self.categorical
+        self._check_counts(width=1, bins=1)
+        numeric = self.numeric
         embedded = tuple(self.embedded) if isinstance(self.embedded, Iterable) else None
         if embedded is None or len(set(embedded) & set(range(numeric))) != len(embedded):
             raise refuse("embedded", self.embedded, f"a list of distinct positions among the {numeric} numeric inputs")
@@ -242,22 +274,11 @@ class EmbeddedNetwork(Network):
 
     @cached_property
     def body(self) -> tuple[Layer, ...]:
-        inputs, *hidden, outputs = self.sizes
-        first: Layer = PiecewiseLinearEmbedding(inputs - self.categorical, self.embedded, self.width, self.bins)
-        if self.categorical:
-            first = CategoryEmbedding(first, self.categorical, self.vocabulary, self.embedding_width)
-        direct = self.looked_up + inputs - self.categorical
-        widths = [direct + len(self.embedded) * self.width, *hidden]
-        activation = "relu" if self.is_rectified else "identity"
-        layers = [first, Fork(direct, outputs)]
-        for position, (below, units) in enumerate(itertools.pairwise(widths), 1):
-            layers += [Beside(Dense(below, units, activation)), Beside(Swish(position))]
-        return (*layers, Join(Dense(widths[-1], outputs)))
-
-    @property
-    def looked_up(self) -> int:
-        """The number of outputs of the category embeddings, which come first in the first layer's output."""
-        return self.categorical * self.embedding_width
+        first = self._with_categories(PiecewiseLinearEmbedding(self.numeric, self.embedded, self.width, self.bins))
+        direct = self.looked_up + self.numeric
+        widths = [direct + len(self.embedded) * self.width, *self.sizes[1:]]
+        hidden = self._hidden_layers(widths[0])
+        return first, Fork(direct, widths[-1]), *map(Beside, hidden), Join(Dense(widths[-2], widths[-1]))
 
     @property
     def widest(self) -> int:
@@ -274,7 +295,7 @@ class EmbeddedNetwork(Network):
             and the position of each true parameter among its flat parameters.
         """
         count = len(self.embedded)
-        others = np.setdiff1d(np.arange(self.sizes[0] - self.categorical), self.embedded)
+        others = np.setdiff1d(np.arange(self.numeric), self.embedded)
         padded_count = size(count) if count else 0
         numeric = padded_count + (size(len(others)) if len(others) else 0)
         wide = replace(

@@ -13,7 +13,7 @@ from jaxnn.core.constraints import MonotoneNetwork
 from jaxnn.core.layers import Role
 from jaxnn.core.network import Network, init_from_noise, propagate, unflatten
 from jaxnn.core.optim.adamw import Regularization
-from jaxnn.core.optim.solver import Dials, UnpenalizedAdamW
+from jaxnn.core.optim.solver import DeepSolver, Dials
 from jaxnn.core.types import Rows, null_model, subsample
 from jaxnn.features.base import Feature, Form
 from jaxnn.features.crosses import FeatureCross, cell_vocabulary, with_crosses
@@ -38,6 +38,8 @@ MIN_FEATURES = 128
 FEATURES_STEP = 64
 MIN_CURVES = 64  # basis functions beside the inputs' straight lines
 CURVES_PER_NUMBER = 2  # at least
+MIN_WHITENED = 32
+MAX_WHITENED = 128
 LINE_FREQUENCY = 2**-10  # at which a wave is straight as far as an input goes
 MIN_VARIANCE = 0.01  # added to that of a 0/1 input, so that a rare level is not blown up
 MIN_STEP_WIDTH = 1e-3  # in standard deviations
@@ -64,12 +66,14 @@ class Deep(Learner):
     wave_share: float = 0.0  # of the curves, of which the others are steps
     frequency: float = 2.0  # the standard deviation of the waves' frequencies
     one_hot_power: float = 0.0  # a 0/1 input is divided by this power of its standard deviation
+    whitening: float = 0.0  # the most by which whitening stretches a direction among the numbers; 0 for no whitening
     rare_level_rows: float = 2.0  # a level with this many rows is taken for unknown about half of the time
     max_inputs: int = 0  # that forward selection keeps in each fold; 0 for all
     max_steps: int = 600
 
     hidden: tuple[int, ...] = (64, 64)
     batch_size: int = 128
+    with_muon: bool = False
     crosses: tuple[FeatureCross, ...] = ()
     max_one_hot: int = 0  # a category with more levels is left to its embedding; 0 for no such limit
     tested_columns: tuple[str, ...] = ()
@@ -85,17 +89,21 @@ class Deep(Learner):
         layout, vocabulary = _layout(dataset, self.max_one_hot, self.crosses)
         lines = len(layout) - len(self.crosses)
         numbers = _numeric_inputs(dataset, layout)
+        whitened = _whitened_inputs(dataset, layout)
         features = max(MIN_FEATURES, lines + max(MIN_CURVES * bool(numbers), CURVES_PER_NUMBER * len(numbers)))
         network = BasisNetwork(
             (len(layout), *self.hidden, dataset.family.outputs),
             loss=dataset.family,
             features=FEATURES_STEP * math.ceil(features / FEATURES_STEP),
+            whitened=max(MIN_WHITENED, 2 ** (len(whitened) - 1).bit_length()),
             categorical=len(self.crosses),
             vocabulary=vocabulary,
             embedding_width=_embedding_width(vocabulary),
             is_rectified=dataset.design.is_monotone,
         )
-        sources = np.append(_sources(range(lines), numbers, network.features), np.arange(lines, len(layout)))
+        sources = np.append(
+            _sources(_whitened_first(range(lines), whitened), numbers, network.features), np.arange(lines, len(layout))
+        )
         preprocessing = Preprocessing(
             layout,
             dataset.family,
@@ -112,7 +120,12 @@ class Deep(Learner):
             regularization=self.regularization,
         )
         constrained = with_monotone_constraints(network, layout, dataset.predictors, sources)
-        return Job(preprocessing, constrained, UnpenalizedAdamW(batch_size=self.batch_size), hyperparameters)
+        return Job(
+            preprocessing,
+            constrained,
+            DeepSolver(batch_size=self.batch_size, with_muon=self.with_muon),
+            hyperparameters,
+        )
 
     def initialize(self, network: Network, noise: np.ndarray, dataset: Dataset, fold: FoldData) -> np.ndarray:
         """Starts near the null model, with basis functions that suit the training rows."""
@@ -124,15 +137,19 @@ class Deep(Learner):
         if self.max_inputs:
             candidates = fold.train._replace(x=fold.train.x[: len(lines)])
             lines = select_forward(network.family, candidates, self.max_inputs)
+        lines = _whitened_first(lines, _whitened_inputs(dataset, layout))
+        whitened = [line for line in lines if line in _whitened_inputs(dataset, layout) and self.whitening]
         intercept = null_model(network.family, fold.train).intercept
         for start in starts:
             views = [{name: np.asarray(array) for name, array in layer.items()} for layer in unflatten(network, start)]
-            first, *hidden, last = views[: len(network.body)]
+            first, fork, *hidden, last = views[: len(network.body)]
             for name, values in self._basis(dataset, layout, lines, rows.x, first)._asdict().items():
                 first[name][:] = values
+            if whitened:
+                fork["whitening"][: len(whitened), : len(whitened)] = _whitening(rows.x[whitened], self.whitening)
             if network.categorical:
                 first["dropout"][:] = _category_dropout(network, fold.train, self.rare_level_rows)
-            for swish in hidden[1::2]:
+            for swish in hidden[::2]:
                 swish["sharpness"] *= self.sharpness
             last["w"] *= 0.1
             last["b"][:] = intercept
@@ -151,34 +168,41 @@ class Deep(Learner):
         basis = Basis(sources, LINE_FREQUENCY * ones, 0 * ones, ones, 0 * ones, 0 * ones)
         basis.amplitude[: len(lines)] = scale / (2 * LINE_FREQUENCY)
 
-        min_spans = _min_spans(dataset, layout)
-        for turn, position in enumerate(numbers):
-            own = slice(len(lines) + turn, None, len(numbers))
-            shapes = self._curves(x[position], noise["frequency"][own], noise["phase"][own], min_spans.get(position))
-            basis.frequency[own], basis.phase[own], basis.limit[own] = shapes
-            basis.amplitude[own] = self.amplitude / math.sqrt(shapes.shape[1])
+        if numbers:
+            own = slice(len(lines), None)
+            min_spans = np.array([_min_spans(dataset, layout).get(position, np.nan) for position in numbers])
+            curves = self._curves(x[numbers], min_spans, noise["frequency"][own], noise["phase"][own])
+            basis.frequency[own], basis.phase[own], basis.limit[own], basis.amplitude[own] = curves
 
         # The lines are centred already, as their inputs are.
-        curves = {name: values[len(lines) :].astype(x.dtype) for name, values in basis._asdict().items()}
-        values, _ = BasisExpansion(len(x), features).forward(curves, x, None)
+        params = {name: values[len(lines) :].astype(x.dtype) for name, values in basis._asdict().items()}
+        values, _ = BasisExpansion(len(x), features).forward(params, x, None)
         basis.mean[len(lines) :] = values.mean(1)
         return basis
 
     def _curves(
-        self, values: np.ndarray, frequencies: np.ndarray, phases: np.ndarray, min_span: float | None
-    ) -> np.ndarray:
-        """The frequency, phase and limit of one number's curves, from noise. With `min_span`, all are steps."""
-        count = len(phases)
-        waves = 0 if min_span is not None else round(self.wave_share * count)
-        steps = count - waves
-        # Stratified sampling of the middles, among the ranks of the values
-        middles = (np.arange(steps) + phases[waves:] % 1) / max(steps, 1)
-        half_span = max(self.span, min_span or 0, 1 / max(steps, 1)) / 2
-        start, end = _quantiles(values, np.stack([middles - half_span, middles + half_span]))
-        frequency = 2 / np.maximum(end - start, MIN_STEP_WIDTH)
-        rising = np.broadcast_arrays(frequency, -1 - frequency * start, 1)
-        periodic = np.broadcast_arrays(self.frequency * frequencies[:waves], 4 * (phases[:waves] % 1), FAR)
-        return np.hstack([periodic, rising])
+        self, x: np.ndarray, min_spans: np.ndarray, frequencies: np.ndarray, phases: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """The frequency, phase, limit and amplitude of curves of the numbers `x` in turn, from noise.
+
+        A number's waves come before its steps. It has only steps, unless its entry in `min_spans` is NaN.
+        """
+        turn, number = np.divmod(np.arange(len(phases)), len(x))
+        count = np.bincount(number)[number]
+        waves = np.where(np.isnan(min_spans[number]), np.round(self.wave_share * count), 0)
+        steps = np.maximum(count - waves, 1)
+        uniform = phases % 1
+        middles = (turn - waves + uniform) / steps  # stratified sampling, among the ranks of the values
+        half_span = np.fmax(np.maximum(self.span, 1 / steps), min_spans[number]) / 2
+        start, end = _mid_quantiles(x, number, np.stack([middles - half_span, middles + half_span]))
+        steepness = 2 / np.maximum(end - start, MIN_STEP_WIDTH)
+        is_wave = turn < waves
+        return (
+            np.where(is_wave, self.frequency * frequencies, steepness),
+            np.where(is_wave, 4 * uniform, -1 - steepness * start),
+            np.where(is_wave, FAR, 1),
+            self.amplitude / np.sqrt(count),
+        )
 
     def finalize(self, network: Network, flat: np.ndarray, fold: FoldData) -> np.ndarray:
         """Rounds the weights and embeddings, which halves the model file and costs no accuracy."""
@@ -195,11 +219,26 @@ def _sources(lines: Sequence[int], numbers: Sequence[int], features: int) -> np.
     return np.append(lines, np.resize(numbers, features - len(lines))).astype(int)
 
 
-def _quantiles(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Mid-quantiles (Parzen 2004), which keep rising where values are tied. They run from the least to the greatest."""
-    distinct, counts = np.unique(values, return_counts=True)
-    ranks = counts.cumsum() - counts / 2
-    return np.interp(ranks[0] + levels * (ranks[-1] - ranks[0]), ranks, distinct)
+def _whitened_first(lines: Sequence[int], whitened: Sequence[int]) -> list[int]:
+    return sorted(lines, key=lambda line: line not in whitened)
+
+
+def _whitening(x: np.ndarray, max_stretch: float) -> np.ndarray:
+    """ZCA whitening with Tikhonov's filter, which leaves out the directions in which the rows do not vary."""
+    variances, directions = np.linalg.eigh(x.astype(float) @ x.T / x.shape[1])
+    stretches = np.sqrt(variances.clip(0)) / (variances + (2 * max_stretch) ** -2)
+    return round_to_half((directions * stretches) @ directions.T)
+
+
+def _mid_quantiles(x: np.ndarray, numbers: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Mid-quantiles (Parzen 2004) of `x[numbers]`, which keep rising where values are tied, from least to greatest."""
+    ordered = np.sort(x)
+    firsts = np.flatnonzero(np.diff(ordered, prepend=-np.inf))  # of each distinct value, with all numbers end to end
+    ranks = firsts + np.diff(firsts, append=x.size) / 2
+    bounds = np.searchsorted(firsts, x.shape[1] * np.arange(len(x) + 1))
+    lowest = ranks[bounds[numbers]]
+    highest = ranks[bounds[numbers + 1] - 1]
+    return np.interp(lowest + levels.clip(0, 1) * (highest - lowest), ranks, ordered.flat[firsts])
 
 
 @per_dataset
@@ -261,6 +300,12 @@ def _numeric_inputs(dataset: Dataset, layout: Layout) -> list[int]:
     return sorted({*numbers.tolist(), *trend_inputs(layout).values()})
 
 
+@per_dataset
+def _whitened_inputs(dataset: Dataset, layout: Layout) -> list[int]:
+    """The numbers that may be mixed. A trend or a monotone one must keep a weight of its own."""
+    return [one for one in _numeric_inputs(dataset, layout) if one not in _min_spans(dataset, layout)][:MAX_WHITENED]
+
+
 def _embedding_width(vocabulary: int) -> int:
     """Every step updates the whole table of embeddings, so a long one is kept narrow."""
     if not vocabulary:
@@ -299,7 +344,7 @@ def _extrapolate_trends(
                 z, _ = propagate(network, params, moved)
                 levels = np.asarray(z).reshape(len(z), len(times), -1).mean(-1)[: network.family.outputs]
                 slopes = np.median(np.diff(levels), axis=1) * TREND_SEGMENTS / END
-            beyond = position + 1
+            beyond = int(np.argmax(params[0]["source"] == position + 1))  # the line of the trend's second input
             if isinstance(network, MonotoneNetwork) and network.directions[beyond]:
                 slopes = np.abs(slopes)  # the constraint gives the sign
             line = network.unconstrained.looked_up + beyond

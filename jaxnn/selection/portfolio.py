@@ -42,10 +42,10 @@ SNAPSHOTS = 4
 ROWS_SEEN = 800
 MIN_ROWS = 200  # a shorter table takes as many steps as one of this length
 # What the lengths of each kind of network add up to. Beyond 1,000 rows or 200 inputs it is gradually less.
-NARROW_BUDGET = 9
+NARROW_BUDGET = 7
 EXTRA_BUDGET = 2  # of the screened network, and of that of the response's logarithm
-CROSSED_BUDGET = 4
-WIDE_BUDGET = 13
+CROSSED_BUDGET = 3.5
+WIDE_BUDGET = 9
 UNDERFIT_GAIN = 0.02  # of the loss, which the second half of training must save for wide networks to follow
 MIN_GAIN = 0.005  # of the loss, which a wide network must save for the next to follow
 MAX_LEVELS = 32  # up to which a category is one-hot encoded for a deep network, and not embedded
@@ -123,12 +123,16 @@ class Portfolio:
         """A configuration, sized for this table. It embeds `crosses`, beside the columns of many levels."""
         fields = dict(configuration)
         regularization = Regularization(**{name: fields.pop(name) for name in Regularization._fields if name in fields})
+        with_muon = fields.pop("optimizer") == "muon"
         batch_size = max(128, 2 ** round(math.log2(35 * self.rows**0.2)))
+        if with_muon:  # whose steps cost more, and which loses little by taking fewer
+            batch_size *= 2
         steps = fields.pop("length") * ROWS_SEEN * math.sqrt(max(self.rows, MIN_ROWS)) / batch_size
         return Deep(
             hidden=(fields.pop("units"),) * fields.pop("layers"),
             regularization=regularization,
             batch_size=batch_size,
+            with_muon=with_muon,
             max_steps=SNAPSHOTS * math.ceil(steps / SNAPSHOTS),
             snapshots=SNAPSHOTS,
             restarts=self.restarts,
@@ -183,7 +187,8 @@ class Portfolio:
             design = self.dataset.design
             dates = tuple(name for name in design.learned_columns if design.encoder(name).is_time)
             networks = [one if k % 4 == 1 else replace(one, tested_columns=dates) for k, one in enumerate(networks)]
-        (steps_only,) = self._affordable([one for one in narrow if not one["wave_share"]][:1], EXTRA_BUDGET)
+        plainest = next(one for one in narrow if not one["wave_share"] and not one["whitening"])
+        (steps_only,) = self._affordable([plainest], EXTRA_BUDGET)
         if self.is_wide:
             networks.append(replace(self.deep(steps_only), name="screened", max_inputs=SCREENED_INPUTS))
         if self.is_skewed:
@@ -265,7 +270,7 @@ def _widened_leader(pool: Pool) -> list[Configuration]:
     narrow, (wide, *_) = read_portfolio()
     by_name = {one["name"]: one for one in narrow}
     leaders = [by_name[one.learner.name] for one in pool.ranked() if one.learner.name in by_name]
-    size = {name: wide[name] for name in ("layers", "units", "length")}
+    size = {name: wide[name] for name in ("layers", "units", "optimizer", "length")}
     return [{**leader, **size, "name": "widened"} for leader in leaders[:1]]
 
 

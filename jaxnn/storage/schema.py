@@ -115,7 +115,7 @@ KEYS: dict[type, dict[str, str]] = {
         cells="vocabulary",
         vector_width="embedding_width",
     ),
-    BasisNetwork: _keys("features", "categorical", "vocabulary", "embedding_width", "is_rectified"),
+    BasisNetwork: _keys("features", "whitened", "categorical", "vocabulary", "embedding_width", "is_rectified"),
     WideAndDeep: _keys("deep", "slots", "vocabulary"),
     # How cells are written
     Notation: _keys("missing", "conventions"),

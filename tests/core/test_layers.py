@@ -27,8 +27,10 @@ NETWORKS = {
     "embedded": EmbeddedNetwork((5, 9, 7, 3), embedded=(0, 3, 4), width=2),
     "categories": EmbeddedNetwork((5, 4, 2), embedded=(1,), bins=5, categorical=2, vocabulary=4, embedding_width=3),
     "nothing embedded": EmbeddedNetwork((5, 4, 1)),
-    "basis": BasisNetwork((5, 64, 3, 1), features=64),
-    "basis and categories": BasisNetwork((5, 4, 2), features=7, categorical=2, vocabulary=4, embedding_width=3),
+    "basis": BasisNetwork((5, 64, 3, 1), features=64, whitened=3),
+    "basis and categories": BasisNetwork(
+        (5, 4, 2), features=7, whitened=4, categorical=2, vocabulary=4, embedding_width=3
+    ),
 }
 NOT_EXPORTED = {
     "own activation": core.Network((5, 4, 2), jnp.sin),

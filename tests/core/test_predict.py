@@ -11,7 +11,7 @@ CATEGORIES = {"categorical": 1, "vocabulary": 5, "embedding_width": 2}
 NETWORKS = {
     "linear": core.Network((4, 2)),
     "linear with a dispersion": core.Network((4, 1), loss="negative_binomial"),
-    "basis": core.BasisNetwork((4, 8, 6, 3), features=10),
+    "basis": core.BasisNetwork((4, 8, 6, 3), features=10, whitened=4),
     "basis with a dispersion": core.BasisNetwork((4, 8, 1), loss="negative_binomial", features=10, **CATEGORIES),
     "rectified": core.BasisNetwork((4, 8, 8, 8, 1), features=10, is_rectified=True),
     "embedded": core.EmbeddedNetwork((4, 8, 6, 2), embedded=[0, 2], **CATEGORIES),

@@ -100,3 +100,18 @@ def test_rare_positives():
 def test_twenty_rows_with_no_numbers():
     table = pd.DataFrame({"town": list("ab") * 10, "y": ["u", "v"] * 9 + ["u", "lonely"]})
     assert list(jaxnn.fit("y ~ .", table, effort=0.4).predict(table[:2])) == ["u", "v"]
+
+
+def test_it_finds_a_bend_in_the_small_difference_of_two_columns():
+    def table(rows, seed):
+        x = inputs(rows, seed=seed)
+        return x.assign(x1=x.x0 + 0.05 * x.x1, y=x.x1.abs() + 0.1 * noise(x, seed + 1))
+
+    assert jaxnn.fit("y ~ .", table(600, 0)).evaluate(table(2000, 2))["rmse"] < 0.15  # a constant's is 0.6
+
+
+def test_a_repeated_column_is_not_magnified_where_its_copy_differs():
+    model = jaxnn.fit(X.assign(copy=X.x0), X.x0 + np.sin(2 * X.x1) + 0.1 * noise(X))
+    moved = model.predict(X.assign(copy=X.x0 + 0.5)) - model.predict(X.assign(copy=X.x0))
+    assert moved.mean() == pytest.approx(0.25, abs=0.15)
+    assert moved.std() < 0.15

@@ -11,6 +11,7 @@ from jaxnn._utils import arrays
 from jaxnn.core.kernels import dot
 from jaxnn.core.layers import Role
 from jaxnn.core.optim.base import FlatLayout, Transformation
+from jaxnn.core.optim.muon import muon_direction
 
 BETA_1 = 0.9
 BETA_2 = 0.95
@@ -63,9 +64,12 @@ class Moments(NamedTuple):
 
 
 def adamw(
-    learning_rate: Array, max_steps: Array, regularization: Regularization, layout: FlatLayout
+    learning_rate: Array, max_steps: Array, regularization: Regularization, layout: FlatLayout, with_muon: bool = False
 ) -> Transformation[Moments]:
-    """Adam with decoupled weight decay (Loshchilov and Hutter 2019). The rate warms up, then falls linearly to zero."""
+    """Adam with decoupled weight decay (Loshchilov and Hutter 2019). The rate warms up, then falls linearly to zero.
+
+    With Muon, the hidden layers' weights take its direction in place of Adam's.
+    """
 
     def by_role(values: Mapping[Role, arrays.Array | float], others: float = 0) -> arrays.Array | float:
         """A value for each parameter."""
@@ -99,6 +103,9 @@ def adamw(
             is_sparse = layout.mask(Role.SPARSE_WEIGHT)
             square = jnp.where(is_sparse, dot(gradient * is_sparse, gradient), square)
         direction, next_state = _adam_direction(gradient, square, state)
+        if with_muon:
+            nesterov_momentum = BETA_1 * next_state.mean + (1 - BETA_1) * gradient
+            direction = muon_direction(nesterov_momentum, direction, layout)
         moved = params - rates * (direction + decays * params)
         threshold = rates * by_role({Role.GAIN: regularization.sparsity})
         soft_thresholded = moved - jnp.clip(moved, -threshold, threshold)

@@ -172,10 +172,15 @@ class AdamW(Solver):
 
 
 @dataclass(frozen=True)
-class UnpenalizedAdamW(AdamW):
-    """`AdamW` with its decoupled decays alone, which saves two passes over the weights in every step."""
+class DeepSolver(AdamW):
+    """`AdamW`, or Muon for the hidden layers. Having only decoupled decays saves two passes in each step."""
 
     adds_penalty = False
+    with_muon: bool = False
+
+    def transformation(self, hyperparameters: Dials[Array], layout: FlatLayout) -> Transformation:
+        regularization = hyperparameters.regularization or Regularization()
+        return adamw(hyperparameters.learning_rate, hyperparameters.max_steps, regularization, layout, self.with_muon)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose
 
 from jaxnn import core
 from jaxnn.core.engine.train import mini_batch
+from jaxnn.core.optim import muon
+from jaxnn.core.optim.base import FlatLayout
 from jaxnn.core.optim.lbfgs import MEMORY
 from jaxnn.core.types import Rows
 from jaxnn.errors import SettingError
@@ -89,6 +91,25 @@ def two_loop(pairs, gradient):
     for (s, y), alpha in zip(pairs, reversed(alphas), strict=True):
         q += (alpha - y @ q / (s @ y)) * s
     return q
+
+
+def test_muon_evens_out_the_singular_values_of_hidden_weights_alone(float64):
+    momentum, elsewhere = np.random.default_rng(0).normal(size=(2, NET.weight_count))
+    ours = core.unflatten(NET, np.asarray(muon.muon_direction(momentum, elsewhere, FlatLayout(NET))))
+    left, values, right = np.linalg.svd(core.unflatten(NET, momentum)[0]["w"], full_matrices=False)
+    values /= np.linalg.norm(values)
+    for a, b, c in muon.QUINTICS:
+        values = a * values + b * values**3 + c * values**5
+    expected = core.unflatten(NET, elsewhere)
+    expected[0]["w"] = muon.STEP_SIZE * 2 * (left * values) @ right
+    assert_allclose(core.flatten(ours), core.flatten(expected), atol=1e-9)
+
+
+def test_muon_lifts_a_weak_direction_and_leaves_zero_alone():
+    strong, weak, none = np.diag(muon.orthogonalize(np.diag([1, 0.03, 0])))
+    assert 0.5 < weak / strong < 2
+    assert none == 0
+    assert not muon.orthogonalize(np.zeros((2, 3))).any()
 
 
 def test_lbfgs_follows_the_two_loop_recursion_with_backtracking():
