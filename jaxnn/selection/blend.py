@@ -16,7 +16,7 @@ from jaxnn.learners.base import Job, Learner
 from jaxnn.selection.runner import Trials, average
 from jaxnn.stats.sampling import sample_rows
 
-ROUNDS = 12
+ROUNDS = 8
 WIDE_RANGE = 200  # the ratio of the response's ninth decile to its first
 MAX_LOG_ERROR = 0.25  # of the standard deviation of the response's logarithm
 MAX_ROWS = 50_000

@@ -46,8 +46,8 @@ NARROW_BUDGET = 7
 EXTRA_BUDGET = 2  # of the screened network, and of that of the response's logarithm
 CROSSED_BUDGET = 3.5
 WIDE_BUDGET = 9
-UNDERFIT_GAIN = 0.02  # of the loss, which the second half of training must save for wide networks to follow
-MIN_GAIN = 0.005  # of the loss, which a wide network must save for the next to follow
+UNDERFIT_GAIN = 0.01  # of the loss, which the second half of training must save for wide networks to follow
+MIN_GAIN = 0.005  # of the loss, which a pair of wide networks must save for the next to follow
 MAX_LEVELS = 32  # up to which a category is one-hot encoded for a deep network, and not embedded
 SCREENED_INPUTS = 24  # that forward selection keeps of a wide table
 
@@ -165,9 +165,11 @@ class Portfolio:
             underfits = self._underfits(pool)
         if not underfits:
             return pool
-        for configuration in self._affordable([wide[0], *_widened_leader(pool), *wide[1:]], WIDE_BUDGET):
+        configurations = self._affordable([wide[0], *_widened_leader(pool), *wide[1:]], WIDE_BUDGET)
+        growing = [self.deep(one, found) for one in configurations]
+        for start in range(0, len(growing), 2):  # in pairs, since one alone may just not suit the table
             before = pool.blended_loss
-            pool = pool.extended(trainer.cross_validate("Growing", [self.deep(configuration, found)]))
+            pool = pool.extended(trainer.cross_validate("Growing", growing[start : start + 2]))
             if _gain(before, pool.blended_loss) < MIN_GAIN / self.effort**2:
                 break
         return pool
