@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxnn._utils.arrays import Array
 from jaxnn._utils.system import one_blas_thread
-from jaxnn.core.basis import BasisNetwork
 from jaxnn.core.network import Network, Params, propagate
 from jaxnn.core.predict import StackedNetworks
 from jaxnn.features.design import Predictors
@@ -20,7 +19,6 @@ from jaxnn.ops import Operation, run
 MAX_CHUNK_CELLS = 2**21  # inputs or outputs held at once, over all members
 CHUNK_ROWS = 2048  # which repay the cost of each feature's calls; beyond that, small arrays are faster
 MIN_CHUNK_ROWS = 64
-MAX_FLOAT64_ROWS = 5000  # in one call; for more, the automatic model's deep networks compute in float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +161,7 @@ class _BatchedMembers:
             with one_blas_thread:
                 inputs = [preprocessor.inputs(chunk) for preprocessor in self.preprocessors]
                 for batch in self.batches:
-                    batch.predict(chunk, inputs, is_long=len(predictors) > MAX_FLOAT64_ROWS, out=predictions)
+                    batch.predict(chunk, inputs, out=predictions)
             yield predictions
 
 
@@ -183,20 +181,12 @@ class _Batch:
         ]
 
     @cached_property
-    def _exact(self) -> StackedNetworks:
+    def _networks(self) -> StackedNetworks:
         return StackedNetworks(self.network, self.params, self.sources, float)
 
-    @cached_property
-    def _fast(self) -> StackedNetworks:
-        """Basis networks in the dtype that trained them. Rounding must not undo a monotone one's constraint."""
-        if not isinstance(self.network, BasisNetwork) or self.network.is_rectified:
-            return self._exact
-        return StackedNetworks(self.network, self.params, self.sources, self.params[0]["phase"].dtype)
-
     @np.errstate(over="ignore", invalid="ignore")  # far outside the training rows, a prediction may be infinite
-    def predict(self, predictors: Predictors, inputs: Sequence[np.ndarray], is_long: bool, out: np.ndarray) -> None:
-        networks = self._fast if is_long else self._exact
-        z = networks.linear_predictor(np.array([inputs[table] for table in self.tables], networks.dtype))
+    def predict(self, predictors: Predictors, inputs: Sequence[np.ndarray], out: np.ndarray) -> None:
+        z = self._networks.linear_predictor(np.array([inputs[table] for table in self.tables]))
         for leader, own in self.outputs:
             offset = leader.preprocessor.response.offset(predictors, self.network.family)
             out[self.positions[own]] = run(leader.output_operations, z[own] if offset is None else z[own] + offset)
