@@ -55,8 +55,8 @@ def sums_over_rows(a: Array, b: Array) -> tuple[Array, Array]:
     if isinstance(a, np.ndarray):
         return dot(a, b.T), a.sum(1)
     xp = namespace(a)
-    if len(a) == 1 and len(b) >= MANY_UNITS:
-        return (a * b).sum(1)[None], a.sum(1)
+    if len(a) == 1 and len(b) >= MANY_UNITS:  # as in `product`
+        return dot(xp.pad(a, ((0, 1), (0, 0))), b.T)[:1], a.sum(1)
     if len(b) > FEW:
         return dot(a, b.T), row_sum(a) if 1 < len(a) <= MAX_UNITS_SUMMED_BY_PRODUCT else a.sum(1)
     if len(a) > FEW or len(b) <= 2:
