@@ -182,7 +182,7 @@ class Text(str):
 def facts(fitted: Fitted) -> dict[str, str]:
     """The summary's lines on what was fitted and how, by label."""
     design = fitted.design
-    inputs = max(member.network.sizes[0] for member in fitted.ensemble.members)
+    inputs = max(len(member.preprocessor.layout) for member in fitted.ensemble.members)
     lines = {
         "Formula": design.formula,
         "Task": _task(fitted),

@@ -139,6 +139,7 @@ class Schema:
                     self.strictly_typed_columns.append(position)
 
         self.used = [p for p, column in enumerate(columns) if p in self.types or 2 * _count_filled(column) > len(table)]
+        self.levels = {p: set(columns[p]) - {""} for p in self.used if p > 0 and p not in self.types}
         self.is_padded = 2 * sum(map(_has_spaced_cells, table)) > len(table)
         self.is_double_spaced = 2 * sum(row.follows_blank for row in rows) > len(rows)
         filled = [cells for cells in table if _count_filled(cells) > 1 and not self.is_sentence(cells)]
@@ -194,7 +195,7 @@ class Schema:
             return False
         if not self.fits(cells) or 0 in self.types:
             return True
-        if self.compare(cells)[0]:
+        if self.compare(cells)[0] or any(cells[position] in known for position, known in self.levels.items()):
             return False
         return _SPACED_MARK.match(cells[0]) is not None or _count_filled(cells) < min(2, self.width)
 

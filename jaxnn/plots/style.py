@@ -224,8 +224,10 @@ def explanation_of(
         if data is None:
             raise SettingError(f"plots.{plot} needs the rows too, as in plots.{plot}(model, data).")
         return compute(fitted_of(subject, plot), data, **options)
-    if data is not None or options or not set(needed) <= set(subject.columns) or subject.empty:
+    if data is not None or options or not set(needed) <= set(subject.columns):
         raise SettingError(f"plots.{plot} takes the table from model.{plot} on its own, or else a model and data.")
+    if subject.empty:
+        raise SettingError(f"plots.{plot} has no row to draw.")
     return from_frame(subject)
 
 

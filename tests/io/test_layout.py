@@ -61,6 +61,7 @@ def test_a_header_in_a_comment(above, delimiter):
         "#id,city\nAnn,Rome\nBo,Oslo\n",
         "colour,n\n#ff0000,1\n#00ff00,2\n",
         "what,n\n% change,1.5\n# of cats,2\nother,3\n",
+        "note,damage\nHIT A GULL,low\n# BIRDS STRUCK UNKNOWN,high\nHIT A GOOSE,high\n% OF FLOCK UNKNOWN,low\n",
         "x,n\n1,1\n#DIV/0!,2\n",
         LANDS + "San Marino,\n",
         YEARS + "about 2003,4\n",
