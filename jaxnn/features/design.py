@@ -550,7 +550,14 @@ def _without_rare_levels(encoder: Category, cells: pd.Series, weights: np.ndarra
     are_frequencies = is_small and not (weights % 1).any()
     copies = weights if are_frequencies else weights > 0
     codes = encoder.read(cells)
-    return encoder.without_rare_levels(np.bincount(codes[codes >= 0], copies[codes >= 0], len(encoder.levels)))
+    kept = encoder.without_rare_levels(np.bincount(codes[codes >= 0], copies[codes >= 0], len(encoder.levels)))
+    has_words = any(" " in level for level in map(str, kept.levels))
+    if has_words and not is_declared and kept.rare_rows >= max(_NEARLY_ALL * len(cells), _MANY_TEXTS):
+        warn(
+            f"{encoder.name!r} is different in nearly every row, so as categories it can teach next to nothing. "
+            f"To learn from its words, write text({quote(encoder.name)})."
+        )
+    return kept
 
 
 def _merge_factors(terms: tuple[Term, ...]) -> tuple[Term, ...]:
