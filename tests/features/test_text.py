@@ -176,6 +176,6 @@ def test_a_warning_about_levels_shows_only_the_start_of_a_message():
 
 
 def test_a_named_column_of_product_names_suggests_text():
-    table = pd.DataFrame({"name": [f"Core i7-{row % 198}F" for row in range(200)], "y": np.arange(200.0) % 7})
+    table = pd.DataFrame({"name": [f"Core i7-{row % 198}F" for row in range(200)], "y": np.sin(np.arange(200))})
     with pytest.warns(jaxnn.JaxnnWarning, match=r"write text\(name\)"):
         learn_design("y ~ name", table)
