@@ -29,7 +29,7 @@ MIN_COARSE_INPUTS = 8
 
 SMALL_TILE_BYTES = 2**17  # of activations: enough to be worth a step's overhead
 CPU_TILE_BYTES = 2**19  # what stays in a core's cache
-GPU_TILE_BYTES = 2**30  # what keeps a GPU busy
+GPU_TILE_BYTES = 2**28  # what keeps a GPU busy
 FEW_SLOTS = 4  # that even a small job may fill
 MAX_CPU_SLOTS = 16
 MAX_LANES_PER_SLOT = 8  # more would idle less at the end, but leave fewer tiles to share out

@@ -12,7 +12,7 @@ from jaxnn.core.kernels import dot
 from jaxnn.core.optim.base import FlatLayout
 
 STEP_SIZE = 0.25  # the root mean square of an orthogonal direction's entries, which is about Adam's (Liu et al. 2025)
-# The first two quintics, a σ + b σ³ + c σ⁵, of the Polar Express (Amsel et al. 2025), with a safety factor of 1.02.
+# The first two quintics, a σ + b σ³ + c σ⁵, of the Polar Express (Amsel et al. 2025), with a margin for rounding.
 QUINTICS = ((7.997, -21.18, 14.38), (3.964, -2.647, 0.4529))
 
 
@@ -31,7 +31,6 @@ def muon_direction(momentum: Array, elsewhere: Array, layout: FlatLayout) -> Arr
     directions = layout.to_pytree(elsewhere)
     for depth, layer in enumerate(momenta[: len(layout.net.body) - 1]):
         if "w" in layer:
-            directions[depth]["w"] = (
-                STEP_SIZE * math.sqrt(max(layer["w"].shape)) * orthogonalize(jnp.asarray(layer["w"]))
-            )
+            matrix = jnp.asarray(layer["w"])
+            directions[depth]["w"] = STEP_SIZE * math.sqrt(max(matrix.shape)) * orthogonalize(matrix)
     return layout.to_vector(directions)
