@@ -299,6 +299,7 @@ def test_any_table_gives_finite_inputs_or_an_error_of_ours(a, b, new, formula):
             assert np.isfinite(learned(rows, np.float32)).all()
 
 
+@pytest.mark.filterwarnings("ignore:'text' is different in nearly every row")
 @pytest.mark.parametrize(
     "cells",
     [[f"Name {max(k, 1)}" for k in range(ROWS)], [None if k % 3 else f"note {k}" for k in range(ROWS)]],
