@@ -306,12 +306,10 @@ def objectives(
     net: Network,
     flat: np.ndarray,
     rows: Rows[np.ndarray],
-    decay: np.ndarray | None,
+    decay: np.ndarray,
     weight_map: WeightMap | None = None,
 ) -> np.ndarray:
     """Each network's penalized loss on `rows`."""
-    if decay is None:
-        return losses(net, flat, rows)
     counted = flat if weight_map is None else weight_map.once(flat)
     penalties = [total_penalty(net, unflatten(net, one)) for one in counted]
     return losses(net, flat, rows) + decay * np.array(penalties)

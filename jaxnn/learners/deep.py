@@ -137,16 +137,17 @@ class Deep(Learner):
         if self.max_inputs:
             candidates = fold.train._replace(x=fold.train.x[: len(lines)])
             lines = select_forward(network.family, candidates, self.max_inputs)
-        lines = _whitened_first(lines, _whitened_inputs(dataset, layout))
-        whitened = [line for line in lines if line in _whitened_inputs(dataset, layout) and self.whitening]
+        may_whiten = _whitened_inputs(dataset, layout)
+        lines = _whitened_first(lines, may_whiten)
+        whitened = [line for line in lines if line in may_whiten] if self.whitening else []
+        whitening = _whitening(rows.x[whitened], self.whitening) if whitened else np.empty((0, 0))
         intercept = null_model(network.family, fold.train).intercept
         for start in starts:
             views = [{name: np.asarray(array) for name, array in layer.items()} for layer in unflatten(network, start)]
             first, fork, *hidden, last = views[: len(network.body)]
             for name, values in self._basis(dataset, layout, lines, rows.x, first)._asdict().items():
                 first[name][:] = values
-            if whitened:
-                fork["whitening"][: len(whitened), : len(whitened)] = _whitening(rows.x[whitened], self.whitening)
+            fork["whitening"][: len(whitened), : len(whitened)] = whitening
             if network.categorical:
                 first["dropout"][:] = _category_dropout(network, fold.train, self.rare_level_rows)
             for swish in hidden[::2]:
