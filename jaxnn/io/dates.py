@@ -36,13 +36,15 @@ _DAYS = [
     re.compile(pattern, re.IGNORECASE | re.ASCII)
     for pattern in (
         r"(?P<year>\d{4})([-/.])(?P<month>\d\d?|[a-z]{3,9})\2(?P<day>\d\d?)",
-        r"(?P<year>(?:19|20)\d\d)(?:-|(?-i:M))(?P<month>\d\d)",
+        r"(?P<year>(?:19|20)\d\d)(?:-|[- ]?(?-i:M))(?P<month>\d\d)",
+        r"(?P<year>\d{4})[-/ ](?P<month>[a-z]{3,9})\.?(?: (?P<day>\d\d?))?",
+        r"(?P<year>(?:19|20)\d\d)[- ]?(?-i:W)(?P<week>\d\d?)(?:-(?P<weekday>[1-7]))?",
         r"(?P<first>\d\d?)([-/])(?P<middle>\d\d?)\2(?P<year>\d{4}|\d\d)",
         r"(?P<first>\d\d?)\. ?(?P<middle>\d\d?)\. ?(?P<year>\d{4})",
         r"(?P<first>\d\d)\.(?P<middle>\d\d)\.(?P<year>\d\d)",
         r"(?:[a-z]+, )?(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- /]?(?P<month>[a-z]{3,9})[.,]?[- /]?(?P<year>\d{4}|\d\d)",
         r"(?:[a-z]+, )?(?P<month>[a-z]{3,9})\.?[- ](?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ](?P<year>\d{4})",
-        r"(?P<month>[a-z]{3,9})[- ](?P<year>\d{4})",
+        r"(?P<month>[a-z]{3,9})[.,]?[-/ ](?P<year>\d{4})",
         r"(?P<year>\d{4})[-/ :]?q(?P<quarter>\d)",
         r"q(?P<quarter>\d)[-/ ]?(?P<year>\d{4})",
     )
@@ -375,6 +377,8 @@ def _read_day(parts: _Parts, rows: np.ndarray | slice, digits: np.ndarray, match
     years = _number(digits, match, "year")
     parts.year[rows] = years
     parts.has_century[rows] = len(groups["year"]) == 4
+    if "week" in groups:
+        return _read_iso_week(parts, rows, years, _number(digits, match, "week"), _number(digits, match, "weekday"))
     if "first" in groups:
         parts.is_short[rows] = True
         parts.day[rows] = _number(digits, match, "first")
@@ -386,10 +390,21 @@ def _read_day(parts: _Parts, rows: np.ndarray | slice, digits: np.ndarray, match
         parts.month[rows] = _MONTH[groups["month"].lower()]
     else:
         parts.month[rows] = _number(digits, match, "month")
-    if "day" in groups:
+    if groups.get("day"):
         parts.day[rows] = _number(digits, match, "day")
         return True
     return groups.get("month", "").isalpha() or bool(np.isin(years // 100, (19, 20)).all())  # 4711-03 is a code
+
+
+def _read_iso_week(
+    parts: _Parts, rows: np.ndarray | slice, years: np.ndarray, weeks: np.ndarray, weekdays: np.ndarray
+) -> bool:
+    """Reads ISO 8601 week dates. Without a weekday, which is then 0, a week stands for its Monday."""
+    january_4 = calendar_days(years, np.array(1), np.array(4))  # which is always in week 1
+    mondays = np.busday_offset(january_4, weeks - 1, roll="backward", weekmask="Mon")
+    dates = pd.DatetimeIndex(mondays + np.maximum(weekdays - 1, 0))
+    parts.year[rows], parts.month[rows], parts.day[rows] = dates.year, dates.month, dates.day
+    return bool((pd.DatetimeIndex(mondays + 3).year == years).all())  # a week is in the year of its Thursday
 
 
 def _read_time(parts: _Parts, rows: np.ndarray | slice, digits: np.ndarray, match: re.Match[str]) -> bool:

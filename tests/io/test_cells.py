@@ -72,6 +72,9 @@ def test_further_spellings_of_missing():
         ("12B", "3B"),
         ("1M", "3M", "6M"),
         ("2021Q4", "2021Q5"),
+        ("2021 W52", "2021 W53"),
+        ("4711W03", "4711W04"),
+        ("2004 Ford", "2005 Mazda"),
         ("US", "NA"),
         ("31/02/2024", "30/03/2024"),
         ("May", "June"),
@@ -149,3 +152,17 @@ def test_any_cells_give_a_column_or_name_an_ambiguous_one(cells):
         assert len(parse(*cells)) == len(cells)
     except AmbiguousCell as error:
         assert error.cell in map(str.strip, cells)
+
+
+def test_every_iso_week_is_pythons():
+    days = pd.date_range("1998-12-20", "2027-01-10")
+    assert parse(*days.strftime("%G-W%V-%u")) == list(days)
+    mondays = days[days.day_of_week == 0]
+    for form in ("%G W%V", "%G-W%V", "%GW%V"):
+        assert parse(*mondays.strftime(form)) == list(mondays)
+
+
+@pytest.mark.parametrize("form", ["%Y %b", "%Y-%b", "%Y %B", "%Y %b %d", "%Y M%m", "%b/%Y", "%B, %Y"])
+def test_spellings_of_a_month(form):
+    months = pd.date_range("1960-01-01", periods=14, freq="MS")
+    assert parse(*months.strftime(form)) == list(months)
