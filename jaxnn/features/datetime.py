@@ -338,7 +338,7 @@ class Clock(Encoder):
 
     def features(self, function: str | None, values: np.ndarray, options: FeatureOptions) -> list[Feature]:
         features = super().features(function, values, options)
-        if len(np.unique(values[~np.isnan(values)])) > 2:
+        if len(_distinct(values)) > 2 and not self.direction:  # a cycle cannot be monotone
             features.append(fourier_terms(self.name, "hour", 24, HARMONICS))
         return features
 

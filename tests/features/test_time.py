@@ -295,3 +295,10 @@ def test_a_monotone_trend_goes_on(direction):
     predicted = direction * model.predict(table)
     assert predicted.iloc[-1] == pytest.approx(60, abs=5)
     assert predicted.diff().min() > -1e-6
+
+
+def test_a_monotone_time_of_day_has_no_cycle():
+    hours = np.arange(240) % 24
+    table = pd.DataFrame({"at": [f"{hour}:00" for hour in hours], "y": hours / 10 + np.sin(hours * np.pi / 12)})
+    model = jaxnn.fit("y ~ at", table, monotone={"at": 1}, task="regression", **LINEAR)
+    assert (np.diff(model.predict(table[:24])) >= 0).all()
