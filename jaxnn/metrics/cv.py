@@ -12,7 +12,7 @@ from jaxnn.features.dataset import Dataset
 from jaxnn.features.preprocessor import learn_response_scale, unscaled_response
 from jaxnn.metrics.scorer import Scorer, as_cost
 from jaxnn.ops import run
-from jaxnn.stats.significance import jackknife, jackknife_error, mean_and_error, random_parts
+from jaxnn.stats.significance import jackknife, jackknife_error, mean_and_error, random_parts, student_limit
 
 MIN_PARTS = 5  # of the jackknife
 MAX_PARTS = 30
@@ -78,17 +78,7 @@ def beats(model: CvScores, baseline: CvScores, dataset: Dataset) -> bool:
     trained = np.mean([len(fold.train) for fold in dataset.folds])
     error = jackknife_error(gains) * np.sqrt(1 + min(held_out, len(dataset)) / trained)
     rounding = 1e-6 * np.abs(mean_and_error(baseline.replicates)[0])
-    return _student_cdf(float(gain - rounding), float(error), max(len(gains) - 1, 1)) > 0.95
-
-
-def _student_cdf(value: float, scale: float, degrees: int) -> float:
-    """P(scale · T ≤ value) for Student's T, by the midpoint rule. Importing SciPy would add a tenth to a small fit.
-
-    The angle arctan(T / √degrees) has a density in proportion to cos^(degrees − 1).
-    """
-    ends = np.array([np.arctan2(value, scale * np.sqrt(degrees)), np.pi / 2])
-    part, half = ends * (np.cos(np.outer(ends, np.arange(0.0005, 1, 0.001))) ** (degrees - 1)).mean(1)
-    return float(1 + part / half) / 2
+    return bool(gain - rounding > student_limit(max(len(gains) - 1, 1)) * error)
 
 
 def cross_fit_best(scorer: Scorer, oof: OutOfFold) -> OutOfFold:

@@ -85,7 +85,16 @@ def correlation_z_score(
     return float(scores.sum() / np.sqrt(2 * scores @ scores)) if scores.sum() > 0 else 0.0
 
 
+# These two are closed forms, because importing SciPy would add a tenth to a small fit's time.
+
+
+def student_limit(degrees: int) -> float:
+    """The 95th percentile of Student's t (Wallace 1959). From 4 degrees of freedom it is at most 0.2% too high."""
+    z = 1.6449 * (8 * degrees + 3) / (8 * degrees + 1)
+    return float(np.sqrt(degrees * np.expm1(z**2 / degrees)))
+
+
 def chi_squared_limit(degrees: int) -> float:
-    """The 99th percentile of χ² over its degrees of freedom (Wilson and Hilferty 1931). SciPy is slow to import."""
+    """The 99th percentile of χ² over its degrees of freedom (Wilson and Hilferty 1931)."""
     variance = 2 / (9 * degrees)
     return float((1 - variance + 2.33 * variance**0.5) ** 3)

@@ -6,8 +6,8 @@ from sklearn import metrics
 
 from jaxnn.families import get_family
 from jaxnn.features.design import learn_design
-from jaxnn.metrics.cv import _student_cdf
 from jaxnn.metrics.scorer import Scorer
+from jaxnn.stats.significance import student_limit
 
 rng = np.random.default_rng(0)
 WEIGHTS = rng.uniform(size=60)
@@ -65,7 +65,6 @@ def test_numbers(loss, name, peer):
     )
 
 
-@pytest.mark.parametrize("degrees", [1, 2, 4, 19, 99])
-def test_students_distribution_is_scipys(degrees):
-    for value in (-30, -1, 0, 0.5, 2.1, 8):
-        assert _student_cdf(3 * value, 3, degrees) == pytest.approx(stats.t.cdf(value, degrees), abs=1e-5)
+@pytest.mark.parametrize(("degrees", "excess"), [(1, 0.2), (2, 0.02), (4, 0.002), (19, 0.002), (99, 0.002)])
+def test_students_limit_is_just_above_scipys(degrees, excess):
+    assert 1 <= student_limit(degrees) / stats.t.ppf(0.95, degrees) < 1 + excess
