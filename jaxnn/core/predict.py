@@ -6,7 +6,6 @@ It compiles nothing, and survives a fork. `flat` is always several networks' fla
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -54,10 +53,6 @@ class FoldedNetwork:
     dense: tuple[Affine, ...] = ()
     is_rectified: bool = False
 
-    def embeds_as(self, other: "FoldedNetwork") -> bool:
-        """Whether both have the same units, as the snapshots of one network do if its embedding is not trained."""
-        return all(np.array_equal(array, other.embedding_params[name]) for name, array in self.embedding_params.items())
-
     def embed(self, x: np.ndarray) -> np.ndarray:
         if self.embedding is None:
             return x
@@ -85,7 +80,9 @@ class FoldedNetwork:
             gate += 1
             u *= gate
             if slopes is not None:
-                slope = gate + u * (2 - gate)
+                slope = 2 - gate
+                slope *= u
+                slope += gate
                 slopes.append(slope * (u > 0) if self.is_rectified else slope)
             u = affine(u)
         if self.dense:
@@ -125,9 +122,9 @@ class _Waves(BasisExpansion):
         t += params["phase"][..., None]
         clipped = t.clip(-1, 1, out=t)
         t = clipped * params["limit"][..., None]
-        factor = np.rint(t)
-        t -= factor
-        np.abs(t, out=factor)
+        if params["limit"].max() > 0.5:  # steps stay within one period
+            t -= np.rint(t)
+        factor = np.abs(t)
         np.subtract(0.5, factor, out=factor)
         t *= factor
         return t, (clipped, factor)
@@ -136,15 +133,15 @@ class _Waves(BasisExpansion):
         clipped, factor = memo
         slopes = factor - 0.25
         slopes *= error
-        slopes *= np.abs(clipped) < 1
+        if (params["limit"] != 0.25).any():  # a step ends where its slope is 0 anyway
+            slopes *= np.abs(clipped) < 1
         slopes *= (2 * params["frequency"] * params["limit"])[:, None]
-        # Each input's first function, then its second, and so on. A product with a 0/1 matrix would be quadratic.
+        # Functions take the inputs in turn, so whole runs are added at once. A 0/1 matrix would be quadratic.
         sources = np.asarray(self.sources(params))
-        order = np.argsort(sources, kind="stable")
-        turns = np.arange(len(order)) - np.searchsorted(sources[order], sources[order])
+        breaks = 1 + np.flatnonzero(sources[1:] != sources[:-1] + 1)
         total = np.zeros((self.inputs, error.shape[1]), error.dtype)
-        for functions in (order[turns == turn] for turn in range(turns.max() + 1)):
-            total[sources[functions]] += slopes[functions]
+        for start, end in itertools.pairwise([0, *breaks.tolist(), len(sources)]):
+            total[sources[start] : sources[end - 1] + 1] += slopes[start:end]
         return {}, total
 
 
@@ -207,7 +204,7 @@ def _fold_basis(folded: FoldedNetwork) -> FoldedNetwork:
     basis = Basis(*(np.asarray(folded.embedding_params[name]) for name in Basis._fields))
     first = []
     for w, b in folded.first:
-        others, own = np.split(w, [-inner.features], axis=-1)
+        others, own = w[..., : -inner.features], w[..., -inner.features :]
         scaled = 16 * basis.amplitude[..., None, :] * own
         first.append(Affine(np.concatenate([others, scaled], -1), b - own @ basis.mean[..., None]))
     waves = _Waves(inner.inputs, inner.features)
@@ -237,14 +234,6 @@ class StackedNetworks:
         if folded is None:
             self.params = [{name: np.asarray(array, dtype) for name, array in layer.items()} for layer in params]
 
-    @cached_property
-    def _embeds_as_previous(self) -> list[bool]:
-        """For each member, whether the one before it has the same units."""
-        assert self.folded is not None
-        each = [self.folded.take(slice(k, k + 1), self.dtype) for k in range(len(self.sources))]
-        is_same = [False, *itertools.starmap(FoldedNetwork.embeds_as, itertools.pairwise(each))]
-        return (is_same & (np.diff(self.sources, prepend=-1) == 0)).tolist()
-
     @unbuffered_broadcasts()
     def linear_predictor(self, x: np.ndarray) -> np.ndarray:
         """Each member's last layer's z, (members, sums, rows), for x, (tables, inputs, rows)."""
@@ -262,13 +251,12 @@ class StackedNetworks:
             rows = slice(start, start + rows_at_once)
             for k, members in enumerate(groups):
                 check_cancelled()
-                if not folded:
+                own = x[self.sources[members], :, rows]
+                if folded:
+                    z[members, :, rows] = folded[k].from_units(folded[k].embed(own))
+                else:
                     params = [{name: array[members] for name, array in layer.items()} for layer in self.params]
-                    z[members, :, rows], _ = propagate(self.net, params, x[self.sources[members], :, rows])
-                    continue
-                if members_at_once > 1 or not self._embeds_as_previous[k]:
-                    units = folded[k].embed(x[self.sources[members], :, rows])
-                z[members, :, rows] = folded[k].from_units(units)
+                    z[members, :, rows], _ = propagate(self.net, params, own)
         return z
 
 

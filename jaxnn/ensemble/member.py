@@ -90,6 +90,13 @@ class Ensemble:
             groups[member.network, member.preprocessor].append(position)
         return list(groups.values())
 
+    def split_by_inputs(self) -> list[tuple[list[Member], np.ndarray]]:
+        """The members that have a weight, with their weights, in groups that take the same inputs."""
+        used = np.flatnonzero(self.weights)
+        _, sources = _distinct_inputs([self.members[position] for position in used])
+        groups = (used[sources == source] for source in np.unique(sources))
+        return [([self.members[position] for position in group], self.weights[group]) for group in groups]
+
     @property
     def _width(self) -> int:
         return self.members[0].network.family.width
@@ -120,7 +127,7 @@ def stack_params(members: Sequence[Member], dtype: type | None = None) -> Params
     return tuple({name: np.array([one[name] for one in layer], dtype) for name in layer[0]} for layer in layers)
 
 
-def distinct_inputs(members: Sequence[Member]) -> tuple[list[Preprocessor], np.ndarray]:
+def _distinct_inputs(members: Sequence[Member]) -> tuple[list[Preprocessor], np.ndarray]:
     """The preprocessors that give unlike inputs, and the position of each member's among them.
 
     Unlike networks of one fold often have equal preprocessors, though not the same object.
@@ -141,7 +148,7 @@ class _BatchedMembers:
     """Predicts with many members in NumPy. Rows are encoded once for all members that have the same inputs."""
 
     def __init__(self, members: Sequence[Member]) -> None:
-        self.preprocessors, sources = distinct_inputs(members)
+        self.preprocessors, sources = _distinct_inputs(members)
         by_network = defaultdict(list)
         for position, member in enumerate(members):
             by_network[member.network].append(position)
@@ -170,9 +177,9 @@ class _Batch:
 
     def __init__(self, members: Sequence[Member], positions: Sequence[int], sources: np.ndarray) -> None:
         self.network = members[0].network
-        self.params = stack_params(members)
         self.positions = np.array(positions)
-        self.tables, self.sources = np.unique(sources, return_inverse=True)
+        self.tables, sources = np.unique(sources, return_inverse=True)
+        self.networks = StackedNetworks(self.network, stack_params(members), sources, float)
         # Members with the same scale of the response share what follows the last layer.
         leaders = {member.preprocessor.response: member for member in members}
         self.outputs = [
@@ -180,13 +187,9 @@ class _Batch:
             for response, leader in leaders.items()
         ]
 
-    @cached_property
-    def _networks(self) -> StackedNetworks:
-        return StackedNetworks(self.network, self.params, self.sources, float)
-
     @np.errstate(over="ignore", invalid="ignore")  # far outside the training rows, a prediction may be infinite
     def predict(self, predictors: Predictors, inputs: Sequence[np.ndarray], out: np.ndarray) -> None:
-        z = self._networks.linear_predictor(np.array([inputs[table] for table in self.tables]))
+        z = self.networks.linear_predictor(np.array([inputs[table] for table in self.tables]))
         for leader, own in self.outputs:
             offset = leader.preprocessor.response.offset(predictors, self.network.family)
             out[self.positions[own]] = run(leader.output_operations, z[own] if offset is None else z[own] + offset)

@@ -19,7 +19,7 @@ from jaxnn.core.embeddings import CategoryEmbedding, PiecewiseLinearEmbedding
 from jaxnn.core.layers import Layer
 from jaxnn.core.predict import MAX_BYTES, MIN_ROWS, FoldedNetwork, fold_constants
 from jaxnn.core.types import LayerParams
-from jaxnn.ensemble.member import Ensemble, Member, distinct_inputs
+from jaxnn.ensemble.member import Ensemble, Member
 from jaxnn.explain.base import MAX_CHUNK_CELLS, chunks, from_grid
 from jaxnn.features.design import Design
 from jaxnn.features.layout import Layout
@@ -172,12 +172,7 @@ class Coalitions:
         self.donors = donors
         self.outputs = ensemble.members[0].network.family.predicted
         self.design = fitted.design
-        used = np.flatnonzero(ensemble.weights)
-        _, sources = distinct_inputs([ensemble.members[position] for position in used])
-        self.groups: list[list[tuple[float, Mixer]]] = []  # of mixers that have the same inputs
-        for group in (used[sources == source] for source in np.unique(sources)):
-            members = [ensemble.members[position] for position in group]
-            self.groups.append(weighted_mixers(self.design, members, ensemble.weights[group], own[:, 0]))
+        self.groups = [weighted_mixers(self.design, *group, own[:, 0]) for group in ensemble.split_by_inputs()]
 
     def batches(self, count: int) -> list[slice]:
         """Cuts `count` coalitions into batches whose predictions fit in memory."""

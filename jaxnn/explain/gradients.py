@@ -41,16 +41,11 @@ def gradients(fitted: Fitted, data: Table) -> pd.DataFrame:
     if not numeric:
         raise DataError("The model uses only categories or texts, which have no gradient. Use effects or words.")
     predictors = design.predictors(data)
-    ensemble = fitted.ensemble
     slopes = np.zeros((len(output_labels(fitted)), len(design.columns), len(predictors)))
     with one_blas_thread, unbuffered_broadcasts(), np.errstate(over="ignore", invalid="ignore"):
-        for group in ensemble.groups:
-            used = [position for position in group if ensemble.weights[position]]
-            if not used:
-                continue
-            members = [ensemble.members[position] for position in used]
+        for members, weights in fitted.ensemble.split_by_inputs():
             for rows in _slices(len(predictors), MAX_CHUNK_CELLS // (len(slopes) * members[0].network.sizes[0])):
-                slopes[..., rows] += _column_gradients(members, ensemble.weights[used], predictors.take(rows))
+                slopes[..., rows] += _column_gradients(members, weights, predictors.take(rows))
     for j in numeric:
         slopes[:, j, np.isnan(predictors.values[j])] = np.nan
     columns = for_each_output(fitted, [design.columns[j] for j in numeric])
@@ -63,29 +58,28 @@ def _slices(rows: int, length: int) -> list[slice]:
 
 
 def _column_gradients(members: Sequence[Member], weights: np.ndarray, predictors: Predictors) -> np.ndarray:
-    """The gradient of a weighted sum of members that share a network and a preprocessor: (outputs, columns, rows)."""
-    net = members[0].network
+    """The gradient of a weighted sum of members that take the same inputs: (outputs, columns, rows)."""
     preprocessor = members[0].preprocessor
-    x, offset = members[0].encode(predictors)
-    in_inputs = np.zeros((net.family.width, *x.shape))
-    in_z = np.zeros((net.family.width, net.family.sums, len(predictors)))
-    folded = [fold_constants(net, member.params) for member in members]
-    for rows in _slices(len(predictors), MAX_PASS_CELLS // net.widest):
-        check_cancelled()
+    x = preprocessor.inputs(predictors)
+    width = members[0].network.family.width
+    in_inputs = np.zeros((width, *x.shape))
+    in_offset = np.zeros((width, len(predictors)))
+    folded = [fold_constants(member.network, member.params) for member in members]
+    for rows in _slices(len(predictors), MAX_PASS_CELLS // max(member.network.widest for member in members)):
         linearize = _Linearizer(x[:, rows])
         for one, member, weight in zip(folded, members, weights, strict=True):
+            check_cancelled()
+            net = member.network
             z, pullback = linearize.layers(net.layers, member.params) if one is None else linearize.folded(one)
-            if offset is not None:
-                z = z + offset[:, rows]
-            for output, picked in enumerate(np.eye(net.family.width, net.family.predicted)):
-                error = run_backward(members[0].output_operations, z, np.outer(picked, np.full(z.shape[1], weight)))
-                in_z[output, :, rows] += error
+            if predictors.offset is not None:
+                offset_operation = member.preprocessor.response.offset_operation(net.family)
+                z = z + offset_operation(predictors.offset[None, rows])
+            for output, picked in enumerate(np.eye(width, net.family.predicted)):
+                error = run_backward(member.output_operations, z, np.outer(picked, np.full(z.shape[1], weight)))
                 in_inputs[output, :, rows] += pullback(error)
-    slopes = _through_encoding(preprocessor, predictors, in_inputs)
-    if offset is not None:
-        in_offset = preprocessor.response.offset_operation(net.family).factor @ in_z
-        slopes += _through_offsets(predictors, in_offset)
-    return slopes
+                if predictors.offset is not None:
+                    in_offset[output, rows] += offset_operation.factor @ error
+    return _through_encoding(preprocessor, predictors, in_inputs) + _through_offsets(predictors, in_offset)
 
 
 class _Linearizer:
@@ -97,13 +91,10 @@ class _Linearizer:
     def __init__(self, x: np.ndarray) -> None:
         self.x = x
         self._bins: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}  # the members of one fold share them
-        self._embedded: tuple[FoldedNetwork, np.ndarray, Pullback] | None = None  # by the last member
 
     def folded(self, network: FoldedNetwork) -> tuple[np.ndarray, Pullback]:
-        if self._embedded is None or not network.embeds_as(self._embedded[0]):
-            layers = [] if network.embedding is None else [network.embedding]
-            self._embedded = network, *self.layers(layers, [network.embedding_params])
-        _, units, through_embedding = self._embedded
+        layers = [] if network.embedding is None else [network.embedding]
+        units, through_embedding = self.layers(layers, [network.embedding_params])
         slopes: list[np.ndarray] = []
         return network.from_units(units, slopes), lambda error: through_embedding(network.backward(slopes, error))
 

@@ -5,7 +5,7 @@ embedding ids of them. `apply` runs the networks, the inverse link and the ensem
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
@@ -14,14 +14,15 @@ import numpy as np
 from jaxnn._utils.arrays import Array, namespace, standard_promotion
 from jaxnn.core.backprop import propagate
 from jaxnn.core.layers import Role
+from jaxnn.core.network import Network
 from jaxnn.core.types import Params
 from jaxnn.data.frames import Table
-from jaxnn.ensemble.member import Ensemble, Member, stack_params
+from jaxnn.ensemble.member import Ensemble, stack_params
 from jaxnn.errors import DataError
 from jaxnn.fitted.record import Fitted
 from jaxnn.ops import run
 
-Encoded: TypeAlias = Sequence[dict[str, Array]]  # for each preprocessor, its "inputs" and perhaps an "offset"
+Encoded: TypeAlias = Sequence[dict[str, Array]]  # for each group of members, its "inputs" and perhaps an "offset"
 EnsembleParams: TypeAlias = Sequence[Params]  # for each shape of network, its layers, with a leading axis of members
 ApplyFunction: TypeAlias = Callable[[EnsembleParams, Encoded], Array]
 
@@ -30,8 +31,8 @@ def encode(fitted: Fitted, new: Table) -> Encoded:
     """The networks' inputs and offsets for a table, in float64 and with the rows first."""
     predictors = fitted.design.predictors(new)
     encoded: list[dict[str, Array]] = []
-    for member in _encodings(fitted.ensemble).values():
-        x, offset = member.encode(predictors)
+    for first, *_ in _weighted_groups(fitted.ensemble):
+        x, offset = fitted.ensemble.members[first].encode(predictors)
         encoded.append({"inputs": x.T} if offset is None else {"inputs": x.T, "offset": offset.T})
     return tuple(encoded)
 
@@ -42,11 +43,12 @@ def to_jax(fitted: Fitted) -> tuple[EnsembleParams, ApplyFunction]:
     import jax.numpy as jnp
 
     ensemble = fitted.ensemble
-    by_network = defaultdict(list)
-    for position in np.flatnonzero(ensemble.weights).tolist():
-        by_network[ensemble.members[position].network].append(position)
-    stacks = [_Stack(ensemble, positions) for positions in by_network.values()]
-    sizes = [member.network.sizes[0] for member in _encodings(ensemble).values()]
+    groups = _weighted_groups(ensemble)
+    by_network: dict[Network, dict[int, list[int]]] = defaultdict(dict)
+    for source, group in enumerate(groups):
+        by_network[ensemble.members[group[0]].network][source] = group
+    stacks = [_Stack(ensemble, own) for own in by_network.values()]
+    sizes = [ensemble.members[first].network.sizes[0] for first, *_ in groups]
     has_classes = bool(fitted.design.response.classes)
 
     @jax.jit
@@ -66,26 +68,22 @@ def to_jax(fitted: Fitted) -> tuple[EnsembleParams, ApplyFunction]:
     return jax.tree.map(jnp.asarray, tuple(stack.trainable for stack in stacks)), apply
 
 
-def _encoding_key(member: Member) -> Hashable:
-    """Equal for members that take the same inputs and offset."""
-    return member.preprocessor, member.network.family
-
-
-def _encodings(ensemble: Ensemble) -> dict[Hashable, Member]:
-    """A member for each distinct encoding, in the order of `encode`'s result."""
-    members = (ensemble.members[position] for position in np.flatnonzero(ensemble.weights))
-    return {_encoding_key(member): member for member in members}
+def _weighted_groups(ensemble: Ensemble) -> list[list[int]]:
+    """`Ensemble.groups` without the members that have no weight, in the order of `encode`'s result."""
+    groups = ([position for position in group if ensemble.weights[position]] for group in ensemble.groups)
+    return [group for group in groups if group]
 
 
 class _Stack:
     """Members of one shape. They run as one `vmap`, so that their network is compiled only once."""
 
-    def __init__(self, ensemble: Ensemble, positions: Sequence[int]) -> None:
+    def __init__(self, ensemble: Ensemble, groups: dict[int, list[int]]) -> None:
+        """`groups` has the members' positions, under the position of their rows in `encode`'s result."""
+        positions = np.concatenate(list(groups.values()))
         self.members = [ensemble.members[position] for position in positions]
         self.weights = ensemble.weights[positions]
         self.network = self.members[0].network
-        keys = list(_encodings(ensemble))
-        self.sources = np.array([keys.index(_encoding_key(member)) for member in self.members])
+        self.sources = np.repeat(list(groups), [len(group) for group in groups.values()])
         # What training never moves, such as the edges of an embedding's bins, stays out of an optimizer's reach.
         self.constants = []
         self.trainable = []

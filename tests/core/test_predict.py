@@ -18,12 +18,12 @@ NETWORKS = {
 }
 
 
-def random_params(net, members, seed=0):
-    rng = np.random.default_rng(seed)
+def random_params(net, members, limits=(0.3, 1, 20)):
+    rng = np.random.default_rng(0)
     params = core.unflatten(net, rng.normal(size=(members, net.weight_count)) / 2)
     for layer in params:
         for name in {"limit", "sharpness"} & set(layer):
-            layer[name][:] = rng.choice([0.3, 1, 20], layer[name].shape)
+            layer[name][:] = rng.choice(limits, layer[name].shape)
         if "source" in layer:
             layer["source"][:] = rng.integers(3, size=layer["source"].shape)
     return params
@@ -38,19 +38,16 @@ def member(params, position):
 def test_folded_members_predict_as_their_layers_do(name, rows):
     net = NETWORKS[name]
     params = random_params(net, 4)
-    if not net.is_linear:
-        for array in params[0].values():
-            array[1:3] = array[0]  # as snapshots of one network, of which one reads another table
     sources = np.array([0, 0, 1, 1])
     x = 3 * np.random.default_rng(1).normal(size=(2, 4, rows))
     expected = [propagate(net, member(params, k), x[source])[0] for k, source in enumerate(sources)]
     assert_allclose(linear_predictor(net, params, x, sources), expected, rtol=1e-11, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", NETWORKS)
-def test_a_folded_network_has_the_gradient_that_jax_finds(name):
+@pytest.mark.parametrize(("name", "limits"), [*((name, [0.3, 1, 20]) for name in NETWORKS), ("basis", [1])])
+def test_a_folded_network_has_the_gradient_that_jax_finds(name, limits):
     net = NETWORKS[name]
-    params = member(random_params(net, 1), 0)
+    params = member(random_params(net, 1, limits), 0)
     rng = np.random.default_rng(1)
     x = 3 * rng.normal(size=(4, 20))
     error = rng.normal(size=(net.family.sums, 20))

@@ -52,7 +52,8 @@ def test_gradients_equal_jaxs_derivative_along_each_column(name, rows, float64):
     along = jax.jit(lambda tangent: jax.jvp(lambda rows: apply(params, rows), (encoded,), (tangent,)))
     found = model.gradients(rows)
     predictors = model.fitted.design.predictors(rows)
-    members = list(jaxnn.export.jax._encodings(model.fitted.ensemble).values())
+    ensemble = model.fitted.ensemble
+    members = [ensemble.members[first] for first, *_ in jaxnn.export.jax._weighted_groups(ensemble)]
 
     def encoded_at(column, values):
         pairs = (member.encode(predictors.replace(column, values)) for member in members)
