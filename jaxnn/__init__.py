@@ -1,6 +1,5 @@
 """Neural networks for tables, in JAX: tuned, restarted and cross-validated in one call."""
 
-import importlib
 from typing import TYPE_CHECKING
 
 from jaxnn.errors import JaxnnError, JaxnnWarning
@@ -51,11 +50,11 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name in _MODULES:
-        return importlib.import_module(_MODULES[name])
-    if name in _HOMES:
-        return getattr(importlib.import_module(_HOMES[name]), name)
-    raise AttributeError(f"module 'jaxnn' has no attribute {name!r}")
+    if name not in _MODULES and name not in _HOMES:
+        raise AttributeError(f"module 'jaxnn' has no attribute {name!r}")
+    from jaxnn._utils.system import import_without_gc
+
+    return import_without_gc(_MODULES[name]) if name in _MODULES else getattr(import_without_gc(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -1,12 +1,16 @@
-"""The machine's resources: cores and memory (within cgroup limits), BLAS threads, and cancelling worker threads."""
+"""The machine's resources: cores and memory (within cgroup limits), BLAS threads, garbage collection, cancelling."""
 
 import functools
+import gc
+import importlib
 import math
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
+from types import ModuleType
 
 import psutil
 from threadpoolctl import ThreadpoolController
@@ -98,6 +102,20 @@ class _OneBlasThread:
 
 
 one_blas_thread = _OneBlasThread()
+
+
+def import_without_gc(name: str) -> ModuleType:
+    """Imports a large module while the garbage collector pauses, which would add a third to the time."""
+    if name in sys.modules or not gc.isenabled():
+        return importlib.import_module(name)
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        if not gc.get_freeze_count():  # the program's own frozen objects must stay so
+            gc.freeze()
+            gc.unfreeze()  # into the oldest generation, which is seldom examined
+        gc.enable()
 
 
 class CancelledError(Exception):

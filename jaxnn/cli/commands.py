@@ -4,6 +4,8 @@ Options only turn text into values, which `fit` and `read_table` check. Errors a
 UTF-8 on standard error, never a traceback.
 """
 
+import atexit
+import gc
 import io
 import os
 import re
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 INTERRUPTED = 130  # what a shell reports for Ctrl-C
+GC_THRESHOLD = 100_000  # new objects between collections; at the default, a quarter of the imports' time goes to them
 
 Parse: TypeAlias = Callable[[str], object]
 Decorator: TypeAlias = Callable[[Callable[..., None]], Callable[..., None]]
@@ -71,6 +74,9 @@ class PlainGroup(click.Group):
     """Runs a subcommand, and turns whatever the user can put right into a message."""
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
+        if not args and kwargs.get("args") is None:  # the process is the command's own
+            gc.set_threshold(GC_THRESHOLD)
+            atexit.register(gc.freeze)  # or Python would collect all of JAX's objects just before it exits
         # On Windows click would expand the * of a formula to the names of files.
         return super().main(*args, **{**kwargs, "windows_expand_args": False})
 
@@ -154,9 +160,11 @@ def _of_setting(name: str, about: SettingInfo) -> Decorator:
     return _option(f"--{flag}", _explaining(about.kind.parse), about.kind.metavar, help, **may_stand_alone)
 
 
-model_options = _together(
-    *(_of_setting(name, _SETTINGS[name]) for name in sorted(_SETTINGS, key=lambda n: _SETTINGS[n].is_plain))
-)
+def _model_options(*left_out: str) -> Decorator:
+    names = sorted((name for name in _SETTINGS if name not in left_out), key=lambda name: _SETTINGS[name].is_plain)
+    return _together(*(_of_setting(name, _SETTINGS[name]) for name in names))
+
+
 file_options = _together(
     _option("--sheet", typed_text, "NAME", "The sheet of a workbook."),
     _option("--encoding", str, "NAME", "For text other than UTF-8, UTF-16 and Windows-1252."),
@@ -193,7 +201,7 @@ def main() -> None:
 @click.option("-o", "--output", metavar="MODEL", help="Save the model to this file.")
 @click.option("--report", metavar="FILE.html", help="Write a page about the model.")
 @click.option("--onnx", metavar="FILE.onnx", help="Export the model to ONNX.")
-@model_options
+@_model_options()
 @file_options
 def fit(data: str, formula: str, output: str | None, report: str | None, onnx: str | None, **given: Any) -> None:
     """Fit a model to DATA, and print its summary.
@@ -314,7 +322,7 @@ def report(model_file: str, data: str, output: str, **options: object) -> None:
 @click.option("--by", type=typed_text, metavar="COLUMN", help="Estimate the effect in each of these subgroups.")
 @click.option("--level", type=float, default=0.95, metavar="LEVEL", help="Of the intervals: 0.95 by default.")
 @click.option("--until", type=float, metavar="T", help="For Surv(), compare the mean time survived up to T.")
-@model_options
+@_model_options("time", "series", "horizon")
 @file_options
 def contrast(
     data: str,

@@ -6,9 +6,9 @@
 import itertools
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -316,12 +316,18 @@ class Predictors:
 
 
 def reason_to_skip(
-    cells: pd.Series, rows: np.ndarray, rivals: Collection[str], missing: tuple[str, ...], y: np.ndarray | None = None
+    cells: pd.Series,
+    rows: np.ndarray,
+    rivals: Collection[str],
+    missing: tuple[str, ...],
+    y: np.ndarray | None = None,
+    recognised: Callable[[str], Encoder] | None = None,
 ) -> str | None:
     """Say why `.` leaves a column out, or give None. `rivals` names all that `.` might stand for.
 
     The training `rows` may have been shuffled, subset or in part repeated, so a row number need not be in order, nor
     in an unbroken run. `y` has their responses, by which a row number of any name is found in a sorted table.
+    `recognised` gives a column's encoder, if the caller needs that too.
     """
     name = str(cells.name)
     is_unnamed = bool(_UNNAMED.fullmatch(name.strip().lower()))
@@ -333,7 +339,7 @@ def reason_to_skip(
             return "is empty"
         return "numbers the rows" if y is not None and _numbers_sorted_rows(values, y) else None
     try:
-        encoder = recognise(cells, rows, missing)
+        encoder = recognised(name) if recognised else recognise(cells, rows, missing)
         values = encoder.read(cells)[rows]
     except DataError:  # raised again if the formula keeps the column
         return "names the rows" if is_identifier and 2 * cells.dropna().astype(str).nunique() > len(cells) else None
@@ -470,17 +476,18 @@ def learn_design(
     dot = [find(name) for name in offered if formula.has_dot and name not in in_offsets]
     reasons = {find(name): reason for name, reason in (reserved or {}).items()}
     rivals = set(dot) - set(reasons)
+    recognised = cache(lambda name: recognise(table[name], trains, gaps))
     for name in dot:
         # The only predictor is kept: there, a response that follows its order is what the user asks about.
         tested_y = y[trains] if len(rivals) > 1 and name not in Names(wanted) else None
-        if name not in reasons and (reason := reason_to_skip(table[name], trains, rivals, gaps, tested_y)):
+        if name not in reasons and (reason := reason_to_skip(table[name], trains, rivals, gaps, tested_y, recognised)):
             reasons[name] = reason
     skipped = {name: reasons[name] for name in dot if name in reasons}
     terms = _merge_factors(formula.terms([name for name in dot if name not in skipped], find))
     if both := responses & {variable.name for term in terms for variable in term}:
         raise FormulaError(f"{min(both)!r} is both a response and a predictor. Take it off the right side.")
 
-    encoders = _learn_encoders(terms, offsets, table, trains, gaps)
+    encoders = _learn_encoders(terms, offsets, table, trains, gaps, recognised)
     if keeps_rare_levels:
         declared = {variable.name for term in terms for variable in term if variable.function == "text"}
         found = [name for name, encoder in encoders.items() if isinstance(encoder, Text) and name not in declared]
@@ -515,7 +522,12 @@ def learn_design(
 
 
 def _learn_encoders(
-    terms: Sequence[Term], offsets: Sequence[Variable], table: pd.DataFrame, rows: np.ndarray, missing: tuple[str, ...]
+    terms: Sequence[Term],
+    offsets: Sequence[Variable],
+    table: pd.DataFrame,
+    rows: np.ndarray,
+    missing: tuple[str, ...],
+    recognised: Callable[[str], Encoder],
 ) -> dict[str, Encoder]:
     variables = list(itertools.chain(*terms, offsets))
     factors = {variable.name for variable in variables if variable.function == "factor"}
@@ -532,7 +544,7 @@ def _learn_encoders(
             return Text(name, Notation(missing))
         if name in factors:
             return Category.learn(table[name], rows, missing)
-        found = recognise(table[name], rows, missing)
+        found = recognised(name)
         if name in numbers and not isinstance(found, Number):
             found = Number(name, Notation(missing))  # which reads codes such as 007, and names a cell that is no number
         conventions = found.notation.conventions.otherwise(settled.get(name, OPEN))

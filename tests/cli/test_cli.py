@@ -44,6 +44,12 @@ def cells(text):
     return pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False)
 
 
+@pytest.mark.parametrize("option", ["--time", "--series", "--horizon"])
+def test_contrast_does_not_offer_the_options_of_time_series(option):
+    offered = {name: [flag for one in main.commands[name].params for flag in one.opts] for name in ("fit", "contrast")}
+    assert option in offered["fit"] and option not in offered["contrast"]
+
+
 def test_help_imports_nothing_heavy():
     done = python("-X", "importtime", "-m", "jaxnn", "fit", "--help", stdout=subprocess.PIPE)
     assert b"--hidden" in done.stdout

@@ -1,5 +1,9 @@
 """The engine among other software: containers, JAX's own settings, optax's transformations and NumPy's threads."""
 
+import gc
+import sys
+from contextlib import suppress
+
 import jax
 import numpy as np
 import optax
@@ -56,6 +60,22 @@ def test_a_container_without_limits_has_the_machine(tmp_path, monkeypatch):
     files = {"cpu.max": "max 100000", "cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "10", "memory.max": "max"}
     contain(tmp_path, monkeypatch, "0::/\n3:cpu:/", files)
     assert (system.core_count(), system.memory_bytes()) == (64, system.psutil.virtual_memory().total)
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+@pytest.mark.parametrize("source", ["is_collecting = gc.isenabled()", "raise ImportError"])
+def test_an_import_leaves_the_garbage_collector_as_it_was(tmp_path, monkeypatch, is_enabled, source):
+    (tmp_path / "large.py").write_text(f"import gc\n{source}")
+    monkeypatch.syspath_prepend(tmp_path)
+    before = is_enabled, gc.get_freeze_count()
+    if not is_enabled:
+        gc.disable()
+    with suppress(ImportError):
+        assert not system.import_without_gc("large").is_collecting
+    after = gc.isenabled(), gc.get_freeze_count()
+    gc.enable()
+    sys.modules.pop("large", None)
+    assert after == before
 
 
 def test_workers_enter_the_callers_device():
