@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxnn._utils.messages import listing, warn
 from jaxnn.data.columns import RowValues, read_row_labels, read_row_values
-from jaxnn.data.frames import Table
+from jaxnn.data.frames import Names, Table
 from jaxnn.errors import SettingError
 from jaxnn.features.dataset import read_labelled
 from jaxnn.fitted.predictions import check_threshold
@@ -33,6 +33,7 @@ def evaluate(
     threshold: float | None = None,
     by: RowValues | Sequence[str] | None = None,
 ) -> pd.Series | pd.DataFrame:
+    """A model's scores on a table: overall, or a row of them for each group of `by`."""
     if threshold is not None:
         check_threshold(fitted.design.response, threshold)
     table = fitted.design.frame(data)
@@ -49,10 +50,18 @@ def evaluate(
     if by is None:
         return scores(slice(None))
     _, known = fitted.design.targets(table)
-    are_names = isinstance(by, list | tuple) and all(isinstance(name, str) and name in table for name in by)
-    keys = [read_row_values("by", one, table, known).reset_index(drop=True) for one in (by if are_names else [by])]  # type: ignore[union-attr, arg-type]
+    keys = [read_row_values("by", one, table, known).reset_index(drop=True) for one in _group_keys(by, table)]
     groups = pd.Series(np.arange(len(dataset))).groupby(keys, dropna=False, observed=True)
     return pd.DataFrame([scores(rows.to_numpy()) for _, rows in groups], groups.size().index)
+
+
+def _group_keys(by: RowValues | Sequence[str], table: pd.DataFrame) -> Sequence[RowValues]:
+    """`by` as a list of keys. A list of texts names columns, unless it is a label for each row."""
+    if isinstance(by, list | tuple) and by and all(isinstance(name, str) for name in by):
+        names = Names(table.columns)
+        if len(by) != len(table) or all(name in names for name in by):
+            return by
+    return [by]
 
 
 def compare(
@@ -68,9 +77,10 @@ def compare(
     table = first.design.frame(data)
     _, known = first.design.targets(table)
     clusters = np.flatnonzero(known) if groups is None else read_row_labels("groups", groups, table, known).to_numpy()
-    parts = random_parts(clusters, int(np.clip(MAX_JACKKNIFE_ROWS // max(len(clusters), 1), MIN_PARTS, MAX_PARTS)))
+    part_count = int(np.clip(MAX_JACKKNIFE_ROWS // max(len(clusters), 1), MIN_PARTS, MAX_PARTS))
+    parts = random_parts(clusters, part_count)
 
-    def with_replicates(name: str, fitted: Fitted) -> np.ndarray:
+    def score_and_replicates(name: str, fitted: Fitted) -> np.ndarray:
         dataset = read_labelled(fitted.design, data, weights, first.training.weights_column)
         if fingerprint(dataset.counted()) == fitted.training.fingerprint:
             warn(f"{name!r} was fitted on this very table, so the test rewards overfitting. Give new rows.")
@@ -81,7 +91,7 @@ def compare(
 
         return np.append(score(slice(None)), jackknife(score, parts))
 
-    scores = np.array([with_replicates(name, fitted) for name, fitted in models.items()])
+    scores = np.array([score_and_replicates(name, fitted) for name, fitted in models.items()])
     differences = scores - scores[0]
     errors = jackknife_error(differences[:, 1:])
     p_values = np.where(differences.any(1), p_value(differences[:, 0], errors, max(parts.max(), 1)), 1)
@@ -118,8 +128,8 @@ class Sweep:
         scores: A row per candidate. Its restarts are combined in each fold, as `fit` would combine them. Each score
             is the mean over folds, and `<score>_se` is its standard error.
         best: The settings that refit the candidate with the best `metric`.
-        simplest: Likewise by the one-standard-error rule: of the candidates within one standard error of the best,
-            the one with the fewest weights, and then the most decay.
+        simplest: The settings that the one-standard-error rule chooses: of the candidates within one standard error
+            of the best, the one with the fewest weights, and then the most decay.
         metric: The score that chose.
         varied: The names of the grid's settings.
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import jaxnn
-from jaxnn.errors import SettingError
+from jaxnn.errors import DataError, SettingError
 
 EXACT = {"hidden": [], "decay": 0, "folds": None}
 
@@ -23,7 +23,9 @@ def test_each_group_has_the_scores_of_its_rows(models, table):
     assert len(found) == 4
     for name, rows in table.groupby("fold"):
         pd.testing.assert_series_equal(found.loc[name], models["a"].evaluate(rows, "w"), check_names=False)
-    assert models["a"].evaluate(table, by=["fold", "label"]).index.names == ["fold", "label"]
+    assert models["a"].evaluate(table, by=["fold", "Label"]).index.names == ["fold", "label"]
+    with pytest.raises(DataError, match="Did you mean 'label'"):
+        models["a"].evaluate(table, by=["fold", "lable"])
 
 
 def test_the_comparison_of_a_mean_is_the_paired_t_test(models, table):
