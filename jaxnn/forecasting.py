@@ -7,7 +7,6 @@ import pandas as pd
 from jaxnn import report, storage
 from jaxnn._utils.validation import methods_suggest_keywords
 from jaxnn.data.frames import Table
-from jaxnn.data.levels import Label
 from jaxnn.data.target import REGRESSION
 from jaxnn.errors import SettingError
 from jaxnn.fitted.forecaster import Forecaster
@@ -18,6 +17,9 @@ from jaxnn.model import Model
 @methods_suggest_keywords
 class ForecastModel(Model):
     """A model of time series. The inherited methods are for independent rows, and fail on reading `fitted`."""
+
+    task = REGRESSION
+    classes = ()
 
     def __init__(self, forecaster: Forecaster, cv_predictions: pd.Series | None = None) -> None:
         self.forecaster = forecaster
@@ -30,14 +32,6 @@ class ForecastModel(Model):
             "This model was fitted with horizon=, so it needs the history of each series, and not rows on their own. "
             "Call model.forecast(past, future), plots.forecast or the command jaxnn forecast."
         )
-
-    @property
-    def task(self) -> str:
-        return REGRESSION
-
-    @property
-    def classes(self) -> tuple[Label, ...]:
-        return ()
 
     def forecast(self, past: Table, future: Table | None = None, level: float = 0.9) -> pd.DataFrame:
         return self.forecaster.forecast(past, future, level)

@@ -1,7 +1,7 @@
 """Parses a column of any pandas type to float64: numbers as they are, dates as days since 1970 in UTC, NaN for gaps.
 
-Time zones are named as in `io.timezones`, and None stands for no zone. The `read_row_*` functions and those after them
-read the settings that give a value for each row, such as `weights` and `time`.
+Time zones are named as in `io.timezones`, and None stands for no zone. The last functions read the settings that give a
+value for each row, such as `weights` and `time`.
 """
 
 import bisect
@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxnn.data.frames import Names, aligned
+from jaxnn.data.frames import aligned, find_column
 from jaxnn.errors import DataError, SettingError
 from jaxnn.io.conventions import NO_VALUE, OPEN, AmbiguousCell, Conventions
 from jaxnn.io.dates import are_year_ranges, is_date, read_compact_dates, time_of
@@ -30,7 +30,7 @@ from jaxnn.stats.sampling import sample_rows
 
 DAY = np.timedelta64(1, "D")
 BOUND_PATTERN = r"(?=[<>≤≥]|.*\+$)([<>]=?|[≤≥])?\s*(-?[\d.,]*?\d(?:[.,](\d+))?)\s*\+?"  # sign, number, decimals
-_SAMPLE = 200
+_SAMPLE_SIZE = 200  # cells, by which a column is judged to be mostly numbers or dates
 _AS_CATEGORIES = "For categories, put factor() around the column's name."
 
 _MINUTES_IN_A_DAY = 1440
@@ -113,14 +113,18 @@ def split_bounds(cells: pd.Series) -> tuple[pd.Series, np.ndarray]:
 
 
 def locate(cells: pd.Series, row: int | np.integer) -> str:
-    """The start of a message about the cell at position `row`. Rows count from 1, as in a spreadsheet."""
+    """Names the cell at position `row`, as the start of an error message. Rows count from 1, as in a spreadsheet."""
     cell = cells.iloc[row]
     shown = repr(cell[:60]) if isinstance(cell, str) else str(cell)[:60]
     return f"Column {cells.name!r}, row {row + 1} (index {cells.index[row]}) holds {shown}"
 
 
+def infinite_value(cells: pd.Series, row: int | np.integer) -> DataError:
+    return DataError(f"{locate(cells, row)}, an infinite value. Correct it, or leave it empty.")
+
+
 def distinct(cells: pd.Series) -> tuple[np.ndarray, list[object]]:
-    """The different cells in the order in which they appear, and each row's position among them, or -1 for a gap."""
+    """`pd.factorize` with a clear error: each row's code, or -1 for a gap, and the different cells."""
     try:
         codes, uniques = pd.factorize(cells)
     except (TypeError, NotImplementedError) as error:
@@ -147,23 +151,24 @@ def require_domain(cells: pd.Series, values: np.ndarray, function: str | None) -
 
 
 def _parse(cells: pd.Series, notation: Notation, mode: Kind) -> Quantities:
-    typed = _typed(cells.infer_objects() if cells.dtype == object else cells)
-    kind, values, notation = _parse_cells(cells, notation, mode) if typed is None else (*typed, notation)
+    typed = _parse_by_dtype(cells.infer_objects() if cells.dtype == object else cells)
+    if typed is None:
+        kind, values, notation = _parse_cells(cells, notation, mode)
+    else:
+        kind, values = typed
     if np.isinf(values).any():
-        raise DataError(
-            f"{locate(cells, np.isinf(values).argmax())}, an infinite value. Correct it, or leave it empty."
-        )
+        raise infinite_value(cells, np.isinf(values).argmax())
     if kind == "number" and notation.missing:
         values = np.where(np.isin(values, notation.numbers_for_gaps), np.nan, values)
     if kind == "number" and mode != "value" and (dates := read_compact_dates(values)) is not None:
-        kind, values = "date", _days(np.asarray(dates.values))
+        kind, values = "date", _as_days(np.asarray(dates.values))
     return Quantities("empty" if kind != "text" and np.isnan(values).all() else kind, values, notation)
 
 
-def _typed(cells: pd.Series) -> tuple[str, np.ndarray] | None:
+def _parse_by_dtype(cells: pd.Series) -> tuple[str, np.ndarray] | None:
     """The kind and values of a column whose type says what it holds."""
     if isinstance(cells.dtype, pd.PeriodDtype):
-        cells = _first_seconds(cells)
+        cells = _period_starts(cells)
     code = cells.dtype.kind
     if code == "c":
         raise DataError(f"Complex data not supported, in column {cells.name!r}. Give its two parts as two columns.")
@@ -174,7 +179,7 @@ def _typed(cells: pd.Series) -> tuple[str, np.ndarray] | None:
     if code == "m":
         return "number", _times(cells) / DAY
     if code == "M":
-        return "date", _days(_times(cells))
+        return "date", _as_days(_times(cells))
     return None
 
 
@@ -185,12 +190,12 @@ def _times(cells: pd.Series) -> np.ndarray:
     return cells.to_numpy(cells.dtype.base)
 
 
-def _first_seconds(periods: pd.Series) -> pd.Series:
+def _period_starts(periods: pd.Series) -> pd.Series:
     """The start of each period. pandas 2's `to_timestamp` gives nanoseconds, which reach only from 1677 to 2262."""
     return pd.Series(periods.array.asfreq("s", how="start").asi8.view("datetime64[s]"))
 
 
-def _days(times: np.ndarray | np.datetime64) -> np.ndarray:
+def _as_days(times: np.ndarray | np.datetime64) -> np.ndarray:
     return (times.astype("datetime64[us]") - np.datetime64(0, "us")) / DAY
 
 
@@ -201,13 +206,13 @@ def _parse_cells(cells: pd.Series, notation: Notation, mode: Kind) -> tuple[str,
     kinds = set()
     is_text = np.array([isinstance(cell, str) for cell in uniques], bool)
     for k in np.flatnonzero(~is_text):
-        kind, values[k] = _value(uniques[k])
+        kind, values[k] = _parse_object(uniques[k])
         kinds.add(kind)
     if len(at := np.flatnonzero(is_text)):
         texts = [str(uniques[k]) for k in at]
         parsed, notation = _parse_text(texts, cells, notation, "value" if kinds else mode)
         if parsed.notna().any():
-            kind, values[at] = _typed(parsed) or ("text", np.full(len(at), np.nan))
+            kind, values[at] = _parse_by_dtype(parsed) or ("text", np.full(len(at), np.nan))
             kinds.add(kind)
     if "text" in kinds or len(kinds) > 1:
         return "text", np.zeros(0), notation
@@ -224,7 +229,7 @@ def _parse_text(texts: list[str], cells: pd.Series, notation: Notation, mode: Ki
     return pd.Series(parsed.values), Notation(notation.missing, parsed.settled.otherwise(notation.conventions))
 
 
-def _value(cell: object) -> tuple[str, float]:
+def _parse_object(cell: object) -> tuple[str, float]:
     if isinstance(cell, bool | np.bool_):
         return "boolean", float(cell)
     if isinstance(cell, datetime.timedelta):
@@ -232,18 +237,18 @@ def _value(cell: object) -> tuple[str, float]:
     if isinstance(cell, Real | Decimal):
         return "number", float(Decimal(cell)) if isinstance(cell, int) else float(cell)  # a huge int becomes inf
     if isinstance(cell, datetime.date | np.datetime64):
-        return "date", float(_days(pd.Timestamp(cell).to_datetime64()))
+        return "date", float(_as_days(pd.Timestamp(cell).to_datetime64()))
     return "text", np.nan
 
 
 def _refuse_strays(cells: pd.Series, notation: Notation) -> None:
-    """Tell numbers or dates with a few slips among them from categories such as 0, 1, 2, 3+."""
+    """Refuses a text column that is numbers or dates but for a few stray cells. Categories such as 0, 1, many pass."""
     codes, uniques = distinct(cells)
     texts = [str(cell).strip() for cell in uniques]
     gaps = NO_VALUE.union(notation.missing)
     filled = np.array([text not in gaps for text in texts] + [False])[codes]
     rows = codes[filled]
-    sample = [texts[code] for code in rows[sample_rows(len(rows), _SAMPLE)]]
+    sample = [texts[code] for code in rows[sample_rows(len(rows), _SAMPLE_SIZE)]]
     for kind, has_form in (("number", is_number), ("date", is_date)):
         if 2 * sum(map(has_form, sample)) <= len(sample):
             continue
@@ -269,7 +274,7 @@ def _refuse_strays(cells: pd.Series, notation: Notation) -> None:
 
 def _are_mostly_real_dates(texts: list[str]) -> bool:
     """Whether most of these texts are dates. Ranges of years and some codes only have the form of one."""
-    sample = [texts[position] for position in sample_rows(len(texts), _SAMPLE)]
+    sample = [texts[position] for position in sample_rows(len(texts), _SAMPLE_SIZE)]
     return not are_year_ranges(texts) and 2 * sum(time_of(text) is not None for text in sample) >= len(sample)
 
 
@@ -278,7 +283,7 @@ def zone_of(cells: pd.Series, days: np.ndarray) -> str | None:
     tzinfo = getattr(cells.dropna().iloc[-1], "tzinfo", None)
     if name := getattr(tzinfo, "key", None) or getattr(tzinfo, "zone", None):  # of zoneinfo, or of pytz
         return UTC if name == "UTC" else str(name)
-    minutes = _own_offsets(cells)
+    minutes = _stated_offsets(cells)
     has_zone = ~np.isnan(minutes + days)
     if not has_zone.any():
         return None
@@ -287,20 +292,20 @@ def zone_of(cells: pd.Series, days: np.ndarray) -> str | None:
 
 def has_zones(cells: pd.Series) -> bool:
     """Whether any cell names its zone."""
-    return not np.isnan(_own_offsets(cells)).all()
+    return not np.isnan(_stated_offsets(cells)).all()
 
 
 def may_have_changed(cells: pd.Series, notation: Notation, zone: str, is_covered: np.ndarray) -> bool:
-    """Whether training showed only one offset, and the clocks may show another at these times.
+    """Whether the clocks may have changed since training, which showed a single UTC offset and so no time zone.
 
-    A time with another offset suggests so. UTC is how times from any place are written: it leaves the local hour in
-    doubt unless it `is_covered` by the training period, and a column in UTC changes only to British summer time.
+    A new time with another offset suggests so. A time in UTC leaves the local hour in doubt, unless it `is_covered` by
+    the training period. A training column at +00:00 can change only to British summer time.
     """
     is_one_offset = zone.startswith(("+", "-")) or (zone == UTC and notation.conventions.utc_offset == 0)
     if not is_one_offset:
         return False
     trained = offsets_at(as_times(np.zeros(1)), zone)[0] / np.timedelta64(1, "m")
-    minutes = _own_offsets(cells)
+    minutes = _stated_offsets(cells)
     if zone == UTC:
         return bool((minutes == _BRITISH_SUMMER).any())
     if ((minutes == 0) & ~is_covered).any():
@@ -325,24 +330,24 @@ def read_in_zone(cells: pd.Series, notation: Notation, zone: str | None) -> np.n
     in_utc = replace(notation, conventions=replace(notation.conventions, utc_offset=0))
     days = read_quantities(cells, "date", in_utc)
     if zone is None:
-        return days + np.nan_to_num(_own_offsets(cells)) / _MINUTES_IN_A_DAY
+        return days + np.nan_to_num(_stated_offsets(cells)) / _MINUTES_IN_A_DAY
     if zone == UTC or isinstance(cells.dtype, pd.DatetimeTZDtype):
         return days
-    is_local = np.isnan(_own_offsets(cells)) & ~np.isnan(days)
-    days[is_local] -= offsets_on_clock(as_times(days[is_local]), zone) / DAY
+    is_local = np.isnan(_stated_offsets(cells)) & ~np.isnan(days)
+    days[is_local] = local_to_utc(days[is_local], zone)
     return days
 
 
-def _own_offsets(cells: pd.Series) -> np.ndarray:
-    """The minutes by which each cell says that it is ahead of UTC, or NaN."""
+def _stated_offsets(cells: pd.Series) -> np.ndarray:
+    """The UTC offset that each cell states, in minutes, or NaN if it states none."""
     if pd.api.types.is_datetime64_dtype(cells):
         return np.full(len(cells), np.nan)
     if isinstance(cells.dtype, pd.DatetimeTZDtype):
         return (cells.dt.tz_localize(None) - cells.dt.tz_convert(None)).to_numpy() / np.timedelta64(1, "m")
-    return np.fromiter(map(_own_offset, cells.tolist()), float, len(cells))
+    return np.fromiter(map(_stated_offset, cells.tolist()), float, len(cells))
 
 
-def _own_offset(cell: object) -> float:
+def _stated_offset(cell: object) -> float:
     if isinstance(cell, str) and (zone := _ENDS_IN_ZONE.search(cell)):
         sign, hours, minutes = zone.groups("0")
         ahead = 60 * int(hours) + int(minutes)
@@ -357,16 +362,26 @@ def as_times(days: np.ndarray) -> np.ndarray:
     return np.round(days * 86400).astype("datetime64[s]")
 
 
+def utc_to_local(days: np.ndarray, zone: str | None) -> np.ndarray:
+    """Times in UTC as the zone's clock shows them. Both are days since 1970."""
+    return days if zone is None or zone == UTC else days + offsets_at(as_times(days), zone) / DAY
+
+
+def local_to_utc(days: np.ndarray, zone: str | None) -> np.ndarray:
+    """The inverse of `utc_to_local`."""
+    return days if zone is None or zone == UTC else days - offsets_on_clock(as_times(days), zone) / DAY
+
+
 def utc_offsets(zone: str | None, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The instants, long before and after `times`, at which the clock changes, and its offset between them. In days."""
+    """The zone's clock changes in the decades around `times`, and its UTC offset between them. All are in days."""
     if zone is None or zone == UTC or not len(times):
         return np.zeros(0), np.zeros(1)
     first, last = np.clip([times.min() - 365 * _YEARS_AROUND, times.max() + 365 * _YEARS_AROUND], *KNOWN_DAYS)
-    return _changes(zone, int(first), int(last))
+    return _clock_changes(zone, int(first), int(last))
 
 
 @functools.lru_cache(16)
-def _changes(zone: str, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
+def _clock_changes(zone: str, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
     def offset(days: np.ndarray) -> np.ndarray:
         return offsets_at(as_times(days.ravel()), zone).reshape(days.shape) / DAY
 
@@ -382,7 +397,7 @@ def _changes(zone: str, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
 def read_row_values(setting: str, given: RowValues, table: pd.DataFrame, rows: np.ndarray) -> pd.Series:
     """The values in `rows`, a Boolean mask. A Series is matched by its index, and an array by position."""
     if isinstance(given, str):
-        return table[Names(table.columns).find(given)][rows]
+        return find_column(table, given)[rows]
     shape = given.shape if hasattr(given, "shape") else np.array(given, object).shape
     if shape != (len(table),):
         raise SettingError(
@@ -395,7 +410,7 @@ def read_row_values(setting: str, given: RowValues, table: pd.DataFrame, rows: n
 
 
 def read_row_labels(setting: str, given: RowValues, table: pd.DataFrame, rows: np.ndarray) -> pd.Series:
-    """As `read_row_values`, for groups and folds, of which no row may go without."""
+    """`read_row_values` for groups and folds, where a gap is an error."""
     labels = read_row_values(setting, given, table, rows)
     if (gaps := labels.isna().to_numpy()).any():
         row = np.flatnonzero(rows)[gaps.argmax()]

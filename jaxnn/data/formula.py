@@ -23,8 +23,10 @@ from jaxnn.errors import FormulaError, LimitError
 
 MAX_ORDER = 10
 MAX_TERMS = 200_000
+MAX_LENGTH = 1_000_000  # characters
+MAX_DEPTH = 50  # of parentheses
 
-FORMS = {"ordered": 1, "cbind": 2, "Surv": 2}  # with the columns that each takes
+FORMS = {"ordered": 1, "cbind": 2, "Surv": 2}  # the special responses, with their numbers of columns
 TOTAL = "total"  # marks the n of cbind(y, n - y)
 BARE_NAME = r"""[^\s~+\-*:()`"'=!<>^/|%,$&\[\]{}\\;#@?]+"""
 
@@ -55,9 +57,6 @@ INSTEAD = {
     "scale": "Write the column's name alone: numbers are scaled for you.",
     **dict.fromkeys(FORMS, "It must be the whole left side of the formula."),
 } | dict.fromkeys(("poly", "s", "bs", "ns"), "Write the column's name alone: the network learns curves by itself.")
-
-MAX_LENGTH = 1_000_000
-MAX_DEPTH = 50
 
 _FUNCTIONS = ("factor", "text", "log", "sqrt")
 _COMPARISONS = ("==", "!=", "<=", ">=", "<", ">")
@@ -178,7 +177,7 @@ class Tokens:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.all = [Token(str(m.lastgroup), m[str(m.lastgroup)], m.start()) for m in _TOKEN.finditer(text)]
+        self.all = [Token(str(one.lastgroup), one[str(one.lastgroup)], one.start()) for one in _TOKEN.finditer(text)]
         self.all += [Token("end", "", len(text))] * 2  # so that one can look ahead from the first of them
         self.position = 0
 
@@ -187,7 +186,7 @@ class Tokens:
         return self.all[self.position]
 
     def take(self) -> str:
-        """Passes the next token, and gives its text without escapes."""
+        """Consumes the next token, and returns its text without escapes."""
         text = self.next.text
         self.position += 1
         return re.sub(r"""\\([`"'\\])""", r"\1", text)
@@ -198,11 +197,11 @@ class Tokens:
         return self.next.text if is_call else None
 
     def enter_call(self) -> None:
-        """Passes a function's name and its parenthesis."""
+        """Consumes a function's name and its parenthesis."""
         self.position += 2
 
     def accept(self, *symbols: str) -> str | None:
-        """Passes the next token if it is one of `symbols`."""
+        """Consumes the next token if it is one of `symbols`."""
         return self.take() if self.next.is_symbol(*symbols) else None
 
     def expect(self, symbol: str) -> None:
@@ -378,6 +377,7 @@ class _Parser:
         return self.tokens.take()
 
     def opens(self, depth: int) -> bool:
+        """Consumes an opening parenthesis, if one is next."""
         if depth > MAX_DEPTH:
             raise LimitError(f"The formula nests parentheses more than {MAX_DEPTH} deep. Write it with fewer.")
         return self.tokens.accept("(") is not None

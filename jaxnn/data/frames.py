@@ -27,7 +27,7 @@ _FRAME_LIBRARIES = ("polars", "narwhals")  # whose series have names too
 
 
 def as_frame(data: Table) -> pd.DataFrame:
-    """Give a DataFrame whose column names are text, without copying or changing `data`.
+    """Any table as a DataFrame whose column names are text. `data` is neither copied nor changed.
 
     The columns of a 2-D array are named x1, x2, …
     """
@@ -57,11 +57,11 @@ def is_bare(data: Table) -> bool:
 
 
 def join(x: Table, y: Table) -> tuple[str, pd.DataFrame]:
-    """Turn `fit(X, y)` into a formula and one table. The rows keep the order and the index of `x`."""
+    """The formula and the single table that `fit(X, y)` stands for. The rows keep the order and the index of `x`."""
     x = _in_memory(x)
     y = _in_memory(y)
     predictors = as_frame(x)
-    if has_index(x) and has_index(y) and is_reordered(y.index, x.index):
+    if _has_index(x) and _has_index(y) and _is_reordered(y.index, x.index):
         y = aligned(y, x.index, "y")
         warn("y has the index of X in another order, and is matched by it. To match by position, give y.to_numpy().")
     responses = _responses(y)
@@ -83,18 +83,18 @@ def join(x: Table, y: Table) -> tuple[str, pd.DataFrame]:
     return " + ".join(map(quote, names)) + " ~ .", table
 
 
-def has_index(data: Table) -> bool:
+def _has_index(data: Table) -> bool:
     return isinstance(data, pd.Series | pd.DataFrame)
 
 
-def is_reordered(index: pd.Index, other: pd.Index) -> bool:
+def _is_reordered(index: pd.Index, other: pd.Index) -> bool:
     """Whether two indexes hold the same labels in different orders."""
     return len(index) == len(other) and not index.equals(other) and Counter(index) == Counter(other)
 
 
 def aligned(values: Indexed, index: pd.Index, name: str) -> Indexed:
     """`values` in the order of `index`, if it has the same labels. Otherwise its rows can only go by position."""
-    if not is_reordered(values.index, index):
+    if not _is_reordered(values.index, index):
         return values
     if not index.is_unique:
         raise DataError(
@@ -128,6 +128,11 @@ class Names:
         columns = [column for group in self.alike.values() for column in group]
         advice = f"Did you mean {listing(nearest, 'or')}?" if nearest else f"Its columns are {listing(columns)}."
         raise self.error(f"The table has no column {name!r}. {advice}")
+
+
+def find_column(table: pd.DataFrame, name: str) -> pd.Series:
+    """The table's column of that name, as `Names` finds it."""
+    return table[Names(table.columns).find(name)]
 
 
 def _library(data: Table) -> str:
@@ -182,7 +187,7 @@ def _convert(data: Table) -> pd.DataFrame:
 
 
 def _from_arrow(table: Table) -> pd.DataFrame:
-    """An unordered dictionary lists its values as they first appear, which is nobody's choice of an order."""
+    """Converts an Arrow table. Unordered dictionaries are sorted, since their order is only that of appearance."""
     frame = table.to_pandas()
     for position, (_, cells) in enumerate(frame.items()):
         if isinstance(cells.dtype, pd.CategoricalDtype) and not cells.cat.ordered:
@@ -191,7 +196,7 @@ def _from_arrow(table: Table) -> pd.DataFrame:
 
 
 def _from_polars(column: "polars.Series") -> ArrayLike:
-    """Polars' own `to_pandas` needs pyarrow, which is optional."""
+    """Converts a polars column without `to_pandas`, which needs the optional pyarrow."""
     import polars
 
     if isinstance(column.dtype, polars.Enum):
@@ -200,9 +205,8 @@ def _from_polars(column: "polars.Series") -> ArrayLike:
         return pd.Categorical(column.to_list())
     if isinstance(column.dtype, polars.Datetime) and column.dtype.time_zone:
         return pd.DatetimeIndex(column.to_numpy(), tz="UTC").tz_convert(column.dtype.time_zone).array
-    if column.dtype.is_nested():
-        return pd.Series(column.to_list(), dtype=object)
-    if column.dtype.is_integer() and str(column.dtype).endswith("128"):  # which NumPy lacks
+    is_int128 = column.dtype.is_integer() and str(column.dtype).endswith("128")
+    if column.dtype.is_nested() or is_int128:  # types that NumPy lacks
         return pd.Series(column.to_list(), dtype=object)
     if column.dtype.is_integer() and column.null_count():
         return pd.array(column.to_list())

@@ -14,14 +14,14 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._utils.messages import listing
-from jaxnn.data.columns import distinct, locate
+from jaxnn.data.columns import distinct, infinite_value, locate
 from jaxnn.errors import DataError
 from jaxnn.io.conventions import MISSING, are_two_letter_codes, fold_case
 from jaxnn.io.dates import time_of
 
 Label = str | int | float | bool
 
-# Negative, so that they index two extra entries at the end of a table per level.
+# The codes of cells without a level. They index two extra rows at the end of a table that has one for each level.
 GAP = -1
 UNSEEN = -2
 
@@ -34,7 +34,7 @@ def spelling(label: Label) -> str:
 
 
 def trimmed(label: Label) -> str:
-    """A level as text without outer spaces, which make no other level."""
+    """A level as text, without outer spaces."""
     return spelling(label).strip()
 
 
@@ -48,10 +48,10 @@ def find_levels(cells: pd.Series, missing: tuple[str, ...]) -> tuple[np.ndarray,
     codes, labels = labels_of(cells)
     if isinstance(cells.dtype, pd.CategoricalDtype):
         declared = cells.cat.remove_unused_categories().cat.categories
-        levels = _one_for_each_text(map(_plain, declared))
+        levels = _deduplicated(map(_as_label, declared))
         gaps = {"", *missing}  # a declared category NA is a name
     else:
-        levels = sorted(_one_for_each_text(sorted(labels, key=_order)), key=_order)
+        levels = sorted(_deduplicated(sorted(labels, key=_sort_key)), key=_sort_key)
         gaps = {*MISSING, *missing}
     if "NA" not in missing and are_two_letter_codes(map(trimmed, labels)):
         gaps.discard("NA")  # North America, Namibia or Naples
@@ -62,8 +62,8 @@ def find_levels(cells: pd.Series, missing: tuple[str, ...]) -> tuple[np.ndarray,
     return np.array([*of_labels, GAP], np.int32)[codes], tuple(levels)
 
 
-def _one_for_each_text(labels: Iterable[Label]) -> list[Label]:
-    """One label for each level: the spelling without outer spaces, or else the first."""
+def _deduplicated(labels: Iterable[Label]) -> list[Label]:
+    """Merges labels that differ only by outer spaces. It keeps the one without any, or else the first."""
     chosen: dict[str, Label] = {}
     for label in labels:
         text = trimmed(label)
@@ -73,15 +73,15 @@ def _one_for_each_text(labels: Iterable[Label]) -> list[Label]:
 
 
 def has_order(cells: pd.Series) -> bool:
-    """Whether a categorical's order is someone's choice. `astype("category")` only sorts text by the alphabet."""
+    """Whether a column is a categorical whose order was chosen. `astype("category")` only sorts by the alphabet."""
     if not isinstance(cells.dtype, pd.CategoricalDtype):
         return False
     categories = cells.cat.categories
     return cells.cat.ordered or categories.dtype.kind in "iufb" or not categories.is_monotonic_increasing
 
 
-def _order(label: Label) -> tuple[bool, Label]:
-    """The sort key that puts numbers before text."""
+def _sort_key(label: Label) -> tuple[bool, Label]:
+    """Puts numbers before text."""
     if isinstance(label, str):
         return True, label.strip()
     return False, label
@@ -90,17 +90,15 @@ def _order(label: Label) -> tuple[bool, Label]:
 def labels_of(cells: pd.Series) -> tuple[np.ndarray, list[Label]]:
     """Each row's position among the different labels, or −1 for a gap, and those labels."""
     codes, uniques = distinct(cells)
-    labels = [_plain(cell) for cell in uniques]
+    labels = [_as_label(cell) for cell in uniques]
     for code, label in enumerate(labels):
         if isinstance(label, float) and not math.isfinite(label):
-            raise DataError(
-                f"{locate(cells, np.argmax(codes == code))}, an infinite value. Correct it, or leave it empty."
-            )
+            raise infinite_value(cells, np.argmax(codes == code))
     return codes, labels
 
 
-def _plain(cell: object) -> Label:
-    """A cell as one of the types that JSON has."""
+def _as_label(cell: object) -> Label:
+    """A cell as a str, int, float or bool, which the model file can store."""
     if type(cell) in (str, int, float, bool):
         return cast(Label, cell)
     if isinstance(cell, np.generic) and cell.dtype.kind in "biufU":
@@ -127,7 +125,7 @@ class LevelReader:
         """Each row's position among the levels, or `GAP` or `UNSEEN`."""
         codes, labels = labels_of(cells)
         for position, label in enumerate(labels):
-            if len(texts := self._texts_that_become(label)) > 1:
+            if len(texts := self._text_levels_of(label)) > 1:
                 raise DataError(
                     f"{locate(cells, np.argmax(codes == position))}, a number, which may be the level "
                     f"{listing(texts, 'or')}. Give the column as text, or give the path of its file."
@@ -148,7 +146,7 @@ class LevelReader:
         return matches.pop() if len(matches) == 1 else UNSEEN
 
     def _same_numbers(self, label: Label) -> list[int]:
-        """The codes of the levels that are the same number. Of two texts, 1.10 is not 1.1, but 7 may have been 007."""
+        """The codes of the levels that equal a label as numbers. As text, "1.10" is not "1.1", but "7" may be "007"."""
         codes = self._by_number.get(_number(label), [])
         if not isinstance(label, str):
             return codes
@@ -159,8 +157,8 @@ class LevelReader:
 
         return [code for code in codes if is_same(self.levels[code])]
 
-    def _texts_that_become(self, label: Label) -> list[Label]:
-        """The levels that become this number if their text is read as one."""
+    def _text_levels_of(self, label: Label) -> list[Label]:
+        """The text levels that a number may stand for, as 1.1 does for "1.1" and "1.10"."""
         if isinstance(label, str | bool):
             return []
         levels = [self.levels[code] for code in self._by_number.get(label, ())]

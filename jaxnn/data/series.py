@@ -8,16 +8,18 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._utils.system import check_memory
-from jaxnn.data.columns import DAY, as_times, distinct, locate
-from jaxnn.data.frames import Names
+from jaxnn.data.columns import as_times, distinct, local_to_utc, locate, utc_to_local
+from jaxnn.data.frames import find_column
 from jaxnn.data.levels import GAP, LevelReader, find_levels
 from jaxnn.errors import DataError
-from jaxnn.io.timezones import offsets_at, offsets_on_clock
 
 SECONDS_IN_A_DAY = 86_400
 DAYS_IN_A_MONTH = 30.44
-UNITS = {"month": {"year": 12, "quarter": 3, "month": 1}, "day": {"week": 7, "day": 1}}
-UNITS["second"] = {"hour": 3600, "minute": 60, "second": 1}
+PERIOD_NAMES = {  # by a clock's unit, with their lengths in that unit
+    "month": {"year": 12, "quarter": 3, "month": 1},
+    "day": {"week": 7, "day": 1},
+    "second": {"hour": 3600, "minute": 60, "second": 1},
+}
 PERIODS_IN_A_YEAR = (4, 12, 52)  # of times such as 1949.25, which is how R writes them
 MAX_DRIFT = 0.1  # of a period, by which a time may miss the grid and still count as on it
 MIN_SHARE_ON_GRID = 0.9
@@ -36,7 +38,7 @@ class Clock:
     step: float
     start: float
     zone: str | None = None
-    days: tuple[int, ...] = (1,)  # of the month, by which it or its two halves are named; 31 is the last of any
+    days: tuple[int, ...] = (1,)  # the day that names each month, or each of its halves; 31 stands for the last
     slots: int = 1  # steps in the day or week whose pattern repeats
     open_slots: tuple[int, ...] = (0,)  # the steps of that pattern that are periods
     cycles: tuple[int, ...] = ()  # the lengths of the calendar's seasons in periods, the longest first
@@ -69,19 +71,20 @@ class Clock:
             days = self._named_days(units)
         else:
             days = units / SECONDS_IN_A_DAY if self.unit == "second" else units
-        return np.asarray(days if self._zone is None else days - offsets_on_clock(as_times(days), self._zone) / DAY)
+        return local_to_utc(days, self._zone)
 
     @property
     def name(self) -> str:
         """The length of a period in words, such as "week" or "15 minutes"."""
-        for name, size in UNITS.get(self.unit, {}).items():
+        for name, size in PERIOD_NAMES.get(self.unit, {}).items():
             if self.step % size == 0:
                 return name if self.step == size else f"{self.step // size:g} {name}s"
         return "half month" if self.unit == "month" else f"step of {self.step:g}"
 
     def share_named(self, times: np.ndarray) -> float:
         """The share of some times that fall on the very day that names their month or half month."""
-        return float(np.mean(self._named_days(self._in_units(times)) == np.floor(_on_clock(times, self.zone) + 1e-6)))
+        days = np.floor(utc_to_local(times, self.zone) + 1e-6)
+        return float(np.mean(days == self._named_days(self._in_units(times))))
 
     @property
     def _zone(self) -> str | None:
@@ -91,7 +94,7 @@ class Clock:
     def _in_units(self, times: np.ndarray) -> np.ndarray:
         if self.unit == "number":
             return times
-        local = _on_clock(times, self._zone)
+        local = utc_to_local(times, self._zone)
         if self.unit == "second":
             return np.round(local * SECONDS_IN_A_DAY)
         if self.unit == "day":
@@ -111,7 +114,7 @@ class Clock:
 
 
 def learn_clock(name: str, times: np.ndarray, series: np.ndarray, is_date: bool, zone: str | None) -> Clock:
-    """The grid whose step is the commonest one between a series' neighbouring times."""
+    """Infers the clock of some times. Its step is the commonest difference between a series' neighbouring times."""
     order = np.lexsort([times, series])
     times = times[order]
     is_next = (np.diff(series[order]) == 0) & (np.diff(times) > 0)
@@ -121,34 +124,35 @@ def learn_clock(name: str, times: np.ndarray, series: np.ndarray, is_date: bool,
         return _numeric_clock(name, times, np.diff(times)[is_next])
 
     usual = _mode(np.diff(times)[is_next].round(6))
-    every = np.unique(times)
-    local = _on_clock(every, zone)
-    if months := _month_clock(every, usual, zone):
+    unique = np.unique(times)
+    local = utc_to_local(unique, zone)
+    if months := _month_clock(unique, usual, zone):
         clock = months
     elif usual >= 1 and not 0.05 < usual % 1 < 0.95:
-        clock = Clock("day", 1, _mode(np.round(local % 1 * SECONDS_IN_A_DAY)) / SECONDS_IN_A_DAY % 1, zone)
+        time_of_day = _mode(np.round(local % 1 * SECONDS_IN_A_DAY)) / SECONDS_IN_A_DAY % 1
+        clock = Clock("day", step=1, start=time_of_day, zone=zone)
     else:
         # Rows around the clock are counted in UTC, where no hour is repeated when daylight saving ends.
-        hours, utc_hours = (len(np.unique(np.floor(24 * one + 1e-6) % 24)) for one in (local, every))
-        clock = Clock("second", 1, 0, zone, is_local=hours < 24 and hours <= utc_hours)
+        hours, utc_hours = (len(np.unique(np.floor(24 * one + 1e-6) % 24)) for one in (local, unique))
+        clock = Clock("second", step=1, start=0, zone=zone, is_local=hours < 24 and hours <= utc_hours)
     units = clock._in_units(times)
     step = clock.step if len(clock.days) > 1 else max(_mode(np.diff(units)[is_next].round()), 1)
-    return _with_calendar(
-        replace(clock, step=step, start=clock.start + _mode((units - clock.start).round() % step)), np.unique(units)
-    )
+    start = clock.start + _mode((units - clock.start).round() % step)
+    return _with_calendar(replace(clock, step=step, start=start), np.unique(units))
 
 
 def _month_clock(times: np.ndarray, usual: float, zone: str | None) -> Clock | None:
-    """The clock of some distinct dates, which are `usual` days apart, if they keep to the months or half months."""
-    local = _on_clock(times, zone)
+    """The monthly or half-monthly clock of some distinct dates, if they have one. Most are `usual` days apart."""
+    local = utc_to_local(times, zone)
     dates = pd.DatetimeIndex(as_times(local))
     commonest = pd.Series(np.where(dates.is_month_end, 31, dates.day)).value_counts().index.tolist()
     if 12 < usual < 20 and len(commonest) > 1:
-        clock = on_business_days(Clock("month", 0.5, 0, zone, tuple(sorted(commonest[:2]))), times)
+        half_months = Clock("month", step=0.5, start=0, zone=zone, days=tuple(sorted(commonest[:2])))
+        clock = on_business_days(half_months, times)
         return clock if clock.share_named(times) >= MIN_SHARE_ON_GRID else None
     if usual < 27:
         return None
-    clock = Clock("month", 1, 0, zone, (31 if dates.is_month_end.all() else int(dates.day.max()),))
+    clock = Clock("month", step=1, start=0, zone=zone, days=(31 if dates.is_month_end.all() else int(dates.day.max()),))
     if clock.share_named(times) >= MIN_SHARE_ON_GRID:
         return clock
     is_in_weeks = len(np.unique(np.diff(local).round() % 7)) == 1
@@ -164,31 +168,33 @@ def on_business_days(clock: Clock, times: np.ndarray) -> Clock:
 
 
 def _numeric_clock(name: str, times: np.ndarray, differences: np.ndarray) -> Clock:
-    every = np.unique(times)
-    years, parts = np.divmod(every, 100)
+    unique = np.unique(times)
+    years, parts = np.divmod(unique, 100)
     if 1800 < years[0] < years[-1] < 2200 and not (parts % 1).any() and 0 < parts.min() <= parts.max() <= 53:
         raise DataError(
-            f"{name!r} seems to join a year and a month or week, as in {every[0]:.0f}, so its numbers are not evenly "
+            f"{name!r} seems to join a year and a month or week, as in {unique[0]:.0f}, so its numbers are not evenly "
             'spaced. Make dates of it, as pd.to_datetime(column, format="%Y%m") does.'
         )
     different, positions = np.unique(differences, return_inverse=True)
     step = _mode(np.array([float(f"{one:.6g}") for one in different])[positions])
-    if not (every % 1).any():
+    if not (unique % 1).any():
         return Clock("number", step, _mode(times % step))
     # Fractions are rounded, so one difference is not exact enough.
-    step = float(np.ptp(every) / max(np.round(np.diff(every) / step).sum(), 1))
+    step = float(np.ptp(unique) / max(np.round(np.diff(unique) / step).sum(), 1))
     for season in PERIODS_IN_A_YEAR:
         if abs(season * step - 1) < 1e-3:
-            return Clock("number", 1 / season, float(every[0]), cycles=(season,))
-    return Clock("number", step, float(every[0]))
+            return Clock("number", 1 / season, float(unique[0]), cycles=(season,))
+    return Clock("number", step, float(unique[0]))
 
 
 def _with_calendar(clock: Clock, units: np.ndarray) -> Clock:
     """Adds the seasons, and skips the weekdays and the times of day on which no series has a row."""
     if clock.unit == "month":
-        return replace(clock, cycles=(int(12 // clock.step),) if 12 % clock.step == 0 and clock.step < 12 else ())
+        has_season = 12 % clock.step == 0 and clock.step < 12
+        return replace(clock, cycles=(int(12 // clock.step),)) if has_season else clock
     if clock.unit == "day" and clock.step > 1:
-        return replace(clock, cycles=(int(364 // clock.step),) if 364 % clock.step == 0 else ())
+        has_season = 364 % clock.step == 0
+        return replace(clock, cycles=(int(364 // clock.step),)) if has_season else clock
     per_day = 1 if clock.unit == "day" else SECONDS_IN_A_DAY / clock.step
     if per_day % 1:
         return clock
@@ -203,22 +209,17 @@ def _with_calendar(clock: Clock, units: np.ndarray) -> Clock:
     return replace(clock, slots=int(7 * per_day), open_slots=tuple(open_slots.tolist()))
 
 
-def _on_clock(times: np.ndarray, zone: str | None) -> np.ndarray:
-    """Times in UTC as the zone's clock shows them."""
-    return times if zone is None else times + offsets_at(as_times(times), zone) / DAY
-
-
 def _mode(values: np.ndarray | pd.Index) -> float:
     different, counts = np.unique(values, return_counts=True)
     return float(different[counts.argmax()])
 
 
 def number_series(columns: Sequence[str], table: pd.DataFrame, *others: pd.DataFrame) -> list[np.ndarray]:
-    """The series of each row of some tables, numbered in the order of their names. One that `table` lacks is −1."""
+    """Each row's series code, for each table. Codes follow the sorted names, and are −1 where `table` lacks one."""
     tables = (table, *others)
     codes = np.zeros(sum(map(len, tables)), np.int64)
     for name in columns:
-        cells = [one[Names(one.columns).find(name)] for one in tables]
+        cells = [find_column(one, name) for one in tables]
         for column in cells:
             if (gaps := distinct(column)[0] == GAP).any():
                 raise DataError(f"{locate(column, gaps.argmax())}, but each row needs the name of its series.")
@@ -241,7 +242,7 @@ class Panel:
     period: np.ndarray
     y: np.ndarray  # NaN where it is unknown
     ahead: np.ndarray  # (inputs, rows): the encoded predictors that are known ahead
-    fixed: np.ndarray  # (inputs, series): those that are constant within each series
+    fixed: np.ndarray  # (inputs, series): the encoded predictors that are constant within each series
 
     def __len__(self) -> int:
         return len(self.y)
@@ -254,7 +255,8 @@ class Panel:
         """The row of each series and period, which broadcast together, or −1 if there is none."""
         first, length, start, cells = self._index
         since = periods - first[series]
-        return np.asarray(cells[np.where((since >= 0) & (since < length[series]), start[series] + since, -1)])
+        is_within = (since >= 0) & (since < length[series])
+        return np.asarray(cells[np.where(is_within, start[series] + since, -1)])
 
     def response(self, series: np.ndarray, periods: np.ndarray) -> np.ndarray:
         """`y` at each series and period, or NaN."""

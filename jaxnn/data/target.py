@@ -22,8 +22,9 @@ CLASSIFICATION = "classification"
 REGRESSION = "regression"
 MAX_CLASSES = 1_000
 MAX_GRADES = 200
-_MAX_INDICATORS = 250_000_000  # rows × classes
-_FEW_VALUES = 10  # up to which whole numbers may be class codes
+_MAX_ONE_HOT_CELLS = 250_000_000  # rows × classes
+_MAX_CODES = 10  # different whole numbers, up to which they may be class codes
+_MAX_TEXT_CODES = 50  # the same for whole numbers that are stored as text
 _YES = {"1", "true", "yes", "y"}
 _NO = {"0", "false", "no", "n"}
 _COMPARE = {
@@ -59,7 +60,7 @@ class Response:
 
     @property
     def is_censored(self) -> bool:
-        """Whether some responses are only known to be larger, so that they cannot be set against a prediction."""
+        """Whether the response is a right-censored time, which has no residuals."""
         return self.form == "Surv"
 
     @property
@@ -121,8 +122,8 @@ class Response:
                 f"{locate(cells[0], np.argmax(codes == UNSEEN))}, a class not seen in training. "
                 f"The classes are {listing(self.classes)}. Correct the cell, or drop the row."
             )
-        indicated = np.arange(len(self.classes))[-self.width :]
-        return (codes[:, None] == indicated).astype(float), codes != GAP
+        output_codes = np.arange(len(self.classes))[-self.width :]
+        return (codes[:, None] == output_codes).astype(float), codes != GAP
 
 
 def learn_response(
@@ -163,16 +164,18 @@ def learn_response(
     if first.comparison:
         return Response(variables, CLASSIFICATION, (False, True))
     cells = table[first.name]
-    if not (has_factor or task) and cells.dtype.kind in "iuf" and cells.nunique() > _FEW_VALUES + len(missing):
+    is_declared = has_factor or task == CLASSIFICATION
+    if not is_declared and cells.dtype.kind in "iuf" and cells.nunique() > _MAX_CODES + len(missing):
         return Response(variables, REGRESSION)
     codes, levels = find_levels(cells, missing)
-    if not (has_factor or task or _holds_classes(cells, levels, int(np.sum(codes != GAP)), missing)):
+    if not is_declared and not _holds_classes(cells, levels, int(np.sum(codes != GAP)), missing):
         return Response(variables, REGRESSION)
-    most = min(MAX_CLASSES, _MAX_INDICATORS // len(table))
-    if len(levels) > max(most, 2):
+    max_classes = min(MAX_CLASSES, _MAX_ONE_HOT_CELLS // len(table))
+    if len(levels) > max(max_classes, 2):
         raise LimitError(
-            f"The response {first.name!r} has {len(levels):,} different values, and this table can have {most:,} "
-            'classes. If it is a measurement, give task="regression"; otherwise merge its rare classes.'
+            f"The response {first.name!r} has {len(levels):,} different values, and this table can have "
+            f'{max_classes:,} classes. If it is a measurement, give task="regression"; otherwise merge its rare '
+            "classes."
         )
     return Response(variables, CLASSIFICATION, levels)
 
@@ -228,9 +231,9 @@ def _holds_classes(cells: pd.Series, levels: tuple[Label, ...], rows: int, missi
     if cells.dtype.kind == "m":
         return False
     is_text = any(isinstance(level, str) for level in levels)
-    if parsed.kind == "text" or len(levels) <= (_FEW_VALUES if is_text else 2):
+    if parsed.kind == "text" or len(levels) <= (_MAX_CODES if is_text else 2):
         return True
-    may_be_codes = len(levels) <= (5 * _FEW_VALUES if is_text else _FEW_VALUES) and rows >= 3 * len(levels)
+    may_be_codes = len(levels) <= (_MAX_TEXT_CODES if is_text else _MAX_CODES) and rows >= 3 * len(levels)
     if may_be_codes and not np.any(parsed.values % 1 > 0):
         raise DataError(
             f"The response {cells.name!r} holds {len(levels)} whole numbers ({listing(levels)}), which may be "

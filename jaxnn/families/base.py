@@ -99,7 +99,7 @@ class Family(ABC):
         return self
 
     def simplest(self) -> Self:
-        """The family for a linear or a monotone model, in which one output sets the whole prediction."""
+        """The family with proportional odds or hazards, as a linear or a monotone model needs."""
         return self
 
     def describe(self, shared: np.ndarray) -> Mapping[str, float]:
@@ -119,7 +119,7 @@ class Family(ABC):
         if not self.is_standardised:
             return np.zeros(self.width), np.ones(self.width)
         found = moments([(winsorised(y, weights, self.reach), weights)])
-        return found.mean, np.where(found.spread > 0, found.spread, 1.0)
+        return found.mean, found.scale
 
     def targets(self, y: np.ndarray, center: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """The response as `loss` takes it."""

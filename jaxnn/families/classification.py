@@ -6,7 +6,7 @@ The targets `y` are one-hot. Two classes have a single target, which is 1 for th
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -19,12 +19,12 @@ NEWTON_STEPS = 30  # for an intercept that has no closed form
 
 
 class _Classes(Family):
-    """Unordered classes, whose probabilities are a softmax, or the logistic function of a single output."""
+    """The base of all classifiers. By default the probabilities are a softmax, or one output's logistic function."""
 
     classifies = True
     is_standardised = False
     bounds = (0, 1)
-    scores = CLASS_SCORES
+    scores: ClassVar[tuple[Score, ...]] = CLASS_SCORES
 
     @property
     def has_softmax(self) -> bool:
@@ -75,14 +75,8 @@ class BinaryCrossEntropy(_Classes):
     covariance = "likelihood"
     is_offered = False  # "cross_entropy" serves two classes too
     metric = "log_loss"
-
-    @property
-    def label(self) -> str:
-        return CrossEntropy.name
-
-    @property
-    def has_softmax(self) -> bool:
-        return False
+    label = CrossEntropy.name
+    has_softmax = False
 
     def loss(self, z: Array, y: Array) -> Array:
         xp = namespace(z)
@@ -98,10 +92,7 @@ class CrossEntropyOfOutputs(_Classes):
 
     name = "cross_entropy_of_outputs"
     is_offered = False
-
-    @property
-    def link(self) -> tuple[Operation, ...]:
-        return ()
+    link = ()
 
     def loss(self, z: Array, y: Array) -> Array:
         xp = namespace(z)
@@ -152,7 +143,7 @@ def ranked_probability(predictions: np.ndarray, y: np.ndarray, weights: np.ndarr
 
 
 @dataclass(frozen=True)
-class Ordinal(Family):
+class Ordinal(_Classes):
     """The cumulative logit model of ordered classes (McCullagh 1980): P(y ≤ k) = logistic(cutₖ − η).
 
     z holds η, and then the log of the factor that stretches each gap between `cuts`, so the cuts stay in order. With
@@ -162,9 +153,6 @@ class Ordinal(Family):
     name = "ordinal"
     covariance = "likelihood"
     form = "ordered"
-    classifies = True
-    is_standardised = False
-    bounds = (0, 1)
     scores = (*CLASS_SCORES, Score("rps", "mean squared error of the cumulative probabilities", ranked_probability))
     metric = "log_loss"
     cuts: tuple[float, ...] = ()  # of the null model, where training starts
@@ -228,19 +216,16 @@ class Ordinal(Family):
         return self.cuts[0] + Mix(self._below)(gaps) - z[:1], gaps
 
     def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
-        meeting = (y[:-1] + y[1:]) * weights  # each row at the cuts on either side of its class
+        at_cuts = (y[:-1] + y[1:]) * weights  # each row's weight, at the cuts on either side of its class
         eta = -offset[0] @ weights
         for _ in range(NEWTON_STEPS):
             below = logistic(np.array(self.cuts)[:, None] - eta - offset[0])
-            slope = (y[:-1] @ weights).sum() - (meeting * below).sum()
-            eta -= np.clip(slope / (meeting * below * (1 - below)).sum(), -1, 1)
+            slope = (y[:-1] @ weights).sum() - (at_cuts * below).sum()
+            eta -= np.clip(slope / (at_cuts * below * (1 - below)).sum(), -1, 1)
         return np.pad([eta], (0, self.outputs - 1))
 
     def targets(self, y: np.ndarray, center: np.ndarray, scale: np.ndarray) -> np.ndarray:
         return y
-
-    def loss_of_predictions(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return log_losses(predictions.T, y.T)
 
     def intercepts(self, bias: float, shared: np.ndarray) -> Mapping[str, float]:
         return {name: cut - bias for name, cut in self.describe(shared).items()}

@@ -70,9 +70,8 @@ class Custom(Family):
         y = y[:, rows]
         weights = weights[rows]
         found = moments([(y, weights)])
-        spread = np.where(found.spread > 0, found.spread, 1.0)
         at_best = self._mean_loss(y, y, weights)
-        nearby = [self._mean_loss(y + step * spread[:, None], y, weights) for step in (-0.1, 0.1)]
+        nearby = [self._mean_loss(y + step * found.scale[:, None], y, weights) for step in (-0.1, 0.1)]
         constants = np.linspace(-30, 30, 31)
         best = min(constants, key=lambda constant: self._mean_loss(np.full_like(y, constant), y, weights))
         at_constant = self._mean_loss(np.full_like(y, best), y, weights)
@@ -81,14 +80,13 @@ class Custom(Family):
 
         def excess(factor: float) -> float:
             """The loss of predicting the mean, less that of a perfect fit, with the response times `factor`."""
-            mean = np.broadcast_to(found.mean[:, None], y.shape)
-            return self._mean_loss(factor * mean, factor * y, weights) - self._mean_loss(
-                factor * y, factor * y, weights
-            )
+            target = factor * y
+            mean = np.broadcast_to(factor * found.mean[:, None], y.shape)
+            return self._mean_loss(mean, target, weights) - self._mean_loss(target, target, weights)
 
         with np.errstate(all="ignore"):
-            unit = np.float64(excess(1)) / excess(1 / spread.mean())
-        scaled = replace(self, center=tuple(found.mean.tolist()), scale=tuple(spread.tolist()))
+            unit = np.float64(excess(1)) / excess(1 / found.scale.mean())
+        scaled = replace(self, center=tuple(found.mean.tolist()), scale=tuple(found.scale.tolist()))
         return replace(scaled, unit=float(unit)) if 0 < unit < np.inf else scaled
 
     def scaling(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ from jaxnn.errors import SettingError
 from jaxnn.families.base import Family
 from jaxnn.families.classification import BinaryCrossEntropy
 from jaxnn.families.scores import MIN_PROBABILITY, NUMBER_SCORES, Score, log_ratio
-from jaxnn.ops import Apply, Operation
+from jaxnn.ops import Apply
 
 MIN_MEAN = 1e-12  # in a family's unit
 MAX_MEAN_COUNT = 10.0  # in the Poisson loss's unit
@@ -34,12 +34,9 @@ class LogLink(Family):
     is_standardised = False
     multiplies = True
     bounds = (0, math.inf)
+    link = (Apply("exp"),)
     # The unit of each response, or one for all.
     typical: tuple[float, ...] | float = field(default=1.0, kw_only=True)
-
-    @property
-    def link(self) -> tuple[Operation, ...]:
-        return (Apply("exp"),)
 
     @property
     def variance_power(self) -> float:
@@ -113,7 +110,7 @@ class Poisson(LogLink):
 
     @property
     def dispersions(self) -> np.ndarray:
-        """Each response's loss over its negative log likelihood."""
+        """The ratio of each response's loss to its negative log likelihood."""
         return 1 / self._units
 
     def _learn_unit(self, y: np.ndarray, weights: np.ndarray) -> float:
@@ -133,10 +130,7 @@ class Gamma(LogLink):
     needs = "amounts above zero"
     scores = (*NUMBER_SCORES, Score("deviance", "mean gamma deviance", gamma_deviance, is_per_response=True))
     metric = "deviance"
-
-    @property
-    def variance_power(self) -> float:
-        return 2
+    variance_power = 2
 
     def loss(self, z: Array, y: Array) -> Array:
         xp = namespace(z)
@@ -156,7 +150,6 @@ class Tweedie(LogLink):
     """Tweedie regression, for amounts that are often zero. The variance is proportional to μᵖ, where p is `power`.
 
     The loss is half the deviance, y²⁻ᵖ / ((1 − p) (2 − p)) − y μ¹⁻ᵖ / (1 − p) + μ²⁻ᵖ / (2 − p).
-
     """
 
     name = "tweedie"
@@ -197,9 +190,9 @@ class Tweedie(LogLink):
 
     def _half_deviance(self, z: Array, y: Array) -> Array:
         xp = namespace(z)
-        one = 1 - self.power
-        two = 2 - self.power
-        return y**two / (one * two) - y * xp.exp(one * z) / one + xp.exp(two * z) / two
+        a = 1 - self.power
+        b = 2 - self.power
+        return y**b / (a * b) - y * xp.exp(a * z) / a + xp.exp(b * z) / b
 
     scores = (
         *NUMBER_SCORES,
@@ -268,9 +261,9 @@ class NegativeBinomial(LogLink):
         from scipy.special import gammaln  # which is slow to import
 
         y = y / self._units
-        left_out = y * np.log1p(y) - y - gammaln(y + 1)
+        constant = y * np.log1p(y) - y - gammaln(y + 1)  # the term in y that the loss leaves out
         log_mean, log_theta = np.split(np.log(predictions), 2, axis=-1)
-        return weights @ (left_out - _negative_binomial_loss(log_mean - np.log(self._units), log_theta, y))
+        return weights @ (constant - _negative_binomial_loss(log_mean - np.log(self._units), log_theta, y))
 
     def _learn_unit(self, y: np.ndarray, weights: np.ndarray) -> float:
         return _count_step(y)
@@ -290,9 +283,7 @@ class NegativeBinomial(LogLink):
 
 
 def _negative_binomial_loss(log_mean: Array, log_theta: Array, y: Array) -> Array:
-    """The negative binomial loss.
-
-    log Γ(θ) − log Γ(y + θ) + θ log(1 + μ/θ) − y log(μ / (μ + θ)) + y log(1 + y) − y.
+    """The loss log Γ(θ) − log Γ(y + θ) + θ log(1 + μ/θ) − y log(μ / (μ + θ)) + y log(1 + y) − y.
 
     The gamma functions are written out by Stirling's series, in terms that stay small. Taken one by one, their
     difference would lose every digit of float32 as θ grows.
@@ -332,14 +323,8 @@ class Binomial(Family):
     bounds = (0, 1)
     metric = "deviance"
     lacks_intervals = "the scatter of a share depends on its number of trials. Use a binomial quantile of predict"
-
-    @property
-    def target_width(self) -> int:
-        return 2
-
-    @property
-    def link(self) -> tuple[Operation, ...]:
-        return (Apply("logistic"),)
+    target_width = 2
+    link = (Apply("logistic"),)
 
     def loss(self, z: Array, y: Array) -> Array:
         return y[1] * ONE_TRIAL.loss(z, y[:1])

@@ -20,7 +20,7 @@ class Score(NamedTuple):
     compute: Callable[..., np.ndarray]
     is_higher_better: bool = False
     is_per_response: bool = False
-    is_method: bool = False  # it takes its family first, and sees every column of the predictions and of y
+    is_method: bool = False  # `compute` takes its family first, and all columns of the predictions and of y
     is_of_decisions: bool = False  # whether it sees only the predicted class, so that a threshold changes it
     is_within_folds: bool = False  # it compares rows, and those of different folds come from different models
 
@@ -88,7 +88,7 @@ def auc_by_class(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) ->
     members = in_order(y.T * weights)
     others = in_order((1 - y.T) * weights)
     rises = np.diff(in_order(chance), prepend=-np.inf, append=np.inf) > 0
-    up_to = others.cumsum(-1)
+    up_to = others.cumsum(-1)  # the weight of the non-members that rank no higher, but for ties
     below = np.maximum.accumulate(np.where(rises[..., :-1], up_to - others, 0), -1)
     not_above = np.minimum.accumulate(np.where(rises[..., 1:], up_to, np.inf)[..., ::-1], -1)[..., ::-1]
     with np.errstate(invalid="ignore"):  # a class may not occur
@@ -126,11 +126,12 @@ def average_precision(predictions: np.ndarray, y: np.ndarray, weights: np.ndarra
     events = (y[:, -1] * weights)[order]
     ends_a_tie = np.diff(chance, append=-np.inf) < 0
 
-    def down_to_each(values: np.ndarray) -> np.ndarray:
+    def running_total(values: np.ndarray) -> np.ndarray:
+        """The cumulative sum, in which tied rows all get the sum at the last of them."""
         totals = np.where(ends_a_tie, values.cumsum(-1), np.inf)
         return np.minimum.accumulate(totals[..., ::-1], -1)[..., ::-1]
 
-    precisions = down_to_each(events) / down_to_each(weights[order])
+    precisions = running_total(events) / running_total(weights[order])
     return np.where(events > 0, events * precisions, 0).sum(-1) / events.sum(-1)
 
 

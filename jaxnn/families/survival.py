@@ -22,11 +22,11 @@ from jaxnn.ops import Apply, Clip, Mix, Operation
 
 MAX_VERTICES = 256  # of the baseline curve
 MAX_INTERVALS = 20  # in each of which a row has one hazard ratio
-SPLINE_SIZES = (4, 10)  # the fewest and most nodes of the spline that corrects the baseline
+SPLINE_SIZES = (4, 10)  # the bounds on the number of nodes of the spline that corrects the baseline
 TIMES_PER_SPLINE_NODE = 3  # distinct event times
 DRIFT = 0.5  # the size of the outputs that change the hazard over time, beside the one that is proportional
-NODES = 4  # of the Gauss rule for the area under one interval's curve
-CERTAIN = 40.0  # the jump in cumulative hazard that stands for infinity, where a curve falls to 0
+GAUSS_NODES = 4  # of the Gauss rule for the area under one interval's curve
+INFINITE_JUMP = 40.0  # stands for the jump in cumulative hazard where a curve falls to 0
 MAX_LOG_RATIO = 100.0  # beyond which an infinite hazard would meet a time of 0
 MIN_JUMP = 1e-12
 TINY = 1e-300
@@ -74,21 +74,21 @@ def concordance(predicted: np.ndarray, times: np.ndarray, events: np.ndarray, we
     which the two ranks first differ. So the pairs are counted bit by bit, in n log² n steps.
     """
     _, order = np.unique(np.column_stack([-times, events]), axis=0, return_inverse=True)
-    _, guess = np.unique(predicted, return_inverse=True)
-    guesses = len(guess)
-    right = pairs = 0.0
+    _, predicted_rank = np.unique(predicted, return_inverse=True)
+    rows = len(predicted)
+    concordant = pairs = 0.0
     for bit in range(int(order.max()).bit_length()):
-        block = (order >> (bit + 1)) * guesses
+        block = (order >> (bit + 1)) * rows
         has_bit = (order >> bit) % 2 == 1
-        keys = (block + guess)[~has_bit]
+        keys = (block + predicted_rank)[~has_bit]
         sorting = keys.argsort()
         totals = np.append(0, weights[~has_bit][sorting].cumsum())
         failed = has_bit & (events > 0)
-        asked = [block, block + guess, block + guess + 1, block + guesses]
-        start, tie, above, end = (totals[np.searchsorted(keys[sorting], key[failed])] for key in asked)
-        right += weights[failed] @ (end - (tie + above) / 2)
+        bounds = [block, block + predicted_rank, block + predicted_rank + 1, block + rows]
+        start, tie, above, end = (totals[np.searchsorted(keys[sorting], key[failed])] for key in bounds)
+        concordant += weights[failed] @ (end - (tie + above) / 2)
         pairs += weights[failed] @ (end - start)
-    return right / pairs if pairs else np.nan
+    return concordant / pairs if pairs else np.nan
 
 
 def integrated_brier(
@@ -175,7 +175,7 @@ class Survival(Family):
         return to_log_ratios, finite, Apply("exp"), cumulative, Apply("exp"), Mix(area_and_knots)
 
     def intercepts(self, bias: float, shared: np.ndarray) -> Mapping[str, float]:
-        """None, as in Cox's model: they are the baseline."""
+        """There are none, as in Cox's model: the baseline takes their place."""
         return {}
 
     def simplest(self) -> Self:
@@ -187,7 +187,7 @@ class Survival(Family):
         distinct, hazards = discrete_hazards(times, events, weights)
         event_times = distinct[hazards > 0]
         with np.errstate(divide="ignore"):
-            jumps = np.minimum(-np.log1p(-hazards[hazards > 0]), CERTAIN)
+            jumps = np.minimum(-np.log1p(-hazards[hazards > 0]), INFINITE_JUMP)
         vertices, rises, kept_jumps = (tuple(array.tolist()) for array in _thinned(event_times, jumps))
         knots = _knots(event_times, jumps, times.max())
         family = replace(self, knots=knots, vertices=vertices, rises=rises, jumps=kept_jumps)
@@ -210,10 +210,12 @@ class Survival(Family):
         return Mix(self._to_log_ratios.matrix.T)(survived * xp.exp(log_ratios) - event * slope)
 
     def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
-        """By Newton's method, from the closed form for continuous times."""
+        """The null model by Newton's method, which starts from the closed form for continuous times."""
         survived, event, jump = (part.sum(0) for part in self._split(y))
         ratios = np.exp(offset[0])
-        eta = np.log((event @ weights or 0.5 / len(weights)) / (((survived + jump / 2) * ratios) @ weights + MIN_JUMP))
+        observed = event @ weights or 0.5 / len(weights)
+        exposure = ((survived + jump / 2) * ratios) @ weights + MIN_JUMP
+        eta = np.log(observed / exposure)
         for _ in range(NEWTON_STEPS if jump @ weights else 0):
             expected = (survived * ratios * np.exp(eta)) @ weights
             own_jump = jump * ratios * np.exp(eta)
@@ -253,7 +255,7 @@ class Survival(Family):
     @property
     def _intervals(self) -> int:
         """The number of intervals with a hazard ratio. A last one in which the curve just falls to 0 has none."""
-        return len(self.knots) - (len(self.knots) > 1 and self.jumps[-1:] == (CERTAIN,))
+        return len(self.knots) - (len(self.knots) > 1 and self.jumps[-1:] == (INFINITE_JUMP,))
 
     @cached_property
     def _to_log_ratios(self) -> Mix:
@@ -285,7 +287,7 @@ class Survival(Family):
     def _area_rule(self) -> tuple[np.ndarray, np.ndarray]:
         """A quadrature for the area under a curve: its nodes as cumulative baseline hazards, and its weights."""
         corners = np.unique([0, *self.vertices, *self.knots])
-        nodes, weights = np.polynomial.legendre.leggauss(NODES)
+        nodes, weights = np.polynomial.legendre.leggauss(GAUSS_NODES)
         lengths = np.diff(corners)[:, None]
         times = (corners[:-1, None] + lengths * (nodes + 1) / 2).ravel()
         durations = (lengths * weights / 2).ravel()
@@ -296,7 +298,7 @@ class Survival(Family):
         return np.concatenate([nodes for nodes, _ in rules]), np.concatenate([weights for _, weights in rules])
 
     def _targets(self, times: np.ndarray, events: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Their three parts, each with the rows last. A row that outlasts the intervals is censored at their end."""
+        """The targets' three parts, with the rows last. A row that outlasts the intervals is censored at their end."""
         event = events * (np.searchsorted(self.knots, times) == np.arange(self._intervals)[:, None])
         before, jump = self._baseline(times)
         event_jump = jump * event.sum(0)
@@ -321,7 +323,7 @@ class Survival(Family):
         return integrated_brier(predictions[..., 1 : 1 + count], np.array(self.knots[:count]), times, events, weights)
 
     def log_likelihood(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """An event's density takes its interval's mean baseline hazard, since a new time may fall between jumps."""
+        """The mean log likelihood. An event takes its interval's mean hazard, as a new time may miss every jump."""
         survived, event, jump = self._targets(*y.T)
         log_ratios = np.log(self._ratios(predictions)[..., : self._intervals]).swapaxes(-2, -1)
         log_hazard = np.log(self.hazards[: self._intervals]) @ event
@@ -368,11 +370,11 @@ def _event_slope(own_jump: Array) -> Array:
 
 
 def _progress(jumps: np.ndarray) -> np.ndarray:
-    """How far along a curve is after each jump, up to 1: the mean of its shares of the whole fall and hazard.
+    """A curve's progress after each jump, up to 1: the mean of its shares of the total fall and the total hazard.
 
     By the fall alone, the long tail of the last survivors would get too few vertices and knots.
     """
-    cumulative = np.where(jumps < CERTAIN, jumps, 0).cumsum() + TINY
+    cumulative = np.where(jumps < INFINITE_JUMP, jumps, 0).cumsum() + TINY
     fallen = -np.expm1(-cumulative)
     return np.asarray((fallen / fallen[-1] + cumulative / cumulative[-1]) / 2)
 
@@ -398,11 +400,14 @@ def _thinned(times: np.ndarray, jumps: np.ndarray) -> tuple[np.ndarray, np.ndarr
 def _knots(times: np.ndarray, jumps: np.ndarray, last_time: float) -> tuple[float, ...]:
     """Quantiles of the event times, and then `last_time`. They are rounded up, but never past the next event's knot."""
     ends = np.searchsorted(_progress(jumps), (np.arange(1, MAX_INTERVALS) + 1e-9) / MAX_INTERVALS)
-    if jumps[-1] == CERTAIN:  # the fall to 0 is an interval of its own
+    if jumps[-1] == INFINITE_JUMP:  # the fall to 0 is an interval of its own
         ends = np.append(ends, max(len(times) - 2, 0))
     exact = times[np.union1d(ends, [len(times) - 1])]
-    rounded = (np.array([_rounded_up(time, digits) for time in (*exact[:-1], last_time)]) for digits in range(3, 18))
-    return tuple(next(knots for knots in rounded if (knots[:-1] < exact[1:]).all()).tolist())
+    for digits in range(3, 18):
+        knots = tuple(_rounded_up(time, digits) for time in (*exact[:-1], last_time))
+        if (exact[1:] > knots[:-1]).all():
+            break
+    return knots
 
 
 def _rounded_up(time: float, digits: int = 3) -> float:
@@ -411,7 +416,7 @@ def _rounded_up(time: float, digits: int = 3) -> float:
 
 def _gauss_rule(points: np.ndarray, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The nodes and weights of Gaussian quadrature for a discrete measure (Golub and Welsch 1969)."""
-    count = min(NODES, len(np.unique(points)))
+    count = min(GAUSS_NODES, len(np.unique(points)))
     powers = np.vander(points - points.mean(), count, increasing=True)
     polynomials, _ = np.linalg.qr(np.sqrt(masses)[:, None] * powers)
     nodes, vectors = np.linalg.eigh(polynomials.T * points @ polynomials)

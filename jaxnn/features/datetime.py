@@ -12,8 +12,16 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from jaxnn._utils.arrays import Array
-from jaxnn.data.columns import DAY, Quantities, as_times, distinct, locate, read_in_zone, utc_offsets, zone_of
+from jaxnn.data.columns import (
+    Quantities,
+    distinct,
+    local_to_utc,
+    locate,
+    read_in_zone,
+    utc_offsets,
+    utc_to_local,
+    zone_of,
+)
 from jaxnn.errors import DataError
 from jaxnn.features.base import (
     Axis,
@@ -27,11 +35,13 @@ from jaxnn.features.base import (
     by_number,
 )
 from jaxnn.io.conventions import NO_VALUE
-from jaxnn.io.timezones import UTC, as_tzinfo, in_zone, offsets_at, offsets_on_clock
+from jaxnn.io.dates import MONTHS
+from jaxnn.io.timezones import UTC, as_tzinfo, in_zone
 from jaxnn.ops import Apply, Calendar, Operation, Scale, Shift, Steps, run
+from jaxnn.stats.binning import bin_sums
 from jaxnn.stats.moments import moments
 
-# The fields by which a special day comes back, and the values that each can take.
+# The calendar fields by which a holiday recurs each year, and the values that each can take.
 SPECIAL_DAYS = {
     "month_and_day": range(12 * 31),
     "nth_weekday": range(12 * 7 * 5),
@@ -44,29 +54,15 @@ NEIGHBOURS = 15  # days, whose median is the level that a day departs from
 MILLISECONDS_IN_A_DAY = 86_400_000
 YEAR = 365.2425  # days
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-MONTHS = (
-    "January",
-    "February",
-    "March",
-    "April",
-    "May",
-    "June",
-    "July",
-    "August",
-    "September",
-    "October",
-    "November",
-    "December",
-)
 MONTH_STARTS = np.array([32, 60, 91, 121, 152, 182, 213, 244, 274, 305, 335])  # from February's, as days of the year
 PERIODS = {12: "year", 3: "quarter", 1: "month"}  # by their months
 MAX_DAYS_OFF = 3  # by which a period's first or last business day misses its first or last day
 MIN_PERIODS = 4  # from which a resolution is learned
 MIN_TIMES_PER_VALUE = 8  # on each hour or month that occurs, from which the absence of others is no chance
-MIN_TIMES_FOR_CYCLES = 12  # different ones, from which cycles are looked for
+MIN_TIMES_FOR_CYCLES = 12  # distinct times
 MAX_OUTPUTS_FOR_SPECIAL_DAYS = 4
 STRETCHES = {"each_hour": 1 / 24, "each_6_hours": 0.25, "each_day": 1, "each_week": 7, "each_4_weeks": 28}
-MONDAY = 4  # the first of 1970
+FIRST_MONDAY = 4  # in days since 1970
 MAX_NUDGE = 10 / 1440  # days
 
 CLOCK_PATTERN = r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*(?:([ap])\.?m\.?)?"
@@ -97,7 +93,7 @@ class Date(Encoder):
     unseen_hours: tuple[int, ...] = ()
     unseen_weekdays: tuple[int, ...] = ()  # Monday is 0
     unseen_months: tuple[int, ...] = ()  # January is 0
-    nudge: float = MAX_NUDGE  # in days, so that no rounding crosses midnight
+    nudge: float = MAX_NUDGE  # days that are added to each time, so that no rounding error crosses midnight
 
     kind = "date"
     is_time = True
@@ -160,10 +156,10 @@ class Date(Encoder):
         return features
 
     def axes(self, values: np.ndarray) -> list[Axis]:
-        """The fields of its cycles, and stretches of time from an hour to four weeks."""
+        """The binnings for feature crosses: calendar fields, and stretches of time from an hour to four weeks."""
         to_local = self.to_local(values)
         cycles = self.cycles(values)
-        local = np.asarray(to_local(values[None]))
+        local = np.asarray(to_local(values[None, ~np.isnan(values)]))
 
         def field(field: str, values: range, can_cross: bool) -> Axis:
             edges = np.array(values[1:]) - 0.5
@@ -181,8 +177,8 @@ class Date(Encoder):
             axes += [field(name, values, can_cross=False) for name, values in SPECIAL_DAYS.items()]
         for name, days in STRETCHES.items():
             if days >= 1 or cycles.hour:
-                filled, counts = np.unique(np.floor((local[~np.isnan(local)] - MONDAY) / days), return_counts=True)
-                edges = MONDAY + days * np.union1d(filled[counts > 1], filled[counts > 1] + 1)
+                filled, counts = np.unique(np.floor((local - FIRST_MONDAY) / days), return_counts=True)
+                edges = FIRST_MONDAY + days * np.union1d(filled[counts > 1], filled[counts > 1] + 1)
                 axes.append(by_edges(self.name, f"{name}({self.name})", edges, (to_local,), can_cross=days >= 1))
         return axes
 
@@ -203,16 +199,16 @@ class Date(Encoder):
         span = times[-1] - times[0]
         local = self.to_local(times)(times[None])
 
-        def takes(field: str) -> int:
+        def distinct_count(field: str) -> int:
             return len(np.unique(np.floor(Calendar(field)(local))))
 
         # Months that are named by their last day fall on four days of the month, and on every weekday.
-        has_days = takes("day") > 4
+        has_days = distinct_count("day") > 4
         return Cycles(
-            hour=span >= 1.5 and takes("hour") > 2,
-            week=span >= 13 and has_days and takes("weekday") > 1,
+            hour=span >= 1.5 and distinct_count("hour") > 2,
+            week=span >= 13 and has_days and distinct_count("weekday") > 1,
             month=span >= 88 and has_days,
-            season=span >= 0.95 * YEAR and takes("month") > 2,
+            season=span >= 0.95 * YEAR and distinct_count("month") > 2,
             special_days=span >= 1.9 * YEAR and has_days and len(np.unique(np.floor(local))) >= YEAR,
         )
 
@@ -221,7 +217,7 @@ class Date(Encoder):
         return in_zone(times, self.zone) if self.zone else times
 
     def period(self, span: float) -> float:
-        """52 weeks, a week or a day: the longest that the rows hold twice."""
+        """The longest of 52 weeks, a week and a day that fits twice into `span`, or 0."""
         return next((days for days in (364, 7, 1) if span >= 2 * days), 0)
 
     @property
@@ -237,8 +233,8 @@ class Date(Encoder):
 
     @property
     def source(self) -> str:
-        own = "datetime.timezone.utc" if self.zone is None else repr(as_tzinfo(self.zone))
-        zone = own if self.zone is None else f"time.tzinfo or {own}"
+        training_zone = "datetime.timezone.utc" if self.zone is None else repr(as_tzinfo(self.zone))
+        zone = training_zone if self.zone is None else f"time.tzinfo or {training_zone}"
         if not self.period_months:
             return f"""
             import datetime, zoneinfo
@@ -252,15 +248,15 @@ class Date(Encoder):
             import datetime, zoneinfo
 
             time = datetime.datetime.fromisoformat(str(cell))
-            time = time.replace(tzinfo={zone}).astimezone({own})
+            time = time.replace(tzinfo={zone}).astimezone({training_zone})
             year, month = divmod(((12 * time.year + time.month - 1) // {months} + {is_end}) * {months}, 12)
-            start = datetime.datetime(year, month + 1, 1, tzinfo={own})
+            start = datetime.datetime(year, month + 1, 1, tzinfo={training_zone})
             return (start - datetime.timedelta({is_end})).timestamp() / 86400
         """
 
     def _with_resolution(self, times: np.ndarray) -> Self:
         """Finds the longest period that each of the distinct `times` starts, or that each ends."""
-        local = self._local(times)
+        local = utc_to_local(times, self.zone)
         if len(times) < MIN_PERIODS or np.diff(local).min() < 28 - 2 * MAX_DAYS_OFF:
             return self
         for months, is_end in itertools.product(PERIODS, (False, True)):
@@ -269,54 +265,46 @@ class Date(Encoder):
         return self
 
     def _with_support(self, times: np.ndarray) -> Self:
-        """Notes what the distinct `times` lack of each cycle that they show."""
+        """Records the hours, weekdays and months that never occur among the distinct `times`."""
         nudged = replace(self, nudge=float(np.diff(times).min(initial=2 * MAX_NUDGE) / 2))
         cycles = nudged.cycles(times)
         hours, weekdays, months = nudged._calendar(times)
 
-        def unseen(seen: set[int], size: int, least: int = MIN_TIMES_PER_VALUE) -> tuple[int, ...]:
-            return tuple(sorted(set(range(size)) - seen)) if len(times) >= least * len(seen) else ()
+        def unseen(seen: set[int], size: int, min_times: int = MIN_TIMES_PER_VALUE) -> tuple[int, ...]:
+            return tuple(sorted(set(range(size)) - seen)) if len(times) >= min_times * len(seen) else ()
 
         return replace(
             nudged,
             unseen_hours=unseen(hours, 24) if cycles.hour else (),
-            unseen_weekdays=unseen(weekdays, 7, least=0) if cycles.week else (),  # one-hot inputs cannot interpolate
+            unseen_weekdays=unseen(weekdays, 7, min_times=0) if cycles.week else (),  # one-hot cannot interpolate
             unseen_months=unseen(months, 12) if cycles.season and self.period_months < 3 else (),
         )
 
     def _snapped(self, days: np.ndarray) -> np.ndarray:
-        """Each time as the day by which training names its period."""
+        """Moves each time to the first or last day of its period, as the training dates were."""
         if not self.period_months:
             return days
         is_known = ~np.isnan(days)
-        named = _day_of_period(self._local(days[is_known]), self.period_months, self.is_period_end)
+        local = utc_to_local(days[is_known], self.zone)
         snapped = days.copy()
-        snapped[is_known] = named - offsets_on_clock(as_times(named), self.zone or UTC) / DAY
+        snapped[is_known] = local_to_utc(_day_of_period(local, self.period_months, self.is_period_end), self.zone)
         return snapped
-
-    def _local(self, days: np.ndarray) -> np.ndarray:
-        if self.zone is None or self.zone == UTC:
-            return days
-        return days + offsets_at(as_times(days), self.zone) / DAY
 
     def _calendar(self, times: np.ndarray) -> tuple[set[int], set[int], set[int]]:
         """The hours, weekdays and months that occur, each counted from 0."""
-        local = self._local(times)[None] + self.nudge
+        local = utc_to_local(times, self.zone)[None] + self.nudge
 
-        def occurring(values: Array) -> set[int]:
-            return set(np.unique(np.asarray(values).astype(int)).tolist())
+        def occurring(field: str) -> set[int]:
+            return set(np.unique(np.asarray(Calendar(field)(local)).astype(int)).tolist())
 
-        return (
-            occurring(Calendar("hour")(local)),
-            occurring(Calendar("weekday")(local)),
-            occurring(Calendar("month")(local) - 1),
-        )
+        return occurring("hour"), occurring("weekday"), {month - 1 for month in occurring("month")}
 
 
 class Clock(Encoder):
     """Times of day, such as 18:45 or 6:45 pm, as hours since midnight."""
 
     kind = "clock"
+    unit = "Hours since midnight"
 
     @classmethod
     def recognise(cls, cells: pd.Series, rows: np.ndarray, parsed: Quantities) -> Self | None:
@@ -354,10 +342,6 @@ class Clock(Encoder):
         return []
 
     @property
-    def unit(self) -> str:
-        return "Hours since midnight"
-
-    @property
     def source(self) -> str:
         return f"""
             import re
@@ -368,7 +352,7 @@ class Clock(Encoder):
         """
 
     def _hours(self, cell: object) -> float | None:
-        """NaN for a gap, and None for a cell that is no time of day."""
+        """A cell's hours since midnight: NaN for a gap, and None if it is no time of day."""
         if isinstance(cell, datetime.time):
             cell = cell.replace(tzinfo=None)
         text = str(cell).strip()
@@ -437,7 +421,7 @@ def fit_special_days(feature: Feature, training: TrainingColumn) -> FittedFeatur
 
     keys = np.asarray(field(days[None])[0], int) - values.start
     counts = np.bincount(keys, minlength=len(values))[:, None]
-    sums = np.column_stack([np.bincount(keys, one, len(values)) for one in departures.T])
+    sums = bin_sums(keys, departures, len(values))
     # A day that was seen once gets 0, or the model file could hold one row's response.
     table = _garrote(sums, counts, variance) * (counts > 1)
     cross_fitted = np.full((len(feature.names), len(is_known)), np.nan)
@@ -448,8 +432,8 @@ def fit_special_days(feature: Feature, training: TrainingColumn) -> FittedFeatur
 def _departures(days: np.ndarray, day_of_row: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each day's mean response, less what its weekday and its neighbours explain, in the response's deviations."""
     response = moments([(y.T, weights)])
-    y = (y - response.mean) / np.where(response.spread > 0, response.spread, 1.0)
-    totals = np.column_stack([np.bincount(day_of_row, weights * one) for one in y.T])
+    y = (y - response.mean) / response.scale
+    totals = bin_sums(day_of_row, weights[:, None] * y)
     means = pd.DataFrame(totals / np.bincount(day_of_row, weights)[:, None])
     means -= means.groupby(days % 7).transform("mean")
     return (means - means.rolling(NEIGHBOURS, min_periods=1, center=True).median()).to_numpy()

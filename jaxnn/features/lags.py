@@ -9,6 +9,7 @@ number that this module computes, so a change to any needs a new field of `Lags`
 """
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -21,10 +22,10 @@ from jaxnn.data.series import Clock, Panel
 SEASONS_IN_WINDOW = 8
 MIN_WINDOW = 48
 MIN_WINDOW_WITH_PREDICTORS = 96
-MIN_SEASONS = 1.3  # that the longer series must cover, for a season to be used unless they speak against it
-AMPLE_SEASONS = 2.25  # in fewer, the phase would only be a date by which to memorise last year's noise
+MIN_SEASONS = 1.3  # that the longer series must cover, for the season to be used
+AMPLE_SEASONS = 2.25  # with fewer, the season is tested, and its phase is no input: it would memorise noise
 MIN_AGREEMENT = 0.15  # the mean product of the signs of two changes that are a season apart
-MIN_CHANGES = 6  # over a season, that give a window's scale without help from the changes over one period
+MIN_CHANGES = 6  # seasonal differences; with fewer, a window's scale is shrunk to that of its first differences
 MAX_SEASON = 700  # periods, which admits a week of quarter hours
 MAX_CHUNK_CELLS = 2**20
 LOG_SHIFT = 0.05  # of the window's level, so that a zero has a logarithm
@@ -93,7 +94,7 @@ class Origins(NamedTuple):
         return cls(panel.series[rows], panel.period[rows], np.tile(np.arange(1, horizon + 1)[:, None], len(rows)))
 
     def flat(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The series, origin and lead of each example. Those of one origin stand together."""
+        """The series, origin and lead of each example. The examples of one origin are adjacent."""
         return self.series.repeat(len(self.leads)), self.period.repeat(len(self.leads)), self.leads.T.ravel()
 
 
@@ -118,22 +119,26 @@ class Lags:
         season, short, *_ = [*usable, 0, 0]
         year = 52 * season if clock.unit == "day" and clock.step == 1 and length > 60 * season else 0
         has_phase = bool(length >= AMPLE_SEASONS * season)
-        return cls(horizon, season or 1, short, year, bool(len(panel.ahead)), has_phase)
+        return cls(horizon, season or 1, short, year, has_predictors=len(panel.ahead) > 0, has_phase=has_phase)
 
     @property
     def window(self) -> int:
         """The periods that are read, up to and including the origin: whole seasons."""
         min_window = MIN_WINDOW_WITH_PREDICTORS if self.has_predictors else MIN_WINDOW
-        return self.season * max(SEASONS_IN_WINDOW, -(-min_window // self.season))
+        return self.season * max(SEASONS_IN_WINDOW, math.ceil(min_window / self.season))
 
     @property
     def simple_names(self) -> tuple[str, ...]:
         """The simple forecasts. The model file keeps their weights under these names."""
         names = ["naive", "seasonal naive", "seasonal median", "smoothing", "theta", "damped trend", "drift"]
         names += ["recent mean", "recent median", "mean"]
-        names += ["seasonal drift", "recent season"] * (self.season > 1)
-        names += ["daily naive", "daily median", "daily smoothing"] * bool(self.short_season)
-        return tuple(names + ["regression", "robust regression"] * self.has_predictors)
+        if self.season > 1:
+            names += ["seasonal drift", "recent season"]
+        if self.short_season:
+            names += ["daily naive", "daily median", "daily smoothing"]
+        if self.has_predictors:
+            names += ["regression", "robust regression"]
+        return tuple(names)
 
     def chunks(self, panel: Panel, origins: Origins) -> Iterator[Origins]:
         """The origins in parts whose windows and inputs take little memory."""
@@ -208,7 +213,7 @@ class _Windows:
         inputs = [*map(_asinh_scaled, deviations), *self._summary_inputs(), *predictors]
         inputs += list(self.panel.fixed[:, self.series])
         zero_share = _mean(self.is_zero) * (self.is_never_negative & (self.level > 0))
-        of_windows = {
+        window_fields = {
             "scale": self.scale,
             "step_error": self.smoothed.error,
             "level": self.level,
@@ -221,7 +226,7 @@ class _Windows:
             x=np.nan_to_num(self._by_example(inputs, np.float32), copy=False, posinf=0, neginf=0),
             simple=self._by_example(forecasts, np.float32),
             center=self._by_example([self.last + self.scale * center], float)[0],
-            **{name: values.repeat(len(self.lead)) for name, values in of_windows.items()},
+            **{name: values.repeat(len(self.lead)) for name, values in window_fields.items()},
         )
 
     def _simple_forecasts(self) -> dict[str, np.ndarray]:
@@ -279,17 +284,18 @@ class _Windows:
         rest = (self.adjusted - (slopes * x).sum(1).T).astype(np.float32)
         inputs = [_asinh_scaled(effect), *ahead, *(ahead - means), *(ahead - recent), *(history[:, -1:] - means)]
         inputs += list(ahead - before)
-        level, robust_level = _smooth(rest).level, _median(rest[-2 * self.recent_periods :])
+        level = _smooth(rest).level
+        robust_level = _median(rest[-2 * self.recent_periods :])
         return level + self.seasonal + effect, robust_level + self.seasonal + effect, inputs
 
     def _lag_inputs(self) -> list[np.ndarray]:
-        """Means of ever longer spans of lags, less the smoothed level; the season; and the trends."""
+        """The means of ever longer spans of lags less the smoothed level, the seasonal terms, and the trends."""
         spans = np.split(self.adjusted[::-1][:32], [1, 2, 3, 4, 8, 16])
         trends = [self.lags.horizon * self.smoothed.trend, self.lags.horizon * self.slope]
         return [*(_mean(span) - self.smoothed.level for span in spans), self.seasonal, self.profile[-1], *trends]
 
     def _last_year_inputs(self) -> list[np.ndarray]:
-        """From a year earlier: how the target's weekday and date stood out, and how the level moved up to them."""
+        """Last year's inputs: how the target's weekday and date departed from their weeks, and the level's change."""
         year, week = self.lags.year, self.lags.season
         if not year:
             return []
@@ -319,7 +325,8 @@ class _Windows:
         inputs += [2 * _mean(self.is_zero), 2 * _mean(self.is_zero[-recent:]), (~np.isnan(self.raw)).mean(0)]
         inputs += [2 * _median(self.changes[-4 * recent :]) - 1, np.log(_mean(self.changes[-recent:]) + 0.1)]
         for cycle in (lags.season * lags.has_phase, lags.short_season, lags.year * 365.2425 / 364):
-            for harmonic in range(1, 1 + (cycle > 1) + (cycle > 4)):
+            harmonics = (cycle > 1) + (cycle > 4)
+            for harmonic in range(1, harmonics + 1):
                 angle = 2 * np.pi * harmonic * (self.origin + self.lead) / cycle
                 inputs += [np.sin(angle), np.cos(angle)]
         return inputs
@@ -331,7 +338,7 @@ class _Windows:
             return _seasonal_profile(values, season, decay)
         daily, _ = _seasonal_profile(values, day, decay ** (day / season))
         weekly, shrinkage = _seasonal_profile(_deseasonalize(daily, values), season, decay)
-        return _deseasonalize(-daily, weekly), shrinkage
+        return weekly + np.tile(daily, (season // day, 1)), shrinkage
 
     def _in_window_units(self, y: np.ndarray) -> np.ndarray:
         return np.asarray((_transformed(y, self.level, self.is_logged) - self.last) / self.unit)
@@ -390,10 +397,11 @@ def _seasonal_profile(values: np.ndarray, season: int, decay: float) -> tuple[np
 
 
 def _moving_average(values: np.ndarray, season: int) -> np.ndarray:
-    """The centred mean over a season. It is held before the first full season, and goes on straight after the last."""
+    """The centred moving average over a season. It is extended as a constant at the start, and linearly at the end."""
     length, origins = values.shape
     is_known = ~np.isnan(values)
-    sums, counts = (np.pad(one.cumsum(0, np.float32), ((1, 0), (0, 0))) for one in (np.nan_to_num(values), is_known))
+    sums = np.pad(np.nan_to_num(values).cumsum(0, np.float32), ((1, 0), (0, 0)))
+    counts = np.pad(is_known.cumsum(0, np.float32), ((1, 0), (0, 0)))
     means = (sums[season:] - sums[:-season]) / (counts[season:] - counts[:-season])
     last = length - season
     first = np.minimum(is_known.argmax(0), last)
@@ -438,7 +446,7 @@ def _smooth(values: np.ndarray) -> _Smoothed:
 
 
 def _may_recur(panel: Panel, season: int, until: int) -> bool:
-    """False if the changes up to the period `until` clearly do not go the way that they went a season before."""
+    """A sign test of a season: False if the changes up to `until` clearly disagree with those a season before."""
     now, last, then, before = (panel.response(panel.series, panel.period - lag) for lag in (0, 1, season, season + 1))
     signs = np.sign(np.nan_to_num((now - last) * (then - before)))[panel.period <= until]
     return bool(signs.sum() + 2 * np.sqrt(signs @ signs) >= MIN_AGREEMENT * (signs @ signs))
@@ -466,7 +474,9 @@ def _find_season(panel: Panel, until: int) -> tuple[int, ...]:
         return float(np.nan_to_num(_mean(products))), int((~np.isnan(products)).sum())
 
     def z_score(season: int, span: int) -> float:
-        (peak, pairs), (before, _), (after, _) = (correlation(season + k * span, span) for k in (0, -1, 1))
+        peak, pairs = correlation(season, span)
+        before, _ = correlation(season - span, span)
+        after, _ = correlation(season + span, span)
         height = peak - max((before + after) / 2, 0)  # a smooth series is correlated at every lag
         return float(height * np.sqrt(pairs / span)) + USUAL_SEASON_BONUS * (season in USUAL_SEASONS)
 
@@ -490,7 +500,7 @@ def _transformed(y: np.ndarray, level: np.ndarray, is_logged: np.ndarray) -> np.
 
 
 def _asinh_scaled(values: np.ndarray) -> np.ndarray:
-    """Linear up to about two window scales, and logarithmic beyond."""
+    """A soft clip: linear up to about two window scales, and logarithmic beyond."""
     return np.asarray(2 * np.arcsinh(values.astype(np.float32) / 2))
 
 

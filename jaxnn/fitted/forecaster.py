@@ -1,5 +1,6 @@
 """`Forecaster`, the record of a fit with `horizon`: how it reads a panel, its forecasts, and its summary."""
 
+import math
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,35 +16,35 @@ from jaxnn.core.network import Network, propagate
 from jaxnn.core.types import Params
 from jaxnn.data.columns import locate
 from jaxnn.data.formula import Term
-from jaxnn.data.frames import Names, Table
+from jaxnn.data.frames import Names, Table, find_column
 from jaxnn.data.series import Clock, Panel, number_series
 from jaxnn.errors import DataError
 from jaxnn.features.design import Design, Predictors
 from jaxnn.features.lags import Examples, Lags, Origins
 from jaxnn.features.preprocessor import Preprocessor
 from jaxnn.fitted.predictions import check_level
-from jaxnn.fitted.summary import WIDTH, Text, labelled, with_error
+from jaxnn.fitted.summary import WIDTH, Text, format_scores, labelled, tabulate_scores
 
 FORECAST_COLUMNS = ("prediction", "median", "lower", "upper")
 BASELINES = {"seasonal_naive": "the seasonal naive forecast", "naive": "the naive forecast"}
 MAX_LEADS_SHOWN = 7
 HORIZONS_SHOWN = 3  # of history, in a plot
 SEASONS_SHOWN = 3
-MIN_SHOWN = 30  # periods
+MIN_PERIODS_SHOWN = 30
 SIZE_SHIFT = 0.1  # of a window's level, so that a forecast of 0 has an interval
 MIN_RELATIVE_ERROR = 0.05  # of a window's scale
 
 
 @dataclass(frozen=True, eq=False)
 class PanelReader:
-    """Makes a `Panel` of tables. The design's columns are the time and the predictors."""
+    """Reads tables into a `Panel`. The design's columns are the time and the predictors."""
 
     design: Design
     time: str
     series: tuple[str, ...]
     clock: Clock
     ahead: Preprocessor | None  # of the predictors that are known ahead
-    fixed: Preprocessor | None  # of those that are constant within each series
+    fixed: Preprocessor | None  # of the predictors that are constant within each series
     fixed_columns: tuple[str, ...]
 
     @property
@@ -56,7 +57,8 @@ class PanelReader:
             raise DataError("The table of past rows is empty, so there is no history to forecast from.")
         tables = [past] if future is None else [past, future]
         series = number_series(self.series, *tables)
-        names = self.keys(past).iloc[np.unique(series[0], return_index=True)[1]].reset_index(drop=True)
+        _, first_rows = np.unique(series[0], return_index=True)
+        names = self.keys(past).iloc[first_rows].reset_index(drop=True)
         predictors = self.design.predictors(past, warns=False)
         fixed = _inputs(self.fixed, per_series(predictors, series[0]))
         panel = Panel(series[0], self.periods(past), self._response(past), _inputs(self.ahead, predictors), fixed)
@@ -92,7 +94,7 @@ class PanelReader:
 
     def times_like(self, past: pd.DataFrame, periods: np.ndarray) -> pd.Series:
         """The times of some periods, in the type that the table has for them. Text becomes dates."""
-        cells = past[Names(past.columns).find(self.time)]
+        cells = find_column(past, self.time)
         times = pd.Series(self.times(periods))
         if cells.dtype.kind == "m":
             return pd.to_timedelta(times, "D").dt.round("ms").astype(cells.dtype)
@@ -110,7 +112,7 @@ class PanelReader:
         return table[[names.find(name) for name in self.series]].set_axis(list(self.series), axis=1)
 
     def periods(self, table: pd.DataFrame) -> np.ndarray:
-        cells = table[Names(table.columns).find(self.time)]
+        cells = find_column(table, self.time)
         return self.clock.periods(cells, known_times(cells, self.design.encoder(self.time).read(cells)))
 
     def _response(self, table: pd.DataFrame) -> np.ndarray:
@@ -132,7 +134,7 @@ class PanelReader:
         if (rows := panel.repeated_row()) is None:
             return
         first, second = sorted(rows)
-        cells = table[Names(table.columns).find(self.time)]
+        cells = find_column(table, self.time)
         advice = "" if self.series else " If they are of different series, name the column that says which in series=."
         raise DataError(
             f"{locate(cells, second)}, and row {first + 1} is of the same period{_named(self.keys(table).iloc[first])}"
@@ -141,7 +143,7 @@ class PanelReader:
 
 
 def largest_first(panel: Panel) -> np.ndarray:
-    """The series, by the sum of their absolute responses."""
+    """The series' codes, in falling order of the sum of their absolute responses."""
     return np.argsort(-np.bincount(panel.series, np.abs(np.nan_to_num(panel.y))), kind="stable")
 
 
@@ -207,16 +209,16 @@ class Candidates(NamedTuple):
 
     medians: dict[str, np.ndarray]
     skew: np.ndarray  # the networks' distance from the median to the mean
-    intermittent_mean: np.ndarray  # NaN if the window is not intermittent
-    floor: np.ndarray  # 0 or −∞
-    # As in `Examples`:
+    intermittent_mean: np.ndarray  # the mean of intermittent demand; NaN for other windows
+    floor: np.ndarray  # the lowest possible forecast: 0 or −∞
+    # The fields of `Examples` with these names:
     min_positive: np.ndarray
     level: np.ndarray
     scale: np.ndarray
     step_error: np.ndarray
 
     def blend(self, weights: dict[str, float], skew_weight: float) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the median, from the weights of `medians` and of `skew`."""
+        """The blended mean and median. The mean is the median plus `skew_weight` times `skew`."""
         median = np.sum([weight * self.medians[name] for name, weight in weights.items()], axis=0)
         mean = median + skew_weight * self.skew
         mean = np.where(np.isnan(self.intermittent_mean), mean, self.intermittent_mean)
@@ -246,8 +248,8 @@ def find_candidates(
     # have had, and exponential smoothing carries on none, so their average is the safer total.
     smoothed = medians["regression" if lags.has_predictors else "smoothing"]
     intermittent_mean = np.where(plain.is_intermittent, (plain.to_response(median + skew) + smoothed) / 2, np.nan)
-    of_windows = plain.min_positive, plain.level, plain.scale, plain.step_error
-    return Candidates(medians, skew * plain.scale, intermittent_mean, floor, *of_windows)
+    window_fields = plain.min_positive, plain.level, plain.scale, plain.step_error
+    return Candidates(medians, skew * plain.scale, intermittent_mean, floor, *window_fields)
 
 
 @dataclass(frozen=True, eq=False)
@@ -288,8 +290,7 @@ class Backtests:
     no_better_than: tuple[str, ...]  # the baselines that the network does not beat significantly
 
     def score_table(self) -> pd.DataFrame:
-        pairs = (("", self.scores), ("_se", self.standard_errors))
-        return pd.DataFrame({model + suffix: table[model] for model in self.scores for suffix, table in pairs})
+        return tabulate_scores(self.scores, self.standard_errors)
 
     def lead_table(self) -> pd.DataFrame:
         table = pd.DataFrame(self.by_lead)
@@ -341,15 +342,16 @@ class Forecaster:
         """The history and the forecasts of the series at some positions, if they have a forecast."""
         reader = self.reader
         forecasts = self.forecast(past, future, level)
-        has_response = future is not None and reader.design.response.variables[0].name in Names(future.columns)
-        tables = [past, forecasts, *([future] if future is not None and has_response else [])]
+        tables = [past, forecasts]
+        if future is not None and reader.design.response.variables[0].name in Names(future.columns):
+            tables.append(future)
         codes = number_series(reader.series, *tables)
         for position in filter(lambda position: position >= 0, series):
             history, forecast, *later = (table[rows == position] for table, rows in zip(tables, codes, strict=True))
             if len(forecast):
                 periods = reader.periods(forecast)
-                first = periods[0] - max(HORIZONS_SHOWN * len(periods), SEASONS_SHOWN * self.lags.season, MIN_SHOWN)
-                observed = reader.observed(history, first, periods[0])
+                shown = max(HORIZONS_SHOWN * len(periods), SEASONS_SHOWN * self.lags.season, MIN_PERIODS_SHOWN)
+                observed = reader.observed(history, periods[0] - shown, periods[0])
                 outcomes = reader.observed(later[0], periods[0], periods[-1] + 1) if later else observed[:0]
                 name = ", ".join(map(str, reader.keys(forecast).iloc[0]))
                 yield SeriesForecast(name, observed, forecast.set_index(reader.times(periods)), outcomes)
@@ -374,7 +376,8 @@ class Forecaster:
         if not is_wanted.all():
             warn(f"A series has no response in past{_named(names.iloc[is_wanted.argmin()])}, so it has no forecast.")
         # Rows after the last response of all series are the future's, wherever they were given.
-        end = np.maximum(origin, panel.last_periods((np.arange(len(panel)) < len(past)) & (panel.period <= now)))
+        is_past = (np.arange(len(panel)) < len(past)) & (panel.period <= now)
+        end = np.maximum(origin, panel.last_periods(is_past))
         steps = np.arange(1, self.lags.horizon + 1)[:, None]
         if reader.ahead_columns:
             # A series that stopped early goes on with the others, if that is where its future rows are.
@@ -402,43 +405,46 @@ class Forecaster:
         lags = self.lags
         seasons = [f"{length:,}" for length in (lags.season, lags.short_season) if length > 1]
         season = f"a season of {' and one of '.join(seasons)}" if seasons else "no season"
-        weights = pd.Series(self.weights).sort_values(ascending=False, kind="stable")
-        simple = weights.drop([member.key for member in self.members], errors="ignore")
-        sizes = "-".join(map(str, self.members[0].network.sizes))
+        skipped = " (skipping days and hours that never occur)" if reader.clock.slots > 1 else ""
+        series = f", in {self.series_count:,} series by {some(reader.series)}" if reader.series else ""
         left_out = [f"{name} {reason}" for name, reason in reader.design.left_out if name not in reader.series]
         lines = {
             "Formula": reader.design.formula,
             "Task": f"forecast of {reader.design.response.names[0]}, {count(lags.horizon, 'period')} ahead",
-            "Rows": f"{self.rows:,}"
-            + f", in {self.series_count:,} series by {some(reader.series)}" * bool(reader.series),
-            "Time": f"{reader.time}, a period for each {reader.clock.name}"
-            + " (skipping days and hours that never occur)" * (reader.clock.slots > 1)
-            + f", with {season}",
-            "History": f"the last {lags.window:,} periods" + ", and the year before" * bool(lags.year),
+            "Rows": f"{self.rows:,}{series}",
+            "Time": f"{reader.time}, a period for each {reader.clock.name}{skipped}, with {season}",
+            "History": f"the last {lags.window:,} periods" + (", and the year before" if lags.year else ""),
             "Known ahead": some(reader.ahead_columns),
             "Per series": some(reader.fixed_columns),
             "Left out": "; ".join(left_out),
-            "Kept": f"{count(len(self.members), 'network')} of {sizes} units {weights.drop(simple.index).sum():.0%}"
-            + f", and simple forecasts {simple.sum():.0%}: {some(simple.index.tolist())}" * bool(len(simple)),
+            "Kept": self._describe_blend(),
         }
         return {label: text for label, text in lines.items() if text}
 
+    def _describe_blend(self) -> str:
+        weights = pd.Series(self.weights).sort_values(ascending=False, kind="stable")
+        simple = weights.drop([member.key for member in self.members], errors="ignore")
+        sizes = "-".join(map(str, self.members[0].network.sizes))
+        text = f"{count(len(self.members), 'network')} of {sizes} units {weights.drop(simple.index).sum():.0%}"
+        if len(simple):
+            text += f", and simple forecasts {simple.sum():.0%}: {some(simple.index.tolist())}"
+        return text
+
     def readable_scores(self) -> pd.DataFrame:
         """The backtests' scores as text: "0.040 ± 0.012"."""
-        table = self.backtests.score_table()
-        texts = {model: list(map(with_error, table[model], table[f"{model}_se"])) for model in self.backtests.scores}
-        return pd.DataFrame(texts, table.index)
+        return format_scores(self.backtests.score_table())
 
     def readable_leads(self) -> pd.DataFrame:
         """The MASE by horizon as text. A long horizon is cut into ranges."""
         table = self.backtests.lead_table()
-        size = -(-len(table) // MAX_LEADS_SHOWN)
+        size = math.ceil(len(table) / MAX_LEADS_SHOWN)
         parts = [table.iloc[start : start + size] for start in range(0, len(table), size)]
         means = {" to ".join(map(str, sorted({part.index[0], part.index[-1]}))): part.mean() for part in parts}
         return pd.DataFrame(means).T.map("{:.3f}".format)
 
     def scores_title(self) -> str:
-        folds, origins = count(self.backtests.folds, "fold"), count(self.backtests.origins, "origin")
+        folds = count(self.backtests.folds, "fold")
+        origins = count(self.backtests.origins, "origin")
         return f"Backtest scores ({origins} in {folds}, all horizons, ± one standard error)"
 
     def verdict(self) -> str:

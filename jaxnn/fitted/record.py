@@ -29,14 +29,14 @@ FoldKind: TypeAlias = Literal["random", "forward", "given"]
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """What was done to fit a model, in aggregate."""
+    """How a model was fitted: its settings, its candidates, and how their training ended."""
 
     rows: int
     rows_without_response: int
     given: dict[str, str]  # the caller's settings, as Python source
     chosen: dict[str, str]  # every setting of the networks that were kept, as Python source
     candidates: dict[str, tuple[Label, ...]]  # columns of a table: what was tried, and how it scored
-    fits: int  # the lanes trained in all
+    fits: int  # the number of networks that were trained
     termination: Termination[np.ndarray]  # of each restart of the final model
     fingerprint: str  # of the training table
     curves: np.ndarray | None = None  # (restarts, points, 3): step, training loss, validation loss; NaN once stopped
@@ -65,7 +65,7 @@ class Training:
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
-    """What the out-of-fold predictions say, in aggregate. Scores are keyed "network", "linear" and "constant"."""
+    """The cross-validated scores, by model ("network", "linear", "constant"), and other out-of-fold aggregates."""
 
     folds: int
     metric: str
@@ -107,7 +107,7 @@ class Fitted:
     design: Design
     scorer: Scorer
     ensemble: Ensemble
-    is_plain: bool  # the restarts of one network that the user set, and not the automatic model
+    is_plain: bool  # whether it is the restarts of one network, and not the automatic model
     training: Training
     assessment: Assessment | None  # None without folds
     coefficients: Coefficients | None = None  # of a linear model without a penalty
@@ -119,7 +119,7 @@ class Fitted:
         return self.ensemble.predict(predictors)
 
     def predict_replicates(self, predictors: Predictors) -> np.ndarray:
-        """Predictions whose differences show how unsure the model is: along its contour, or else of its folds."""
+        """Replicate predictions for confidence bands: by the points of `contour`, or else by each fold's networks."""
         if self.contour is None:
             return self.ensemble.predict_by_fold(predictors)
         return contour_ensemble(self.ensemble.members[0], self.contour).predict_members(predictors)
@@ -194,7 +194,7 @@ class Columns:
         return class_probabilities(outputs).argmax(1)
 
     def observed_classes(self, y: np.ndarray) -> np.ndarray:
-        """The same for targets as the design reads them, whose classes may be in another order."""
+        """The position in `labels` of each row's target. The design may order the classes otherwise."""
         response = self.design.response
         if not response.classes:
             return self.classes_of(y)
@@ -203,7 +203,7 @@ class Columns:
 
 @dataclass(frozen=True, eq=False)
 class Repetitions:
-    """What a call of `neuralnet` has learned, without the training rows.
+    """The fitted repetitions of a call of `neuralnet`.
 
     The arrays from `starts` on have the repetitions first. Weights are in R's order, excluded ones included.
     """

@@ -15,8 +15,8 @@ from jaxnn.metrics.diagnostics import Diagnostics
 from jaxnn.stats.significance import wald_table
 from jaxnn.uncertainty.covariance import MAX_COEFFICIENTS, Coefficients, target_encoded_columns
 
-RARE = 0.4  # of an equal share: under 20% of the rows for two classes
-TOP_SHARE = 0.1  # of the rows
+RARE = 0.4  # a class is rare below this times an equal share: below 20% of the rows, if there are two
+TOP_SHARE = 0.1  # of the rows: the most probable ones, in which a rare class's recall is reported
 RARE_CLASS_SCORES = ("average_precision", "recall", "precision", "auc")
 MAJORITY_CLASS_SCORES = ("error", "accuracy")
 
@@ -26,13 +26,8 @@ SLIGHT = 0.01  # a relative lead that is too small to matter
 BASELINES = {"linear": "a linear model", "constant": "a constant, which uses no predictors"}
 
 
-def training_facts(fitted: Fitted) -> dict[str, str]:
-    """The summary's lines on the networks, the search and the restarts, by label."""
-    return _plain_facts(fitted) if fitted.is_plain else _automatic_facts(fitted)
-
-
-def given_settings(fitted: Fitted, *names: str) -> list[str]:
-    """Those of the named settings that the caller gave, as name=value."""
+def _given_settings(fitted: Fitted, *names: str) -> list[str]:
+    """The text name=value for each of these settings that the caller gave."""
     return [f"{name}={fitted.training.given[name]}" for name in names if name in fitted.training.given]
 
 
@@ -50,7 +45,7 @@ def _plain_facts(fitted: Fitted) -> dict[str, str]:
     if fitted.is_additive:
         method[1] = "group lasso penalty"
         shape = f"additive, {count(net.weight_count, 'weight')}"
-    form = given_settings(fitted, "additive") or [f"hidden={chosen['hidden']}"]
+    form = _given_settings(fitted, "additive") or [f"hidden={chosen['hidden']}"]
     return {
         "Network": f"{shape}; {form[0]}, decay={chosen['decay']}",
         "Training": ", ".join(method),
@@ -69,13 +64,13 @@ def _automatic_facts(fitted: Fitted) -> dict[str, str]:
     kept = len(training.termination.status)
     source = "refitted on all rows" if fitted.ensemble.before_refit else "from all folds"
     converged = int((training.termination.status == Status.CONVERGED).sum())
-    terminations = {"converged": converged, "took a planned number of steps": kept - converged}
+    counts = {"converged": converged, "took a planned number of steps": kept - converged}
+    terminations = " and ".join(f"{n:,} {termination}" for termination, n in counts.items() if n)
     return {
-        "Model": ", ".join(["automatic", *given_settings(fitted, "loss", "effort", "restarts", "metric")]),
+        "Model": ", ".join(["automatic", *_given_settings(fitted, "loss", "effort", "restarts", "metric")]),
         "Tried": f"{count(len(tried), 'candidate')} of the learners {learners}; {training.fits:,} fits in all",
         "Kept": f"a blend of {kept:,} networks {source}: {blend}",
-        "Restarts": "of the networks kept, "
-        + " and ".join(f"{n:,} {termination}" for termination, n in terminations.items() if n),
+        "Restarts": f"of the networks kept, {terminations}",
     }
 
 
@@ -114,7 +109,7 @@ def rare_class(diagnostics: Diagnostics) -> int | None:
 
 
 def score_order(names: list[str], diagnostics: Diagnostics) -> list[str]:
-    """With a rare class, the scores that show whether it is found come first, and accuracy last."""
+    """The order in which scores are shown. With a rare class, those that show whether it is found come first."""
     rare = rare_class(diagnostics)
     if rare is None:
         return names
@@ -191,23 +186,35 @@ def facts(fitted: Fitted) -> dict[str, str]:
         "Rows": _rows(fitted),
         "Columns": f"{len(design.columns):,}, as {count(inputs, 'input')}: {some(design.columns)}",
         "Left out": "; ".join(f"{name or '(no name)'} {reason}" for name, reason in design.left_out),
-        "Weighting": ", ".join(given_settings(fitted, "weights", "class_weight")),
-        "Folds": ", ".join(given_settings(fitted, "groups", "time")),
+        "Weighting": ", ".join(_given_settings(fitted, "weights", "class_weight")),
+        "Folds": ", ".join(_given_settings(fitted, "groups", "time")),
     }
     lines |= fitted.training.notes
     lines |= coefficient_caveats(fitted.coefficients)
-    lines |= training_facts(fitted)
+    lines |= _plain_facts(fitted) if fitted.is_plain else _automatic_facts(fitted)
     return {label: text for label, text in lines.items() if text}
 
 
 def score_table(fitted: Fitted) -> pd.DataFrame:
     """The cross-validated scores of the network and its baselines, each with its standard error."""
     assessment = fitted.assessed("cv_table")
+    return tabulate_scores(assessment.scores, assessment.standard_errors)
+
+
+def tabulate_scores(scores: dict[str, dict[str, float]], standard_errors: dict[str, dict[str, float]]) -> pd.DataFrame:
+    """A row for each score, and for each model a column of values and one of standard errors, `<model>_se`."""
     columns = {}
-    for model, scores in assessment.scores.items():
-        columns[model] = scores
-        columns[f"{model}_se"] = assessment.standard_errors[model]
+    for model in scores:
+        columns[model] = scores[model]
+        columns[f"{model}_se"] = standard_errors[model]
     return pd.DataFrame(columns)
+
+
+def format_scores(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of `tabulate_scores` as text, with a column for each model: "0.040 ± 0.012"."""
+    models = [model for model in table if not model.endswith("_se")]
+    texts = {model: list(map(with_error, table[model], table[f"{model}_se"])) for model in models}
+    return pd.DataFrame(texts, table.index)
 
 
 def coefficient_table(fitted: Fitted, level: float = 0.95) -> pd.DataFrame:
@@ -243,15 +250,17 @@ def _why_no_coefficients(fitted: Fitted) -> str:
 
 def coefficient_caveats(found: Coefficients | None) -> dict[str, str]:
     """The standard errors that are missing or too small, and why, under the summary's labels."""
+    if found is None:
+        return {}
     caveats = {}
-    if found is not None and found.collinear:
+    if found.collinear:
         caveats["Collinear"] = f"{some(found.collinear)}: determined by earlier columns, so without an estimate"
-    if found is not None and found.separated:
+    if found.separated:
         caveats["Separated"] = (
             f"{some(found.separated)}: some rows are separated perfectly, so the estimates run off to infinity. "
             "Merge rare levels, or give a small decay"
         )
-    if found is not None and found.overdispersion:
+    if found.overdispersion:
         caveats["Dispersion"] = (
             f"Pearson's is {found.overdispersion:,.2f} where the standard errors assume 1, so they should be "
             f'{found.overdispersion**0.5:,.2f} times as large. Use loss="negative_binomial" for counts, or groups='
@@ -260,12 +269,9 @@ def coefficient_caveats(found: Coefficients | None) -> dict[str, str]:
 
 
 def readable_scores(fitted: Fitted) -> pd.DataFrame:
-    """`score_table` as text: "0.040 ± 0.012"."""
-    table = score_table(fitted)
-    models = [model for model in table if not model.endswith("_se")]
-    texts = {model: list(map(with_error, table[model], table[f"{model}_se"])) for model in models}
-    order = score_order(list(table.index), fitted.assessed("cv_table").diagnostics)
-    return pd.DataFrame(texts, table.index).loc[order]
+    """The cross-validated scores as text, in the summary's order."""
+    table = format_scores(score_table(fitted))
+    return table.loc[score_order(list(table.index), fitted.assessed("cv_table").diagnostics)]
 
 
 def rare_finding(fitted: Fitted) -> str:
@@ -296,12 +302,8 @@ def summarise(fitted: Fitted) -> Text:
     """The text of `Model.summary`."""
     lines = [labelled(label, text) for label, text in facts(fitted).items()]
     if fitted.coefficients is not None:
-        table = coefficient_table(fitted)
-        lines += [
-            "",
-            "Coefficients, with 95% intervals",
-            table.to_string(float_format="{:.4g}".format, max_rows=60, index_names=False),
-        ]
+        table = coefficient_table(fitted).to_string(float_format="{:.4g}".format, max_rows=60, index_names=False)
+        lines += ["", "Coefficients, with 95% intervals", table]
     if fitted.assessment is None:
         return Text("\n".join([*lines, "", "Not cross-validated, because folds=None."]))
     if finding := rare_finding(fitted):
@@ -312,7 +314,7 @@ def summarise(fitted: Fitted) -> Text:
 
 
 def with_error(value: float, error: float) -> str:
-    """value ± error, rounded to the error's second digit, but with at most four digits of the value."""
+    """The text "value ± error", rounded to the error's second digit, or at most the value's fourth."""
     if not np.isfinite(value):
         return "undefined"
     finest = np.fmax(np.nan_to_num(error, posinf=0), abs(value) / 100) or 0.01

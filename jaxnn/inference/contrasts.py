@@ -137,7 +137,8 @@ def _aipw(study: Study, nuisances: Nuisances, subgroup: Subgroup) -> list[_Estim
     centred_features = _centred(features, shares, arms)
     estimates = []
     for arm in range(1, len(study.levels)):
-        (own, own_degrees), (first, first_degrees) = errors[arm], errors[0]
+        own, own_degrees = errors[arm]
+        first, first_degrees = errors[0]
         effects = predicted[:, arm] - predicted[:, 0] - (plug_in[arm] - plug_in[0])
         # The smallest change in the rows' weights that gives both levels nearly the same mean of every feature
         imbalance = (inverse * (arms == arm) - inverse * (arms == 0)) @ features
@@ -154,14 +155,13 @@ def _partially_linear(study: Study, nuisances: Nuisances, subgroup: Subgroup) ->
     rows = subgroup.rows
     shares = study.weights[rows] / study.weights[rows].sum()
     predictors = nuisances.treatment[rows], nuisances.response[rows], _random_features(study, nuisances, rows)
-    columns = _centred(
-        np.column_stack([study.treatment[rows], study.y[rows], *predictors]), shares, np.zeros_like(rows)
-    )
-    number, y, expected, surface = columns[:, :4].T
+    columns = np.column_stack([study.treatment[rows], study.y[rows], *predictors])
+    columns = _centred(columns, shares, np.zeros_like(rows))
+    number, y, expected_number, expected_y = columns[:, :4].T
     features = columns[:, 4:]
     # Least-squares slopes undo the networks' shrinkage.
-    unexplained = number - expected * _least_squares([expected], number, shares)[0]
-    y = y - surface * _least_squares([number, surface], y, shares)[1]
+    unexplained = number - expected_number * _least_squares([expected_number], number, shares)[0]
+    y = y - expected_y * _least_squares([number, expected_y], y, shares)[1]
     if shares @ unexplained**2 <= MIN_UNEXPLAINED * (shares @ number**2):
         raise DataError(
             f"There is no overlap in {study.column.name!r}{subgroup.place}: it hardly varies among rows whose other "
@@ -204,7 +204,7 @@ def _random_features(study: Study, nuisances: Nuisances, rows: np.ndarray) -> np
 
 
 def _ridge_fit(features: np.ndarray, shares: np.ndarray, moments: np.ndarray) -> np.ndarray:
-    """The function of the features, by ridge regression, whose weighted products with them sum to `moments`."""
+    """The fitted values of a weighted ridge regression, X (XᵀWX + λI)⁻¹ m, where m = XᵀWy is given as `moments`."""
     penalty = BALANCING_PENALTY / len(features) * np.eye(len(moments))
     return features @ np.linalg.solve(features.T * shares @ features + penalty, moments)
 
@@ -226,7 +226,7 @@ def _least_squares(columns: Sequence[np.ndarray], y: np.ndarray, weights: np.nda
 def _cluster_errors(
     leverages: np.ndarray, residuals: np.ndarray, clusters: np.ndarray, coefficients: np.ndarray | None = None
 ) -> tuple[np.ndarray, float]:
-    """What each cluster adds to the error of Σ coefficient · y, and the degrees of freedom of their sum of squares.
+    """Each cluster's influence on Σ coefficient · y, and the degrees of freedom of their sum of squares.
 
     A weighted mean's coefficients are its leverages. As in HC2, a residual is scaled up by what its leverage took from
     it, and few influential clusters give few degrees of freedom (after Bell and McCaffrey 2002).

@@ -59,7 +59,9 @@ class _Model:
     """The model of one nuisance function, with the learners that `fit` would try."""
 
     def __init__(self, name: str, study: Study, formula: str, table: pd.DataFrame, given: dict[str, Any]) -> None:
-        given = given | {"folds": study.folds} | ({"groups": study.clusters} if "groups" in given else {})
+        given = given | {"folds": study.folds}
+        if "groups" in given:
+            given["groups"] = study.clusters
         self.settings = settings = Settings(**given)
         self.setup = set_up(formula, table, settings)
         dataset = self.setup.dataset if settings.selects_plain else screen_texts(self.setup.dataset)
@@ -80,7 +82,8 @@ class _Model:
 def _response_model(study: Study, given: Settings) -> _Model:
     design = study.predictors.design
     table = study.table
-    left = design.formula[: next(token.start for token in Tokens(design.formula).all if token.is_symbol("~"))]
+    tilde = next(token for token in Tokens(design.formula).all if token.is_symbol("~"))
+    left = design.formula[: tilde.start]
     settings = given.given()
     if design.response.is_censored:
         time = design.response.variables[0].name
@@ -105,7 +108,7 @@ def _treatment_model(study: Study, given: Settings) -> _Model:
 
 
 def _predict_response(study: Study, pool: Pool) -> np.ndarray:
-    """Each row's mean response, had it had each level, or the median of a number."""
+    """Each row's counterfactual mean response at each level, or at the median of a numeric treatment."""
     observed = pool.out_of_fold.dataset.predictors
     name = study.column.name
     _, examples = np.unique(study.treatment, return_index=True)
@@ -131,11 +134,12 @@ def _predict_treatment(study: Study, pool: Pool) -> tuple[np.ndarray, float]:
 
 
 def _cross_fitted(pool: Pool, versions: Sequence[Predictors]) -> np.ndarray:
-    """The predictions for versions of the training table, side by side. No row has a say in what predicts it."""
+    """The cross-fitted predictions for several versions of the training table, side by side."""
     oof = pool.out_of_fold
     predicted = np.empty((len(oof.rows), len(versions) * oof.dataset.family.width))
     for fold, held_out in enumerate(oof.folds):
-        candidates, weights = zip(*pool.chosen(pool.blend(np.delete(np.arange(len(oof.rows)), held_out))), strict=True)
+        other_folds = np.delete(np.arange(len(oof.rows)), held_out)
+        candidates, weights = zip(*pool.chosen(pool.blend(other_folds)), strict=True)
         ensemble = average([trials.ensemble(position, fold)[0] for trials, position in candidates], weights)
         rows = oof.rows[held_out]
         predicted[rows] = np.hstack([ensemble.predict(version.take(rows)) for version in versions])

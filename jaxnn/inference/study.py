@@ -14,7 +14,7 @@ from jaxnn.data.columns import transform
 from jaxnn.data.formula import Term, Variable, parse, quote
 from jaxnn.data.frames import Names, Table, as_frame
 from jaxnn.data.levels import Label, find_levels, spelling
-from jaxnn.data.splits import make_folds
+from jaxnn.data.splits import Fold, make_folds
 from jaxnn.errors import DataError, FormulaError, SettingError
 from jaxnn.families.regression import Absolute, Quantile
 from jaxnn.families.survival import restricted_mean_pseudo_values
@@ -50,10 +50,10 @@ class Study:
     quantity: str  # the mean of y, in words
     until: float | None
     exposure: np.ndarray | None  # by which the response was divided
-    fit_weights: np.ndarray  # the user's
-    weights: np.ndarray  # the user's, times the exposure or the trials
+    fit_weights: np.ndarray  # the user's weights
+    weights: np.ndarray  # `fit_weights` times the exposure or the trials
     clusters: np.ndarray  # a code for each row's group, or for the row itself
-    folds: np.ndarray  # the one that holds each row out
+    folds: np.ndarray  # the fold that holds out each row
 
     @property
     def covariates(self) -> list[Term]:
@@ -143,7 +143,7 @@ def read_study(formula: str, data: Table, column: str, by: str | None, until: fl
 
 def _require_a_mean(dataset: Dataset, until: float | None) -> None:
     response = dataset.design.response
-    if response.classes[2:]:
+    if len(response.classes) > 2:
         raise FormulaError(
             f"A contrast needs one mean to compare, but {response.names[0]!r} has {len(response.classes)} classes. "
             f'Choose one, as in {quote(response.variables[0].name)} == "{spelling(response.classes[-1])}" ~ ...'
@@ -216,25 +216,28 @@ def _cells(
 
 
 def _given_folds(dataset: Dataset, given: Settings) -> np.ndarray:
-    """The fold that holds out each row."""
+    """The dataset's folds as a label for each row. They must hold out each row once."""
     held_out = np.concatenate([np.arange(0), *(fold.test for fold in dataset.folds)])
     if not np.array_equal(np.sort(held_out), np.arange(len(dataset))):
         raise SettingError(
             "A contrast needs folds that hold out each row once. "
             + ("Leave folds out." if given.time is None else "Leave time out; groups= allows for rows of one period.")
         )
-    sizes = [len(fold.test) for fold in dataset.folds]
-    return np.repeat(np.arange(len(sizes)), sizes)[held_out.argsort()]
+    return _fold_labels(dataset.folds, len(dataset))
 
 
 def _stratified_folds(dataset: Dataset, arms: np.ndarray, max_folds: int) -> np.ndarray:
     """Random folds that share out each level evenly, so that every fold trains on a rare one too."""
     strata = arms if dataset.classes is None else 2 * arms + dataset.classes
     units = len(dataset) if dataset.groups is None else len(pd.unique(dataset.groups))
-    folds = make_folds(
-        min(max_folds, units), rows=len(dataset), classes=strata, groups=dataset.groups, seed=dataset.seed
-    )
-    labels = np.zeros(len(dataset), int)
+    fold_count = min(max_folds, units)
+    folds = make_folds(fold_count, rows=len(dataset), classes=strata, groups=dataset.groups, seed=dataset.seed)
+    return _fold_labels(folds, len(dataset))
+
+
+def _fold_labels(folds: Sequence[Fold], rows: int) -> np.ndarray:
+    """The position of the fold that holds out each row."""
+    labels = np.zeros(rows, int)
     for position, fold in enumerate(folds):
         labels[fold.test] = position
     return labels

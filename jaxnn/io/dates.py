@@ -24,15 +24,16 @@ _MAX_YEARS_AHEAD = 40  # the term of a long loan; two-digit years are not though
 
 _MAX_CHARACTERS = 60
 _SPACES = str.maketrans("\xa0\u202f", "  ")
-_MONTHS = "january february march april may june july august september october november december"
-_MONTH = {name[:letters]: month for month, name in enumerate(_MONTHS.split(), 1) for letters in (3, 4, 9)}
+_MONTH_NAMES = "January February March April May June July August September October November December"
+MONTHS = tuple(_MONTH_NAMES.split())
+_MONTH_NUMBERS = {name[:letters].lower(): month for month, name in enumerate(MONTHS, 1) for letters in (3, 4, 9)}
 _TIME = re.compile(
     r"(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.(?P<fraction>\d{1,6})\d*)?)? ?(?P<half>[ap]m)?"
     r" ?(?P<zone>z|utc|gmt|(?P<sign>[-+])(?P<zone_hours>\d\d)(?::?(?P<zone_minutes>\d\d))?)?$",
     re.IGNORECASE | re.ASCII,
 )
 # The groups `first` and `middle` are numbers whose meaning depends on the order that the column has.
-_DAYS = [
+_DAY_PATTERNS = [
     re.compile(pattern, re.IGNORECASE | re.ASCII)
     for pattern in (
         r"(?P<year>\d{4})([-/.])(?P<month>\d\d?|[a-z]{3,9})\2(?P<day>\d\d?)",
@@ -101,7 +102,7 @@ def century_window(years: np.ndarray, cell: str) -> tuple[int, str]:
 
 
 def window_around(years: np.ndarray) -> int | None:
-    """The first of a hundred years that hold these, for new rows' two-digit years. None if they span more."""
+    """The first year of a century that contains `years`, for new rows' two-digit years. None if they span more."""
     last = int(years.max())
     spare = 99 - (last - int(years.min()))
     end = min(last + 2 * spare // 3, max(last + _YEARS_AHEAD, datetime.date.today().year))
@@ -119,7 +120,7 @@ class ShortDates:
     cell: Callable[[int], str]
 
     def year_month_day(self, order: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The numbers by their meaning under an order."""
+        """The years, months and days, if the dates are in an order such as "dmy"."""
         numbers = dict(zip(order, (self.first, self.middle, self.last), strict=True))
         return numbers["y"], numbers["m"], numbers["d"]
 
@@ -242,7 +243,7 @@ def is_date(cell: str) -> bool:
 
 
 def time_of(cell: str) -> np.datetime64 | None:
-    """The time that a cell spells by itself. NaT if it has several readings, and None if no calendar has it."""
+    """Parses a single cell. NaT if it has several readings, and None if no calendar has it."""
     try:
         parsed = read_dates([cell.strip()], None, OPEN)
     except AmbiguousCell:
@@ -306,15 +307,15 @@ def _read(
 
 
 def _form(cell: str) -> tuple[re.Match[str], re.Match[str] | None] | None:
-    """Where the parts of the day, and of any time, stand in a cell."""
+    """The matches of a cell's date and of its time, if it has one. None if the cell is no date."""
     if not 6 <= len(cell) <= _MAX_CHARACTERS:
         return None
     time = _TIME.search(cell)
     end = time.start() if time else len(cell)
-    for pattern in _DAYS:
+    for pattern in _DAY_PATTERNS:
         if day := pattern.fullmatch(cell, 0, end):
             month = day.groupdict().get("month", "")
-            if month.isalpha() and month.lower() not in _MONTH:
+            if month.isalpha() and month.lower() not in _MONTH_NUMBERS:
                 return None
             return day, time
     return None
@@ -387,7 +388,7 @@ def _read_day(parts: _Parts, rows: np.ndarray | slice, digits: np.ndarray, match
     if "quarter" in groups:
         parts.month[rows] = 3 * _number(digits, match, "quarter") - 2
     elif groups["month"].isalpha():
-        parts.month[rows] = _MONTH[groups["month"].lower()]
+        parts.month[rows] = _MONTH_NUMBERS[groups["month"].lower()]
     else:
         parts.month[rows] = _number(digits, match, "month")
     if groups.get("day"):
@@ -448,7 +449,9 @@ def _add_centuries(parts: _Parts, cell: Callable[[int], str], first_year: int | 
     rows = np.flatnonzero(~parts.has_century)
     doubt = ""
     if len(rows):
-        start, doubt = (first_year, "") if first_year else century_window(parts.year[rows], cell(rows[0]))
+        start = first_year
+        if not start:
+            start, doubt = century_window(parts.year[rows], cell(rows[0]))
         parts.year[rows] = in_century(parts.year[rows], start)
     return first_year or window_around(parts.year), doubt
 
@@ -462,7 +465,7 @@ def _latest_offset(parts: _Parts, times: np.ndarray, fallback: int | None) -> in
 
 
 def _in_utc(parts: _Parts, times: np.ndarray, trained_offset: int | None) -> tuple[np.ndarray, str | None]:
-    """The times in UTC, and their zone. One without an offset has that of training, or else is in its column's zone."""
+    """The times in UTC, and their zone. A time without an offset takes the training one, or its column's zone."""
     trained = None if trained_offset is None else fixed_zone(trained_offset)
     has_zone = parts.has_zone
     if has_zone.any():
@@ -477,7 +480,7 @@ def _in_utc(parts: _Parts, times: np.ndarray, trained_offset: int | None) -> tup
 
 
 def are_year_ranges(cells: Iterable[str]) -> bool:
-    """Whether a column's cells are ranges of years, and not months. The first that is none ends the search."""
+    """Whether a column's cells are ranges of years, and not months. It stops at the first cell that is no range."""
     endings: dict[int, int] = {}
     lengths = set()
     for cell in cells:

@@ -117,10 +117,10 @@ def additive_decays(rows: int, penalties: Sequence[float] = PENALTIES) -> list[f
     return [float(f"{penalty / math.sqrt(rows):.2g}") for penalty in penalties]
 
 
-def additive_for_blend(dataset: Dataset, dtype: str, max_one_hot: int = 0) -> list[Additive]:
-    """A few decays, trained briefly, for the automatic model."""
+def additive_for_blend(dataset: Dataset, dtype: str) -> list[Additive]:
+    """The additive learners of the automatic model: a few decays, each trained briefly."""
     decays = additive_decays(len(dataset), BLEND_PENALTIES)
-    return [Additive(decay=decay, max_steps=BLEND_STEPS, dtype=dtype, max_one_hot=max_one_hot) for decay in decays]
+    return [Additive(decay=decay, max_steps=BLEND_STEPS, dtype=dtype) for decay in decays]
 
 
 @per_dataset
@@ -129,7 +129,7 @@ def _layout(dataset: Dataset, pairs: tuple[Pair, ...], max_one_hot: int) -> Layo
     design = dataset.design
     counted = dataset.counted()
     pairs = _checked_pairs(design, pairs)
-    encoders = list(map(design.encoder, design.learned_columns))
+    encoders = [design.encoder(name) for name in design.learned_columns]
     curves = sum(not encoder.has_levels for encoder in encoders)
     affordable = min(MAX_ALL_KNOTS, MAX_CELLS / len(counted)) / max(curves, 1)
     knots = int(np.clip(min(KNOTS_PER_ROOT_ROW * math.sqrt(len(counted)), affordable), MIN_KNOTS, MAX_KNOTS))
@@ -145,10 +145,10 @@ def _layout(dataset: Dataset, pairs: tuple[Pair, ...], max_one_hot: int) -> Layo
     groups += [(margins[first], margins[second]) for first, second in pairs]
 
     features = tuple(dict.fromkeys(itertools.chain(*groups)))
-    ends = itertools.accumulate((len(feature.names) for feature in features), initial=0)
-    parts = dict(zip(features, itertools.starmap(range, itertools.pairwise(ends)), strict=True))
+    ends = itertools.accumulate(len(feature.names) for feature in features)
+    parts = {feature: range(end - len(feature.names), end) for feature, end in zip(features, ends, strict=True)}
     check_size(sum(math.prod(len(feature.names) for feature in group) for group in groups), len(dataset))
-    inputs = [factors for group in groups for factors in itertools.product(*map(parts.__getitem__, group))]
+    inputs = [factors for group in groups for factors in itertools.product(*(parts[one] for one in group))]
     return Layout(features, as_products(inputs))
 
 
@@ -189,10 +189,12 @@ def _components(encoder: Encoder, dataset: Dataset, max_knots: int) -> Iterator[
     if steps > SMOOTH_SPLINES:
         places = (np.arange(steps) + 0.5) / steps * (SMOOTH_SPLINES - 1)
         slopes = np.maximum(1 - np.abs(places - np.arange(SMOOTH_SPLINES)[:, None]), 0)
-        yield _spline(name, f"smooth({name})", knots, np.pad(slopes.cumsum(1), ((0, 0), (1, 0))), dataset, SMOOTH_SIZE)
+        i_splines = np.pad(slopes.cumsum(1), ((0, 0), (1, 0)))
+        yield _spline(name, f"smooth({name})", knots, i_splines, dataset, SMOOTH_SIZE)
     if steps > 1:
         yield _spline(name, f"rough({name})", knots, _ramps(knots), dataset, ROUGH_SIZE)
-    if steps > 1 and not encoder.direction and not isinstance(encoder, Date) and len(hats := _hats(values, knots)):
+    may_have_spikes = steps > 1 and not encoder.direction and not isinstance(encoder, Date)
+    if may_have_spikes and len(hats := _hats(values, knots)):
         yield _spline(name, f"spikes({name})", knots, hats, dataset, SPIKES_SIZE)
     if isinstance(encoder, Date) and not encoder.direction:
         yield from _cycles(encoder, values)
@@ -213,7 +215,7 @@ def _margin(encoder: Encoder, dataset: Dataset) -> Feature:
 
 
 def _knots(values: np.ndarray, max_knots: int) -> np.ndarray:
-    """Two or more knots, at quantiles of the values, and rounded to be read."""
+    """Two or more knots at quantiles of the values, rounded for the rating table."""
     known = sorted_known(values)
     if not len(known) or known[0] == known[-1] or is_rounding_noise(values):
         last = known[-1] if len(known) else 0.0
@@ -224,18 +226,18 @@ def _knots(values: np.ndarray, max_knots: int) -> np.ndarray:
 
 
 def _rounded(value: float, gap: float) -> float:
-    """Keeps two digits of the gap to the next knot, and of the value itself, so that none becomes 0."""
+    """Rounds a knot to two digits of its `gap` to the nearest one, or of itself, so that none becomes 0."""
     return round(value, 1 - math.floor(math.log10(min(gap, abs(value) or gap))))
 
 
 def _line_ends(encoder: Encoder, values: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """The line goes on for half its length beyond the usual values, but not below 0 if none is negative."""
+    """The ends of the linear part: half a range beyond the usual values, but not below 0 if none is negative."""
     usual = resolved_range(values)
     if len(knots) == 2 or isinstance(encoder, Clock) or not usual.low < usual.high:
         return knots[[0, -1]]
-    reach = usual.high / 2 - usual.low / 2
-    low = _rounded(usual.low - reach, reach)
-    return np.array([max(low, 0) if usual.low >= 0 else low, _rounded(usual.high + reach, reach)])
+    margin = usual.high / 2 - usual.low / 2
+    low = _rounded(usual.low - margin, margin)
+    return np.array([max(low, 0) if usual.low >= 0 else low, _rounded(usual.high + margin, margin)])
 
 
 def _ramps(knots: np.ndarray) -> np.ndarray:
@@ -258,10 +260,10 @@ def _spline(
     is_known = ~is_gap(values)
     weights = dataset.weights[is_known]
     below, fraction = np.divmod(np.interp(values[is_known], knots, np.arange(len(knots))), 1)
-    shares = sum(
-        np.bincount(below.astype(int) + step, weights * share, len(knots) + 1)[:-1]
-        for step, share in enumerate((1 - fraction, fraction))
-    ) / (weights.sum() or 1)
+    # Each row's weight is split between the knots on either side of it.
+    to_left = np.bincount(below.astype(int), weights * (1 - fraction), len(knots) + 1)
+    to_right = np.bincount(below.astype(int) + 1, weights * fraction, len(knots) + 1)
+    shares = (to_left + to_right)[:-1] / (weights.sum() or 1)
     heights = heights / (np.abs(heights).max() or 1)
     heights = heights - (heights @ shares)[:, None]
     heights = size * heights / (math.sqrt((heights**2 @ shares).sum()) or 1)
@@ -273,7 +275,7 @@ def _spline(
 
 
 def _cycles(date: Date, values: np.ndarray) -> Iterator[Feature]:
-    """For each cycle of a date: Fourier terms, and an indicator for each hour or day. Unseen ones are unknown."""
+    """The features of a date's cycles: Fourier terms, and one-hot hours or days. An unseen one counts as a gap."""
     cycles = date.cycles(values)
     to_local = date.to_local(values)
     days = np.arange(1, 366)
@@ -289,7 +291,7 @@ def _cycles(date: Date, values: np.ndarray) -> Iterator[Feature]:
         bases = {"smooth": _fourier(len(levels), SMOOTH_HARMONICS)}
         if levels is days:
             bases["rough"] = _fourier(len(levels), SEASON_HARMONICS)
-        # An indicator of a single row would put its response into the model file.
+        # The one-hot input of a single row would put its response into the model file.
         seen, counts = np.unique(np.floor(run((to_local, Calendar(field)), values[None])), return_counts=True)
         repeats = np.isin(levels, seen[counts > 1])
         if 0 < repeats.sum() * len(values) <= 3 * MAX_CELLS:

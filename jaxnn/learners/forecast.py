@@ -55,7 +55,7 @@ LEARNERS = (
 
 @dataclass(frozen=True)
 class MedianAndMean(Family):
-    """The training loss: Huber's of the median, plus the squared error of the mean, which does not move the median.
+    """The Huber loss of the median, plus the squared error of the mean, whose gradient stops at the median.
 
     The targets' rows are the response, 1 or 0 for whether the correction applies, the weight of the mean's error, and
     the simple forecasts.
@@ -120,7 +120,7 @@ def train(
         rows = Rows(examples.x, targets, (weights[fold][None] / weights[fold].sum()).astype(np.float32))
         rows = rows.map(lambda values: values.compress(is_used, 1))
         rows.y[1] = corrects
-        # Totals add up in the response's units, so for the mean a window weighs what its scale does.
+        # Totals add up in the response's units, so the mean's error is weighted by its window's scale.
         scale = examples.scale[is_used]
         rows.y[2] = np.clip(scale / np.median(scale), 1 / MAX_SCALE_RATIO, MAX_SCALE_RATIO)
         return stack_problems(solver, [rows], length)
@@ -128,7 +128,8 @@ def train(
     def make_tile(cut: Cut) -> Tile:
         learner = LEARNERS[cut.batch]
         regularization = Regularization(DROPOUT, learner.input_dropout, learner.weight_decay, gain_rate=1.0)
-        own_starts, own_seeds = starts[cut.batch][cut.region], seeds[cut.batch][cut.region]
+        own_starts = starts[cut.batch][cut.region]
+        own_seeds = seeds[cut.batch][cut.region]
         dials: Dials = Dials(0.0, LEARNING_RATE, 0.0, budget.steps, own_seeds, regularization)
         dials = broadcast_hyperparameters(dials, own_seeds.shape, np.float32)
         return Tile(network, solver, tiling, problem(cut.folds.start, learner.corrects), own_starts, dials)

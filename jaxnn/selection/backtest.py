@@ -59,7 +59,7 @@ MAX_TESTED_SHARE = 0.6  # of the rows, after the first cutoff
 MIN_PERIODS = 3  # before the last cutoff
 MAX_ONE_HOT = 30
 
-# The work on a table of up to `USUAL_ROWS`. It grows with the square root of the rows beyond.
+# The budgets of a table of up to `USUAL_ROWS`. Beyond that, they grow with the square root of the rows.
 USUAL_ROWS = 50_000
 EXAMPLES = 40_000
 WINDOWS = 6000
@@ -74,7 +74,7 @@ BACKTEST_RECENCY = 2.0  # the same for the backtests that choose the blend and t
 MAX_WEIGHT = 5.0  # of a training example
 BAGS = 24
 ROUNDS = 4  # of greedy selection in each bag
-PRIOR_BLOCKS = 8  # of backtests, which count as much in the blend as the networks' plain average does
+PRIOR_BLOCKS = 8  # the weight of the networks' plain average in the blend, in blocks of backtests
 SIGNIFICANT_Z = 2.3  # of `_random_walk_tests`: the 1% level
 SHRINKAGE_Z_SCORES = (0.5, 1.6, SIGNIFICANT_Z)  # at which the blend is the naive forecast, Theta, and as selected
 POWER_BOUNDS = ((0.02, 1.5), (0, 1), (0, 1))  # of `Intervals.factors`
@@ -84,7 +84,7 @@ INTERVAL_LEVELS = 1 / (1 + np.exp(-np.linspace(-5, 8, 66)))  # from 0.7% to 99.9
 
 
 def fit_forecaster(formula: str, table: pd.DataFrame, settings: Settings) -> tuple[Forecaster, pd.Series]:
-    """What `jaxnn.fit` does with `horizon`. Also gives each row's forecast from its earliest origin in a backtest."""
+    """What `jaxnn.fit` does with `horizon`. Also returns each row's backtest forecast from its earliest origin."""
     if others := [name for name in settings.given() if name not in (*FORECAST_SETTINGS, "executor", "progress")]:
         raise SettingError(f"{others[0]} cannot apply to a forecast. Its settings are {', '.join(FORECAST_SETTINGS)}.")
     assert settings.horizon is not None
@@ -99,35 +99,37 @@ def fit_forecaster(formula: str, table: pd.DataFrame, settings: Settings) -> tup
     members = _train(panel, lags, cutoffs, scales, settings, generator)
 
     z_scores = _random_walk_tests(panel, lags, cutoffs)
-    folds: list[_Fold] = []
+    folds: list[_Backtest] = []
     blends = []
     for cutoff, origins, trained, z_score in zip(cutoffs, test_origins, members, z_scores, strict=False):
         candidates = find_candidates(lags, trained, panel, origins, _is_never_negative(panel, cutoff))
         series, origin, lead = origins.flat()
         y = panel.response(series, origin + lead)
         scale = np.nan_to_num(scales[panel.rows(series, origin)], nan=np.inf)
-        fold = _Fold(series, origin, lead, y, scale, candidates).take(~np.isnan(y))
+        fold = _Backtest(series, origin, lead, y, scale, candidates).take(~np.isnan(y))
         blends.append(fold.candidates.blend(*_choose_blend(trained, folds, cutoff, z_score, seed)))
         folds.append(fold)
     mean, median = np.hstack(blends)
     backtests = _concatenate(folds)
     if not backtests.weights.any():
         raise DataError("The series do not vary before their last periods, so a forecast cannot be tested on them.")
+    weights, skew_weight = _choose_blend(members[-1], folds, cutoffs[-1], z_scores[-1], seed)
     forecaster = Forecaster(
-        reader,
-        lags,
-        tuple(members[-1]),
-        *_choose_blend(members[-1], folds, cutoffs[-1], z_scores[-1], seed),
-        _is_never_negative(panel, cutoffs[-1]),
-        _calibrate(backtests, median),
-        _assess(backtests, mean, median, lags, cutoffs, may_be_random_walks=z_scores[-1] < SIGNIFICANT_Z),
+        reader=reader,
+        lags=lags,
+        members=tuple(members[-1]),
+        weights=weights,
+        skew_weight=skew_weight,
+        is_never_negative=_is_never_negative(panel, cutoffs[-1]),
+        intervals=_calibrate(backtests, median),
+        backtests=_assess(backtests, mean, median, lags, cutoffs, may_be_random_walks=z_scores[-1] < SIGNIFICANT_Z),
         rows=int((~np.isnan(panel.y)).sum()),
         series_count=panel.series_count,
         given={name: as_source(value) for name, value in settings.given().items() if SETTINGS[name].shapes_result},
     )
     by_row = np.full(len(panel), np.nan)
     by_lead = np.argsort(backtests.lead, kind="stable")  # so that the longest lead is written last
-    by_row[panel.rows(backtests.series, backtests.origin + backtests.lead)[by_lead]] = mean[by_lead]
+    by_row[panel.rows(backtests.series, backtests.period)[by_lead]] = mean[by_lead]
     return forecaster, pd.Series(by_row, table.index, name=reader.design.response.names[0])
 
 
@@ -136,7 +138,8 @@ def _learn_reader(formula: str, table: pd.DataFrame, settings: Settings) -> Pane
     names = Names(table.columns)
     time = names.find(settings.time)
     keys = tuple(map(names.find, settings.series_columns))
-    if len({time, *keys, *FORECAST_COLUMNS}) < 1 + len(keys) + len(FORECAST_COLUMNS):
+    output_columns = [time, *keys, *FORECAST_COLUMNS]
+    if len(set(output_columns)) < len(output_columns):
         raise SettingError(f"time and series must name different columns, and none of {listing(FORECAST_COLUMNS)}.")
     if isinstance(table[time].dtype, pd.CategoricalDtype):
         table = table.assign(**{time: table[time].astype(object)})
@@ -151,12 +154,12 @@ def _learn_reader(formula: str, table: pd.DataFrame, settings: Settings) -> Pane
     if isinstance(encoder, Date) and clock.unit == "month":
         clock = on_business_days(clock, replace(encoder, period_months=0).read(table[time]))  # not snapped to months
 
-    of_series = per_series(predictors, series)
+    by_series = per_series(predictors, series)
     columns = [name for name in design.columns if name != time]
-    fixed = tuple(name for name in columns if _is_fixed(name, predictors, of_series.take(series)))
+    fixed = tuple(name for name in columns if _is_fixed(name, predictors, by_series.take(series)))
     ahead = [name for name in columns if name not in fixed]
     extents = tuple(map(learn_extent, design.encoders, predictors.values))
-    preprocessors = _preprocessor(predictors, ahead), _preprocessor(of_series, fixed)
+    preprocessors = _preprocessor(predictors, ahead), _preprocessor(by_series, fixed)
     return PanelReader(replace(design, extents=extents), time, keys, clock, *preprocessors, fixed)
 
 
@@ -182,13 +185,15 @@ def _learn_design(formula: str, table: pd.DataFrame, time: str, keys: Sequence[s
     return replace(design, formula=parsed.text)
 
 
-def _is_fixed(name: str, predictors: Predictors, of_series: Predictors) -> bool:
+def _is_fixed(name: str, predictors: Predictors, by_series: Predictors) -> bool:
+    """Whether a column is constant within each series, but for its gaps."""
     values = predictors.column(name)
-    return bool((values == of_series.column(name))[predictors.design.encoder(name).is_known(values)].all())
+    is_known = predictors.design.encoder(name).is_known(values)
+    return bool((values == by_series.column(name))[is_known].all())
 
 
 def _preprocessor(predictors: Predictors, columns: Sequence[str]) -> Preprocessor | None:
-    """Encodes some columns, with nothing learned from the response. The networks find any interactions themselves."""
+    """The preprocessor of some columns, without target encoding or products. The networks find interactions."""
     design = predictors.design
     variables = dict.fromkeys(variable for term in design.terms for variable in term)
     design = replace(design, terms=tuple((variable,) for variable in variables))
@@ -226,7 +231,8 @@ def _cutoffs(panel: Panel, horizon: int, folds: int) -> list[int]:
     for fold in range(folds):
         rows = int(np.searchsorted(periods, cutoffs[0], "right") - share * len(periods))
         # The last fold must reach every lead. The others' forecasts run on into the next fold's periods.
-        cutoff = min(cutoffs[0] - ((horizon + 1) // 2 if fold else horizon), int(periods[max(rows, 0)]))
+        min_length = (horizon + 1) // 2 if fold else horizon
+        cutoff = min(cutoffs[0] - min_length, int(periods[max(rows, 0)]))
         if longest_history(cutoff) < MIN_PERIODS or (fold and np.mean(periods > cutoff) > MAX_TESTED_SHARE):
             break
         cutoffs.insert(0, cutoff)
@@ -253,7 +259,8 @@ def _mase_scales(panel: Panel, season: int) -> np.ndarray:
         counts = panel.running_sum(~np.isnan(changes))
         return np.asarray(panel.running_sum(np.nan_to_num(changes)) / np.where(counts > 0, counts, np.nan))
 
-    seasonal, stepwise = mean_change(season), mean_change(1)
+    seasonal = mean_change(season)
+    stepwise = mean_change(1)
     scales = np.where(np.isnan(seasonal) | (seasonal <= 1e-9 * stepwise), stepwise, seasonal)
     return np.where(scales > 0, scales, np.nan)
 
@@ -286,8 +293,10 @@ def _training_origins(panel: Panel, lags: Lags, size: float, generator: np.rando
     is_known = ~np.isnan(panel.y)
     seen = panel.running_sum(is_known)
     total = np.bincount(panel.series, is_known)[panel.series]
-    rows = panel.in_order(is_known & (seen >= np.clip(total // 4, 2, max(2 * lags.season, 4))) & (seen < total))
-    rows = rows[sample_rows(len(rows), int(size * min(WINDOWS, WINDOW_CELLS / lags.window)) + 1, generator)]
+    min_history = np.clip(total // 4, 2, max(2 * lags.season, 4))
+    rows = panel.in_order(is_known & (seen >= min_history) & (seen < total))
+    max_origins = int(size * min(WINDOWS, WINDOW_CELLS / lags.window)) + 1
+    rows = rows[sample_rows(len(rows), max_origins, generator)]
     origins = Origins.at(panel, rows, lags.horizon)
     leads = max(int(size * EXAMPLES) // len(rows), 1)
     return origins._replace(leads=generator.permuted(origins.leads, axis=0)[:leads])
@@ -301,7 +310,7 @@ def _train(
     settings: Settings,
     generator: np.random.Generator,
 ) -> list[list[ForecastMember]]:
-    """The networks of each cutoff. An example weighs what its error does in the MASE, and more if it is recent."""
+    """Trains each cutoff's networks. The examples' weights make the loss a MASE that favours recent periods."""
     effort = settings.effort or 1.0
     origins = _training_origins(panel, lags, _work_factor(panel) * min(effort, 4), generator)
     series, origin, lead = origins.flat()
@@ -333,8 +342,8 @@ def _train(
     return members
 
 
-class _Fold(NamedTuple):
-    """The examples of one or more backtests whose response is known, with each candidate's forecast."""
+class _Backtest(NamedTuple):
+    """The examples of a fold's backtest, or of several joined, with their responses and each candidate's forecast."""
 
     series: np.ndarray
     origin: np.ndarray
@@ -342,6 +351,11 @@ class _Fold(NamedTuple):
     y: np.ndarray
     scale: np.ndarray  # of the MASE, at the origin; infinite if there is none
     candidates: Candidates
+
+    @property
+    def period(self) -> np.ndarray:
+        """The period that each example forecasts."""
+        return np.asarray(self.origin + self.lead)
 
     @property
     def weights(self) -> np.ndarray:
@@ -358,19 +372,19 @@ class _Fold(NamedTuple):
     @property
     def blocks(self) -> np.ndarray:
         """Each example's block of time, which is half a horizon long. Forecasts of one block err together."""
-        periods = self.origin + self.lead
-        return np.unique((periods.max() - periods) // ((self.lead.max() + 1) // 2), return_inverse=True)[1]
+        length = (self.lead.max() + 1) // 2
+        return np.unique((self.period.max() - self.period) // length, return_inverse=True)[1]
 
-    def take(self, examples: np.ndarray) -> "_Fold":
+    def take(self, examples: np.ndarray) -> "_Backtest":
         return jax.tree.map(lambda values: values[examples], self)  # type: ignore[no-any-return]
 
 
-def _concatenate(folds: Sequence[_Fold]) -> _Fold:
+def _concatenate(folds: Sequence[_Backtest]) -> _Backtest:
     return jax.tree.map(lambda *parts: np.concatenate(parts), *folds)  # type: ignore[no-any-return]
 
 
 def _choose_blend(
-    members: Sequence[ForecastMember], folds: Sequence[_Fold], until: int, z_score: float, seed: int
+    members: Sequence[ForecastMember], folds: Sequence[_Backtest], until: int, z_score: float, seed: int
 ) -> tuple[dict[str, float], float]:
     """The arguments of `Candidates.blend` for the cutoff `until`, from the backtests of the periods up to it.
 
@@ -381,7 +395,7 @@ def _choose_blend(
     networks = dict.fromkeys(member.key for member in members)
     weights = dict.fromkeys(networks, 1 / len(networks))
     skew_weight = 1.0
-    known = [fold.take((fold.origin + fold.lead <= until) & np.isfinite(fold.scale)) for fold in folds]
+    known = [fold.take((fold.period <= until) & np.isfinite(fold.scale)) for fold in folds]
     if any(len(fold.y) for fold in known):
         backtests = _concatenate(known)
         selected = _bagged_selection(backtests, np.random.default_rng(seed))
@@ -393,19 +407,20 @@ def _choose_blend(
 
 def _mix(blends: Sequence[dict[str, float]], amounts: Sequence[float]) -> dict[str, float]:
     """The weighted average of some blends' weights, without those that are 0."""
-    weights = np.average(table := pd.DataFrame(blends).fillna(0), axis=0, weights=amounts)
+    table = pd.DataFrame(blends).fillna(0)
+    weights = np.average(table, axis=0, weights=amounts)
     return {name: weight for name, weight in zip(table.columns, weights.tolist(), strict=True) if weight > 0}
 
 
-def _skew_weight(backtests: _Fold, weights: dict[str, float]) -> float:
-    """How much of the networks' distance from the median to the mean is real: its least-squares slope, in [0, 1]."""
+def _skew_weight(backtests: _Backtest, weights: dict[str, float]) -> float:
+    """The least-squares slope of the median's errors on the networks' predicted skew, clipped to [0, 1]."""
     median, _ = backtests.candidates.blend(weights, skew_weight=0)
     skew = backtests.candidates.skew * np.isnan(backtests.candidates.intermittent_mean)
     weighted = backtests.recent_weights * skew
     return float(np.clip(weighted @ (backtests.y - median) / (weighted @ skew), 0, 1)) if weighted.any() else 1.0
 
 
-def _bagged_selection(backtests: _Fold, generator: np.random.Generator) -> dict[str, float]:
+def _bagged_selection(backtests: _Backtest, generator: np.random.Generator) -> dict[str, float]:
     """Bagged ensemble selection (Caruana et al. 2004), which minimises the MASE.
 
     Each bag has a random half of the candidates, and weights the blocks of time by the Bayesian bootstrap.
@@ -446,13 +461,14 @@ def _random_walk_tests(panel: Panel, lags: Lags, cutoffs: Sequence[int]) -> list
         (response(lag) - response(lag + 1) for lag in {1, lags.season, lags.short_season or 1}),
         panel.ahead - panel.predictors(panel.series, panel.period - 1),
     )
-    periods, of_row = np.unique(panel.period, return_inverse=True)
+    periods, period_codes = np.unique(panel.period, return_inverse=True)
     p_values = np.full(len(cutoffs), 1.0)
     tests = 0
     for signal in signals:
         tests += 1
         agreements = direction * np.sign(np.nan_to_num(signal))
-        sums, counts = np.bincount(of_row, agreements), np.bincount(of_row, agreements != 0)
+        sums = np.bincount(period_codes, agreements)
+        counts = np.bincount(period_codes, agreements != 0)
         for k, cutoff in enumerate(cutoffs):
             if (used := (periods <= cutoff) & (counts > 0)).any():
                 variance = max(used.sum() * sums[used].var(), counts[used].sum())  # at least that of independent rows
@@ -460,8 +476,8 @@ def _random_walk_tests(panel: Panel, lags: Lags, cutoffs: Sequence[int]) -> list
     return (-ndtri(np.minimum(tests * p_values, 1))).tolist()  # type: ignore[no-any-return]
 
 
-def _calibrate(backtests: _Fold, median: np.ndarray) -> Intervals:
-    """Fits the expected size of an error by Laplace's likelihood, and takes the quantiles of the errors over it."""
+def _calibrate(backtests: _Backtest, median: np.ndarray) -> Intervals:
+    """Conformal calibration: fits a Laplace scale to the errors, and takes the quantiles of the scaled errors."""
     from scipy.optimize import minimize  # which is slow to import
 
     candidates = backtests.candidates
@@ -472,23 +488,24 @@ def _calibrate(backtests: _Fold, median: np.ndarray) -> Intervals:
     errors = np.abs(backtests.y - median)[used] / candidates.scale[used]
     weights = backtests.recent_weights[used] / backtests.recent_weights[used].sum()
     winsorised = np.minimum(errors, np.quantile(errors, 0.99)) + 1e-12
-    cells = len(np.unique((backtests.blocks * (backtests.series.max() + 1) + backtests.series)[used]))
+    clusters = backtests.blocks * (backtests.series.max() + 1) + backtests.series
+    cluster_count = len(np.unique(clusters[used]))
 
     def loss(powers: np.ndarray) -> float:
         logs = powers @ factors
-        prior = POWER_PRECISION * np.sum((powers - USUAL_POWERS) ** 2) / cells
+        prior = POWER_PRECISION * np.sum((powers - USUAL_POWERS) ** 2) / cluster_count
         return float(np.log(weights @ (winsorised * np.exp(-logs))) + weights @ logs + prior)
 
     powers = minimize(loss, USUAL_POWERS, bounds=POWER_BOUNDS).x
     quantiles = np.quantile(errors * np.exp(-powers @ factors), INTERVAL_LEVELS, weights=weights, method="inverted_cdf")
     # Few backtests leave the size itself unsure, which widens an interval as Student's t widens the normal one.
-    quantiles *= critical_value(0.9, max(cells / 2, 3)) / critical_value(0.9)  # two blocks make a horizon
+    quantiles *= critical_value(0.9, max(cluster_count / 2, 3)) / critical_value(0.9)  # two blocks make a horizon
     (relative_scale,) = weighted_quantile((candidates.scale[used] / candidates.level[used])[None], 0.5, weights)
     return Intervals(powers, INTERVAL_LEVELS, quantiles, float(relative_scale))
 
 
 def _assess(
-    backtests: _Fold,
+    backtests: _Backtest,
     mean: np.ndarray,
     median: np.ndarray,
     lags: Lags,
@@ -502,7 +519,7 @@ def _assess(
         forecasts[model] = (backtests.candidates.medians[model.replace("_", " ")],) * 2
     weights = backtests.weights / backtests.weights.sum()
     # Errors go together within a stretch of time, and also within a series.
-    stretches = (cutoffs[-1] - backtests.origin - backtests.lead) // lags.horizon
+    stretches = (cutoffs[-1] - backtests.period) // lags.horizon
     clusterings = [np.unique(labels[weights > 0], return_inverse=True)[1] for labels in (stretches, backtests.series)]
     degrees = max(int(clusters.max()) for clusters in clusterings)
 
@@ -530,7 +547,8 @@ def _assess(
         return bool(degrees and gain > critical_value(0.95, degrees) * error)
 
     def by_lead(values: np.ndarray) -> tuple[float, ...]:
-        totals, sums = (np.bincount(backtests.lead - 1, one, lags.horizon) for one in (weights, weights * values))
+        totals = np.bincount(backtests.lead - 1, weights, lags.horizon)
+        sums = np.bincount(backtests.lead - 1, weights * values, lags.horizon)
         return tuple((sums / np.where(totals > 0, totals, np.nan)).tolist())
 
     return Backtests(

@@ -1,6 +1,8 @@
 """The summary's notes: what was done to the table, which cells look like mistakes, and what other splits score."""
 
+import math
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from jaxnn.metrics.scorer import as_cost
 from jaxnn.selection.runner import Trainer
 from jaxnn.selection.settings import Settings
 from jaxnn.selection.setup import Setup
+from jaxnn.stats.binning import bin_sums
 from jaxnn.stats.outliers import is_rounding_noise, suspicious_cells
 
 MIN_CLASS_ROWS = 5
@@ -27,13 +30,15 @@ MIN_ENTITIES = 20  # values of a column that may stand for patients, customers o
 MIN_NUGGET = 0.1  # of the response's variance
 MIN_ROWS_SCORED = 1000  # grouped folds are trained until they hold out as many
 
+Outliers = dict[str, tuple[np.ndarray, np.ndarray]]  # by column: the positions of gross outliers, and their values
+
 
 def take_notes(setup: Setup, individuals: Dataset, settings: Settings) -> dict[str, str]:
     """The summary's notes, by label. They are saved with the model, so they hold no cell's value."""
     dataset = setup.dataset
-    suspicious = dict(_suspicious(dataset))
+    suspicious = _find_outliers(dataset)
     if suspicious:
-        _warn_of(setup, suspicious)
+        _warn_of_outliers(setup, suspicious)
     notes = {
         "Events": _events(dataset),
         "Monotone": _directions(dataset),
@@ -51,7 +56,7 @@ def take_notes(setup: Setup, individuals: Dataset, settings: Settings) -> dict[s
 
 
 def entity_candidates(setup: Setup, table: pd.DataFrame) -> dict[str, np.ndarray]:
-    """The columns that may say whose row each one is: the predictors, and the identifiers that the model leaves out."""
+    """The columns that may identify entities, such as patients: the predictors, and identifiers that are left out."""
     design = setup.dataset.design
     used = {*design.columns, *(variable.name for variable in design.response.variables)}
     unused = [name for name in table if name not in used and names_entities(name)]
@@ -64,28 +69,29 @@ def entity_candidates(setup: Setup, table: pd.DataFrame) -> dict[str, np.ndarray
 def other_splits(
     trainer: Trainer, learner: Learner, assessment: Assessment, candidates: dict[str, np.ndarray]
 ) -> dict[str, str]:
-    """What the leading learner scores on new entities and on later rows, both of which random folds flatter."""
+    """Notes on the leading learner's scores for new entities and for later rows, which random folds overstate."""
     dataset = trainer.dataset
     metric = assessment.metric
     notes = {}
     if column := _likeliest_entity(dataset, candidates):
         entities = pd.factorize(candidates[column], use_na_sentinel=False)[0]
         folds = make_folds(5, rows=len(dataset), classes=dataset.classes, groups=entities, seed=dataset.seed)
-        scores = _scores(trainer, learner, folds[: -(-5 * MIN_ROWS_SCORED // len(dataset))])
+        needed = math.ceil(len(folds) * MIN_ROWS_SCORED / len(dataset))
+        scores = _scores(trainer, learner, folds[:needed])
         loss = as_cost(metric, scores[metric]) - as_cost(metric, np.array(assessment.scores["network"][metric]))
         if loss > 2 * assessment.standard_errors["network"][metric] and loss > 0.05 * abs(scores[metric]):
             notes["Groups"] = (
                 f"the scores below rest on having seen each row's {column}. For a new {column}, "
-                f"{_quoted(scores, metric)}; to choose and score by those, fit with groups={column!r}"
+                f"{_format_scores(scores, metric)}; to choose and score by those, fit with groups={column!r}"
             )
-    for column in [encoder.name for encoder in dataset.design.encoders if encoder.is_time][:1]:
+    if column := next((encoder.name for encoder in dataset.design.encoders if encoder.is_time), None):
         times = dataset.predictors.column(column)
         is_late = times > np.nanquantile(times, 1 - LATEST_SHARE)
         if dataset.weights[is_late].any() and dataset.weights[~is_late].any():
             scores = _scores(trainer, learner, (Fold(None, np.flatnonzero(~is_late), np.flatnonzero(is_late)),))
             notes["Time"] = (
                 f"the scores below are for the training period. For its last {is_late.mean():.0%} of rows, predicted "
-                f"from the earlier ones, {_quoted(scores, metric)}; to choose and score by later rows, fit with "
+                f"from the earlier ones, {_format_scores(scores, metric)}; to choose and score by later rows, fit with "
                 f"time={column!r}"
             )
     return notes
@@ -100,7 +106,7 @@ def _scores(trainer: Trainer, learner: Learner, folds: tuple[Fold, ...]) -> dict
     return {name: each[best] for name, each in scores.items()}
 
 
-def _quoted(scores: dict[str, np.ndarray], metric: str) -> str:
+def _format_scores(scores: dict[str, np.ndarray], metric: str) -> str:
     names = dict.fromkeys([metric, *(name for name in ("r2", "auc", "concordance") if name in scores)])
     return " and ".join(f"{name} is {float(f'{scores[name]:.3g}'):,g}" for name in names)
 
@@ -116,14 +122,14 @@ def _likeliest_entity(dataset: Dataset, candidates: dict[str, np.ndarray]) -> st
 
 @np.errstate(all="ignore")
 def _nugget(values: np.ndarray, y: np.ndarray) -> float:
-    """The share of the variance of `y` by which the means of adjacent values differ beyond chance (Rice 1984).
+    """The nugget effect: the share of `y`'s variance that lies between adjacent values of a column (Rice 1984).
 
     For a category it is the intraclass correlation. A number's smooth effect adds nothing to it.
     """
     if not MIN_ENTITIES <= len(pd.unique(values)) <= 0.75 * len(values):
         return 0.0
     _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-    means = np.column_stack([np.bincount(codes, one) for one in y.T]) / counts[:, None]
+    means = bin_sums(codes, y) / counts[:, None]
     within = ((y - means[codes]) ** 2).sum() / (len(y) - len(counts))
     precisions = 1 / (1 / counts[1:] + 1 / counts[:-1])
     excess = (np.diff(means, axis=0) ** 2).sum(1) - within / precisions
@@ -193,38 +199,37 @@ def _rare_classes(dataset: Dataset) -> str:
         return ""
     classes = dataset.design.response.classes
     counts = np.bincount(dataset.classes, minlength=len(classes)).tolist()
-    fewest = min(max(MIN_CLASS_ROWS, len(dataset.folds)), 2 * MIN_CLASS_ROWS)
-    rare = [f"{label} ({rows})" for label, rows in zip(classes, counts, strict=True) if rows < fewest]
+    min_rows = min(max(MIN_CLASS_ROWS, len(dataset.folds)), 2 * MIN_CLASS_ROWS)
+    rare = [f"{label} ({rows})" for label, rows in zip(classes, counts, strict=True) if rows < min_rows]
     return f"too few to learn and score these classes well: {some(rare)}" if rare else ""
 
 
 def _floors(dataset: Dataset) -> str:
-    names = [
-        name for name, never in zip(dataset.design.response.names, dataset.is_never_negative, strict=False) if never
-    ]
+    names = list(compress(dataset.design.response.names, dataset.is_never_negative))
     return f"{some(names)}: skewed and never negative, so no interval reaches below 0" if names else ""
 
 
-def _suspicious(dataset: Dataset) -> Iterator[tuple[str, tuple[np.ndarray, np.ndarray]]]:
-    """Each column that has gross outliers, with their positions and values."""
+def _find_outliers(dataset: Dataset) -> Outliers:
     response = dataset.design.response
     numbers = [(name, values) for name, values in _columns(dataset) if not dataset.design.encoder(name).has_levels]
     if not response.classes and not response.is_pair:
         numbers += zip(response.names, dataset.y.T, strict=False)
+    found = {}
     for name, values in numbers:
         rows = suspicious_cells(np.where(dataset.weights > 0, values, np.nan))
         if len(rows):
-            yield name, (rows, values[rows])
+            found[name] = rows, values[rows]
+    return found
 
 
-def _place(setup: Setup, rows: np.ndarray) -> str:
+def _name_rows(setup: Setup, rows: np.ndarray) -> str:
     index = setup.dataset.predictors.index
     named = ", ".join(f"{setup.positions[row] + 1} (index {index[row]})" for row in rows[:MAX_CELLS_NAMED])
     more = f" and {len(rows) - MAX_CELLS_NAMED:,} more" if len(rows) > MAX_CELLS_NAMED else ""
     return f"row {named}{more}"
 
 
-def _outliers(setup: Setup, suspicious: dict[str, tuple[np.ndarray, np.ndarray]]) -> str:
+def _outliers(setup: Setup, suspicious: Outliers) -> str:
     places = [
         f"{name} in row {some(setup.positions[rows[:MAX_CELLS_NAMED]] + 1)}" for name, (rows, _) in suspicious.items()
     ]
@@ -232,7 +237,7 @@ def _outliers(setup: Setup, suspicious: dict[str, tuple[np.ndarray, np.ndarray]]
     return f"{count(cells, 'cell')} far from all others, such as {some(places)}" if places else ""
 
 
-def _warn_of(setup: Setup, suspicious: dict[str, tuple[np.ndarray, np.ndarray]]) -> None:
+def _warn_of_outliers(setup: Setup, suspicious: Outliers) -> None:
     dataset = setup.dataset
     found = []
     for name, (rows, values) in list(suspicious.items())[:MAX_COLUMNS_NAMED]:
@@ -240,7 +245,7 @@ def _warn_of(setup: Setup, suspicious: dict[str, tuple[np.ndarray, np.ndarray]])
         if name in dataset.design.columns:
             values = np.asarray(dataset.design.encoder(name).in_own_units(values))
         shown = some(f"{value:g}" if isinstance(value, float) else str(value)[:10] for value in values)
-        found.append(f"{name!r} holds {shown} in {_place(setup, rows)}")
+        found.append(f"{name!r} holds {shown} in {_name_rows(setup, rows)}")
     warn(
         f"Some cells lie far from all others in their column: {'; '.join(found)}. Correct them, or if they mark gaps, "
         'name them in missing=. A response with such cells is best fitted with loss="huber".'

@@ -53,10 +53,10 @@ ALIASES_ELSEWHERE = {
 class Kind(NamedTuple):
     """How a setting's value is validated, and how it is parsed from the command line."""
 
-    check: Callable[[str, object], object]  # of a setting's name and value: gives the value in one standard form
-    parse: Callable[[str], object] | None = None  # of the command's text; None if it cannot be typed
+    check: Callable[[str, object], object]  # takes a setting's name and value, and returns the value normalised
+    parse: Callable[[str], object] | None = None  # takes the command line's text; None if the setting is no option
     metavar: str = ""
-    hint: str = ""  # on how to type it
+    hint: str = ""  # how to type it, for the command's help
 
 
 def is_sequence(value: object) -> TypeGuard[Iterable[object]]:
@@ -64,12 +64,12 @@ def is_sequence(value: object) -> TypeGuard[Iterable[object]]:
 
 
 def typed_text(typed: str) -> str:
-    """Under an ASCII locale, Python hands over the bytes of other letters undecoded."""
+    """Decodes a command-line argument as UTF-8. Under an ASCII locale, Python leaves other letters undecoded."""
     return typed.encode(errors="surrogateescape").decode(errors="replace")
 
 
-def whole(least: int, most: int = MAX_COUNT) -> Kind:
-    return Kind(lambda name, value: whole_number(name, value, least, most), int, "N")
+def whole(low: int, high: int = MAX_COUNT) -> Kind:
+    return Kind(lambda name, value: whole_number(name, value, low, high), int, "N")
 
 
 def real(may_be_zero: bool) -> Kind:
@@ -102,8 +102,8 @@ def instance(kind: type | UnionType, wanted: str, metavar: str = "") -> Kind:
     return Kind(check, typed_text if metavar else None, metavar)
 
 
-def against_table(parse: Callable[[str], object] | None, metavar: str = "", hint: str = "") -> Kind:
-    """For settings that can only be checked once the table is read."""
+def checked_later(parse: Callable[[str], object] | None, metavar: str = "", hint: str = "") -> Kind:
+    """The kind of a setting that can only be checked once the table is read."""
     return Kind(lambda name, value: value, parse, metavar, hint)
 
 
@@ -156,6 +156,7 @@ def check_activation(name: str, value: object) -> object:
 
 
 def _parse_one_or_several(typed: str) -> str | list[str]:
+    typed = typed_text(typed)
     return [name.strip() for name in typed.split(",")] if "," in typed else typed
 
 
@@ -212,18 +213,17 @@ def _parse_folds(typed: str) -> int | str:
     return int(typed) if typed.removeprefix("-").isdecimal() else typed_text(typed)
 
 
-def _pairs(typed: str) -> dict[str, float]:
+def _parse_mapping(typed: str, problem: str) -> dict[str, float]:
+    """Parses a list such as a=1,b=2. `problem` ends the error message."""
     pairs = [pair.rsplit("=", 1) for pair in typed_text(typed).split(",")]
-    return {name.strip(): float(number) for name, number in pairs}
+    try:
+        return {name.strip(): float(number) for name, number in pairs}
+    except ValueError:
+        raise ValueError(f"{typed!r} is {problem}.") from None
 
 
 def _parse_class_weight(typed: str) -> str | dict[str, float]:
-    if typed == "balanced":
-        return typed
-    try:
-        return _pairs(typed)
-    except ValueError:
-        raise ValueError(f"{typed!r} is neither balanced nor a list such as yes=5,no=1.") from None
+    return typed if typed == "balanced" else _parse_mapping(typed, "neither balanced nor a list such as yes=5,no=1")
 
 
 def _check_monotone(name: str, value: object) -> dict[str, int]:
@@ -236,14 +236,11 @@ def _check_monotone(name: str, value: object) -> dict[str, int]:
 
 
 def _parse_monotone(typed: str) -> dict[str, float]:
-    try:
-        return _pairs(typed)
-    except ValueError:
-        raise ValueError(f"{typed!r} is not a list such as debt=1,income=-1.") from None
+    return _parse_mapping(typed, "not a list such as debt=1,income=-1")
 
 
 def _check_additive(name: str, value: object) -> bool | tuple[tuple[object, ...], ...] | None:
-    """True, or the pairs. False is the same as leaving the setting out."""
+    """Returns True or the pairs. False becomes None, the same as leaving the setting out."""
     if not is_sequence(value) and not is_number(value) and value in (True, False):
         return bool(value) or None
     pairs = [tuple(one) if is_sequence(one) else () for one in value] if is_sequence(value) else [()]
@@ -272,15 +269,13 @@ WIDTHS = Kind(_check_widths, _parse_widths, "WIDTHS", "Type 5, or 5,4, or 0.")
 ACTIVATION = Kind(check_activation, _parse_one_or_several, "NAME", "Part several by commas.")
 LOSS = Kind(_check_loss, _parse_number_or_name, "NAME")
 SOLVER = Kind(_check_solver, str, "NAME")
-PENALTY_KIND = Kind(_check_penalty, str, "NAME")
+PENALTY = Kind(_check_penalty, str, "NAME")
 DTYPE = Kind(_check_dtype, str, "NAME")
 VALIDATION = Kind(_check_validation, _parse_number_or_name, "SHARE|FILE")
-COLUMN = against_table(typed_text, "COLUMN")
-SERIES = Kind(
-    _check_series, lambda typed: _parse_one_or_several(typed_text(typed)), "COLUMN", "Part several by commas."
-)
-FOLDS = against_table(_parse_folds, "N")
-CLASS_WEIGHT = against_table(_parse_class_weight, "WEIGHTS", "Type them as yes=5,no=1.")
+COLUMN = checked_later(typed_text, "COLUMN")
+SERIES = Kind(_check_series, _parse_one_or_several, "COLUMN", "Part several by commas.")
+FOLDS = checked_later(_parse_folds, "N")
+CLASS_WEIGHT = checked_later(_parse_class_weight, "WEIGHTS", "Type them as yes=5,no=1.")
 MONOTONE = Kind(_check_monotone, _parse_monotone, "COLUMNS", "Type them as debt=1,income=-1.")
 ADDITIVE = Kind(_check_additive, _parse_additive, "[PAIRS]", "Type it alone, or with pairs as age:power,age:region.")
 FOLDER = instance(str | os.PathLike, "the path of a folder", "FOLDER")._replace(parse=str)
@@ -308,10 +303,11 @@ class SettingInfo(NamedTuple):
 
 
 def _setting(kind: Kind, help: str, default: object = None, **flags: bool) -> Any:
-    return field(default=default, metadata={"about": SettingInfo(kind, help, **flags)})
+    return field(default=default, metadata={"info": SettingInfo(kind, help, **flags)})
 
 
 def _plain(kind: Kind, help: str) -> Any:
+    """The field of a setting that selects plain networks, and that a grid may vary."""
     return _setting(kind, help, is_plain=True, in_grid=True)
 
 
@@ -322,7 +318,7 @@ def _check_grid(name: str, value: object) -> dict[str, list[object]]:
     grid = {}
     for setting, values in value.items():
         if not SETTINGS[setting].in_grid:
-            can_vary = [other for other, about in SETTINGS.items() if about.in_grid]
+            can_vary = [other for other, info in SETTINGS.items() if info.in_grid]
             raise SettingError(f"{setting} cannot vary in a grid. These can: {', '.join(can_vary)}.")
         if not is_sequence(values) or not isinstance(values, Collection) or not len(values):
             raise refuse(f"grid[{setting!r}]", values, "a list of one or more candidates")
@@ -360,7 +356,7 @@ class Settings:
     batch_size: int | None = _plain(whole(1), "The rows in a mini-batch.")
     init: str | None = _plain(one_of("fan_in", "normal"), "How starts are drawn: fan_in or normal.")
     dtype: "DTypeLike | None" = _setting(DTYPE, "float32 or float64, for training.", in_grid=True)
-    penalty: str | None = _plain(PENALTY_KIND, "l2 or elimination.")
+    penalty: str | None = _plain(PENALTY, "l2 or elimination.")
     shortcuts: bool | None = _plain(SWITCH, "Links that skip layers.")
     validation: "float | Table | None" = _plain(
         VALIDATION, "A share of the rows, or a table, that is watched to stop training early."
@@ -387,7 +383,7 @@ class Settings:
     weights: "RowValues | None" = _setting(COLUMN, "How much each row counts.", is_per_row=True)
     class_weight: "str | Mapping[Label, float] | None" = _setting(CLASS_WEIGHT, "balanced, or a weight for each class.")
     positive: "Label | None" = _setting(
-        against_table(typed_text, "CLASS"), "Of two classes, the event. By default it is the second."
+        checked_later(typed_text, "CLASS"), "Of two classes, the event. By default it is the second."
     )
     monotone: Mapping[str, int] | None = _setting(
         MONOTONE, "Columns with which the prediction may only rise (1), or only fall (-1)."
@@ -406,7 +402,7 @@ class Settings:
         one_of("classification", "regression"), "classification or regression, where the response leaves it open."
     )
     scale: bool | None = _setting(SWITCH, "Standardise numbers, or leave them as they are for plain networks.")
-    missing: str | Iterable[object] | None = _setting(against_table(None), "Further spellings of a missing cell.")
+    missing: str | Iterable[object] | None = _setting(checked_later(None), "Further spellings of a missing cell.")
     seed: int | None = _setting(whole(0, 2**64 - 1), "Decides the folds, starts and mini-batches.")
     executor: Executor | None = _setting(EXECUTOR, "Runs the work, on a cluster too.", shapes_result=False)
     checkpoint: str | os.PathLike[str] | None = _setting(
@@ -417,7 +413,7 @@ class Settings:
     )
 
     def given(self) -> dict[str, object]:
-        """Those that were not left out."""
+        """The settings that the caller gave, by name."""
         values = {one.name: (getattr(self, one.name), one.default) for one in fields(self)}
         return {name: value for name, (value, default) in values.items() if value is not default}
 
@@ -446,8 +442,8 @@ class Settings:
         return any(SETTINGS[name].is_plain for name in self.given()) or self.combine == "best" or self.scale is False
 
 
-SETTINGS: dict[str, SettingInfo] = {one.name: one.metadata["about"] for one in fields(Settings)}
-PER_ROW = tuple(name for name, about in SETTINGS.items() if about.is_per_row)  # each may name a column
+SETTINGS: dict[str, SettingInfo] = {one.name: one.metadata["info"] for one in fields(Settings)}
+PER_ROW = tuple(name for name, info in SETTINGS.items() if info.is_per_row)  # each may name a column
 
 
 def check_settings(given: Mapping[str, object]) -> Settings:

@@ -1,4 +1,4 @@
-"""From a formula, a table and the settings to a `Dataset`: its response, family, weights, groups and folds."""
+"""Builds the `Dataset` of a formula, a table and the settings: its response, family, weights, groups and folds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -47,14 +47,14 @@ from jaxnn.selection.settings import Default, Settings
 DEFAULT_FOLDS = 5
 MAX_INDIVIDUALS = 10_000  # into which a frequency table is split; beyond that, each stands for several
 MAX_LOG_RANGE = 20  # no exposure is e²⁰ times another
-NOTABLE_COPIES = 0.03  # the share of a class that must be copies before folds that were given are changed
+MIN_COPIES_TO_PURGE = 0.03  # the share of a class that must be copies before folds that were given are changed
 
 
 class Setup(NamedTuple):
     dataset: Dataset  # the rows that have a response
     scorer: Scorer
-    positions: np.ndarray  # of those rows in the table
-    copies: int  # the rows that repeat an earlier one
+    positions: np.ndarray  # of the dataset's rows in the table
+    copies: int  # the number of rows that repeat an earlier one
 
 
 def set_up(formula: str, table: pd.DataFrame, settings: Settings) -> Setup:
@@ -95,7 +95,7 @@ def set_up(formula: str, table: pd.DataFrame, settings: Settings) -> Setup:
 
 
 def split_counts(dataset: Dataset, settings: Settings) -> tuple[Dataset, np.ndarray | None]:
-    """A frequency table as individuals, and the row that each comes from. Any other dataset stays as it is.
+    """Expands a frequency table into individuals, and returns the row of each. Any other dataset stays as it is.
 
     Random folds must deal out individuals: holding out a whole row would remove one response from its cell.
     """
@@ -109,12 +109,13 @@ def split_counts(dataset: Dataset, settings: Settings) -> tuple[Dataset, np.ndar
         parts = np.clip(weights, 1, parts)
     origins = np.arange(len(dataset)).repeat(parts.astype(int))
     individuals = replace(dataset.take(origins), weights=(weights / parts)[origins])
-    folds = _split(settings, pd.DataFrame(), np.ones(len(origins), bool), individuals.classes, None, None)
+    known = np.ones(len(origins), bool)
+    folds = _split(settings, pd.DataFrame(), known, individuals.classes, groups=None, copies=None)
     return replace(individuals, folds=folds), origins
 
 
 def _with_extents(dataset: Dataset) -> Dataset:
-    """Notes in the design how far each column's training rows reach."""
+    """Records each column's training range in the design, for detecting extrapolation."""
     design = dataset.design
     logged = {variable.name for variable in design.transformed if variable.function == "log"}
     counted = dataset.counted().predictors
@@ -173,13 +174,17 @@ def _design_and_losses(text: str, table: pd.DataFrame, settings: Settings) -> tu
     response = design.response
     if not losses or formula.form:
         losses = [default_loss(bool(response.classes), response.form)]
-    for name in {name for family in FAMILIES.values() for name in family.settings}:
-        if getattr(settings, name) is not None and not any(name in get_family(loss, 1).settings for loss in losses):
-            takers = [family.name for family in FAMILIES.values() if name in family.settings]
+    _refuse_settings_of_other_losses(settings, losses)
+    return design, losses
+
+
+def _refuse_settings_of_other_losses(settings: Settings, losses: Sequence[LossLike]) -> None:
+    for name in settings.given():
+        takers = [family.name for family in FAMILIES.values() if name in family.settings]
+        if takers and not any(name in get_family(loss, 1).settings for loss in losses):
             raise SettingError(
                 f"{name} applies only to the loss {listing(takers, 'or')}. Give that, or leave {name} out."
             )
-    return design, losses
 
 
 def _with_form(formula: Formula, losses: Sequence[LossLike]) -> Formula:
@@ -201,7 +206,7 @@ def _with_form(formula: Formula, losses: Sequence[LossLike]) -> Formula:
 
 
 def _loss_for_exposure(formula: Formula, table: pd.DataFrame, settings: Settings) -> list[LossLike]:
-    """The Poisson loss for a count with `offset(log(n))`, which means that n multiplies it. Otherwise none."""
+    """The losses that an exposure implies: Poisson's for a count with `offset(log(n))`, and otherwise none."""
     is_plain = all(variable.function is None and variable.comparison is None for variable in formula.responses)
     names = Names(table.columns)
     has_columns = all(variable.name in names for variable in formula.responses)
@@ -288,13 +293,13 @@ def _with_directions(design: Design, table: pd.DataFrame, monotone: Mapping[str,
         )
     directions = {design.encoder(name).name: direction for name, direction in monotone.items()}
     encoders = [
-        _directed(encoder, directions[encoder.name], design, table) if directions.get(encoder.name) else encoder
-        for encoder in design.encoders
+        _monotone_encoder(one, directions[one.name], design, table) if directions.get(one.name) else one
+        for one in design.encoders
     ]
     return replace(design, encoders=tuple(encoders))
 
 
-def _directed(encoder: Encoder, direction: int, design: Design, table: pd.DataFrame) -> Encoder:
+def _monotone_encoder(encoder: Encoder, direction: int, design: Design, table: pd.DataFrame) -> Encoder:
     name = encoder.name
     if any(offset.name == name for offset in design.offsets):
         raise SettingError(f"monotone names {name!r}, which is an offset. Its effect is fixed, so leave it out.")
@@ -366,7 +371,8 @@ def _read_class_weight(given: object, response: Response) -> Literal["balanced"]
     # As in scikit-learn, a class that these rows lack may be named if all others are. Otherwise it is a slip.
     if len(set(positions[positions >= 0])) < len(weights):
         positions = _class_positions("class_weight", list(given), response)
-    weights[positions[positions >= 0]] = np.array(list(given.values()))[positions >= 0]
+    is_class = positions >= 0
+    weights[positions[is_class]] = np.array(list(given.values()))[is_class]
     return weights
 
 
@@ -386,17 +392,17 @@ def _split(
         return ()
     if settings.time is not None:
         times = read_times(settings.time, table, known, other_gaps(settings.missing))
-        return _apart_from_copies(_forward_folds(settings, times), copies, classes)
+        return _purged(_forward_folds(settings, times), copies, classes)
     units = rows if groups is None else len(pd.unique(groups))
     if folds is Default.AUTO:
         folds = max(2, min(DEFAULT_FOLDS, units))
     elif _are_labels(folds):
         folds = read_row_labels("folds", folds, table, known)  # type: ignore[arg-type]
     can_be_dealt = isinstance(folds, Integral) and int(folds) <= units
-    if settings.groups is None and not can_be_dealt:  # the groups are then only copies, which nobody asked to keep
+    if settings.groups is None and not can_be_dealt:  # the groups then only mark copies, and are not the user's
         groups = None
     made = make_folds(folds, rows=rows, classes=classes, groups=groups, seed=settings.seed or 0)
-    return made if groups is copies else _apart_from_copies(made, copies, classes)
+    return made if groups is copies else _purged(made, copies, classes)
 
 
 def _are_labels(folds: object) -> bool:
@@ -404,14 +410,13 @@ def _are_labels(folds: object) -> bool:
     return isinstance(folds, str) or (pd.api.types.is_list_like(folds) and not hasattr(folds, "split"))
 
 
-def _apart_from_copies(
-    folds: tuple[Fold, ...], copies: np.ndarray | None, classes: np.ndarray | None
-) -> tuple[Fold, ...]:
+def _purged(folds: tuple[Fold, ...], copies: np.ndarray | None, classes: np.ndarray | None) -> tuple[Fold, ...]:
+    """The folds without the training rows that are copies of held-out ones, if copies are common."""
     if copies is None:
         return folds
     is_repeat = pd.Series(copies).duplicated()
     share = is_repeat.mean() if classes is None else is_repeat.groupby(classes).mean().max()
-    return without_copies(folds, copies) if share >= NOTABLE_COPIES else folds
+    return without_copies(folds, copies) if share >= MIN_COPIES_TO_PURGE else folds
 
 
 def _forward_folds(settings: Settings, times: np.ndarray) -> tuple[Fold, ...]:

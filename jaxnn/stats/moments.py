@@ -19,6 +19,11 @@ class Moments(NamedTuple):
     low: np.ndarray
     high: np.ndarray
 
+    @property
+    def scale(self) -> np.ndarray:
+        """The divisor that standardises: the standard deviation, or 1 for a constant."""
+        return np.where(self.spread > 0, self.spread, 1.0)
+
 
 @np.errstate(invalid="ignore", over="ignore")  # a unit may have no known value
 def moments(chunks: Iterable[tuple[np.ndarray, np.ndarray]]) -> Moments:
@@ -26,7 +31,8 @@ def moments(chunks: Iterable[tuple[np.ndarray, np.ndarray]]) -> Moments:
 
     A constant's standard deviation is exactly 0.
     """
-    each = Moments(*(np.stack(field, -1) for field in zip(*(_chunk_moments(*chunk) for chunk in chunks), strict=True)))
+    by_chunk = [_chunk_moments(*chunk) for chunk in chunks]
+    each = Moments(*(np.stack(field, -1) for field in zip(*by_chunk, strict=True)))
     between = _chunk_moments(each.mean, each.weight)
     shares = each.weight / between.weight[:, None]
     within = np.hypot.reduce(np.sqrt(shares) * np.nan_to_num(each.spread), -1)
@@ -60,16 +66,16 @@ def weighted_quantile(values: np.ndarray, level: float, weights: np.ndarray) -> 
     return np.quantile(values.T, level, axis=0, weights=weights, method="inverted_cdf")
 
 
-def winsorised(values: np.ndarray, weights: np.ndarray, reach: float) -> np.ndarray:
-    """Winsorises `values`, (units, rows), at `reach` robust deviations (scaled MADs) from their median."""
-    if np.isinf(reach):
+def winsorised(values: np.ndarray, weights: np.ndarray, deviations: float) -> np.ndarray:
+    """Winsorises `values`, (units, rows), at so many robust standard deviations (scaled MADs) from their median."""
+    if np.isinf(deviations):
         return values
     limited = values.copy()
     for unit, median in zip(limited, weighted_quantile(values, 0.5, weights), strict=True):
         differs = unit != median  # more than half of the rows may be equal, as costs of zero are
         if differs.any():
-            deviation = weighted_quantile(np.abs(unit[differs] - median), 0.5, weights[differs]) / NORMAL_MAD
-            np.clip(unit, median - reach * deviation, median + reach * deviation, out=unit)
+            spread = weighted_quantile(np.abs(unit[differs] - median), 0.5, weights[differs]) / NORMAL_MAD
+            np.clip(unit, median - deviations * spread, median + deviations * spread, out=unit)
     return limited
 
 

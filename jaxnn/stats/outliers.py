@@ -13,7 +13,7 @@ MAX_CODES = 3
 BLOCK = 256  # sorted values that a first pass checks for a gap at once
 VAST_GAP = 100  # times the range of the usual values
 TAIL = 0.05  # the share of the rows at either end of the bulk
-FLATTENED = 3  # the standard deviation, in ranges of the bulk, from which a tail flattens the bulk
+LONG_TAIL = 3  # the standard deviation, in ranges of the bulk, from which a tail is clipped
 
 
 class UsualRange(NamedTuple):
@@ -92,10 +92,10 @@ def resolved_range(values: np.ndarray) -> UsualRange:
     if len(within) < MIN_ROWS:
         return usual
     low, high = quantiles_of_sorted(within, (TAIL, 1 - TAIL))
-    reach = FLATTENED * (high - low)
-    if not 0 < reach < within.std():
+    margin = LONG_TAIL * (high - low)
+    if not 0 < margin < within.std():
         return usual
-    bulk = UsualRange(low - reach, high + reach).of_sorted(within)
+    bulk = UsualRange(low - margin, high + margin).of_sorted(within)
     return UsualRange(float(bulk[0]), float(bulk[-1]), bool(bulk[0] > ordered[0]), bool(bulk[-1] < ordered[-1]))
 
 
@@ -128,15 +128,15 @@ def is_rounding_noise(values: np.ndarray) -> bool:
     distinct = np.unique(values[~np.isnan(values)])
     if len(distinct) > 64:
         return False
-    if high - low > 1e-5 * size:  # around zero, what is left of a sum has only a few bits
+    if high - low > 1e-5 * size:  # around zero, a cancellation error has only a few bits
         mantissas, _ = np.frexp(distinct)
         return bool((mantissas * 2**8 % 1 == 0).all())
     is_repetitive = 4 * len(distinct) <= len(values)
     if is_repetitive and high - low <= 1e-8 * size and any(float(f"{one:.15g}") != one for one in distinct):
-        return True  # what is left of much larger terms
+        return True  # the cancellation error of much larger terms
     if is_repetitive and (distinct % 1).any() and low < float(f"{low:.2g}") < high:
         return True  # a round total, from parts that were rounded
-    # In float32, as it is or written out. Nobody types a number that needs all its digits.
+    # The rounding of float32, stored as such or printed. Nobody types a number that needs all its digits.
     singles = distinct.astype(np.float32)
     written = np.array([float(str(single)) for single in singles])
     needs_all_digits = any(float(f"{number:.7g}") != number for number in written)

@@ -5,22 +5,22 @@ import numpy as np
 Seed = int | np.random.Generator
 
 
-def sample_rows(rows: int, most: int, seed: Seed = 0) -> np.ndarray:
-    """The positions of `most` of the rows, drawn without replacement, or of all if there are no more. Sorted."""
-    if rows <= most:
+def sample_rows(rows: int, size: int, seed: Seed = 0) -> np.ndarray:
+    """The sorted positions of up to `size` rows, drawn without replacement."""
+    if rows <= size:
         return np.arange(rows)
-    return np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
+    return np.sort(np.random.default_rng(seed).choice(rows, size, replace=False))
 
 
-def stratified_sample(strata: np.ndarray, most: int, seed: Seed = 0) -> np.ndarray:
-    """The positions of about `most` rows, as many from each stratum, or of all if there are no more."""
-    if len(strata) <= most:
+def stratified_sample(strata: np.ndarray, size: int, seed: Seed = 0) -> np.ndarray:
+    """The sorted positions of up to about `size` rows, with equally many from each stratum."""
+    if len(strata) <= size:
         return np.arange(len(strata))
     shuffled = np.random.default_rng(seed).permutation(len(strata))
     by_stratum = shuffled[np.argsort(strata[shuffled], kind="stable")]
     _, starts, counts = np.unique(strata[by_stratum], return_index=True, return_counts=True)
     rank = np.arange(len(strata)) - starts.repeat(counts)
-    return np.sort(by_stratum[rank < -(-most // len(counts))])
+    return np.sort(by_stratum[rank < size / len(counts)])
 
 
 def resample(weights: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:

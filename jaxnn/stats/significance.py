@@ -1,4 +1,4 @@
-"""Standard errors by the jackknife, and the tests of whether an estimate is larger than chance explains."""
+"""Jackknife standard errors, Wald intervals, and significance tests."""
 
 from collections.abc import Callable
 

@@ -14,7 +14,7 @@ from jaxnn.ensemble.out_of_fold import CvPredictions
 from jaxnn.families import Family
 from jaxnn.features.dataset import Dataset
 from jaxnn.metrics.diagnostics import MIN_BIN_ROWS
-from jaxnn.stats.binning import Bins, commonest, level_bins, quantile_bins
+from jaxnn.stats.binning import Bins, bin_sums, commonest, level_bins, quantile_bins
 from jaxnn.stats.sampling import sample_rows
 
 MAX_CELLS = 5_000_000  # rows × columns × outputs
@@ -44,7 +44,7 @@ class BinnedResiduals:
         return BinnedResiduals(*(getattr(self, field.name)[self.columns == column] for field in fields(self)))
 
     def logged(self) -> "BinnedResiduals":
-        """From relative residuals to those of the logarithm. A bin without events counts as one standard error."""
+        """Relative residuals on the log scale. A bin without events gets a ratio of one standard error, not 0."""
         ratios = np.maximum(1 + self.means, self.errors.clip(1e-6, 1))
         return replace(self, means=np.log(ratios), errors=self.errors / ratios)
 
@@ -101,13 +101,13 @@ def bin_residuals(dataset: Dataset, held_out: CvPredictions) -> BinnedResiduals 
             continue
         inside = bins >= 0
         bins = bins[inside]
-        totals = _sums(bins, sizes[inside])
-        means = _sums(bins, scores[inside]) / totals
+        totals = bin_sums(bins, sizes[inside])
+        means = bin_sums(bins, scores[inside]) / totals
         variances = _variances(bins, scores[inside] - sizes[inside] * means[bins])
         if groups is not None:
             variances *= _design_effect(bins, scores[inside], groups[inside])
         if not dataset.trains_on_every_row and (encoder.is_time or encoder.name == dataset.time_column):
-            means = 0 * means  # they are of periods that the folds had not seen, but the refitted model has
+            means = 0 * means  # the folds had not seen these periods, but the refitted model has
         errors = np.sqrt(variances) / totals
         if np.isfinite(means).all() and np.isfinite(errors).all():
             counts = len(rows) * np.bincount(bins, weights[inside])
@@ -116,14 +116,15 @@ def bin_residuals(dataset: Dataset, held_out: CvPredictions) -> BinnedResiduals 
 
 
 def _bins(values: np.ndarray, has_levels: bool, max_bins: int) -> Bins:
-    """Quantile bins of a number, or a bin for each level that has enough rows not to give them away."""
+    """Quantile bins of a number, or a bin for each level. A rare level gets none, which would reveal its rows."""
     if has_levels:
-        return level_bins(values, commonest(values[values >= 0], min(max_bins, MAX_LEVELS), MIN_BIN_ROWS).astype(float))
+        levels = commonest(values[values >= 0], min(max_bins, MAX_LEVELS), MIN_BIN_ROWS)
+        return level_bins(values, levels.astype(float))
     return quantile_bins(values, min(max_bins, MAX_BINS))
 
 
 def _working_residuals(family: Family, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Residuals, (rows, width), whose mean over some rows is the shift that would serve those rows best.
+    """The working residuals, (rows, width): their mean over some rows is the best shift of those predictions.
 
     A family with a link predicts the mean. For the others, such as a quantile, this is a step of Newton's method.
     """
@@ -138,10 +139,6 @@ def _working_residuals(family: Family, predictions: np.ndarray, y: np.ndarray, w
     return -np.asarray(family.gradient(z, targets)).T * scale / curvature
 
 
-def _sums(bins: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return np.column_stack([np.bincount(bins, column) for column in values.T])
-
-
 def _variances(bins: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """The variance of each bin's sum of `noise`, shrunk towards that of all bins by empirical Bayes.
 
@@ -149,7 +146,7 @@ def _variances(bins: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """
     counts = np.bincount(bins)[:, None]
     squares = noise**2
-    own = _sums(bins, squares) / (counts - 1)
+    own = bin_sums(bins, squares) / (counts - 1)
     pooled = squares.sum(0) / (counts - 1).sum()
     within = (squares - own[bins]).var(0) / counts
     between = np.maximum(((own - pooled) ** 2 - within).mean(0), 0)
@@ -157,6 +154,6 @@ def _variances(bins: np.ndarray, noise: np.ndarray) -> np.ndarray:
 
 
 def _design_effect(bins: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The factor by which rows that belong together, and so err together, add to the variance of a bin's sum."""
+    """The design effect: the factor by which clustering in `groups` inflates the variance of a bin's sum."""
     cells, _ = pd.factorize(groups * (bins.max() + 1) + bins)
-    return np.fmax((_sums(cells, scores) ** 2).sum(0) / (scores**2).sum(0), 1)
+    return np.fmax((bin_sums(cells, scores) ** 2).sum(0) / (scores**2).sum(0), 1)

@@ -26,7 +26,7 @@ from jaxnn.features.base import Encoder
 from jaxnn.features.dataset import Dataset
 from jaxnn.features.design import Predictors
 from jaxnn.features.numeric import Extent
-from jaxnn.stats.moments import effective_rows
+from jaxnn.stats.moments import NORMAL_MAD, effective_rows
 from jaxnn.stats.sampling import sample_rows
 from jaxnn.uncertainty.variance import (
     Bases,
@@ -50,8 +50,7 @@ POWERS = np.linspace(1, 1.5, 11)  # to which the learned scale may be raised
 DRAWS = 8  # quantile residuals for each row, so that little depends on their randomness
 MAX_COUNT = 2**53  # beyond it, every float is whole
 MAX_COUNT_LOGIT = 30.0  # of a count's distribution function
-NORMAL_QUARTILE = 0.6745
-ORDINARY_REACH = 0.1  # of a column's range: ordinary rows stray this far beyond its ends
+RANGE_TOLERANCE = 0.1  # of a column's range: how far beyond its ends a value is not yet extrapolated
 MAX_STEEPENING = 1.5  # of a trend beyond the range, over its slope within
 
 
@@ -89,27 +88,27 @@ class PredictiveDistribution:
         self.highest = family.bounds[1]
 
     def quantiles(self, probabilities: np.ndarray) -> np.ndarray:
-        """(rows, responses, probabilities). They never cross, and those of whole numbers are whole."""
-        each = [
-            (self._count_quantiles if noise.counts else self._continuous)(response, probabilities)
-            for response, noise in enumerate(self.noises)
-        ]
-        quantiles = np.stack(each, 1)
-        is_whole = np.array([noise.is_whole for noise in self.noises])[:, None]
-        return np.where(is_whole, np.ceil(quantiles - 0.5), quantiles).clip(self.lowest[:, None], self.highest) + 0.0
+        """The quantiles, (rows, responses, probabilities). They never cross, and are whole for a whole response."""
+        each = []
+        for response, noise in enumerate(self.noises):
+            quantile_function = self._count_quantiles if noise.counts else self._continuous_quantiles
+            quantiles = quantile_function(response, probabilities)
+            each.append(np.ceil(quantiles - 0.5) if noise.is_whole else quantiles)
+        return np.stack(each, 1).clip(self.lowest[:, None], self.highest) + 0.0  # which turns −0 into 0
 
     def cdf(self, limits: np.ndarray) -> np.ndarray:
         """P(y ≤ limit), the inverse of `quantiles`: (rows, responses, limits)."""
         each = []
         for response, noise in enumerate(self.noises):
-            chances = (self._count_cdf if noise.counts else self._continuous_cdf)(response, limits)
+            cdf = self._count_cdf if noise.counts else self._continuous_cdf
+            chances = cdf(response, limits)
             each.append(np.where(limits < self.lowest[response], 0, np.where(limits >= self.highest, 1, chances)))
         return np.stack(each, 1)
 
     def _centers(self, response: int) -> tuple[np.ndarray, ...]:
         return tuple(one[:, response, None] for one in (self.low_center, self.center, self.high_center))
 
-    def _continuous(self, response: int, probabilities: np.ndarray) -> np.ndarray:
+    def _continuous_quantiles(self, response: int, probabilities: np.ndarray) -> np.ndarray:
         """One response's quantiles before rounding and clipping.
 
         Their centre slides from `low_center` at the lower quartile to `high_center` at the upper one.
@@ -124,13 +123,13 @@ class PredictiveDistribution:
         noise = self.noises[response]
         extreme = np.abs(noise.logits).max()
         probabilities = np.union1d(logistic(np.linspace(-extreme, extreme, CDF_POINTS)), [0.25, 0.75])
-        curves = self._continuous(response, probabilities)
+        curves = self._continuous_quantiles(response, probabilities)
         edges = np.floor(limits) + 0.5 if noise.is_whole else limits
         chances = np.array([np.interp(edges, curve, probabilities, 0, 1) for curve in curves])
         return chances.reshape(len(curves), len(limits))
 
     def _count_quantiles(self, response: int, probabilities: np.ndarray) -> np.ndarray:
-        """The mean is `low_center` up to the lower quartile, `high_center` from the upper one, and `center` between."""
+        """One count's quantiles. The mean is `low_center` in the lowest quarter and `high_center` in the highest."""
         noise = self.noises[response]
         assert noise.counts
         low, center, high = self._centers(response)
@@ -174,7 +173,7 @@ def _count_curve(noise: Noise) -> tuple[np.ndarray, np.ndarray]:
     # The least tail that `supported_level` allows is half of one row's share.
     outer = np.linspace(np.log(2 * noise.rows + 1), MAX_COUNT_LOGIT, MAX_QUANTILES)
     normal = -ndtri(logistic(-outer))
-    tail = np.abs(noise.quantiles).max() + (normal - normal[0]) / NORMAL_QUARTILE
+    tail = np.abs(noise.quantiles).max() + (normal - normal[0]) / NORMAL_MAD
     return np.concatenate([-outer[::-1], noise.logits, outer]), np.concatenate([-tail[::-1], noise.quantiles, tail])
 
 
@@ -187,7 +186,7 @@ class _Margins(NamedTuple):
 
 
 def _extrapolation_margins(ensemble: Ensemble, predictors: Predictors, predictions: np.ndarray) -> _Margins:
-    """The margins, from the predictions with known values in place of each novel cell. Columns add in squares."""
+    """The margins, from predictions with training values in place of each novel cell. Columns add in quadrature."""
     below = np.zeros_like(predictions)
     above = np.zeros_like(predictions)
     stretch = np.ones((len(predictions), 1))
@@ -209,22 +208,22 @@ def _extrapolation_margins(ensemble: Ensemble, predictors: Predictors, predictio
             some = predictors.take(is_unknown)
             add(is_unknown, [ensemble.predict(some.replace(encoder.name, value)) for value in extent.typical])
 
-        distance = _distance(extent, values)
+        distance = _distance_outside(extent, values)
         if (is_outside := distance > 0).any():
             add(is_outside, _extrapolated(ensemble, predictors.take(is_outside), encoder, extent, distance[is_outside]))
             stretch[:, 0] += distance
     return _Margins(below, above, stretch)
 
 
-def _distance(extent: Extent, values: np.ndarray) -> np.ndarray:
-    """How far each value lies beyond the ordinary reach of the ends, in units of the range."""
+def _distance_outside(extent: Extent, values: np.ndarray) -> np.ndarray:
+    """How far each value lies outside the training range and its tolerance, in units of that range."""
     if extent.ends is None:
         return np.zeros(len(values))
     low, high = extent.ends
     if low == high:
         return extent.is_far(values).astype(float)
     measures = extent.measured(values)
-    return np.fmax(np.fmax(low - measures, measures - high) / (high - low) - ORDINARY_REACH, 0)
+    return np.fmax(np.fmax(low - measures, measures - high) / (high - low) - RANGE_TOLERANCE, 0)
 
 
 def _extrapolated(
@@ -244,9 +243,9 @@ def _extrapolated(
     if run == 0:
         return [at_edge]
     within = ensemble.predict(rows.replace(encoder.name, extent.parsed(edge - outwards * run)))
-    # Just beyond the ordinary reach, the widening begins from nothing.
+    # The widening starts from zero at the tolerance, so that it is continuous.
     at_row = ensemble.predict(rows)
-    weight = np.minimum(distance / ORDINARY_REACH, 1)[:, None]
+    weight = np.minimum(distance / RANGE_TOLERANCE, 1)[:, None]
     continued = at_edge + MAX_STEEPENING * (at_edge - within) * (np.abs(values - edge) / run)[:, None]
     return [at_row + weight * (possible - at_row) for possible in (at_edge, continued)]
 
@@ -259,7 +258,7 @@ def calibrate(dataset: Dataset, held_out: CvPredictions) -> tuple[Noise, ...]:
     rows = rows[sample_rows(len(rows), MAX_ROWS, dataset.seed)]
     features = noise_features(dataset.predictors.take(rows), held_out.outputs[rows])
     bases = make_bases(features) if len(rows) >= MIN_ROWS else None
-    parts = _parts(dataset, rows)
+    parts = _cross_fit_parts(dataset, rows)
     noises = []
     weights = held_out.weights[rows]
     for response, y in enumerate(held_out.y[rows].T):
@@ -285,7 +284,7 @@ def calibrate(dataset: Dataset, held_out: CvPredictions) -> tuple[Noise, ...]:
 def _pearson_scale(
     family: Family, bases: Bases | None, features: list[np.ndarray], at: int, residuals: np.ndarray, parts: np.ndarray
 ) -> LearnedScale:
-    """The scale of the residuals over the family's own. `features[at]` is the prediction."""
+    """The learned scale of the Pearson residuals. `features[at]` is the prediction."""
     natural = family.noise_scale(features[at])
     learned = choose_scale(bases, features, np.abs(residuals / natural), parts)
     if bases and (power := _balancing_power(residuals, natural * learned.cross_fitted)) != 1:
@@ -313,11 +312,12 @@ def _balancing_power(residuals: np.ndarray, scale: np.ndarray) -> float:
     rows = len(scale)
     half = np.sign(relative - 1) - np.sign(relative - 1).mean()
     in_tail = np.interp(np.abs(2 * (np.arange(rows) + 0.5) / rows - 1), [0.8, 0.98], [0, 1])  # by rank
-    excess = half[(residuals / relative ** POWERS[:, None]).argsort(1)] @ in_tail / (in_tail.std() * np.sqrt(rows))
-    return float(POWERS[np.maximum(np.abs(excess), 0.5).argmin()])  # half a standard error is near enough
+    order = (residuals / relative ** POWERS[:, None]).argsort(1)
+    z_scores = half[order] @ in_tail / (in_tail.std() * np.sqrt(rows))
+    return float(POWERS[np.maximum(np.abs(z_scores), 0.5).argmin()])  # half a standard error is near enough
 
 
-def _parts(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+def _cross_fit_parts(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """The part of the cross-fit that each row is in. The folds keep groups whole, so they serve if there are enough."""
     parts = np.zeros(len(dataset), int)
     for position, fold in enumerate(dataset.folds):
@@ -341,4 +341,5 @@ def _with_quantiles(scale: NoiseScale, scores: np.ndarray, weights: np.ndarray) 
     ranks = (rows + 1) / (1 + np.exp(-logits))
     quantiles = np.interp((ranks - 0.5) / rows, shares.cumsum() - shares / 2, scores[order])
     # Rounded outwards, so that not even the extremes are a row's own residual.
-    return Noise(scale, rows, logits, np.where(logits < 0, np.floor(100 * quantiles), np.ceil(100 * quantiles)) / 100)
+    rounded = np.where(logits < 0, np.floor(100 * quantiles), np.ceil(100 * quantiles)) / 100
+    return Noise(scale, rows, logits, rounded)

@@ -31,8 +31,8 @@ MAX_COEFFICIENTS = 2000
 MAX_CONTOUR_AXES = 100  # each costs two predictions in a band
 CHUNK_ROWS = 2**14
 NEWTON_STEPS = 60
-DIFFERENCE = 1e-4  # in z, over which the gradient's slope is measured
-ALIASED = 1e-11  # the share of an input's variance that earlier inputs leave unexplained
+DIFFERENCE = 1e-4  # the step of central finite differences
+COLLINEAR = 1e-11  # an input is collinear if earlier ones leave less than this share of it unexplained
 BAND_LEVEL = 0.95
 
 
@@ -77,6 +77,7 @@ class _Problem:
         self.is_kept = np.ones(len(self.x), bool) if decay else _independent(self.gram, self.is_reference)
         self.free = np.tile(self.is_kept, (family.sums, 1))
         self.free[family.outputs :, 1:] = False
+        # Without a penalty, the first of several classes is the reference, and has no parameters.
         self.first_output = int(family.outputs == len(dataset.design.response.classes) and not decay)
         self.free[: self.first_output] = False
 
@@ -91,23 +92,23 @@ class _Problem:
         losses = np.asarray(self.family.loss(self.z(theta), self.y))
         return float(losses @ self.weights + (self.penalty * theta**2).sum() / 2)
 
-    def errors(self, z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def gradients(self, z: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.asarray(self.family.gradient(z, y))
 
     def curvatures(self, z: np.ndarray, y: np.ndarray, unit: int, step: float = DIFFERENCE) -> np.ndarray:
         """The derivative of each row's gradient in one unit of z, (sums, rows)."""
         move = step * np.eye(len(z))[:, unit, None]
-        return (self.errors(z + move, y) - self.errors(z - move, y)) / (2 * step)
+        return (self.gradients(z + move, y) - self.gradients(z - move, y)) / (2 * step)
 
     def hessian(self, z: np.ndarray, y: np.ndarray, step: float = DIFFERENCE) -> np.ndarray:
         inputs = [self.x if free.all() else self.x[free] for free in self.free]
         blocks: list[list[np.ndarray]] = [[] for _ in inputs]
         for column, right in enumerate(inputs):
             for row, curvature in enumerate(self.curvatures(z, y, column, step)):
-                is_known = row < column
-                left = inputs[row]
-                block = blocks[column][row].T if is_known else _weighted_gram(left, curvature * self.weights, right)
-                blocks[row].append(block)
+                if row < column:  # by symmetry
+                    blocks[row].append(blocks[column][row].T)
+                else:
+                    blocks[row].append(_weighted_gram(inputs[row], curvature * self.weights, right))
         return np.block(blocks) + np.diag(self.penalty[self.free])
 
     def rescaled(self, covariance: np.ndarray, dispersions: np.ndarray) -> np.ndarray:
@@ -116,7 +117,7 @@ class _Problem:
         return covariance * np.outer(deviations, deviations)
 
     def as_theta(self, parameters: np.ndarray) -> np.ndarray:
-        """From the free parameters, (..., free), to (..., sums, 1 + inputs)."""
+        """θ, (..., sums, 1 + inputs), from its free parameters, (..., free)."""
         theta = np.zeros((*parameters.shape[:-1], *self.free.shape))
         theta[..., self.free] = parameters
         return theta
@@ -132,15 +133,14 @@ def infer_linear(dataset: Dataset, ensemble: Ensemble, decay: float, is_clustere
     problem = _Problem(dataset, member, decay)
     theta = _trained(member, problem)
     is_infinite = np.zeros(theta.shape, bool)
-    if not decay and problem.family.covariance != "sandwich":
+    needs_sandwich = problem.family.covariance == "sandwich"
+    if not decay and not needs_sandwich:
         theta, is_infinite = _maximum_likelihood(problem)
     clusters = pd.factorize(dataset.groups)[0] if is_clustered else None
     is_likelihood = problem.family.covariance == "likelihood"
     # A likelihood would count each weight as so many rows, which only a whole number can be.
     is_sampled = is_likelihood and not _is_whole(dataset.weights)
-    is_robust = (
-        is_clustered or is_sampled or dataset.class_weight is not None or problem.family.covariance == "sandwich"
-    )
+    is_robust = needs_sandwich or is_clustered or is_sampled or dataset.class_weight is not None
     covariance, degrees = _covariance(problem, theta, clusters, is_robust)
     inflation = np.ones(len(theta)) if is_robust else _overdispersion(problem, theta)
     coefficients = None
@@ -162,7 +162,7 @@ def infer_linear(dataset: Dataset, ensemble: Ensemble, decay: float, is_clustere
 
 
 def target_encoded_columns(member: Member, design: Design) -> list[str]:
-    """The columns whose inputs have learned from the response already, which no standard error here allows for."""
+    """The target-encoded columns. Their inputs depend on the response, which these standard errors ignore."""
     features = member.preprocessor.layout.features
     return [one.column for one in features if one.form is Form.SCORE and design.encoder(one.column).has_levels]
 
@@ -203,7 +203,7 @@ def _independent(gram: np.ndarray, is_reference: np.ndarray) -> np.ndarray:
     rest = gram.copy()
     is_kept = np.zeros(len(gram), bool)
     for position in np.argsort(is_reference, kind="stable"):
-        if rest[position, position] > ALIASED * gram[position, position]:
+        if rest[position, position] > COLLINEAR * gram[position, position]:
             is_kept[position] = True
             rest -= np.outer(rest[position], rest[position] / rest[position, position])
     return is_kept
@@ -224,7 +224,7 @@ def _trained(member: Member, problem: _Problem) -> np.ndarray:
 
 
 def _inverse(hessian: np.ndarray) -> np.ndarray:
-    """The pseudo-inverse with positive eigenvalues. On a unit diagonal, it does not depend on the inputs' units."""
+    """The pseudo-inverse, with absolute eigenvalues. The matrix is scaled to a unit diagonal, so units drop out."""
     size = np.sqrt(np.abs(hessian.diagonal()))
     size = np.where(size > 0, size, 1)
     values, vectors = np.linalg.eigh(np.nan_to_num(hessian / np.outer(size, size)))
@@ -246,7 +246,7 @@ def _maximum_likelihood(problem: _Problem) -> tuple[np.ndarray, np.ndarray]:
     loss = problem.loss(theta)
     for _ in range(NEWTON_STEPS):
         z = problem.z(theta)
-        gradient = ((problem.errors(z, problem.y) * problem.weights) @ problem.x.T)[problem.free]
+        gradient = ((problem.gradients(z, problem.y) * problem.weights) @ problem.x.T)[problem.free]
         parameters = -_inverse(problem.hessian(z, problem.y)) @ gradient
         step = problem.as_theta(parameters)
         is_last = -gradient @ parameters < 1e-10 * problem.weights.mean()
@@ -267,12 +267,13 @@ def _covariance(
     """The covariance of the free parameters, and its degrees of freedom."""
     family = problem.family
     z = problem.z(theta)
-    errors = problem.errors(z, problem.y)
+    errors = problem.gradients(z, problem.y)
     rows = len(problem.weights)
     y = np.asarray(family.predict(z)) if family.covariance == "quasi" else problem.y  # for the expected information
     step = DIFFERENCE
     if family.covariance == "sandwich" and not family.link:
-        step = max(float(np.median(np.abs(z - problem.y))) * 3 * rows ** (-1 / 3), DIFFERENCE)
+        bandwidth = float(np.median(np.abs(z - problem.y))) * 3 * rows ** (-1 / 3)  # of Powell's kernel
+        step = max(bandwidth, DIFFERENCE)
     inverse = _inverse(problem.hessian(z, y, step))
     # Under a penalty, this is the effective number of parameters.
     parameters = (len(inverse) - inverse.diagonal() @ problem.penalty[problem.free]) / family.outputs
@@ -303,7 +304,7 @@ def _overdispersion(problem: _Problem, theta: np.ndarray) -> np.ndarray:
     if not isinstance(problem.family, Poisson | Binomial):
         return found
     z = problem.z(theta)
-    errors = problem.errors(z, problem.y) / problem.dispersions[:, None]
+    errors = problem.gradients(z, problem.y) / problem.dispersions[:, None]
     for unit, free in enumerate(problem.free):
         variances = problem.curvatures(z, problem.y, unit)[unit] / problem.dispersions[unit]
         # A weight is so many copies of a count, but the exposure of a rate.
@@ -379,13 +380,14 @@ def _contour(
         largest_inputs = np.abs(problem.x).max(1)
         for far in np.flatnonzero((np.abs(ends) @ largest_inputs).max(1) > 1):
             unit = np.abs(ends[far]).max(1).argmax()
-            ends[far] *= _reach(problem, theta, ends[far], limits[unit])
+            ends[far] *= _step_to_limit(problem, theta, ends[far], limits[unit])
     return np.concatenate([theta[None], theta + ends])
 
 
-def _reach(problem: _Problem, theta: np.ndarray, direction: np.ndarray, limit: float) -> float:
+def _step_to_limit(problem: _Problem, theta: np.ndarray, direction: np.ndarray, limit: float) -> float:
     """The multiple of a direction at which the loss reaches `limit`, by bisection of its logarithm."""
-    low, high = -25.0, 1.0
+    low = -25.0
+    high = 1.0
     for _ in range(16):
         middle = (low + high) / 2
         if problem.loss(theta + 2**middle * direction) < limit:

@@ -18,9 +18,8 @@ from jaxnn.stats.binning import MIN_BIN_ROWS, Bins, commonest, level_bins, quant
 from jaxnn.stats.sampling import sample_rows
 
 MAX_BINS = 30
-
 MAX_TERMS = 6
-SWEEPS = 6
+SWEEPS = 6  # of backfitting
 OUTLIER = 4.0  # times the scale: a larger residual counts as this large, so that no single row bends the scale
 PRIOR_VARIANCES = np.array([0.1, 0.3, 1.0, 3.0, 10.0])  # of the change in log scale from end to end of a feature
 
@@ -33,7 +32,7 @@ MIN_TAIL = 1e-300
 
 @dataclass(frozen=True, eq=False)
 class NoiseTerm:
-    """How one of the `noise_features` moves the logarithm of the noise's scale."""
+    """The additive effect of one of the `noise_features` on the log scale."""
 
     feature: int
     knots: np.ndarray  # rising: the means of a number's bins, or the codes of a category's common levels
@@ -103,7 +102,8 @@ class CountNoise:
 
     def quantile(self, mean: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """The least count whose normal score reaches `scores`, by doubling and then bisection."""
-        means, scores = mean.ravel(), scores.ravel()
+        means = mean.ravel()
+        scores = scores.ravel()
         low = np.full(len(means), -1.0)
         high = np.full(len(means), np.inf)
         trial = np.floor(means.clip(0) / self.step)
@@ -130,8 +130,9 @@ class CountNoise:
         size, odds = self._parameters(mean)
         following = np.clip(np.floor(y / self.step) + 1, 1, MAX_COUNT_MEAN**2)
         is_mirrored = is_upper & (odds < MAX_ODDS)
-        first, second = np.where(is_mirrored, following, size), np.where(is_mirrored, size, following)
-        tail = betainc(first, second, np.where(is_mirrored, odds, 1) / (1 + odds))
+        a = np.where(is_mirrored, following, size)
+        b = np.where(is_mirrored, size, following)
+        tail = betainc(a, b, np.where(is_mirrored, odds, 1) / (1 + odds))
         tail = (1 - self.zeros) * np.where(is_upper == is_mirrored, tail, 1 - tail)
         return np.where(y < 0, is_upper, np.where(is_upper, tail, self.zeros + tail))
 
@@ -177,7 +178,7 @@ class Noise:
 
 def noise_features(predictors: Predictors, predictions: np.ndarray) -> list[np.ndarray]:
     """The features that the scale may depend on: each of the table's columns, then each prediction."""
-    for text in predictors.design.texts:  # only whether it is a gap: the hash of a row's text is not for keeping
+    for text in predictors.design.texts:  # only whether it is a gap, so that no text's hash is saved
         predictors = predictors.replace(text.name, np.minimum(predictors.column(text.name), 0))
     return [*predictors.values, *predictions.T]
 
@@ -208,9 +209,9 @@ def make_bases(features: Sequence[np.ndarray]) -> Bases:
 
 
 def _bin(values: np.ndarray, max_bins: int) -> Bins:
-    return (
-        quantile_bins(values, max_bins) if _is_number(values) else level_bins(values, commonest(values, 2 * max_bins))
-    )
+    if _is_number(values):
+        return quantile_bins(values, max_bins)
+    return level_bins(values, commonest(values, 2 * max_bins))
 
 
 def _is_number(values: np.ndarray) -> bool:
@@ -228,13 +229,13 @@ def _prior_distances(shares: np.ndarray, is_number: np.ndarray) -> np.ndarray:
 
 class LearnedScale(NamedTuple):
     scale: NoiseScale
-    cross_fitted: np.ndarray  # at each row, the value of one that was learned without that row
+    cross_fitted: np.ndarray  # each row's scale, as learned without that row
 
 
 def choose_scale(
     bases: Bases | None, features: Sequence[np.ndarray], sizes: np.ndarray, parts: np.ndarray
 ) -> LearnedScale:
-    """A constant, unless a varying scale predicts the residuals' `sizes` better in each of `parts` from the others."""
+    """Learns the scale of the absolute residuals, `sizes`. It is constant unless cross-validation on `parts` gains."""
     typical = float(np.median(sizes) or sizes.mean() or 1)
     sizes = np.maximum(sizes, typical / 100)
     constant = LearnedScale(NoiseScale(float(np.log(typical)), ()), np.full(len(sizes), typical))
@@ -246,11 +247,11 @@ def choose_scale(
     cross_fitted = np.empty(len(sizes))
     for part in np.unique(parts):
         cross_fitted[parts == part] = _fit_scale(bases, sizes, parts != part)(features)[parts == part]
-    helps = _cost(sizes, cross_fitted) < _cost(sizes, np.exp(_level(sizes)))
+    helps = _gamma_loss(sizes, cross_fitted) < _gamma_loss(sizes, np.exp(_level(sizes)))
     return LearnedScale(scale, cross_fitted) if helps else constant
 
 
-def _cost(sizes: np.ndarray, scale: np.ndarray | float) -> float:
+def _gamma_loss(sizes: np.ndarray, scale: np.ndarray | float) -> float:
     """The gamma regression's loss, which past `OUTLIER` grows only as a logarithm."""
     ratios = sizes / scale
     beyond = OUTLIER * np.log(np.maximum(ratios / OUTLIER, 1))
