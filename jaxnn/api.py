@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxnn import storage
 from jaxnn._utils.arrays import Array
+from jaxnn._utils.system import import_without_gc
 from jaxnn._utils.validation import suggests_keywords
 from jaxnn.core.layers import ActivationLike
 from jaxnn.data.columns import RowValues
@@ -77,6 +78,7 @@ def fit(formula: str | Table, data: Table, **settings: object) -> Model:
         [0.26, 1.72]
     """
     checked = check_settings(settings)
+    import_without_gc("jax")
     if checked.horizon is not None:
         from jaxnn.selection.backtest import fit_forecaster  # which imports JAX
 
@@ -103,6 +105,7 @@ def cross_validate(formula: str | Table, data: Table, **settings: object) -> Swe
         0.001
     """
     checked = check_settings(settings)
+    import_without_gc("jax")
     from jaxnn.selection.fit import sweep_candidates  # which imports JAX
 
     return sweep_candidates(*_formula_and_table(formula, data, checked), checked)

@@ -185,6 +185,11 @@ def platform() -> str:
     return chosen if isinstance(chosen, str) else chosen.platform
 
 
+def is_running_on_cpu() -> bool:
+    """Whether this very process has started JAX for a program, and this thread computes on the CPU."""
+    return _process_that_started_jax == os.getpid() and platform() == "cpu"
+
+
 @contextmanager
 def computing(dtype: DTypeLike) -> Iterator[None]:
     """Sets the precision and the promotion rules that programs are written for, in this thread alone."""
