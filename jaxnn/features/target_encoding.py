@@ -19,11 +19,8 @@ def target_encode(codes: np.ndarray, size: int, training: TrainingColumn) -> tup
         without the row's own part of a 10-fold split by group.
     """
     weights = training.weights / training.weights.mean()  # whatever their unit
-    y = winsorised(training.y.T, weights, WINSOR_LIMIT)
-    response = moments([(y, weights)])
-    y = (y.T - response.mean) / np.where(response.spread > 0, response.spread, 1.0)
-    groups = np.arange(len(y)) if training.groups is None else pd.factorize(training.groups)[0]
-    part = (np.random.default_rng(0).permutation(groups.max() + 1) % CROSS_FITS)[groups]
+    y = standardised_response(training)
+    groups, part = inner_folds(training, CROSS_FITS)
     is_first = ~pd.Series(groups * size + codes).duplicated().to_numpy()  # of its group in its level
 
     def shrunk_means(among: np.ndarray) -> np.ndarray:
@@ -39,3 +36,17 @@ def target_encode(codes: np.ndarray, size: int, training: TrainingColumn) -> tup
     for held in (part == k for k in range(CROSS_FITS)):
         cross_fitted[held] = shrunk_means(~held)[codes[held]]
     return shrunk_means(np.ones(len(y), bool)), cross_fitted.T
+
+
+def standardised_response(training: TrainingColumn) -> np.ndarray:
+    """The response, (rows, width), winsorised and then standardised."""
+    weights = training.weights / training.weights.mean()
+    y = winsorised(training.y.T, weights, WINSOR_LIMIT)
+    response = moments([(y, weights)])
+    return np.asarray((y.T - response.mean) / np.where(response.spread > 0, response.spread, 1.0))
+
+
+def inner_folds(training: TrainingColumn, folds: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's group, and its fold in a random split of the groups."""
+    groups = np.arange(len(training.y)) if training.groups is None else pd.factorize(training.groups)[0]
+    return groups, (np.random.default_rng(0).permutation(groups.max() + 1) % folds)[groups]
