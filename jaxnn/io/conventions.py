@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -45,7 +45,7 @@ class Conventions:
 
     def otherwise(self, fallback: "Conventions") -> "Conventions":
         """These conventions, and those of `fallback` where these are open."""
-        known = {name: value for name, value in asdict(self).items() if value is not None}
+        known = {name: value for name, value in vars(self).items() if value is not None}
         return replace(fallback, **known)
 
 
@@ -54,7 +54,7 @@ OPEN = Conventions()  # nothing is known
 
 def note_conventions(table: pd.DataFrame, conventions: Mapping[str, Conventions]) -> None:
     """Store a file's conventions in its table, so that a model fitted on it reads later files alike."""
-    settled = {name: asdict(one) for name, one in conventions.items() if one != OPEN}
+    settled = {name: vars(one) for name, one in conventions.items() if one != OPEN}
     if settled:  # as one text, since pandas copies a table's attributes to each column that is taken from it
         table.attrs["jaxnn"] = json.dumps(settled)
 

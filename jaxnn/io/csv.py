@@ -56,8 +56,9 @@ def read_delimited(decoded: Text, options: ReadOptions) -> tuple[Grid, list[Row]
         skipped = list(islice(split_lines(text), options.skip))
         text = "\n" * len(skipped) + text[sum(map(len, skipped)) :]
     if delimiter is None:
-        delimiter = find_delimiter(text)
-        if tabbed := with_tabs(text, delimiter):
+        lines = _first_lines(text)
+        delimiter = _find_delimiter(lines)
+        if tabbed := _with_tabs(text, lines, delimiter):
             text = tabbed
             delimiter = "\t"
     text = _mark_quoted_na(text, delimiter)
@@ -179,7 +180,7 @@ def _mark_quoted_na(text: str, delimiter: str) -> str:
     return re.sub(rf'NA(?<="NA)(?<!{inner}"NA)(?="(?!{inner}))', QUOTED_NA, text)  # an N is rarer than a quote
 
 
-def first_lines(text: str) -> list[str]:
+def _first_lines(text: str) -> list[str]:
     """The first lines that are not empty, and no comments unless little else is there."""
     lines: list[str] = []
     comments: deque[str] = deque(maxlen=SAMPLE_ROWS)
@@ -199,9 +200,8 @@ def first_lines(text: str) -> list[str]:
     return lines
 
 
-def find_delimiter(text: str) -> str:
+def _find_delimiter(lines: list[str]) -> str:
     """The delimiter that gives the most rows of one width. For a single column it is the tab."""
-    lines = first_lines(text)
     head = "".join(lines)
     scores = {delimiter: _regularity(head, delimiter) for delimiter in _DELIMITERS if delimiter in head}
     if not any(scores.values()):
@@ -238,9 +238,9 @@ def _regularity(text: str, delimiter: str, strict: bool = True) -> float:
     return share - 0.01 if has_values and share > 0.6 and not has_other_delimiter else 0
 
 
-def with_tabs(text: str, delimiter: str) -> str | None:
+def _with_tabs(text: str, first_lines: list[str], delimiter: str) -> str | None:
     """The text with one tab between cells, if blanks line them up in a way that `delimiter` would split wrongly."""
-    sample = [line.rstrip() for line in first_lines(text)[:SAMPLE_ROWS] if not is_rule(line)]
+    sample = [line.rstrip() for line in first_lines[:SAMPLE_ROWS] if not is_rule(line)]
     if len(sample) < 2:
         return None
     if any("\t" in line for line in sample):

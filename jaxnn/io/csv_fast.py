@@ -1,7 +1,8 @@
 """Reads a regular table of delimited text with pandas' parser, which is many times faster than going row by row.
 
 That parser pads short rows, forgives stray quotes and drops leading zeros without a word. So `survey` first checks that
-the bytes are a plain rectangle, which pandas then reads as the csv module would.
+the bytes are a plain rectangle, which pandas then reads as the csv module would. As in simdjson (Langdale and Lemire
+2019), each class of bytes is a bit mask, so that the checks take 64 bytes at a time.
 """
 
 import io
@@ -9,22 +10,31 @@ import re
 import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from jaxnn.io.conventions import MISSING, NO_VALUE, AmbiguousCell, Array, Conventions, Parsed, fold_case
+from jaxnn.io.conventions import (
+    MISSING,
+    NO_VALUE,
+    AmbiguousCell,
+    Array,
+    Conventions,
+    Parsed,
+    are_two_letter_codes,
+    fold_case,
+)
 from jaxnn.io.dates import are_year_ranges, is_date, read_date_bytes
 from jaxnn.io.infer import Grid, Parser
 from jaxnn.io.layout import COMMENT_MARKS, Layout, final_names, is_word
 from jaxnn.io.numbers import exact_floats, readings
 from jaxnn.io.source import ReadOptions
 
+Mask: TypeAlias = np.ndarray  # a bit for each byte, in words of 64, from the lowest bit up
+
 _BLOCK_BYTES = 2**19  # small enough for the processor's cache
-_NEWLINE = ord("\n")
-_RETURN = ord("\r")
 _QUOTE = ord('"')
-_ZERO = np.uint8(ord("0"))
 
 _DECIMAL = re.compile(r"\s*-?\d+([.,])\d+(?:e[-+]?\d+)?\s*", re.IGNORECASE)
 
@@ -46,30 +56,37 @@ def survey(data: bytes, start: int, end: int, delimiter: str, width: int) -> Sur
     is_untidy = np.zeros(width, bool)
     for block in _blocks(data, start, end):
         codes = np.frombuffer(block, np.uint8)
-        is_newline = codes == _NEWLINE
-        is_separator = is_newline | (codes == ord(delimiter))
-        is_end = _outside_quotes(codes, is_separator) if b'"' in block else is_separator
-        if is_end is None or (b"\r" in block and ((codes[:-1] == _RETURN) & ~is_newline[1:]).any()):
+        newlines, quotes, returns = (_equal_to(character, block) for character in '\n"\r')
+        separators = newlines | _equal_to(delimiter, block)
+        ends = _outside_quotes(separators, quotes, returns) if b'"' in block else separators
+        if ends is None or (returns & ~_before(newlines)).any():
+            return None
+        if delimiter == " " and (ends & _before(ends | returns)).any():  # a run is one delimiter
             return None
 
-        row_ends = np.flatnonzero(is_newline & is_end)  # the first is the newline before the block's first row
-        if (np.diff(_count_before(is_end, row_ends)) != width).any():
-            return None
-        if _has_odd_row(codes, row_ends[:-1] + 1, is_separator):
-            return None
-        if delimiter == " " and (is_end[:-1] & (is_end[1:] | (codes[1:] == _RETURN))).any():  # a run is one delimiter
+        row_ends = _positions(newlines & ends)  # the first is the newline before the block's first row
+        blanks = _pack(codes <= ord(" "))  # with control characters
+        content = ~(separators | blanks | quotes)
+        first = codes[row_ends[:-1] + 1]
+        if (
+            (np.diff(_count_before(ends, row_ends)) != width).any()
+            or not np.diff(_count_before(content, row_ends)).all()
+            or any((first == ord(mark)).any() for mark in COMMENT_MARKS)
+        ):
             return None
 
-        is_zero_padded[_columns(_leading_zeros(block, is_separator), is_end, width)] = True
-        newlines = int(np.count_nonzero(is_newline))
-        # As signed bytes, those beyond ASCII count among the blanks. Most tables have neither inside their rows.
-        if np.count_nonzero(codes.view(np.int8) <= ord(" ")) > len(row_ends):
-            is_untidy[_columns(_untidy_bytes(block, is_end), is_end, width)] = True
-        if newlines == len(row_ends):
-            lines.append(np.arange(lines_before, lines_before + newlines - 1))
-        else:
-            lines.append(lines_before + np.searchsorted(np.flatnonzero(is_newline), row_ends[:-1]))
-        lines_before += newlines - 1
+        leading_zeros = _equal_to("0", block) & ~_after(content) & _before(_pack(codes - np.uint8(ord("0")) < 10))
+        is_zero_padded[_columns(leading_zeros, ends, width)] = True
+        edges = ends | quotes | returns
+        untidy_bytes = blanks & ~ends & ~(returns & _before(ends)) & (_after(edges) | _before(edges))
+        if not block.isascii():  # in UTF-8, the Latin letters with accents start with C3 to CB
+            untidy_bytes |= _pack((codes == 0xC2) | (codes >= 0xCC))
+        is_untidy[_columns(untidy_bytes, ends, width)] = True
+
+        # A cell in quotes may have several lines.
+        above = _count_before(newlines, row_ends) if (newlines & ~ends).any() else np.arange(len(row_ends))
+        lines.append(lines_before + above[:-1])
+        lines_before += above[-1]
     zero_padded = set(np.flatnonzero(is_zero_padded).tolist())
     untidy = set(np.flatnonzero(is_untidy).tolist())
     return Survey(np.concatenate(lines), zero_padded, untidy)
@@ -94,63 +111,18 @@ def _line_end(data: bytes, start: int, end: int) -> int:
     return end if position < 0 else position
 
 
-def _outside_quotes(codes: np.ndarray, is_separator: np.ndarray) -> np.ndarray | None:
+def _outside_quotes(separators: Mask, quotes: Mask, returns: Mask) -> Mask | None:
     """The separators that end a cell. None if a quote neither starts a cell, nor ends it, nor is doubled."""
-    is_quote = codes == _QUOTE
-    is_inside = _is_odd_so_far(is_quote)
-    is_text = ~(is_separator | is_quote | (codes == _RETURN))
-    # Outside quotes, no text may touch one.
-    is_bare_text = is_text & ~is_inside
-    if is_inside[-1] or (is_quote[1:] & is_bare_text[:-1]).any() or (is_quote[:-1] & is_bare_text[1:]).any():
+    inside = _prefix_xor(quotes)
+    bare_text = ~(separators | quotes | returns | inside)
+    if inside[-1] >> 63 or (quotes & (_after(bare_text) | _before(bare_text))).any():
         return None
-    return is_separator & ~is_inside
+    return separators & ~inside
 
 
-def _has_odd_row(codes: np.ndarray, row_starts: np.ndarray, is_separator: np.ndarray) -> bool:
-    """Whether a row may be a comment, or may hold nothing."""
-    first = codes[row_starts]
-    if any((first == ord(mark)).any() for mark in COMMENT_MARKS):
-        return True
-    letters = row_starts + (first == _QUOTE)
-    if ((codes[letters] > _QUOTE) & ~is_separator[letters]).all():
-        return False
-    return not np.logical_or.reduceat((codes > _QUOTE) & ~is_separator, row_starts).all()
-
-
-def _columns(is_found: np.ndarray, is_end: np.ndarray, width: int) -> np.ndarray:
-    """The column of each byte that was found. `is_found` leaves out the newlines around the block."""
-    if not is_found.any():
-        return np.zeros(0, int)
-    return (_count_before(is_end, np.flatnonzero(is_found) + 1) - 1) % width
-
-
-def _leading_zeros(block: bytes, is_separator: np.ndarray) -> np.ndarray:
-    """Each 0 that stands before a digit, and after a separator, a blank or a quote."""
-    codes = np.frombuffer(block, np.uint8)
-    is_found = codes[:-2] <= _QUOTE
-    is_found |= is_separator[:-2]
-    is_found &= codes[1:-1] == _ZERO
-    if is_found.any():
-        is_found &= codes[2:] - _ZERO < 10
-    return is_found
-
-
-def _untidy_bytes(block: bytes, is_end: np.ndarray) -> np.ndarray:
-    """Each blank or control character at the edge of a cell, and each character beyond the Latin letters."""
-    codes = np.frombuffer(block, np.uint8)
-    is_blank = (codes <= ord(" ")) & ~is_end
-    if b"\r" in block:
-        is_blank[:-1] &= ~((codes[:-1] == _RETURN) & is_end[1:])
-    is_found = is_blank[1:-1]
-    if is_found.any():
-        is_edge = is_end
-        for edge in (_QUOTE, _RETURN):
-            if edge in block:
-                is_edge = is_edge | (codes == edge)
-        is_found = is_found & (is_edge[:-2] | is_edge[2:])
-    if not block.isascii():  # in UTF-8, the letters with accents start with C3 to CB
-        is_found = is_found | (codes[1:-1] == 0xC2) | (codes[1:-1] >= 0xCC)
-    return is_found
+def _columns(found: Mask, ends: Mask, width: int) -> np.ndarray:
+    """The column of each byte that was found."""
+    return (_count_before(ends, _positions(found)) - 1) % width
 
 
 class BulkGrid(Grid):
@@ -193,10 +165,9 @@ class BulkGrid(Grid):
         for position, column in frame.items():
             name = self.names[position]
             kind = column.dtype.kind
-            may_hide_text = kind == "O" and (further_gaps or set(map(len, _first_cells(layout, position))) <= {2})
             if position in date_types and position not in as_text:
                 self.date_bytes[name] = column.to_numpy(date_types[position])
-            elif kind == "O" and _is_text(column) and not (may_hide_text and column.hasnans):
+            elif kind == "O" and _is_text(column) and not _may_hide_text(column, further_gaps):
                 self.strings[name] = column.array
                 if position not in found.untidy and _starts_with_words(layout, position):
                     self.finished[name] = Parsed(self.strings[name])
@@ -265,9 +236,17 @@ def _first_cells(layout: Layout, position: int) -> set[str]:
     return {row.cells[position] for row in layout.body}.difference(MISSING)
 
 
+def _may_hide_text(column: pd.Series, further_gaps: Collection[str]) -> bool:
+    """Whether a cell that pandas took for a gap may be text, as None is among answers, and NA among codes."""
+    is_gap = column.array.isna()
+    return is_gap.any() and bool(further_gaps or are_two_letter_codes(column.array[np.flatnonzero(~is_gap)[:20]]))
+
+
 def _starts_with_words(layout: Layout, position: int) -> bool:
-    cells = _first_cells(layout, position)
-    return bool(cells) and all(is_word(cell) and cell.lower() not in ("true", "false") for cell in cells)
+    """Whether most of the first cells are words, so that the column is text whatever the others are."""
+    cells = [cell for row in layout.body if (cell := row.cells[position]) not in MISSING]
+    words = {cell for cell in set(cells) if is_word(cell) and cell.lower() not in ("true", "false")}
+    return 2 * sum(map(words.__contains__, cells)) > len(cells)
 
 
 def _date_types(layout: Layout) -> dict[int, str]:
@@ -290,16 +269,18 @@ def _dates(cells: np.ndarray, parser: Parser) -> Parsed | None:
     filled = cells if is_filled.all() else cells[is_filled]
     if filled.view(np.uint8)[size - 1 :: size].any():  # a longer cell was cut off
         return None
-    if are_year_ranges(cell.decode("latin-1") for cell in filled):
+    starts = np.flatnonzero(np.append(True, filled[1:] != filled[:-1]))  # of runs, since a date often has many rows
+    distinct = filled[starts]
+    if are_year_ranges(cell.decode("latin-1") for cell in distinct):
         return None
     try:
-        dates = read_date_bytes(filled, parser.order, parser.fallback)
+        dates = read_date_bytes(distinct, parser.order, parser.fallback)
     except AmbiguousCell:
         return None
     if dates is None:
         return None
     values = np.full(len(cells), "NaT", dates.values.dtype)
-    values[is_filled] = dates.values
+    values[is_filled] = dates.values.repeat(np.diff(starts, append=len(filled)))
     return replace(dates, values=values)
 
 
@@ -326,27 +307,53 @@ def _is_text(column: pd.Series) -> bool:
     return isinstance(column.dtype, pd.StringDtype)
 
 
-def _count_before(flags: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """How many flags are set before each of the positions. It takes 64 at a time, unlike `np.cumsum`."""
-    words = _pack(flags)
+def _pack(flags: np.ndarray) -> Mask:
+    packed = np.packbits(flags, bitorder="little")
+    mask = np.zeros(len(flags) // 64 + 1, "<u8")
+    mask.view(np.uint8)[: len(packed)] = packed
+    return mask
+
+
+def _equal_to(character: str, block: bytes) -> Mask:
+    if ord(character) not in block:
+        return np.zeros(len(block) // 64 + 1, "<u8")
+    return _pack(np.frombuffer(block, np.uint8) == ord(character))
+
+
+def _positions(mask: Mask) -> np.ndarray:
+    """The positions of the set bits. Most masks are sparse, so only the bytes that have one are unpacked."""
+    packed = mask.view(np.uint8)
+    filled = np.flatnonzero(packed != 0)
+    bits = np.flatnonzero(np.unpackbits(packed[filled], bitorder="little").view(bool))
+    return 8 * filled[bits >> 3] + (bits & 7)
+
+
+def _after(mask: Mask) -> Mask:
+    """The bytes that follow one in the mask."""
+    shifted = mask << 1
+    shifted[1:] |= mask[:-1] >> 63
+    return shifted
+
+
+def _before(mask: Mask) -> Mask:
+    """The bytes that precede one in the mask."""
+    shifted = mask >> 1
+    shifted[:-1] |= mask[1:] << 63
+    return shifted
+
+
+def _count_before(mask: Mask, positions: np.ndarray) -> np.ndarray:
+    """How many bits are set before each of the positions."""
     word = positions >> 6
-    through_word = np.cumsum(np.bitwise_count(words), dtype=np.int64)[word]
-    from_position = np.bitwise_count(words[word] >> (positions & 63).astype(np.uint64))
+    through_word = np.cumsum(np.bitwise_count(mask), dtype=np.int64)[word]
+    from_position = np.bitwise_count(mask[word] >> (positions & 63).view(np.uint64))
     return through_word - from_position
 
 
-def _is_odd_so_far(flags: np.ndarray) -> np.ndarray:
-    """Whether an odd number of flags is set up to and including each position."""
-    words = _pack(flags)
+def _prefix_xor(mask: Mask) -> Mask:
+    """The bytes up to and including which an odd number of bits is set."""
     for shift in (1, 2, 4, 8, 16, 32):
-        words ^= words << shift
-    is_odd_before = np.logical_xor.accumulate(words[:-1] >> 63 == 1)
-    words[1:] ^= is_odd_before * np.uint64(2**64 - 1)
-    return np.unpackbits(words.view(np.uint8), count=len(flags), bitorder="little").view(bool)
-
-
-def _pack(flags: np.ndarray) -> np.ndarray:
-    packed = np.packbits(flags, bitorder="little")
-    words = np.zeros(len(packed) // 8 + 1, "<u8")
-    words.view(np.uint8)[: len(packed)] = packed
-    return words
+        mask = mask ^ (mask << shift)
+    is_odd_before = np.logical_xor.accumulate(mask[:-1] >> 63 == 1)
+    mask[1:] ^= is_odd_before * np.uint64(2**64 - 1)
+    return mask

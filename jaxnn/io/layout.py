@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -87,7 +87,7 @@ def is_word(cell: str) -> bool:
 def is_marked(cells: Sequence[str]) -> bool:
     """Whether a row starts as a comment does."""
     first = cells[0].strip() if cells else ""
-    return first.startswith(tuple(COMMENT_MARKS)) and not _SPREADSHEET_ERROR.fullmatch(first)
+    return bool(first) and first[0] in COMMENT_MARKS and not _SPREADSHEET_ERROR.fullmatch(first)
 
 
 def is_rule(line: str) -> bool:
@@ -142,18 +142,34 @@ class Schema:
         self.levels = {p: set(columns[p]) - {""} for p in self.used if p > 0 and p not in self.types}
         self.is_padded = 2 * sum(map(_has_spaced_cells, table)) > len(table)
         self.is_double_spaced = 2 * sum(row.follows_blank for row in rows) > len(rows)
-        filled = [cells for cells in table if _count_filled(cells) > 1 and not self.is_sentence(cells)]
-        labels = [cells[0] for cells in filled]
-        records = [cells for cells in filled if self.compare(cells)[0] or not self.types]
-        of_records = zip(*records, strict=True)
-        self.max_words = {p: max(map(len, map(str.split, column))) for p, column in enumerate(of_records)}
-        self.has_signed_labels = any(map(opens_note, labels[: len(labels) // 2 + 1]))
-        self.has_bare_labels = any(_count_filled(cells) == 1 for cells in table[len(table) // 4 : len(table) // 2 + 1])
         self.first_typed = min(self.types, default=None)
+        self.min_cells = max(self.used, default=0) + 1
+        self._table = table
+
+    @cached_property
+    def _labelled_rows(self) -> list[list[str]]:
+        return [cells for cells in self._table if _count_filled(cells) > 1 and not self.is_sentence(cells)]
+
+    @cached_property
+    def max_words(self) -> list[int]:
+        """The most words that a record has in each column."""
+        records = [cells for cells in self._labelled_rows if self.compare(cells)[0] or not self.types]
+        return [max(len(cell.split()) for cell in column) for column in zip(*records, strict=True)]
+
+    @cached_property
+    def has_signed_labels(self) -> bool:
+        """Whether some records start as a note does."""
+        return any(opens_note(cells[0]) for cells in self._labelled_rows[: len(self._labelled_rows) // 2 + 1])
+
+    @cached_property
+    def has_bare_labels(self) -> bool:
+        """Whether some rows in the midst of the table fill just one cell."""
+        count = len(self._table)
+        return any(_count_filled(cells) == 1 for cells in self._table[count // 4 : count // 2 + 1])
 
     def fits(self, cells: Sequence[str]) -> bool:
         """Whether a row has a cell for each column, and nothing beyond."""
-        return len(cells) > max(self.used, default=0) and not _count_filled(cells[self.width :])
+        return len(cells) == self.width or (len(cells) >= self.min_cells and not _count_filled(cells[self.width :]))
 
     def is_full(self, cells: Sequence[str]) -> bool:
         """Whether a row fills every column that is in use, but perhaps the first, which may be an unnamed index."""
@@ -169,7 +185,9 @@ class Schema:
 
     def compare(self, cells: Sequence[str], positions: Collection[int] | None = None) -> tuple[int, int]:
         """How many of a row's cells have their column's type, and how many have another."""
-        present = [position for position in (self.types if positions is None else positions) if position < len(cells)]
+        present = self.types if positions is None else positions
+        if len(cells) < self.width:
+            present = [position for position in present if position < len(cells)]
         found = list(map(self._type, map(cells.__getitem__, present)))
         matches = sum(map(operator.eq, found, map(self.types.get, present)))
         return matches, len(found) - found.count(GAP) - matches
@@ -217,7 +235,7 @@ class Schema:
         if self.is_set_off(row) or (0 in self.types and self.width > 1 and is_misplaced):
             return True
         words = len("".join(cells).split()) if is_sentence else max(len(cell.split()) for cell in cells)
-        usual_words = self.max_words.get(start, 1)
+        usual_words = self.max_words[start] if start < len(self.max_words) else 1
         if not fits:
             return words >= usual_words + 2
         is_prose = words >= _SENTENCE_WORDS and (words >= usual_words + 3 or cells[0].endswith("."))

@@ -189,7 +189,8 @@ def _find_summaries(columns: list[Array], rows: int) -> tuple[list[int], list[in
     last_rows = range(max(2, rows - _MAX_FOOTER_ROWS), rows)
     ends = [(row, str(cells[row]), cells) for cells in texts for row in (0, *last_rows)]
     totals = _labelled_totals(texts, measures) if any(_TOTAL.search(cell) for _, cell, _ in ends) else []
-    labels = {row: "" for column in columns for row in last_rows if pd.isna(column[row]) and pd.isna(column).sum() == 1}
+    gaps = (np.flatnonzero(pd.isna(column)) for column in columns if pd.isna(column[last_rows.start :]).any())
+    labels = {int(found[0]): "" for found in gaps if len(found) == 1}
     for row, cell, cells in ends:
         if (_TOTAL_OR_MEAN.fullmatch(cell) or _STATISTIC.fullmatch(cell)) and (pd.Series(cells) == cell).sum() == 1:
             labels[row] = cell
@@ -239,13 +240,18 @@ def _find_footer(
     counted = (column if mask.all() else column[mask] for column, mask in zip(measures, masks, strict=True))
     all_sums, all_counts = np.array([(column.sum(dtype=float), len(column)) for column in counted]).T
 
+    footers = np.nan_to_num(tail[first - rows :])
+    sums = all_sums - footers[::-1].cumsum(0)[::-1]  # above each row at which a footer may start
+    means = sums / (all_counts - np.isfinite(tail[first - rows :])[::-1].cumsum(0)[::-1]).clip(1)
+    if not labels and not _agree(_rounds_to(np.stack([sums, means]), footers), footers, 2 / 3).any():
+        return [], []  # as nearly every table
+
     suspects = []
-    for start in range(first, rows):
-        records, footer = tail[: start - rows], tail[start - rows :]
-        sums = all_sums - np.nansum(footer, 0)
-        means = sums / (all_counts - np.isfinite(footer).sum(0)).clip(1)
+    for start, own_sums, own_means in zip(range(first, rows), sums, means, strict=True):
         lead = next((row for row in range(start, rows) if not _STATISTIC.fullmatch(labels.get(row, ""))), start)
-        is_certain, is_possible = _is_sum_or_mean(tail[lead - rows], labels.get(lead), sums, means, records)
+        is_certain, is_possible = _is_sum_or_mean(
+            tail[lead - rows], labels.get(lead), own_sums, own_means, tail[: start - rows]
+        )
         if is_certain or (is_possible and start == rows - 1):
             suspects = [lead]
         if is_certain:
@@ -271,7 +277,7 @@ def _is_sum_or_mean(
         is_exact = _agree(np.isclose([sums, means], values, 1e-3, 0), values, 1 / 3).any()
         chance = min(_chance(sums, values, records, 1 / 3), _chance(means, values, records, 1 / 3))
         return bool(is_exact) or chance < _MAX_CHANCE_OF_HINT, False
-    if not _agree(_rounds_to(np.stack([sums, means]), values), values, 2 / 3).any():  # as nearly every row
+    if not _agree(_rounds_to(np.stack([sums, means]), values), values, 2 / 3).any():
         return False, False
     if np.allclose(2 * records[-2:], [records[-1], values]):  # in a series that doubles, each row is the sum
         return False, False
