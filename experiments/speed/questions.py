@@ -44,6 +44,7 @@ def main(quick: bool, folder: Path) -> None:
         return
     questions: dict[str, Callable[[], object]] = {
         "predict": lambda: model.predict(new),
+        "predict again": lambda: model.predict(new),
         "gradients": lambda: model.gradients(new.head(1000 // shrink)),
         "contributions": lambda: model.contributions(new.head(100 // shrink), table),
         "interactions": lambda: model.interactions(table, max_rows=200 // shrink),

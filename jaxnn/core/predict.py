@@ -1,9 +1,11 @@
 """The forward pass of many trained networks, in NumPy, by default in float64.
 
-It compiles nothing, and survives a fork. `flat` is always several networks' flat parameters, (networks, weights).
+It needs no JAX, and survives a fork. Only a process that has trained hands long tables to a compiled program.
+`flat` is always several networks' flat parameters, (networks, weights).
 """
 
 import itertools
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -16,7 +18,7 @@ from jaxnn._utils.system import check_cancelled
 from jaxnn.core.backprop import propagate, total_penalty
 from jaxnn.core.basis import Basis, BasisExpansion, ScaledFork
 from jaxnn.core.constraints import WeightMap
-from jaxnn.core.embeddings import CategoryEmbedding, PiecewiseLinearEmbedding, Swish
+from jaxnn.core.embeddings import CategoryEmbedding, DeepNetwork, PiecewiseLinearEmbedding, Swish
 from jaxnn.core.kernels import look_up
 from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, Shared
 from jaxnn.core.network import Network, unflatten
@@ -24,6 +26,7 @@ from jaxnn.core.types import LayerParams, Memo, Params, Rows
 
 MAX_BYTES = 2**19  # in the widest array of a chunk, so that it stays in the cache
 MIN_ROWS = 64  # in a chunk, if there are as many: fewer would make slow matrix products
+MIN_COMPILED_WORK = 2**32  # weights × rows, from which a compiled forward pass repays its compiling
 
 
 class Affine(NamedTuple):
@@ -230,9 +233,19 @@ class StackedNetworks:
         self.dtype = np.dtype(dtype)
         folded = fold_constants(net, params)
         self.folded = None if folded is None else folded.take(slice(None), dtype)
-        self.params: Params = []
-        if folded is None:
-            self.params = [{name: np.asarray(array, dtype) for name, array in layer.items()} for layer in params]
+        self.params: Params = [{name: np.asarray(array, dtype) for name, array in layer.items()} for layer in params]
+
+    def repays_compiling(self, rows: int) -> bool:
+        """Whether these are deep networks with much to do, and JAX is running anyway."""
+        engine = sys.modules.get("jaxnn.core.engine.program")
+        is_long = rows * len(self.sources) * self.net.weight_count >= MIN_COMPILED_WORK
+        return is_long and isinstance(self.net, DeepNetwork) and engine is not None and engine.is_running_on_cpu()
+
+    def compiled_linear_predictor(self, x: np.ndarray) -> np.ndarray:
+        """`linear_predictor` in float64 by XLA, which is the same up to rounding."""
+        from jaxnn.core.engine.forward import ForwardPass
+
+        return ForwardPass(self.net).in_blocks(self.params, self.sources, x)
 
     @unbuffered_broadcasts()
     def linear_predictor(self, x: np.ndarray) -> np.ndarray:

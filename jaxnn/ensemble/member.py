@@ -157,18 +157,20 @@ class _BatchedMembers:
         inputs = {source: member.network.sizes[0] for source, member in zip(sources, members, strict=True)}
         cells = max(sum(inputs.values()), self.shape[0] * self.shape[1])  # for one row
         affordable = max(MAX_CHUNK_CELLS // cells, MIN_CHUNK_ROWS)
-        self.chunk_rows = max(min(CHUNK_ROWS, affordable), affordable // 4)
+        rows = max(min(CHUNK_ROWS, affordable), affordable // 4)
+        self.chunk_rows = 2 ** (rows.bit_length() - 1)  # so that it fills a compiled program's blocks
 
     def in_chunks(self, predictors: Predictors) -> Iterator[np.ndarray]:
         """The predictions, (members, outputs, rows), for chunks of rows that fit in memory."""
         is_short = len(predictors) <= self.chunk_rows
+        is_compiled = [batch.networks.repays_compiling(len(predictors)) for batch in self.batches]
         for start in range(0, max(len(predictors), 1), self.chunk_rows):
             chunk = predictors if is_short else predictors.take(slice(start, start + self.chunk_rows))
             predictions = np.empty((*self.shape, len(chunk)))
             with one_blas_thread:
                 inputs = [preprocessor.inputs(chunk) for preprocessor in self.preprocessors]
-                for batch in self.batches:
-                    batch.predict(chunk, inputs, out=predictions)
+                for batch, compiled in zip(self.batches, is_compiled, strict=True):
+                    batch.predict(chunk, inputs, compiled, out=predictions)
             yield predictions
 
 
@@ -188,8 +190,9 @@ class _Batch:
         ]
 
     @np.errstate(over="ignore", invalid="ignore")  # far outside the training rows, a prediction may be infinite
-    def predict(self, predictors: Predictors, inputs: Sequence[np.ndarray], out: np.ndarray) -> None:
-        z = self.networks.linear_predictor(np.array([inputs[table] for table in self.tables]))
+    def predict(self, predictors: Predictors, inputs: Sequence[np.ndarray], is_compiled: bool, out: np.ndarray) -> None:
+        forward = self.networks.compiled_linear_predictor if is_compiled else self.networks.linear_predictor
+        z = forward(np.array([inputs[table] for table in self.tables]))
         for leader, own in self.outputs:
             offset = leader.preprocessor.response.offset(predictors, self.network.family)
             out[self.positions[own]] = run(leader.output_operations, z[own] if offset is None else z[own] + offset)

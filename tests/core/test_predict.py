@@ -1,11 +1,19 @@
+import os
+from pathlib import Path
+from unittest import mock
+
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+import jaxnn
 from jaxnn import core
+from jaxnn.core import predict
 from jaxnn.core.backprop import propagate
-from jaxnn.core.predict import fold_constants, linear_predictor
+from jaxnn.core.engine import program
+from jaxnn.core.predict import StackedNetworks, fold_constants, linear_predictor
 
 CATEGORIES = {"categorical": 1, "vocabulary": 5, "embedding_width": 2}
 NETWORKS = {
@@ -42,6 +50,30 @@ def test_folded_members_predict_as_their_layers_do(name, rows):
     x = 3 * np.random.default_rng(1).normal(size=(2, 4, rows))
     expected = [propagate(net, member(params, k), x[source])[0] for k, source in enumerate(sources)]
     assert_allclose(linear_predictor(net, params, x, sources), expected, rtol=1e-11, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["basis with a dispersion", "embedded"])
+def test_the_compiled_forward_pass_is_numpys(name):
+    networks = StackedNetworks(NETWORKS[name], random_params(NETWORKS[name], 3), np.array([1, 0, 1]), float)
+    x = 3 * np.random.default_rng(1).normal(size=(2, 4, 700))
+    x[0, 0, 0] = 1e300
+    assert_allclose(networks.compiled_linear_predictor(x), networks.linear_predictor(x), rtol=1e-11, atol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::jaxnn.JaxnnWarning")
+def test_long_tables_are_compiled_only_in_a_process_that_started_jax(monkeypatch):
+    golden = Path(__file__).parents[1] / "golden"
+    model, rows = jaxnn.load(golden / "3-basis.jaxnn"), pd.read_csv(golden / "rows.csv")
+    expected = model.predict_members(rows)
+    monkeypatch.setattr(predict, "MIN_COMPILED_WORK", 1)
+    compiled = mock.create_autospec(
+        StackedNetworks.compiled_linear_predictor, side_effect=StackedNetworks.compiled_linear_predictor
+    )
+    monkeypatch.setattr(StackedNetworks, "compiled_linear_predictor", compiled)
+    for process in (None, os.getppid(), os.getpid()):  # the second is as after a fork
+        monkeypatch.setattr(program, "_process_that_started_jax", process)
+        assert_allclose(model.predict_members(rows), expected, rtol=1e-12)
+        assert compiled.called == (process == os.getpid())
 
 
 @pytest.mark.parametrize(("name", "limits"), [*((name, [0.3, 1, 20]) for name in NETWORKS), ("basis", [1])])
