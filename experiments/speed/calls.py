@@ -1,10 +1,10 @@
-"""Times every public call on a usual table, on one ten times as long, and on one ten times as wide."""
+"""Times every public call and its peer, on a usual table, on one ten times as long and on one ten times as wide."""
 
 import contextlib
 import io
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from threadpoolctl import threadpool_limits
 
 import jaxnn
+from experiments.speed.peers import Tables, peers
 from experiments.speed.questions import numeric_table
-from experiments.speed.timing import time_once
+from experiments.speed.timing import Row, time_once
 from jaxnn import plots
 from jaxnn.cli import main
 from jaxnn.estimators import NeuralNetClassifier, NeuralNetRegressor
@@ -24,15 +26,21 @@ Call = tuple[str, Callable[[], Any]]
 PLAIN: dict[str, Any] = {"hidden": 5, "decay": 1e-3, "restarts": 2}
 
 
-def _fits(rows: int, columns: int, folder: Path) -> Iterator[tuple[str, Callable[[], Any], Callable[[Any], Any]]]:
-    """For each kind of result: its name, the call that makes it, and a function that lists the calls on it."""
+def _tables(rows: int, columns: int) -> Tables:
     rng = np.random.default_rng(0)
     days = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(1000, size=rows), unit="D")
-    numbers = numeric_table(rows, columns - 2)
-    table = numbers.assign(kind=rng.choice(list("abcde"), rows), day=days)
+    table = numeric_table(rows, columns - 2).assign(kind=rng.choice(list("abcde"), rows), day=days)
     classes = table.assign(y=np.where(table.y > 1, "yes", "no"))
-    lives = table.assign(y=np.exp(table.y / 2), event=rng.random(rows) < 0.7)
-    texts = classes.assign(note=[" ".join(f"w{word}" for word in words) for words in rng.zipf(1.3, (rows, 20))])
+    notes = [" ".join(f"w{word}" for word in words) for words in rng.zipf(1.3, (rows, 20))]
+    return Tables(table, classes, classes.assign(note=notes))
+
+
+def _fits(tables: Tables, folder: Path) -> Iterator[tuple[str, Callable[[], Any], Callable[[Any], Any]]]:
+    """For each kind of result: its name, the call that makes it, and a function that lists the calls on it."""
+    table, classes, texts = tables
+    rows = len(table)
+    numbers = table.drop(columns=["kind", "day"])
+    lives = table.assign(y=np.exp(table.y / 2), event=np.random.default_rng(0).random(rows) < 0.7)
     panel = numbers.assign(shop=np.arange(rows) // 100, week=np.arange(rows) % 100)
     past, future = panel[panel.week < 96], panel[panel.week >= 96].drop(columns="y")
     x = table.drop(columns="y")
@@ -120,20 +128,27 @@ def _command(*arguments: str) -> None:
         main(arguments, standalone_mode=False)
 
 
-def _cpu_seconds(rows: int, columns: int, only: list[str] | None) -> dict[tuple[str, str], float]:
-    seconds = {}
+def _timings(size: tuple[int, int], only: Collection[str] | None, with_peers: bool) -> Iterator[Row]:
+    tables = _tables(*size)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        for kind, fit, calls in _fits(rows, columns, Path(folder)):
-            if only is None or kind in only:
-                timed = time_once(fit)
-                seconds[kind, "fit"] = timed.cpu_seconds
-                seconds |= {(kind, name): time_once(call).cpu_seconds for name, call in calls(timed.value)}
-    return seconds
+        for kind, fit, calls in _fits(tables, Path(folder)):
+            if only is not None and kind not in only:
+                continue
+            timed = time_once(fit)
+            ours = {"fit": timed} | {name: time_once(call) for name, call in calls(timed.value)}
+            for name, one in ours.items():
+                yield {"model": kind, "call": name, "tool": "jaxnn", "seconds": one.cpu_seconds}
+            for name, peer, call in peers(kind, tables, Path(folder)) if with_peers else ():
+                if name in ours:
+                    with threadpool_limits(1):  # or idle threads would add to the peer's CPU time
+                        timed = time_once(call)
+                    yield {"model": kind, "call": name, "tool": peer, "seconds": timed.cpu_seconds}
 
 
-def calls(quick: bool) -> pd.DataFrame:
+def calls(quick: bool, only: Collection[str] | None = None) -> pd.DataFrame:
     """CPU seconds. The usual table is timed after a first pass, which imports and compiles; the others may compile."""
-    rows, only = (200, ["plain", "linear"]) if quick else (2000, None)
+    rows, only = (200, ["plain", "linear"]) if quick else (2000, only)
     sizes = {"first": (rows, 10), "usual": (rows, 10), "longer": (10 * rows, 10), "wider": (rows, 100)}
-    table = pd.DataFrame({name: _cpu_seconds(*size, only) for name, size in sizes.items()})
-    return table.rename_axis(["model", "call"]).reset_index()
+    timings = {name: pd.DataFrame(_timings(size, only, with_peers=name != "wider")) for name, size in sizes.items()}
+    table = pd.DataFrame({name: one.set_index(["model", "call", "tool"]).seconds for name, one in timings.items()})
+    return table.reset_index()
