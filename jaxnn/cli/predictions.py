@@ -14,7 +14,7 @@ from jaxnn.datasets import BUNDLED
 from jaxnn.errors import JaxnnWarning
 from jaxnn.explain.shapley import read_background, shapley_values
 from jaxnn.features.design import Design, read_training_file
-from jaxnn.fitted.predictions import other_than_response
+from jaxnn.fitted.predictions import as_predictions, as_probabilities, other_than_response, predict_interval
 from jaxnn.forecasting import ForecastModel
 from jaxnn.io.conventions import OPEN, conventions_of, fold_case
 from jaxnn.io.numbers import readings
@@ -104,24 +104,25 @@ def prediction_columns(
     model: Model, table: pd.DataFrame, threshold: float | None, level: float | None, times: Sequence[float]
 ) -> pd.DataFrame:
     """The columns that `jaxnn predict` adds."""
-    predicted = model.predict(table, threshold)
+    rows = model.fitted.design.predictors(table)
+    response, outputs = rows.design.response, model.fitted.predict(rows)
+    predicted = as_predictions(response, outputs, rows.index, threshold)
     if model.classes and all(isinstance(label, float) and label.is_integer() for label in model.classes):
         predicted = predicted.convert_dtypes()  # a gap among the training labels 0 and 1 made them floats
     parts = [predicted.add_prefix("prediction_") if predicted.ndim == 2 else predicted.rename("prediction")]
     if what := other_than_response(model.fitted):
         parts.append(pd.Series(what, predicted.index, name="prediction_of"))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*less sure", JaxnnWarning)  # `predict` has already said so
-        if model.classes:
-            parts.append(
-                model.predict_proba(table).set_axis([f"probability_{spelling(c)}" for c in model.classes], axis=1)
-            )
-        if times:
+    if model.classes:
+        names = [f"probability_{spelling(label)}" for label in model.classes]
+        parts.append(as_probabilities(response, outputs, rows.index).set_axis(names, axis=1))
+    if times:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*less sure", JaxnnWarning)  # that has been said
             parts.append(model.predict_survival(table, times).set_axis([f"survival_{t:g}" for t in times], axis=1))
-        if level is not None:
-            bounds = model.predict_interval(table, level)
-            names = ["_".join(name) if isinstance(name, tuple) else name for name in bounds.columns]
-            parts.append(bounds.set_axis(names, axis=1))
+    if level is not None:
+        bounds = predict_interval(model.fitted, rows, level)
+        names = ["_".join(name) if isinstance(name, tuple) else name for name in bounds.columns]
+        parts.append(bounds.set_axis(names, axis=1))
     return pd.concat(parts, axis=1)
 
 

@@ -78,6 +78,19 @@ class Ensemble:
         chunks = (np.tensordot(weights, chunk[:, : self._width], 1) for chunk in self._weighted.in_chunks(predictors))
         return np.concatenate([chunk.swapaxes(1, 2) for chunk in chunks], axis=1)
 
+    @property
+    def fold_shares(self) -> dict[int, float]:
+        """Each fold's total weight, if the ensemble is made of just its folds' networks. Otherwise it is empty."""
+        folds = [member.fold for member in self.members if member.fold is not None]
+        if self.before_refit is not None or len(folds) < len(self.members):
+            return {}
+        return {fold: share for fold, share in enumerate(np.bincount(folds, self.weights).tolist()) if share}
+
+    def of_fold(self, fold: int) -> "Ensemble":
+        """The ensemble of one fold's own networks."""
+        weights = self.weights * [member.fold == fold for member in self.members]
+        return Ensemble(self.members, weights / weights.sum())
+
     def alone(self, position: int) -> "Ensemble":
         """The ensemble of just one of the members."""
         return Ensemble((self.members[position],), np.ones(1))

@@ -1,14 +1,14 @@
 """Fast predictions for rows that take a coalition of columns from one row, and the other columns from another.
 
-Permutation importance, interactions and Shapley values spend nearly all their time on such rows. A linear or a deep
-member begins with sums of units that each depend on one column. So both rows are encoded once, and a coalition only
-adds its units' change to those sums. For any other member, the parsed values are mixed and then encoded.
+Permutation importance, partial dependence, interactions and Shapley values spend nearly all their time on such rows.
+A linear or a deep member begins with sums of units that each depend on one column. So both rows are encoded once, and
+a coalition only adds its units' change to those sums. For any other member, the parsed values are mixed, then encoded.
 
 A mixer *encodes* a `Grid` as (rows, units), and has the column behind each unit in `sources`.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -20,7 +20,8 @@ from jaxnn.core.layers import Layer
 from jaxnn.core.predict import MAX_BYTES, MIN_ROWS, FoldedNetwork, fold_constants
 from jaxnn.core.types import LayerParams
 from jaxnn.ensemble.member import Ensemble, Member
-from jaxnn.explain.base import MAX_CHUNK_CELLS, chunks, from_grid
+from jaxnn.explain.base import MAX_CHUNK_CELLS, as_grid, chunks, from_grid
+from jaxnn.features.dataset import Dataset
 from jaxnn.features.design import Design
 from jaxnn.features.layout import Layout
 from jaxnn.features.preprocessor import Preprocessor
@@ -66,17 +67,23 @@ class ParsedMixer:
         found = [self.predict(some.reshape(-1, own.shape[1])) for some in mixed]
         return np.concatenate(found).reshape(len(masks), len(own), -1)
 
+    def predict_with_each(self, own: np.ndarray, donors: np.ndarray, mask: np.ndarray) -> Iterator[np.ndarray]:
+        """The predictions, (rows, outputs), with the units in `mask` taken from each row of `donors` in turn."""
+        return (self.predict(np.where(mask, donor, own)) for donor in donors)
+
 
 class SumMixer:
-    """Mixes one member's first sums. A deep member computes in float32, as training did.
+    """Mixes one member's first sums, in `dtype`.
 
     An encoded row holds the units that have a weight, and then their sums by each map of `FoldedNetwork.first`.
     """
 
-    def __init__(self, design: Design, member: Member, folded: FoldedNetwork, preprocessor: Preprocessor) -> None:
+    def __init__(
+        self, design: Design, member: Member, folded: FoldedNetwork, preprocessor: Preprocessor, dtype: type
+    ) -> None:
         self.member = member
         self.preprocessor = preprocessor  # the member's own, or one that gives the same inputs
-        self.dtype = np.dtype(np.float32 if folded.dense else float)
+        self.dtype = np.dtype(dtype)
         self.folded = folded.take(slice(None), self.dtype)
         is_used = np.any([affine.w.any(0) for affine in self.folded.first], 0)  # the lasso sets most weights to zero
         self.used = np.flatnonzero(is_used) if is_used.any() else np.arange(1)
@@ -128,6 +135,16 @@ class SumMixer:
             found.append(self._from_sums(np.split(sums, ends, axis=1)))
         return np.concatenate(found).mT
 
+    def predict_with_each(self, own: np.ndarray, donors: np.ndarray, mask: np.ndarray) -> Iterator[np.ndarray]:
+        """As `ParsedMixer.predict_with_each`. A donor adds the same to every row's sums."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            matrices = [matrix * mask for matrix in self.matrices]
+            pairs = zip(matrices, self.sums, strict=True)
+            rests = [own[:, part].T - matrix @ own[:, self.units].T for matrix, part in pairs]
+            gains = [donors[:, self.units] @ matrix.T for matrix in matrices]
+        for added in zip(*gains, strict=True):
+            yield self._from_sums([rest + gain[:, None] for rest, gain in zip(rests, added, strict=True)]).T
+
     @np.errstate(over="ignore", invalid="ignore")
     def _from_sums(self, sums: Sequence[np.ndarray]) -> np.ndarray:
         check_cancelled()
@@ -138,9 +155,12 @@ Mixer: TypeAlias = ParsedMixer | SumMixer
 
 
 def weighted_mixers(
-    design: Design, members: Sequence[Member], weights: np.ndarray, row: np.ndarray
+    design: Design, members: Sequence[Member], weights: np.ndarray, row: np.ndarray, deep_dtype: type = np.float32
 ) -> list[tuple[float, Mixer]]:
-    """The fastest mixers for members that have the same inputs. `row` is any valid row of parsed values."""
+    """The fastest mixers for members that have the same inputs. `row` is any valid row of parsed values.
+
+    Deep members compute in `deep_dtype`: by default in float32, as training did.
+    """
     preprocessor = members[0].preprocessor
     layout = preprocessor.layout
     is_separable = not (layout.sparse or design.offsets or (layout.products.factors[:, 1:] >= 0).any())
@@ -149,7 +169,8 @@ def weighted_mixers(
     for position, member in enumerate(members):
         folded = fold_constants(member.network, member.params) if is_separable else None
         if folded is not None:
-            mixers.append((weights[position], SumMixer(design, member, folded, preprocessor)))
+            dtype = deep_dtype if folded.dense else float
+            mixers.append((weights[position], SumMixer(design, member, folded, preprocessor, dtype)))
         else:
             others.append(position)
     if others:  # they encode the mixed rows once between them
@@ -194,6 +215,25 @@ class Coalitions:
                         found = mixer.predict_donated(mixer.encode(own), mixer.encode(donors), masks)
                         predictions[:, rows] += weight * found[inverse]
         return predictions
+
+
+def mean_predictions_at(ensemble: Ensemble, dataset: Dataset, column: str, values: np.ndarray) -> np.ndarray:
+    """The rows' mean prediction with a column set to each of the parsed `values` in turn: (values, width)."""
+    design = dataset.predictors.design
+    position = design.position(column)
+    own = as_grid(dataset.predictors)
+    donors = Grid(design, np.where(np.arange(len(own))[:, None] == position, values, own[:, :1]))
+    shares = dataset.weights / dataset.weights.sum()
+    means = np.zeros((len(values), ensemble.members[0].network.family.predicted))
+    with one_blas_thread:
+        for group in ensemble.split_by_inputs():
+            mixers = weighted_mixers(design, *group, own[:, 0], float)
+            for rows in chunks(len(dataset), 1, min(mixer.pass_rows for _, mixer in mixers)):
+                grid = Grid(design, own[:, rows])
+                for weight, mixer in mixers:
+                    found = mixer.predict_with_each(mixer.encode(grid), mixer.encode(donors), mixer.sources == position)
+                    means += weight * np.array([shares[rows] @ predictions for predictions in found])
+    return means[:, : design.response.width]
 
 
 def _distinct_rows(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

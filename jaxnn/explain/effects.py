@@ -35,6 +35,7 @@ from jaxnn.explain.base import (
     rows_nearest,
     safe_log,
 )
+from jaxnn.explain.coalitions import mean_predictions_at
 from jaxnn.features.base import Encoder, Form
 from jaxnn.features.dataset import Dataset
 from jaxnn.features.design import Predictors
@@ -237,6 +238,8 @@ def _main_effect(fitted: Fitted, dataset: Dataset, column: str, method: str, bin
         curves = _partial_dependence(fitted, drawn, name, moved)
     elif windows is not None:
         curves = _ale_of_windows(fitted, known, name, windows, max_drawn)
+    elif method == "pd" and fitted.contour is None and fitted.ensemble.fold_shares:
+        curves = _partial_dependence_by_fold(fitted, draw(dataset, max_drawn), name, grid)
     elif method == "pd":
         curves = _partial_dependence(fitted, draw(dataset, max_drawn), name, grid)
     elif not encoder.has_levels:
@@ -264,6 +267,14 @@ def _partial_dependence(fitted: Fitted, dataset: Dataset, name: str, values: Ite
     each = (_with_folds(fitted, dataset.predictors.replace(name, value)) for value in values)
     mean = partial(np.average, axis=1, weights=dataset.weights)
     return np.array([_averaged(fitted, predictions, mean) for predictions in each])
+
+
+def _partial_dependence_by_fold(fitted: Fitted, dataset: Dataset, name: str, grid: np.ndarray) -> np.ndarray:
+    """The same for a blend of folds. Its networks' first layers, which cost most, see the other columns only once."""
+    shares = fitted.ensemble.fold_shares
+    by_fold = np.stack([mean_predictions_at(fitted.ensemble.of_fold(fold), dataset, name, grid) for fold in shares], 1)
+    curves = np.concatenate([[list(shares.values())] @ by_fold, by_fold], 1)
+    return safe_log(curves) if isinstance(fitted, Logged) else curves
 
 
 def _ale_of_numbers(fitted: Fitted, dataset: Dataset, name: str, grid: np.ndarray, max_drawn: int) -> np.ndarray:
@@ -350,10 +361,8 @@ def _with_folds(fitted: Fitted, predictors: Predictors) -> np.ndarray:
     """The model's predictions, and then those of its replicates: (1 + replicates, rows, width)."""
     ensemble = fitted.ensemble
     by_fold = fitted.predict_replicates(predictors)
-    folds = [member.fold for member in ensemble.members if member.fold is not None]
-    if ensemble.before_refit is None and len(folds) == len(ensemble.members):  # the folds make up the model
-        totals = np.bincount(folds, ensemble.weights)
-        whole = np.tensordot(totals[totals > 0], by_fold, 1)
+    if shares := ensemble.fold_shares:
+        whole = np.tensordot(list(shares.values()), by_fold, 1)
     else:
         whole = ensemble.predict(predictors)
     predictions = np.concatenate([whole[None], by_fold])

@@ -32,6 +32,18 @@ def test_effects_and_gradients_agree_with_predict(model, rows):
     np.testing.assert_allclose(model.gradients(rows)["x"], (high - low) / 2e-5, rtol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::jaxnn.JaxnnWarning")
+@pytest.mark.parametrize("name", ["3-basis", "3-text"])
+def test_a_blends_partial_dependence_is_its_weighted_mean_prediction(name, rows):
+    model = jaxnn.load(GOLDEN / f"{name}.jaxnn")
+    weights = np.arange(1, len(rows) + 1)
+    rows = rows.assign(note=rows.town + " view")
+    for column in {"size", "town"}.intersection(model.fitted.design.columns):
+        curve = model.effects(rows, column, method="pd", weights=weights)
+        expected = [np.average(model.predict(rows.assign(**{column: value})), 0, weights) for value in curve[column]]
+        np.testing.assert_allclose(curve["effect"], expected, rtol=1e-10)
+
+
 def test_the_report_says_how_the_kept_networks_ended(model, rows, tmp_path):
     model.report(rows, path := tmp_path / "report.html")
     page = BeautifulSoup(path.read_text("utf-8"), "html.parser")
