@@ -19,12 +19,15 @@ from jaxnn.errors import SettingError
 
 MAX_BALANCED_GROUPS = 2000  # the largest, which are placed one by one; the others are dealt out like rows
 
-FIRST_COLUMNS = 4  # of a wide table, which often tell all rows apart
+FIRST_COLUMNS = 5  # of a wide table, which often tell all rows apart
 MIN_COMBINATIONS_PER_ROW = 20  # possible rows for each real one, above which equal rows are no coincidence
 MIN_CONTINUOUS_VALUES = 20  # different values, from which a column with fractions could hold any number
 RARE_AGREEMENT = 0.05  # the chance of two equal responses, below which equal rows must be copies
 MIN_SINGLETON_SHARE = 0.5  # of the different rows, from which new rows tend to be unseen anyway
 MAX_TEXT_GROUP_SHARE = 0.15  # of the rows
+MAX_SERIALS = 2  # numbers that differ in every row, and yet may have been added to copies
+MIN_OTHER_COLUMNS = 3  # beside those; rows often agree in fewer by chance
+MIN_COPIED_SHARE = 0.03  # of the rows, from which those that differ only in such numbers count as copies
 MIN_AGREEMENT = 0.7  # beyond chance, of the responses of rows with equal predictors
 
 
@@ -234,13 +237,16 @@ def find_copies(columns: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray | No
 
     Equal rows are natural where they fill the few combinations that the columns allow, as with sex and class, or where
     rows with equal predictors often differ in their response, as visits to one shop do. Keeping those together would
-    harm a fit.
+    harm a fit. A serial number or a time stamp, which differs in every row, does not hide copies.
     """
     if _are_plainly_different(columns):
         return None
+    repeating = _without_serials(columns)
+    has_serials = len(repeating) < len(columns)
+    columns = repeating
     alike = _row_codes(columns)
     sizes = np.bincount(alike)
-    if len(sizes) == len(alike):
+    if len(sizes) >= len(alike) * (1 - MIN_COPIED_SHARE * has_serials):
         return None
     if _log_combinations(columns) < np.log(MIN_COMBINATIONS_PER_ROW * len(sizes)) and (
         len(sizes) < MIN_COMBINATIONS_PER_ROW or np.mean(sizes == 1) < MIN_SINGLETON_SHARE
@@ -251,7 +257,7 @@ def find_copies(columns: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray | No
     if equal.max() + 1 == len(equal):
         return None
     shares = np.bincount(responses) / len(responses)
-    if shares @ shares < RARE_AGREEMENT:
+    if shares @ shares < RARE_AGREEMENT and not has_serials:
         return equal
 
     # Of the other rows with a row's predictors, the share that have its response too.
@@ -299,7 +305,15 @@ def is_frequency_table(columns: Sequence[np.ndarray], y: np.ndarray) -> bool:
 
 def _are_plainly_different(columns: Sequence[np.ndarray]) -> bool:
     """Whether the first columns of a wide table tell all its rows apart, which spares hashing the others."""
-    return len(columns) > 2 * FIRST_COLUMNS and _row_codes(columns[:FIRST_COLUMNS]).max() + 1 == len(columns[0])
+    if len(columns) <= 2 * FIRST_COLUMNS:
+        return False
+    return bool(_row_codes(_without_serials(columns[:FIRST_COLUMNS])).max() + 1 == len(columns[0]))
+
+
+def _without_serials(columns: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+    """The columns without the numbers that differ in every row, unless so many do that they are measurements."""
+    repeating = [values for values in columns if values.dtype.kind != "f" or len(pd.unique(values)) < len(values)]
+    return repeating if len(repeating) >= max(len(columns) - MAX_SERIALS, MIN_OTHER_COLUMNS) else columns
 
 
 def _row_codes(columns: Sequence[np.ndarray]) -> np.ndarray:

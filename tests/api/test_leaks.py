@@ -54,6 +54,18 @@ def test_a_bootstrap_sample_is_made_of_copies():
     assert (find_copies([x], y[:, None]) == pd.factorize(drawn)[0]).all()
 
 
+@pytest.mark.parametrize("width", [3, 20])
+@pytest.mark.parametrize("serials", [1, 2])
+def test_a_serial_number_does_not_hide_copies(width, serials):
+    rng = np.random.default_rng(0)
+    drawn = np.tile(np.arange(200), 2)
+    x = list(rng.normal(size=(width, 200))[:, drawn])
+    added = [np.arange(400.0), rng.random(400)][:serials]
+    for y in (rng.normal(size=(200, 1)), rng.integers(0, 2, (200, 1)).astype(float)):
+        assert (find_copies(added + x, y[drawn]) == drawn).all()
+    assert find_copies(added + x, rng.poisson(100, (400, 1)).astype(float)) is None
+
+
 def test_a_level_does_not_hand_a_row_its_own_groups_responses():
     rng = np.random.default_rng(0)
     people = pd.DataFrame({"person": range(2000), "x": rng.normal(size=2000), "luck": rng.normal(0, 2, 2000)})
