@@ -434,9 +434,10 @@ def _departures(days: np.ndarray, day_of_row: np.ndarray, y: np.ndarray, weights
     response = moments([(y.T, weights)])
     y = (y - response.mean) / response.scale
     totals = bin_sums(day_of_row, weights[:, None] * y)
-    means = pd.DataFrame(totals / np.bincount(day_of_row, weights)[:, None])
-    means -= means.groupby(days % 7).transform("mean")
-    return (means - means.rolling(NEIGHBOURS, min_periods=1, center=True).median()).to_numpy()
+    means = totals / np.bincount(day_of_row, weights)[:, None]
+    weekdays = (days % 7).astype(int)
+    means -= bin_sums(weekdays, means)[weekdays] / np.bincount(weekdays)[weekdays, None]
+    return means - pd.DataFrame(means).rolling(NEIGHBOURS, min_periods=1, center=True).median().to_numpy()
 
 
 def _garrote(sums: np.ndarray, counts: np.ndarray, variance: np.ndarray) -> np.ndarray:

@@ -268,16 +268,16 @@ def _level(sizes: np.ndarray) -> float:
 
 def _fit_scale(bases: Bases, sizes: np.ndarray, among: np.ndarray) -> NoiseScale:
     """Forward selection on the rows `among`, with Fisher scoring of one term at a time."""
-    bins = bases.bins[:, among]
+    bins = bases.bins.compress(among, axis=1)  # a mask as the index would leave each feature's row strided
     sizes = sizes[among]
     count, width = bases.variances.shape
     level = _level(sizes)
     coefficients: dict[int, np.ndarray] = {}
-    logs = np.full(len(sizes), level)
+    ratios = sizes / np.exp(level)  # to the scale so far
 
     def scoring_step(features: np.ndarray) -> tuple[np.ndarray, float]:
         """Fisher scoring's step in each function's coefficient, and the variance of that estimate."""
-        errors = np.minimum(sizes / np.exp(logs), OUTLIER) - 1
+        errors = np.minimum(ratios, OUTLIER) - 1
         sums = np.array([np.bincount(bins[feature], errors, width) for feature in features])
         steps = np.einsum("fb,fbk->fk", sums, bases.functions[features]) / len(sizes)
         return steps, max(float(errors @ errors) / len(sizes), 1e-3) / len(sizes)
@@ -294,10 +294,10 @@ def _fit_scale(bases: Bases, sizes: np.ndarray, among: np.ndarray) -> NoiseScale
             variances = bases.variances[feature]
             prior = PRIOR_VARIANCES[_log_bayes_factor(old + step, variance, variances).argmax()] * variances
             coefficients[feature] = (old + step) * prior / (prior + variance)
-            logs += (bases.functions[feature] @ (coefficients[feature] - old))[bins[feature]]
-            shift = np.log(np.minimum(sizes / np.exp(logs), OUTLIER).mean())
-            level += shift
-            logs += shift
+            ratios *= np.exp(bases.functions[feature] @ (old - coefficients[feature]))[bins[feature]]
+            mean = np.minimum(ratios, OUTLIER).mean()
+            level += np.log(mean)
+            ratios /= mean
     return NoiseScale(float(level), tuple(_term(bases, feature, own) for feature, own in coefficients.items()))
 
 
