@@ -85,6 +85,7 @@ def _fits(tables: Tables, folder: Path) -> Iterator[tuple[str, Callable[[], Any]
     yield "classes", partial(fit, "y ~ .", classes, effort=0.2), classification
     yield "plain", partial(fit, "y ~ .", table, **PLAIN), plain
     yield "linear", partial(fit, "y ~ .", table, hidden=[], decay=0), lambda model: _methods(model, "coefficients")
+    yield "no folds", partial(fit, "y ~ .", table, hidden=[], decay=0, folds=None), lambda _: []
     yield (
         "additive",
         partial(fit, "y ~ .", table, additive=True),

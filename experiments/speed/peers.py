@@ -45,7 +45,7 @@ def peers(kind: str, tables: Tables, folder: Path) -> Iterator[Peer]:
             yield from _networks(MLPRegressor, tables.regression)
         case "NeuralNetClassifier":
             yield from _networks(MLPClassifier, tables.classes)
-        case "linear" if importlib.util.find_spec("statsmodels"):
+        case "linear" | "no folds" if importlib.util.find_spec("statsmodels"):
             yield from _linear(tables.regression)
         case "text":
             yield from _text(tables.texts)
