@@ -15,7 +15,8 @@ from jaxnn.data.frames import Table
 from jaxnn.errors import SettingError
 from jaxnn.explain.base import Quantity, draw, output_labels, read_rows
 from jaxnn.features.design import Design, Predictors
-from jaxnn.features.text import MAX_CHARACTERS, MIN_NGRAM_ROWS, UNSPACED, Text, normalise, spaced_word
+from jaxnn.features.ngrams import MIN_NGRAM_ROWS, UNSPACED, normalise, spaced_word
+from jaxnn.features.text import MAX_CHARACTERS, Text
 from jaxnn.fitted.record import Fitted
 from jaxnn.stats.sampling import sample_rows
 

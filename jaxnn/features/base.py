@@ -12,6 +12,7 @@
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import ClassVar, NamedTuple, Self
@@ -102,6 +103,7 @@ class TrainingColumn(NamedTuple):
     y: np.ndarray  # (rows, width), without what an offset explains
     weights: np.ndarray
     groups: np.ndarray | None = None  # rows with one code must not learn of each other's responses
+    others: Sequence[tuple["Encoder", np.ndarray]] = ()  # the model's columns but for texts, with their values
 
 
 class FittedFeature(NamedTuple):

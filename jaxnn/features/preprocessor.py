@@ -10,11 +10,12 @@ from numpy.typing import DTypeLike
 
 from jaxnn.errors import DataError
 from jaxnn.families import Family
-from jaxnn.features.base import Feature, FittedFeature, Form, TrainingColumn
+from jaxnn.features.base import Encoder, Feature, FittedFeature, Form, TrainingColumn
 from jaxnn.features.crosses import cell_vocabulary
 from jaxnn.features.dataset import Dataset
 from jaxnn.features.design import Predictors
 from jaxnn.features.layout import Layout
+from jaxnn.features.text import Text
 from jaxnn.features.trend import fit_trend
 from jaxnn.ops import Apply, Clip, Fill, Operation, Scale, SoftClip, Standardise, run
 from jaxnn.stats.moments import Moments, moments
@@ -187,8 +188,14 @@ def _fit_feature(feature: Feature, dataset: Dataset, y: np.ndarray, weights: np.
         return FittedFeature(feature)
     if feature.form is Form.TREND:
         return FittedFeature(fit_trend(feature, values))
-    training = TrainingColumn(values, y, weights, dataset.groups)
-    return dataset.design.encoder(feature.column).fit_feature(feature, training)
+    encoder = dataset.design.encoder(feature.column)
+    others = _beside_texts(dataset.predictors) if isinstance(encoder, Text) else ()
+    return encoder.fit_feature(feature, TrainingColumn(values, y, weights, dataset.groups, others))
+
+
+def _beside_texts(predictors: Predictors) -> list[tuple[Encoder, np.ndarray]]:
+    encoders = map(predictors.design.encoder, predictors.design.learned_columns)
+    return [(encoder, predictors.column(encoder.name)) for encoder in encoders if not isinstance(encoder, Text)]
 
 
 def _working_response(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:

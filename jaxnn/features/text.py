@@ -1,46 +1,43 @@
-"""Free text as a bag of hashed n-grams, weighted by TF-IDF: words, pairs of words, and the characters within words.
+"""`Text`, the encoder of free text, and the rules that tell it from categories and identifiers.
 
-Every network gets a text's leading SVD components, as in latent semantic analysis (Deerwester et al. 1990). The wide
-part of a `WideAndDeep` network also gets its n-grams one by one, each scaled by how much it tells of the response. A
-model keeps only hashes, and only those of n-grams that several training rows have.
+A text gives dense inputs: the leading SVD components of its TF-IDF vector, as in latent semantic analysis (Deerwester
+et al. 1990), and the scores of `ngram_scores`. The wide part of a `WideAndDeep` network also gets its n-grams one by
+one. A model keeps only hashes, and only those of n-grams that several training rows have.
 """
 
-import functools
 import hashlib
 import itertools
 import re
-import unicodedata
-import zlib
-from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from jaxnn._utils.messages import warn
-from jaxnn._utils.system import check_cancelled, one_blas_thread
+from jaxnn._utils.system import one_blas_thread
 from jaxnn.data.columns import Notation, Quantities, locate
 from jaxnn.data.levels import GAP, labels_of, spelling
 from jaxnn.errors import LimitError
 from jaxnn.features.base import Encoder, Feature, FeatureOptions, FittedFeature, Form, TrainingColumn
+from jaxnn.features.ngram_scores import MIN_SPREAD, SCORE_MODELS, cross_fit_scores, ngram_relevance
+from jaxnn.features.ngrams import MIN_NGRAM_ROWS, UNSPACED, Kind, find_ngrams, in_chunks, normalise, token_pattern
+from jaxnn.features.tfidf import Components, Slots, TfIdf
 from jaxnn.io.conventions import MISSING
-from jaxnn.ops import PiecewiseConstant, Steps
+from jaxnn.ops import Steps
 from jaxnn.stats.sampling import sample_rows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 MAX_CHARACTERS = 100_000  # in one cell
-CHUNK_CHARACTERS = 2**20
-MIN_NGRAM_ROWS = 2  # an n-gram that fewer rows have might identify its row
 
 # The budgets that all text columns share.
 MAX_VOCABULARY = 2**16  # n-grams
 MAX_SVD_NGRAMS = 2**13
+MAX_NGRAM_WEIGHTS = 2**17  # n-grams × outputs of one linear model, which bounds the model file
 MAX_ALL_COMPONENTS = 144
 
 MAX_COMPONENTS = 48  # of each column
@@ -48,17 +45,12 @@ COMPONENT_SPREAD = 0.5  # their root mean square standard deviation
 MAX_VOCABULARY_TEXTS = 50_000
 MAX_SVD_TEXTS = 10_000
 SAMPLED_TEXTS = 2000  # from which a column's mean number of words is estimated
-PRIOR_ROWS = 3  # by which an n-gram's difference in the mean response is shrunk
 
-SUBWORD_LENGTHS = (2, 3, 4)
+PIVOT = 0.5  # of the training texts' mean squared length
 SUBWORD_WEIGHT = 0.5  # of their IDF, since each word has many
-MAX_SPELLED_LENGTH = 40  # characters of one word that give subwords
 # Subwords take ten times the work of words, and matter only where there are too few words to learn them one by one.
 MAX_WORDS_FOR_SUBWORDS = 300_000
 MAX_MEAN_WORDS_FOR_SUBWORDS = 60
-
-# Scripts that put no space between words: Thai, Lao, Myanmar, Khmer, kana and Chinese characters.
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 
 # What tells text from categories and identifiers, in `_is_text`.
 SAMPLED_CHARACTERS = 500
@@ -75,87 +67,7 @@ MOST = 0.8
 NEARLY_ALL = 0.95
 TEXT_NAME = re.compile("title|headline|descr|summary|comment|note|review|text|message|product|item", re.IGNORECASE)
 
-
-class Kind(IntEnum):
-    """The kind of an n-gram, which the two lowest bits of its hash hold."""
-
-    WORD = 0
-    PAIR = 1
-    SUBWORD = 2
-
-
-def normalise(text: str) -> str:
-    """A text without differences of case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
-@functools.cache
-def spaced_word() -> str:
-    r"""The pattern of a word in a script with spaces. `\w` lacks combining marks, such as the vowels of Hindi."""
-    marks = (code for code in range(0x300, 0x10000) if unicodedata.category(chr(code)).startswith("M"))
-    return rf"[^\W{UNSPACED}]+(?:(?=[^\x00-\u02ff{UNSPACED}])[{''.join(map(chr, marks))}]+[^\W{UNSPACED}]*)*"
-
-
-@functools.cache
-def _token() -> re.Pattern[str]:
-    """A word, or any other single character: a sign, an emoji, or a character of a script without spaces."""
-    return re.compile(rf"{spaced_word()}|\S")
-
-
-def _hashes(word: str, has_subwords: bool) -> list[int]:
-    """The CRC-32 of a word, then those of its character n-grams (Bojanowski et al. 2017). Python's `hash` varies."""
-    hashes = [zlib.crc32(word.encode(errors="replace")) & ~3 | Kind.WORD]
-    if has_subwords and len(word) > 1:
-        marked = f"<{word[:MAX_SPELLED_LENGTH]}>"
-        subwords = (marked[start : start + n] for n in SUBWORD_LENGTHS for start in range(len(marked) - n + 1))
-        hashes += [zlib.crc32(subword.encode()) & ~3 | Kind.SUBWORD for subword in subwords]
-    return hashes
-
-
-def _incidence(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> "csr_array":
-    """The sparse matrix that counts each (row, column). A column of −1 is skipped."""
-    from scipy.sparse import csr_array  # which is slow to import
-
-    known = columns >= 0
-    places = rows[known].astype(np.int32), columns[known].astype(np.int32)
-    return csr_array((np.ones(known.sum(), np.float32), places), shape)
-
-
-def count_ngrams(
-    texts: Sequence[str], has_subwords: bool, vocabulary: pd.Index | None = None
-) -> tuple["csr_array", pd.Index]:
-    """How often each text has each n-gram, and the hashes of those: the `vocabulary`, or else all that occur."""
-    tokens = [_token().findall(normalise(text)) for text in texts]
-    text_of_token = np.arange(len(texts)).repeat(np.array(list(map(len, tokens)), int))
-    positions: dict[str, int] = {}
-    word_of_token = np.array([positions.setdefault(word, len(positions)) for text in tokens for word in text], int)
-    own = [_hashes(word, has_subwords) for word in positions]
-    of_words = np.fromiter(itertools.chain.from_iterable(own), np.uint32)
-    of_tokens = np.array([hashes[0] for hashes in own], np.uint64)[word_of_token]
-    is_pair = text_of_token[1:] == text_of_token[:-1]
-    # Multiplicative hashing of both words' hashes, side by side.
-    mixed = (of_tokens[:-1] << 32 | of_tokens[1:])[is_pair] * np.uint64(0x9E3779B97F4A7C15)
-    of_pairs = ((mixed >> 34 << 2) + int(Kind.PAIR)).astype(np.uint32)
-    if vocabulary is None:
-        vocabulary = pd.Index(np.union1d(of_words, of_pairs))
-
-    word_of_hash = np.arange(len(own)).repeat(np.array(list(map(len, own)), int))
-    words = _incidence(text_of_token, word_of_token, (len(texts), len(own)))
-    spellings = _incidence(word_of_hash, vocabulary.get_indexer(pd.Index(of_words)), (len(own), len(vocabulary)))
-    pair_columns = vocabulary.get_indexer(pd.Index(of_pairs))
-    pairs = _incidence(text_of_token[1:][is_pair], pair_columns, (len(texts), len(vocabulary)))
-    counts = words @ spellings + pairs
-    counts.sort_indices()
-    return counts, vocabulary
-
-
-def _in_chunks(texts: Sequence[str]) -> Iterator[slice]:
-    """Cuts texts into chunks whose tokens fit in memory. There is at least one."""
-    chunk_of_text = np.cumsum([len(text) + 1 for text in texts]) // CHUNK_CHARACTERS
-    starts = np.flatnonzero(np.diff(chunk_of_text)) + 1
-    for start, end in itertools.pairwise([0, *starts.tolist(), len(texts)]):
-        check_cancelled()
-        yield slice(start, end)
+TfIdfT = TypeVar("TfIdfT", bound=TfIdf)
 
 
 def _key(text: str) -> int:
@@ -164,94 +76,9 @@ def _key(text: str) -> int:
     return int.from_bytes(digest) >> 4
 
 
-def _rows_with(counts: "csr_array", copies: np.ndarray) -> np.ndarray:
+def _rows_with(presence: "csr_array", copies: np.ndarray) -> np.ndarray:
     """The document frequency of each n-gram, if each text stands for so many rows."""
-    return np.bincount(counts.indices, copies.repeat(np.diff(counts.indptr)), counts.shape[1])
-
-
-def _relevance(counts: "csr_array", positions: np.ndarray, training: TrainingColumn) -> np.ndarray:
-    """A factor for each n-gram that lets the telling ones learn fastest, as in NB-SVM (Wang and Manning 2012).
-
-    Its square is the distance between the mean responses of the rows with and without the n-gram, which unlike NB-SVM's
-    log-count ratio suits any response. `positions` are those of the training rows' texts in `counts`.
-    """
-    weights = training.weights / training.weights.mean()
-    y = training.y / np.abs(training.y).max(0, initial=np.finfo(float).tiny)
-    by_row = weights * np.vstack([np.ones(len(y)), (y - np.average(y, 0, weights)).T])
-    by_text = np.column_stack([np.bincount(positions, values, counts.shape[0]) for values in by_row])
-    sums = counts.sign().T @ by_text.astype(np.float32)
-    rows = sums[:, 0]
-    distances = np.linalg.norm(sums[:, 1:], axis=1) / (rows * (1 - rows / len(y)) + PRIOR_ROWS)
-    return np.asarray(np.sqrt(distances / distances.mean()) if distances.any() else distances, np.float16)
-
-
-@dataclass(frozen=True, eq=False)
-class TfIdf(PiecewiseConstant):
-    """The base of operations on a text's TF-IDF vector: (1 + log count) · idf, scaled to length 1.
-
-    They take counts of the column's vocabulary as a sparse matrix, (texts, n-grams), and give (units, texts).
-    """
-
-    ngrams: np.ndarray  # the positions in the vocabulary of those used, rising
-    idf: np.ndarray
-
-    @abstractmethod
-    def __call__(self, values: "csr_array") -> np.ndarray: ...
-
-    def vectors(self, counts: "csr_array") -> "csr_array":
-        """The TF-IDF vectors of counts that have a column for each of `ngrams`."""
-        vectors = counts.astype(float)
-        vectors.data = (1 + np.log(vectors.data)) * self.idf[vectors.indices]
-        lengths = np.sqrt(vectors.power(2).sum(1))
-        vectors.data /= lengths.repeat(np.diff(vectors.indptr))
-        return vectors
-
-
-@dataclass(frozen=True, eq=False)
-class Components(TfIdf):
-    """Projects a TF-IDF vector on some directions."""
-
-    name = "text_components"
-    directions: np.ndarray  # (n-grams, components), in float16
-
-    def __call__(self, values: "csr_array") -> np.ndarray:
-        return np.asarray(self.vectors(values[:, self.ngrams]) @ self._directions).T
-
-    @cached_property
-    def _directions(self) -> np.ndarray:
-        return self.directions.astype(float)
-
-
-@dataclass(frozen=True, eq=False)
-class Slots(TfIdf):
-    """A TF-IDF vector, times `relevance`, as `slots` pairs of units: an n-gram's id, then its value. Unused are 0.
-
-    A text with more n-grams keeps the first in the vocabulary, which has words before pairs and subwords.
-    """
-
-    name = "text_slots"
-    slots: int
-    first_id: int  # the text columns share one table of weights
-    ids: int  # the most that this column may take
-    relevance: np.ndarray  # of each n-gram to the response
-
-    def __call__(self, values: "csr_array") -> np.ndarray:
-        counts = values[:, self.ngrams]
-        counts.data[_place_in_row(counts) >= self.slots] = 0
-        counts.eliminate_zeros()
-        vectors = self.vectors(counts)
-        pairs = np.zeros((counts.shape[0], self.slots, 2), np.float32)
-        is_used = np.arange(self.slots) < np.diff(vectors.indptr)[:, None]
-        pairs[..., 0][is_used] = self.first_id + vectors.indices
-        pairs[..., 1][is_used] = vectors.data * self.relevance[vectors.indices]
-        return pairs.reshape(len(pairs), 2 * self.slots).T
-
-
-TEXT_OPERATIONS = {kind.name: kind for kind in (Components, Slots)}
-
-
-def _place_in_row(matrix: "csr_array") -> np.ndarray:
-    return np.arange(matrix.nnz) - matrix.indptr[:-1].repeat(np.diff(matrix.indptr))
+    return np.bincount(presence.indices, copies.repeat(np.diff(presence.indptr)), presence.shape[1])
 
 
 def _right_singular_vectors(matrix: "csr_array", count: int) -> np.ndarray:
@@ -284,7 +111,7 @@ class Corpus:
     """The different texts in one column of one table, and what has been computed from them."""
 
     texts: pd.Series  # by key. The first is an empty text for `GAP`.
-    fitted: dict[object, TfIdf] = field(default_factory=dict)  # learners share a fold's operations
+    fitted: dict[object, FittedFeature] = field(default_factory=dict)  # learners share a fold's features
     projected: dict[Components, np.ndarray] = field(default_factory=dict)
 
     def positions(self, keys: np.ndarray) -> np.ndarray:
@@ -298,7 +125,9 @@ class Text(Encoder):
     # Hashes: words, then pairs, then subwords, each from the most frequent down.
     vocabulary: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint32), compare=False)
     text_columns: int = 1  # in the model, which share its budgets
-    has_components: bool = True  # False if the automatic model found them useless
+    # Its dense inputs, which the automatic model chooses for each learner.
+    max_components: int = MAX_COMPONENTS
+    has_scores: bool = True
     corpus: Corpus = field(default_factory=lambda: Corpus(pd.Series({GAP: ""})), compare=False, repr=False)
 
     kind = "text"
@@ -322,17 +151,17 @@ class Text(Encoder):
         distinct, copies = np.unique(keys[trains & (keys != GAP)], return_counts=True)
         drawn = sample_rows(len(distinct), MAX_VOCABULARY_TEXTS)
         texts = parsed.in_own_units(distinct[drawn]).tolist()
-        lengths = [len(_token().findall(texts[k])) for k in sample_rows(len(texts), SAMPLED_TEXTS)]
+        lengths = [len(token_pattern().findall(texts[k])) for k in sample_rows(len(texts), SAMPLED_TEXTS)]
         words = np.mean(lengths or [0])
         has_subwords = words <= MAX_MEAN_WORDS_FOR_SUBWORDS and words * len(keys) <= MAX_WORDS_FOR_SUBWORDS
         parts = []
-        for chunk in _in_chunks(texts):
-            counts, hashes = count_ngrams(texts[chunk], bool(has_subwords))
-            parts.append(pd.Series(_rows_with(counts, copies[drawn][chunk]), hashes))
+        for chunk in in_chunks(texts):
+            presence, hashes = find_ngrams(texts[chunk], bool(has_subwords))
+            parts.append(pd.Series(_rows_with(presence, copies[drawn][chunk]), hashes))
         rows = pd.concat(parts).groupby(level=0).sum()
         common = rows[rows >= MIN_NGRAM_ROWS].sort_values(ascending=False, kind="stable")
         vocabulary = common.index.to_numpy(np.uint32)[: MAX_VOCABULARY // text_columns]
-        if not np.any(vocabulary & 3 == Kind.WORD):
+        if not np.any(vocabulary[vocabulary & 3 == Kind.WORD]):  # but for the boundary
             warn(
                 f"No word of {self.name!r} is in more than one row, so as text it can teach next to nothing. "
                 "Leave it out of the formula."
@@ -365,11 +194,20 @@ class Text(Encoder):
         return encoder
 
     def features(self, function: str | None, values: np.ndarray, options: FeatureOptions) -> list[Feature]:
-        if not self.has_components:
-            return []
-        count = min(MAX_COMPONENTS, -(-MAX_ALL_COMPONENTS // self.text_columns))
-        names = tuple(f"svd({self.name})[{k + 1}]" for k in range(count))
-        return [Feature(self.name, names, Form.COMPONENT, (Components(*self._no_ngrams, np.zeros((0, count))),))]
+        parts = {}
+        if count := min(self.max_components, -(-MAX_ALL_COMPONENTS // self.text_columns)):
+            parts[Form.COMPONENT] = [f"svd({self.name})[{k + 1}]" for k in range(count)]
+        # A textbook model's standard errors do not allow for an input that has read the response.
+        if self.has_scores and not options.is_exact:
+            parts[Form.SCORE] = [f"{model}({self.name})[{y}]" for model in SCORE_MODELS for y in options.outputs]
+        return [
+            Feature(self.name, tuple(names), form, (Components(*self._no_ngrams, np.zeros((0, len(names)))),))
+            for form, names in parts.items()
+        ]
+
+    def max_ngrams(self, outputs: int) -> int:
+        """How many n-grams may have a weight for each output."""
+        return max(1, min(len(self.vocabulary), MAX_NGRAM_WEIGHTS // outputs // self.text_columns))
 
     def slots_feature(self, slots: int, first_id: int, ids: int) -> Feature:
         """The sparse feature, of the `ids` most frequent n-grams. Its parts have no names."""
@@ -382,16 +220,16 @@ class Text(Encoder):
         return Feature(self.name, (f"missing({self.name})",), Form.BINARY, (is_gap,))
 
     def fit_feature(self, feature: Feature, training: TrainingColumn) -> FittedFeature:
-        """Learns from the fold's own texts which n-grams to use, their weights, and the components."""
+        """Learns from the fold's own texts which n-grams to use, their IDF, and their directions or relevance."""
         (operation,) = feature.operations
         if not isinstance(operation, TfIdf):
             return FittedFeature(feature)
         shape = (operation.slots, operation.first_id, operation.ids) if isinstance(operation, Slots) else None
-        learned_from = training.values, training.y, training.weights
-        key = shape, hashlib.sha256(b"".join(array.tobytes() for array in learned_from)).digest()
+        learned_from = training.values, training.y, training.weights, *(values for _, values in training.others)
+        key = shape, feature.names, hashlib.sha256(b"".join(array.tobytes() for array in learned_from)).digest()
         if key not in self.corpus.fitted:
-            self.corpus.fitted[key] = self._fit(operation, training)
-        return FittedFeature(replace(feature, operations=(self.corpus.fitted[key],)))
+            self.corpus.fitted[key] = self._fit(feature, training)
+        return self.corpus.fitted[key]
 
     def compute(self, feature: Feature, values: np.ndarray) -> np.ndarray:
         (operation,) = feature.operations
@@ -400,49 +238,65 @@ class Text(Encoder):
         positions = self.corpus.positions(values)
         if isinstance(operation, Components):
             if operation not in self.corpus.projected:
-                self.corpus.projected[operation] = operation(self.counts).T.astype(np.float32)
+                self.corpus.projected[operation] = operation(self.presence).T.astype(np.float32)
             return self.corpus.projected[operation][positions].T.astype(float)
         distinct, inverse = np.unique(positions, return_inverse=True)
-        return operation(self.counts[distinct]).T[inverse].T
+        return operation(self.presence[distinct]).T[inverse].T
 
     def in_own_units(self, values: np.ndarray) -> pd.Index:
         return pd.Index(self.corpus.texts.iloc[self.corpus.positions(values)], object)
 
     @cached_property
-    def counts(self) -> "csr_array":
-        """How often each text of the corpus has each n-gram of the vocabulary."""
+    def presence(self) -> "csr_array":
+        """A 1 for each n-gram of the vocabulary in each text of the corpus."""
         from scipy.sparse import vstack
 
         texts = self.corpus.texts.tolist()
         has_subwords = bool(len(self.vocabulary)) and self.vocabulary[-1] & 3 == Kind.SUBWORD
-        return vstack([count_ngrams(texts[chunk], has_subwords, self._hashes)[0] for chunk in _in_chunks(texts)], "csr")
+        return vstack([find_ngrams(texts[chunk], has_subwords, self._hashes)[0] for chunk in in_chunks(texts)], "csr")
 
     @cached_property
     def _hashes(self) -> pd.Index:
         return pd.Index(self.vocabulary)
 
     @property
-    def _no_ngrams(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.zeros(0, np.uint16), np.zeros(0, np.float16)
+    def _no_ngrams(self) -> tuple[np.ndarray, np.ndarray, float]:
+        return np.zeros(0, np.uint16), np.zeros(0, np.float16), 0.0
 
-    def _fit(self, operation: TfIdf, training: TrainingColumn) -> TfIdf:
+    def _fit(self, feature: Feature, training: TrainingColumn) -> FittedFeature:
+        (operation,) = feature.operations
+        assert isinstance(operation, Components | Slots)
         positions = self.corpus.positions(training.values)
-        copies = np.bincount(positions, minlength=len(self.corpus.texts))
-        rows = _rows_with(self.counts, copies)
-        most = operation.ids if isinstance(operation, Slots) else MAX_SVD_NGRAMS // self.text_columns
-        common = np.argsort(-rows, kind="stable")[:most]
+        cross_fitted = None
+        if isinstance(operation, Slots):
+            operation = self._with_idf(operation, positions, operation.ids)
+            relevance = ngram_relevance(self.presence[positions][:, operation.ngrams], training)
+            operation = replace(operation, relevance=relevance.astype(np.float16))
+        elif feature.form is Form.SCORE:
+            operation = self._with_idf(operation, positions, self.max_ngrams(training.y.shape[1]))
+            vectors = operation.vectors(self.presence[positions][:, operation.ngrams]).astype(np.float32)
+            directions, cross_fitted = cross_fit_scores(vectors, training)
+            operation = replace(operation, directions=directions.astype(np.float16))
+        else:
+            operation = self._with_idf(operation, positions, MAX_SVD_NGRAMS // self.text_columns)
+            texts = np.unique(positions)
+            vectors = operation.vectors(
+                self.presence[texts[sample_rows(len(texts), MAX_SVD_TEXTS)]][:, operation.ngrams]
+            )
+            directions = _right_singular_vectors(vectors, len(feature.names))
+            directions *= COMPONENT_SPREAD / max(np.sqrt(np.var(vectors @ directions, 0).mean()), MIN_SPREAD)
+            operation = replace(operation, directions=directions.astype(np.float16))
+        return FittedFeature(replace(feature, operations=(operation,)), cross_fitted)
+
+    def _with_idf(self, operation: TfIdfT, positions: np.ndarray, max_ngrams: int) -> TfIdfT:
+        """The operation on the n-grams that are most frequent among the texts at `positions`."""
+        rows = _rows_with(self.presence, np.bincount(positions, minlength=len(self.corpus.texts)))
+        common = np.argsort(-rows, kind="stable")[:max_ngrams]
         ngrams = np.sort(common[rows[common] >= MIN_NGRAM_ROWS])
         idf = 1 + np.log((1 + len(positions)) / (1 + rows[ngrams]))
         idf[self.vocabulary[ngrams] & 3 == Kind.SUBWORD] *= SUBWORD_WEIGHT
-        operation = replace(operation, ngrams=ngrams.astype(np.uint16), idf=idf.astype(np.float16))
-        if isinstance(operation, Slots):
-            return replace(operation, relevance=_relevance(self.counts[:, ngrams], positions, training))
-        assert isinstance(operation, Components)
-        texts = np.flatnonzero(copies)
-        vectors = operation.vectors(self.counts[texts[sample_rows(len(texts), MAX_SVD_TEXTS)]][:, ngrams])
-        directions = _right_singular_vectors(vectors, operation.directions.shape[1])
-        spread = np.sqrt(np.var(vectors @ directions, 0).mean())
-        return replace(operation, directions=(directions * COMPONENT_SPREAD / max(spread, 0.01)).astype(np.float16))
+        pivot = PIVOT * float(rows[ngrams] @ idf**2) / len(positions)
+        return replace(operation, ngrams=ngrams.astype(np.uint16), idf=idf.astype(np.float16), pivot=pivot)
 
 
 def _is_text(name: str, texts: Sequence[str], copies: np.ndarray) -> bool:

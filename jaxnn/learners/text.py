@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,30 +12,28 @@ from jaxnn.core.network import Network
 from jaxnn.core.optim.adamw import Regularization
 from jaxnn.core.sparse import WideAndDeep
 from jaxnn.data.splits import Fold
-from jaxnn.features.base import Feature, Form
+from jaxnn.features.base import Feature
 from jaxnn.features.dataset import Dataset, per_dataset
 from jaxnn.features.layout import Layout
-from jaxnn.features.text import Text
+from jaxnn.features.text import MAX_COMPONENTS, Text
 from jaxnn.learners.base import FoldData, Job, Learner, Preprocessing, default_layout
 from jaxnn.learners.deep import Deep
 from jaxnn.stats.sampling import sample_rows
 
 # By name: the learning rate of the n-grams' weights, which is the length of a step of all of them together; the deep
-# network's; and its regularization. The n-grams lead in the first two, and the text's components in the last.
-SELECTIVE = Regularization(dropout=0.2, gain_decay=0.1, sparsity=0.03)
+# network's; and its regularization. The n-grams lead in the first, and the text's scores and components in the second.
 CONFIGURATIONS = {
-    "words": (1.5, 0.004, SELECTIVE._replace(input_dropout=0.1)),
-    "words-slow": (0.8, 0.002, SELECTIVE._replace(input_dropout=0.3)),
-    "topics": (0.3, 0.02, Regularization(dropout=0.3, weight_decay=1.0)),
+    "words": (1.2, 0.004, Regularization(dropout=0.2, input_dropout=0.1, gain_decay=0.1, sparsity=0.03)),
+    "topics": (0.3, 0.02, Regularization(dropout=0.3, weight_decay=1.0, gain_decay=0.1, sparsity=0.1)),
 }
 SNAPSHOTS = 2
 MANY_ROWS = 10_000  # from which batches are larger
 MIN_EPOCHS = 2
 
-LEADING_SHARE = 1 / 3  # of what all columns explain
+MAX_CATEGORIES_BESIDE = 2
 MAX_SCREENED_ROWS = 4000
+MIN_GAIN_IN_ROWS = 10  # the squared error that texts must save, in rows' worth: as an F statistic of about this size
 
-MAX_WIDE_WEIGHTS = 2**17  # n-grams × outputs, which bounds the model file
 SLOTS_QUANTILE = 0.99  # the share of the texts whose n-grams all get a slot
 MIN_SLOTS = 32
 MAX_SLOTS = 2048
@@ -44,7 +42,7 @@ MAX_SLOT_CELLS = 2**25  # rows × slots
 
 @dataclass(frozen=True, kw_only=True)
 class WideAndDeepLearner(Learner):
-    """Trains the network of `deep`, which sees each text's components, jointly with a weight for each n-gram."""
+    """Trains the network of `deep`, which sees the texts' dense inputs, jointly with a weight for each n-gram."""
 
     deep: Learner
     scale: float  # of the n-grams' weights, by which they learn faster than the deep network
@@ -54,7 +52,7 @@ class WideAndDeepLearner(Learner):
         return self.deep.stream
 
     def job(self, dataset: Dataset) -> Job:
-        job = self.deep.job(dataset)
+        job = self.deep.job(_with_all_inputs(dataset))
         _, slots, vocabulary = _sparse_features(dataset)
         return job._replace(
             preprocessing=replace(job.preprocessing, layout=_with_ngrams(dataset, job.preprocessing.layout)),
@@ -65,7 +63,8 @@ class WideAndDeepLearner(Learner):
         assert isinstance(network, WideAndDeep)
         wide = np.zeros((len(noise), network.wide_count))
         wide[:, 0] = self.scale  # which comes before the table
-        deep = self.deep.initialize(network.deep, noise[:, network.wide_count :], dataset, _dense(network, fold))
+        noise = noise[:, network.wide_count :]
+        deep = self.deep.initialize(network.deep, noise, _with_all_inputs(dataset), _dense(network, fold))
         return np.concatenate([wide, deep], axis=1)
 
     def finalize(self, network: Network, flat: np.ndarray, fold: FoldData) -> np.ndarray:
@@ -102,53 +101,60 @@ def text_learners(dataset: Dataset, length: float, restarts: int, **options: Any
 
 
 def text_leads(dataset: Dataset) -> bool:
-    """Whether the texts explain so much that the learners which see only their components are not worth their time."""
-    if not dataset.design.texts:
-        return False
-    if len(dataset.design.texts) == len(dataset.design.learned_columns):
-        return True
-    if not any(text.has_components for text in dataset.design.texts):
-        return False
-    explained = _explained(dataset)
-    return explained.by_texts >= LEADING_SHARE * explained.by_all
+    """Whether the texts help, and stand beside at most a few categories.
+
+    The portfolio's other networks then add nothing to `text_learners`, and would triple the time.
+    """
+    design = dataset.design
+    others = [encoder for encoder in map(design.encoder, design.learned_columns) if not isinstance(encoder, Text)]
+    are_simple = len(others) <= MAX_CATEGORIES_BESIDE and all(encoder.has_levels for encoder in others)
+    return are_simple and any(text.has_scores for text in design.texts)
 
 
 def screen_texts(dataset: Dataset) -> Dataset:
-    """Switches off the texts' components if they add nothing to the other columns, since they would only add noise.
+    """Keeps the texts' noise from all learners but `text_learners`.
 
-    The n-grams' own weights can still find what the components miss.
+    They get only the scores and the first component, which corrects the scores for how common a text's words are. If
+    those add nothing to the other columns, they get neither.
     """
     design = dataset.design
-    if not dataset.folds or len(design.texts) in (0, len(design.learned_columns)):
+    if not dataset.folds or not design.texts:
         return dataset
-    explained = _explained(dataset)
-    if explained.by_all > explained.by_others:
-        return dataset
-    encoders = tuple(replace(one, has_components=False) if isinstance(one, Text) else one for one in design.encoders)
-    return replace(dataset, predictors=replace(dataset.predictors, design=replace(design, encoders=encoders)))
+    with_scores = _with_inputs(dataset, components=1, scores=True)
+    if len(design.texts) == len(design.learned_columns) or _texts_help(with_scores):
+        return with_scores
+    return _with_inputs(dataset, components=0, scores=False)
 
 
-class Explained(NamedTuple):
-    """The shares of the response's variance that a ridge regression would explain in new rows."""
-
-    by_all: float
-    by_texts: float
-    by_others: float
+def _with_inputs(dataset: Dataset, *, components: int, scores: bool) -> Dataset:
+    encoders = tuple(
+        replace(encoder, max_components=components, has_scores=scores) if isinstance(encoder, Text) else encoder
+        for encoder in dataset.design.encoders
+    )
+    design = replace(dataset.design, encoders=encoders)
+    return replace(dataset, predictors=replace(dataset.predictors, design=design))
 
 
 @per_dataset
-def _explained(dataset: Dataset) -> Explained:
-    """Estimates the shares from a sample of the last fold's training rows."""
+def _with_all_inputs(dataset: Dataset) -> Dataset:
+    """Cached, since only jobs with the very same layout share their encoded rows."""
+    return _with_inputs(dataset, components=MAX_COMPONENTS, scores=True)
+
+
+def _texts_help(dataset: Dataset) -> bool:
+    """Whether the texts improve a ridge regression by more than chance, in a sample of a fold's training rows."""
     layout = default_layout(dataset)
     train = dataset.folds[-1].train
     train = train[dataset.weights[train] > 0]
     sample = Fold(None, train[sample_rows(len(train), MAX_SCREENED_ROWS)], train[:0])
     rows = Preprocessing(layout, dataset.family, clipping="soft").fit(dataset, sample).train
-    is_text = layout.inputs_of_form(Form.COMPONENT)
+    texts = {text.name for text in dataset.design.texts}
+    is_text = layout.inputs_from([feature.column in texts for feature in layout.features])
     x = rows.x.astype(float)
     y = rows.y[: dataset.family.width].astype(float)
     with one_blas_thread:
-        return Explained(*(_ridge_r2(x[used], y) for used in (slice(None), is_text, ~is_text)))
+        with_texts, without = _ridge_r2(x, y), _ridge_r2(x[~is_text], y)
+    return with_texts - without > MIN_GAIN_IN_ROWS * (1 - without) / len(sample.train)
 
 
 def _ridge_r2(x: np.ndarray, y: np.ndarray) -> float:
@@ -174,14 +180,13 @@ def _sparse_features(dataset: Dataset) -> tuple[tuple[Feature, ...], int, int]:
     """A sparse feature for each text column, and the slots and the ids that they take in all."""
     texts = dataset.design.texts
     max_slots = min(MAX_SLOTS, MAX_SLOT_CELLS // len(dataset)) // len(texts)
-    max_ids = MAX_WIDE_WEIGHTS // dataset.family.outputs // len(texts)
     features = []
     all_slots = 0
     all_ids = 0
     for text in texts:
-        lengths = np.diff(text.counts.indptr)[text.corpus.positions(dataset.predictors.column(text.name))]
+        lengths = np.diff(text.presence.indptr)[text.corpus.positions(dataset.predictors.column(text.name))]
         slots = max(MIN_SLOTS, min(math.ceil(np.quantile(lengths, SLOTS_QUANTILE)), max_slots))
-        ids = max(1, min(len(text.vocabulary), max_ids))
+        ids = text.max_ngrams(dataset.family.outputs)
         features.append(text.slots_feature(slots, all_ids, ids))
         all_slots += slots
         all_ids += ids

@@ -28,7 +28,7 @@ from jaxnn.families.custom import AbsentLoss, Custom
 from jaxnn.features import ENCODERS
 from jaxnn.features.base import Encoder
 from jaxnn.features.preprocessor import Preprocessor
-from jaxnn.features.text import TEXT_OPERATIONS
+from jaxnn.features.tfidf import TEXT_OPERATIONS
 from jaxnn.ops import OPERATIONS, Operation
 from jaxnn.storage.schema import CHOICES, MODELS, NETWORKS, Saved, keys_of
 

@@ -11,9 +11,10 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 import jaxnn
 from jaxnn.data.splits import keep_texts_together
 from jaxnn.errors import FormulaError, LimitError
-from jaxnn.features import text
+from jaxnn.features import ngrams, text
 from jaxnn.features.base import FeatureOptions, TrainingColumn
 from jaxnn.features.design import learn_design
+from jaxnn.features.ngram_scores import PRIOR_ROWS
 from jaxnn.selection.settings import Settings
 from jaxnn.selection.setup import set_up
 
@@ -87,20 +88,23 @@ def test_the_formula_settles_it():
 
 
 def test_hashes_are_those_of_the_file_format():
-    counts, hashes = text.count_ngrams(["Tea  TEA", "ｔｅａ"], has_subwords=False)
-    word = zlib.crc32(b"tea") & ~3
-    pair = ((word << 32 | word) * 0x9E3779B97F4A7C15 % 2**64) >> 34 << 2 | 1
-    assert pd.DataFrame(counts.toarray(), columns=hashes).to_dict("list") == {word: [2, 1], pair: [1, 0]}
+    def pair(first, second):
+        return ((first << 32 | second) * 0x9E3779B97F4A7C15 % 2**64) >> 34 << 2 | 1
+
+    presence, hashes = ngrams.find_ngrams(["Tea  TEA", "ｔｅａ"], has_subwords=False)
+    tea = zlib.crc32(b"tea") & ~3
+    expected = {0: [1, 1], tea: [1, 1], pair(0, tea): [1, 1], pair(tea, tea): [1, 0], pair(tea, 0): [1, 1]}
+    assert pd.DataFrame(presence.toarray(), columns=hashes).to_dict("list") == expected
 
 
-def test_subwords_are_the_runs_of_two_to_four_characters_of_a_marked_word():
-    _, hashes = text.count_ngrams(["ab"], has_subwords=True)
-    subwords = {zlib.crc32(one) & ~3 | 2 for one in (b"<a", b"ab", b"b>", b"<ab", b"ab>", b"<ab>")}
-    assert set(hashes) == {zlib.crc32(b"ab") & ~3, *subwords}
+def test_subwords_are_the_runs_of_up_to_four_characters_of_a_marked_word():
+    _, hashes = ngrams.find_ngrams(["ab"], has_subwords=True)
+    runs = [b"<", b"a", b"b", b">", b"<a", b"ab", b"b>", b"<ab", b"ab>", b"<ab>"]
+    assert {one for one in hashes if one & 3 == 2} == {zlib.crc32(run) & ~3 | 2 for run in runs}
 
 
 def test_a_word_keeps_its_combining_marks_and_chinese_is_cut_into_characters():
-    assert text._token().findall("किताब, 很好ok") == ["किताब", ",", "很", "好", "ok"]
+    assert ngrams.token_pattern().findall("किताब, 很好ok") == ["किताब", ",", "很", "好", "ok"]
 
 
 def test_a_folds_features_are_scikit_learns_tf_idf_scaled_by_relevance_and_its_svd(monkeypatch):
@@ -110,20 +114,24 @@ def test_a_folds_features_are_scikit_learns_tf_idf_scaled_by_relevance_and_its_s
     encoder, keys = predictors.design.encoder("c"), predictors.column("c")
     y = rng.normal(size=30)
     training = TrainingColumn(keys[:30], y[:, None], np.ones(30))
-    vectorizer = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True).fit(cells[:30])
-    expected = vectorizer.transform(cells).toarray()
+    bounded = "edge " + cells + " edge"
+    vectorizer = TfidfVectorizer(ngram_range=(1, 2), min_df=2, binary=True, norm=None).fit(bounded[:30])
+    expected = vectorizer.transform(bounded).toarray()
+    squares = (expected**2).sum(1, keepdims=True)
+    expected /= np.sqrt(squares + squares[:30].mean() / 2)
 
-    sparse = encoder.compute(encoder.fit_feature(encoder.slots_feature(12, 0, 99), training).feature, keys)
+    sparse = encoder.compute(encoder.fit_feature(encoder.slots_feature(16, 0, 99), training).feature, keys)
     vectors = np.zeros((ROWS, 99))
     np.add.at(vectors, (np.arange(ROWS), sparse[::2].astype(int)), sparse[1::2])
     has = expected[:30].T > 0
     worth = has.sum(1) * (1 - has.mean(1))  # the inverse of the variance of a difference of two means
-    differences = np.array([abs(y[one].mean() - y[~one].mean()) for one in has]) * worth / (worth + text.PRIOR_ROWS)
-    scaled = expected * np.sqrt(differences / differences.mean())
+    differences = np.array([0 if one.all() else abs(y[one].mean() - y[~one].mean()) for one in has])
+    differences *= worth / (worth + PRIOR_ROWS)
+    scaled = expected * np.sqrt((1 + differences / differences.mean()) / 2)
     assert_allclose(vectors @ vectors.T, scaled @ scaled.T, atol=5e-3)
 
-    (feature,) = encoder.features(None, keys, FeatureOptions(0, ("y",)))
-    first = encoder.compute(encoder.fit_feature(feature, training).feature, keys)[0]
+    components, _ = encoder.features(None, keys, FeatureOptions(0, ("y",)))
+    first = encoder.compute(encoder.fit_feature(components, training).feature, keys)[0]
     direction = np.linalg.svd(expected[:30])[2][0]
     assert abs(np.corrcoef(first, expected @ direction)[0, 1]) > 0.999
 

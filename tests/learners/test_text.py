@@ -16,6 +16,10 @@ from jaxnn import plots
 from jaxnn.core.sparse import WideAndDeep
 from jaxnn.errors import SettingError
 from jaxnn.estimators import NeuralNetClassifier
+from jaxnn.learners.base import default_layout
+from jaxnn.learners.text import screen_texts, text_leads
+from jaxnn.selection.settings import Settings
+from jaxnn.selection.setup import set_up
 
 SECRET = "zanzibarxq"
 EFFECTS = {"superb": 2.0, "awful": -3.0, "退款": -1.5}
@@ -28,7 +32,7 @@ def reviews(rows, seed):
     has = rng.random((rows, len(EFFECTS))) < 0.2
     texts = [" ".join(rng.permutation([*rng.choice(filler, 8), *np.array(list(EFFECTS))[own]])) for own in has]
     price = rng.normal(size=rows)
-    stars = has @ list(EFFECTS.values()) + price + rng.normal(0, 0.3, rows)
+    stars = has @ list(EFFECTS.values()) + np.tanh(3 * price) + rng.normal(0, 0.3, rows)
     return pd.DataFrame({"review": texts, "price": price, "stars": stars})
 
 
@@ -42,7 +46,9 @@ def table():
 
 @pytest.fixture(scope="module")
 def model(table):
-    return jaxnn.fit("stars ~ .", table, folds=3, monotone={"price": 1})
+    with pytest.MonkeyPatch.context() as patch:  # so that no other network takes the place of those with n-grams
+        patch.setattr("jaxnn.selection.portfolio.text_leads", lambda dataset: True)
+        return jaxnn.fit("stars ~ .", table, folds=3, monotone={"price": 1})
 
 
 @pytest.fixture(scope="module")
@@ -145,3 +151,29 @@ def test_a_text_is_one_term_of_an_additive_model(table, new):
     assert_allclose(terms.sum(axis=1), model.predict(new), atol=1e-5)
     with pytest.raises(SettingError, match="'review' is text"):
         model.rating_table()
+
+
+def test_meaningless_words_get_no_credit_from_the_folds():
+    table = reviews(500, 3)[["review"]].assign(stars=np.random.default_rng(4).normal(size=500))
+    table = pd.concat([table, table.assign(stars=table.stars + 0.01)], ignore_index=True)  # each text twice
+    model = jaxnn.fit("stars ~ .", table, folds=3)
+    assert np.sqrt(np.mean((model.cv_predictions - table.stars) ** 2)) > 0.99 * table.stars.std()
+
+
+@pytest.mark.parametrize(
+    ("formula", "leads", "has_inputs"),
+    [
+        ("stars ~ review", True, True),
+        ("stars ~ review + shop", True, True),
+        ("stars ~ review + price", False, True),
+        ("noise ~ review + shop", False, False),
+    ],
+)
+def test_the_other_networks_are_skipped_only_if_texts_help_and_have_no_number_beside_them(
+    table, formula, leads, has_inputs
+):
+    rng = np.random.default_rng(5)
+    table = table.assign(shop=rng.choice(list("abc"), len(table)), noise=rng.normal(size=len(table)))
+    dataset = screen_texts(set_up(formula, table, Settings()).dataset)
+    assert text_leads(dataset) == leads
+    assert any(name.startswith("ridge(review)") for name in default_layout(dataset).input_names) == has_inputs

@@ -16,4 +16,10 @@ def test_every_field_of_a_saved_class_has_a_key():
         inherited = [field.name for field in fields(Network)] if issubclass(cls, Network) else []  # the codec's own
         without_key |= {f"{cls.__name__}.{name}" for name in {*names} - {*keys_of(cls).values(), *inherited}}
     # The user gives the first again, and only fitting or a parsed table needs the others.
-    assert without_key == {"Custom.function", "Text.has_components", "Scorer.requested_metric", "Text.corpus"}
+    assert without_key == {
+        "Custom.function",
+        "Text.max_components",
+        "Text.has_scores",
+        "Scorer.requested_metric",
+        "Text.corpus",
+    }
