@@ -1,28 +1,57 @@
 """The comparison on tables with text."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from experiments import text
+from experiments.accuracy import text, text_tables
 
 
-@pytest.mark.parametrize("suite", text.SUITES)
-def test_no_table_is_tested_on_a_text_that_it_trains_on(suite):
-    for name, table in text.SUITES[suite]():
-        train, test = text.split(table, text.QUICK_ROWS)
-        assert set(train.iloc[:, 0]).isdisjoint(test.iloc[:, 0]), name
-        assert 0.2 < len(test) / (len(train) + len(test)) < 0.5, name
-
-
-@pytest.mark.slow
-def test_the_fit_and_its_peer_come_near_the_noise_of_a_folders_table(tmp_path, capsys):
+@pytest.fixture
+def drinks():
     rng = np.random.default_rng(0)
     words = rng.choice(["tea", "milk", "sugar", "lemon", "honey", "mint", "ice", "cream"], (450, 6))
     sweetness = 2 * (words == "sugar").any(1) + rng.normal(0, 0.5, len(words))
-    table = pd.DataFrame({"order": map(" ".join, words), "target": sweetness, "test": np.arange(len(words)) // 300})
-    table.to_parquet(tmp_path / "drinks.parquet")
-    text.main(["--data", str(tmp_path), "--methods", "jaxnn", "tfidf_linear", "--out", str(tmp_path)])
+    return pd.DataFrame({"order": map(" ".join, words), "target": sweetness, "test": np.arange(len(words)) // 300})
+
+
+@pytest.mark.parametrize("suite", text_tables.SUITES)
+def test_no_table_is_tested_on_a_text_that_it_trains_on(suite, monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda program: None)  # an R that is installed may lack the packages
+    for name, whole in text_tables.SUITES[suite]():
+        table = text_tables.with_test_rows(whole, text.QUICK_ROWS)
+        texts = table.iloc[:, 0]
+        assert set(texts[table.test]).isdisjoint(texts[~table.test]), name
+        assert 0.2 < table.test.mean() < 0.5, name
+
+
+def test_a_peer_is_measured_again_only_on_other_cells(drinks, tmp_path, monkeypatch):
+    calls = []
+
+    def constant(x, y, test):
+        calls.append(len(x))
+        return np.full(len(test), y.mean())
+
+    monkeypatch.setitem(text.METHODS, "constant", constant)
+    first = text.measure_once(drinks, "constant", tmp_path)
+    assert first["error"] == pytest.approx(np.sqrt(np.mean((drinks.target[300:] - drinks.target[:300].mean()) ** 2)))
+    assert text.measure_once(drinks, "constant", tmp_path) == first
+    assert text.measure_once(drinks[1:], "constant", tmp_path) != first
+    assert calls == [300, 299]
+
+
+def test_catboosts_time_is_extrapolated_by_its_iterations_alone():
+    clock = text.IterationClock()
+    clock.times = [7 + 0.01 * iteration for iteration in range(200)]
+    assert clock.seconds_saved == pytest.approx(8)
+
+
+@pytest.mark.slow
+def test_the_fit_and_its_peer_come_near_the_noise_of_a_folders_table(drinks, tmp_path, capsys):
+    drinks.to_parquet(tmp_path / "drinks.parquet")
+    text.main(["--data", str(tmp_path), "--methods", "jaxnn", "tfidf-linear", "--out", str(tmp_path)])
     ours, peers = pd.read_csv(tmp_path / "text.csv").error
     assert 0.4 < ours < 0.7  # a constant's error is 1.1
     assert 0.4 < peers < 0.7
