@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxnn._utils.arrays import Array, namespace
 from jaxnn._utils.validation import methods_suggest_keywords, refuse, whole_number
-from jaxnn.core.kernels import add_at, dot, fast_logistic, look_up, random_bits
+from jaxnn.core.kernels import add_at, dot, fast_logistic, look_up, random_bits, stacked
 from jaxnn.core.layers import Beside, Dense, Dropout, Fork, Join, Layer, Parameter, Role
 from jaxnn.core.network import Network, flatten, unflatten
 from jaxnn.core.types import LayerParams, Memo
@@ -60,7 +60,7 @@ class CategoryEmbedding:
             ids = xp.where(chance < params["dropout"][ids], unknown, ids)
         embeddings = look_up(params["table"], ids).swapaxes(-1, -2)
         embeddings = embeddings.reshape(*below.shape[:-2], self.categorical * self.width, below.shape[-1])
-        return xp.concatenate([embeddings, others], axis=-2), (ids, *memo)
+        return stacked(embeddings, others), (ids, *memo)
 
     def backward(self, params: LayerParams, memo: Memo, error: Array) -> tuple[LayerParams, Array]:
         xp = namespace(error)

@@ -72,6 +72,15 @@ def row_sum(a: Array, factors: Array | float = 1) -> Array:
     return dot(a, factors + 0 * a[0])
 
 
+def stacked(above: Array, below: Array) -> Array:
+    """The units of `above`, then those of `below`. XLA vectorises what it fuses into an update, but not into a join."""
+    xp = common_namespace([above, below])
+    if xp is np:
+        return np.concatenate([above, below], axis=-2)
+    widths = [(0, 0)] * (above.ndim - 2) + [(0, below.shape[-2]), (0, 0)]
+    return xp.pad(above, widths).at[..., above.shape[-2] :, :].set(below)
+
+
 def look_up(table: Array, ids: Array) -> Array:
     """The table's rows at `ids`, which must be valid. With a leading axis of members, each reads its own table."""
     if table.ndim > 2:

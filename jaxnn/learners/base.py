@@ -13,7 +13,7 @@ train, with which solver and hyperparameters. The engine trains the jobs of all 
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,6 +50,7 @@ class FoldData(NamedTuple):
     held_out: Rows[np.ndarray]
     intercept: np.ndarray  # the outputs of the null model
     null_loss: float  # and its loss on the training rows
+    memo: dict[str, Any]  # what several learners derive from the rows, so that they do so once
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ class Preprocessing:
             held_out=self._encode(dataset.take(fold.test), preprocessor),
             intercept=null.intercept,
             null_loss=float(self.family.loss(null.z, sample.y.astype(float)) @ sample.weights[0].astype(float)),
+            memo={},
         )
 
     def _fit_preprocessor(self, train: Dataset, is_never_negative: np.ndarray) -> tuple[Preprocessor, CrossFitted]:

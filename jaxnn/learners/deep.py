@@ -9,12 +9,11 @@ import numpy as np
 
 from jaxnn._utils.arrays import round_to_half
 from jaxnn.core.basis import FAR, Basis, BasisExpansion, BasisNetwork, ScaledFork
-from jaxnn.core.constraints import MonotoneNetwork
 from jaxnn.core.layers import Role
 from jaxnn.core.network import Network, init_from_noise, propagate, unflatten
 from jaxnn.core.optim.adamw import Regularization
 from jaxnn.core.optim.solver import DeepSolver, Dials
-from jaxnn.core.types import Rows, null_model, subsample
+from jaxnn.core.types import Rows, subsample
 from jaxnn.features.base import Feature, Form
 from jaxnn.features.crosses import FeatureCross, cell_vocabulary, with_crosses
 from jaxnn.features.dataset import Dataset, per_dataset
@@ -30,6 +29,8 @@ from jaxnn.learners.base import (
     input_directions,
     with_monotone_constraints,
 )
+from jaxnn.learners.inputs import InputStatistics
+from jaxnn.learners.knots import Knots
 from jaxnn.learners.screening import select_forward
 from jaxnn.ops import Products
 
@@ -43,7 +44,6 @@ MAX_WHITENED = 128
 LINE_FREQUENCY = 2**-10  # at which a wave is straight as far as an input goes
 MIN_VARIANCE = 0.01  # added to that of a 0/1 input, so that a rare level is not blown up
 MIN_STEP_WIDTH = 1e-3  # in standard deviations
-MAX_ROWS_FOR_QUANTILES = 1024
 CATEGORY_DROPOUT = 0.05  # the chance that even a common level is taken for unknown in a step
 TREND_REACH = 0.25  # of the training period, for which a trend goes on in a column that is not `time`
 TREND_SEGMENTS = 8  # into which the later half of the period is cut, to measure a trend's slope
@@ -54,8 +54,8 @@ TREND_ROWS = 128
 class Deep(Learner):
     """A `BasisNetwork`. Each input enters as it is, each number also by curves, and each of `crosses` by embeddings.
 
-    A *curve* is a smooth step between two quantiles, or a wave. The fields down to `max_steps` are traced or set the
-    start, so learners that differ only in those share a program.
+    A *curve* is a wave, or a smooth step between two quantiles or at a supervised knot. The fields down to
+    `max_steps` are traced or set the start, so learners that differ only in those share a program.
     """
 
     learning_rate: float
@@ -65,6 +65,9 @@ class Deep(Learner):
     span: float = 0.1  # the share of the rows across which a step rises
     wave_share: float = 0.0  # of the curves, of which the others are steps
     frequency: float = 2.0  # the standard deviation of the waves' frequencies
+    knot_share: float = 0.0  # of the curves, which give way to steps at supervised knots
+    knot_span: float = 0.05  # the share of the rows across which such a step rises
+    knot_amplitude: float = 0.25  # its standard deviation
     one_hot_power: float = 0.0  # a 0/1 input is divided by this power of its standard deviation
     whitening: float = 0.0  # the most by which whitening stretches a direction among the numbers; 0 for no whitening
     rare_level_rows: float = 2.0  # a level with this many rows is taken for unknown about half of the time
@@ -131,8 +134,10 @@ class Deep(Learner):
         """Starts near the null model, with basis functions that suit the training rows."""
         assert isinstance(network, BasisNetwork)
         starts = np.array(init_from_noise(network, noise, "fan_in"))
-        rows = subsample(fold.train, MAX_ROWS_FOR_QUANTILES)
         layout, _ = _layout(dataset, self.max_one_hot, self.crosses)
+        if "statistics" not in fold.memo:
+            fold.memo["statistics"] = InputStatistics(dataset.family, fold.train, _numeric_inputs(dataset, layout))
+        statistics = fold.memo["statistics"]
         lines: Sequence[int] = range(len(layout) - network.categorical)
         if self.max_inputs:
             candidates = fold.train._replace(x=fold.train.x[: len(lines)])
@@ -140,12 +145,11 @@ class Deep(Learner):
         may_whiten = _whitened_inputs(dataset, layout)
         lines = _whitened_first(lines, may_whiten)
         whitened = [line for line in lines if line in may_whiten] if self.whitening else []
-        whitening = _whitening(rows.x[whitened], self.whitening) if whitened else np.empty((0, 0))
-        intercept = null_model(network.family, fold.train).intercept
+        whitening = statistics.whitening(whitened, self.whitening) if whitened else np.empty((0, 0))
         for start in starts:
             views = [{name: np.asarray(array) for name, array in layer.items()} for layer in unflatten(network, start)]
             first, fork, *hidden, last = views[: len(network.body)]
-            for name, values in self._basis(dataset, layout, lines, rows.x, first)._asdict().items():
+            for name, values in self._basis(dataset, layout, lines, statistics, first)._asdict().items():
                 first[name][:] = values
             fork["whitening"][: len(whitened), : len(whitened)] = whitening
             if network.categorical:
@@ -153,57 +157,87 @@ class Deep(Learner):
             for swish in hidden[::2]:
                 swish["sharpness"] *= self.sharpness
             last["w"] *= 0.1
-            last["b"][:] = intercept
+            last["b"][:] = fold.intercept
         return starts
 
     def _basis(
-        self, dataset: Dataset, layout: Layout, lines: Sequence[int], x: np.ndarray, noise: dict[str, np.ndarray]
+        self,
+        dataset: Dataset,
+        layout: Layout,
+        lines: Sequence[int],
+        statistics: InputStatistics,
+        noise: dict[str, np.ndarray],
     ) -> Basis[np.ndarray]:
-        """A straight line of each input in `lines`, then curves of the numbers among them, all centred on `x`."""
+        """A straight line of each input in `lines`, then curves of the numbers among them, all centred."""
+        x = statistics.x
         features = len(noise["source"])
-        numbers = sorted(set(lines) & set(_numeric_inputs(dataset, layout)))
-        sources = _sources(lines, numbers, features)
+        numbers = sorted(set(lines) & set(statistics.numbers))
         is_one_hot = layout.inputs_of_form(Form.BINARY)[lines]
         scale = np.where(is_one_hot, x[lines].var(1) + MIN_VARIANCE, 1) ** (-self.one_hot_power / 2)
         ones = np.ones(features)
-        basis = Basis(sources, LINE_FREQUENCY * ones, 0 * ones, ones, 0 * ones, 0 * ones)
+        basis = Basis(_sources(lines, numbers, features), LINE_FREQUENCY * ones, 0 * ones, ones, 0 * ones, 0 * ones)
         basis.amplitude[: len(lines)] = scale / (2 * LINE_FREQUENCY)
-
-        if numbers:
-            own = slice(len(lines), None)
-            min_spans = np.array([_min_spans(dataset, layout).get(position, np.nan) for position in numbers])
-            curves = self._curves(x[numbers], min_spans, noise["frequency"][own], noise["phase"][own])
-            basis.frequency[own], basis.phase[own], basis.limit[own], basis.amplitude[own] = curves
+        if not numbers:
+            return basis
 
         # The lines are centred already, as their inputs are.
-        params = {name: values[len(lines) :].astype(x.dtype) for name, values in basis._asdict().items()}
+        curves = Basis(*(values[len(lines) :] for values in basis))
+        frequencies, phases = (noise[name][len(lines) :] for name in ("frequency", "phase"))
+        self._place_at_random(curves, statistics, _min_spans(dataset, layout), frequencies, phases)
+        if self.knot_share:
+            shuffled = np.argsort(phases)
+            is_trend = np.isin(curves.source[shuffled], list(trend_inputs(layout).values()))  # which must stay smooth
+            self._place_at_knots(curves, statistics, _directions(dataset, layout), shuffled[~is_trend])
+        params = {name: values.astype(x.dtype) for name, values in curves._asdict().items()}
         values, _ = BasisExpansion(len(x), features).forward(params, x, None)
-        basis.mean[len(lines) :] = values.mean(1)
+        curves.mean[:] = values.mean(1)
         return basis
 
-    def _curves(
-        self, x: np.ndarray, min_spans: np.ndarray, frequencies: np.ndarray, phases: np.ndarray
-    ) -> tuple[np.ndarray, ...]:
-        """The frequency, phase, limit and amplitude of curves of the numbers `x` in turn, from noise.
-
-        A number's waves come before its steps. It has only steps, unless its entry in `min_spans` is NaN.
-        """
-        turn, number = np.divmod(np.arange(len(phases)), len(x))
-        count = np.bincount(number)[number]
-        waves = np.where(np.isnan(min_spans[number]), np.round(self.wave_share * count), 0)
+    def _place_at_random(
+        self,
+        curves: Basis[np.ndarray],
+        statistics: InputStatistics,
+        min_spans: dict[int, float],
+        frequencies: np.ndarray,
+        phases: np.ndarray,
+    ) -> None:
+        """Makes the curves, which take the numbers in turn, from noise. A number's waves come before its steps."""
+        numbers, number, counts = np.unique(curves.source, return_inverse=True, return_counts=True)
+        turn = np.arange(len(number)) // len(numbers)
+        count = counts[number]
+        min_span = np.array([min_spans.get(position, np.nan) for position in numbers])[number]
+        waves = np.where(np.isnan(min_span), np.round(self.wave_share * count), 0)
         steps = np.maximum(count - waves, 1)
         uniform = phases % 1
         middles = (turn - waves + uniform) / steps  # stratified sampling, among the ranks of the values
-        half_span = np.fmax(np.maximum(self.span, 1 / steps), min_spans[number]) / 2
-        start, end = _mid_quantiles(x, number, np.stack([middles - half_span, middles + half_span]))
+        half_span = np.fmax(np.maximum(self.span, 1 / steps), min_span) / 2
+        start, end = statistics.mid_quantiles(curves.source, np.stack([middles - half_span, middles + half_span]))
         steepness = 2 / np.maximum(end - start, MIN_STEP_WIDTH)
         is_wave = turn < waves
-        return (
-            np.where(is_wave, self.frequency * frequencies, steepness),
-            np.where(is_wave, 4 * uniform, -1 - steepness * start),
-            np.where(is_wave, FAR, 1),
-            self.amplitude / np.sqrt(count),
-        )
+        curves.frequency[:] = np.where(is_wave, self.frequency * frequencies, steepness)
+        curves.phase[:] = np.where(is_wave, 4 * uniform, -1 - steepness * start)
+        curves.limit[:] = np.where(is_wave, FAR, 1)
+        curves.amplitude[:] = self.amplitude / np.sqrt(count)
+
+    def _place_at_knots(
+        self, curves: Basis[np.ndarray], statistics: InputStatistics, directions: np.ndarray, movable: np.ndarray
+    ) -> None:
+        """Replaces the first of the `movable` curves by steps at the best knots."""
+        # A monotone network's constraints go by each curve's direction, so a knot replaces a curve of its own.
+        of_curves = directions[curves.source[movable]]
+        for direction in np.unique(of_curves):
+            places = movable[of_curves == direction]
+            (best,) = np.nonzero(np.isin(statistics.knots.inputs, curves.source[places]))
+            best = best[: round(self.knot_share * len(places))]
+            places = places[: len(best)]
+            knots = Knots(*(field[best] for field in statistics.knots))
+            below, radii = statistics.around(knots, self.knot_span)
+            steepness = 2 / np.maximum(2 * radii, MIN_STEP_WIDTH)
+            curves.source[places] = knots.inputs
+            curves.frequency[places] = steepness
+            curves.phase[places] = -steepness * knots.values
+            curves.limit[places] = 1
+            curves.amplitude[places] = self.knot_amplitude / (2 * np.sqrt(below * (1 - below) + MIN_VARIANCE / 2))
 
     def finalize(self, network: Network, flat: np.ndarray, fold: FoldData) -> np.ndarray:
         """Rounds the weights and embeddings, which halves the model file and costs no accuracy."""
@@ -224,22 +258,9 @@ def _whitened_first(lines: Sequence[int], whitened: Sequence[int]) -> list[int]:
     return sorted(lines, key=lambda line: line not in whitened)
 
 
-def _whitening(x: np.ndarray, max_stretch: float) -> np.ndarray:
-    """ZCA whitening with Tikhonov's filter, which leaves out the directions in which the rows do not vary."""
-    variances, directions = np.linalg.eigh(x.astype(float) @ x.T / x.shape[1])
-    stretches = np.sqrt(variances.clip(0)) / (variances + (2 * max_stretch) ** -2)
-    return round_to_half((directions * stretches) @ directions.T)
-
-
-def _mid_quantiles(x: np.ndarray, numbers: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Mid-quantiles (Parzen 2004) of `x[numbers]`, which keep rising where values are tied, from least to greatest."""
-    ordered = np.sort(x)
-    firsts = np.flatnonzero(np.diff(ordered, prepend=-np.inf))  # of each distinct value, with all numbers end to end
-    ranks = firsts + np.diff(firsts, append=x.size) / 2
-    bounds = np.searchsorted(firsts, x.shape[1] * np.arange(len(x) + 1))
-    lowest = ranks[bounds[numbers]]
-    highest = ranks[bounds[numbers + 1] - 1]
-    return np.interp(lowest + levels.clip(0, 1) * (highest - lowest), ranks, ordered.flat[firsts])
+@per_dataset
+def _directions(dataset: Dataset, layout: Layout) -> np.ndarray:
+    return input_directions(layout, dataset.predictors)
 
 
 @per_dataset
@@ -248,8 +269,7 @@ def _min_spans(dataset: Dataset, layout: Layout) -> dict[int, float]:
 
     A trend over several years bends once a year, and leaves the season alone.
     """
-    directions = input_directions(layout, dataset.predictors)
-    spans = dict.fromkeys(np.flatnonzero(directions).tolist(), 0.0)
+    spans = dict.fromkeys(np.flatnonzero(_directions(dataset, layout)).tolist(), 0.0)
     for column, position in trend_inputs(layout).items():
         times = dataset.predictors.column(column)
         years = (np.fmax.reduce(times) - np.fmin.reduce(times)) / YEAR
@@ -329,8 +349,8 @@ def _extrapolate_trends(
     The slope is the median over recent segments of time, with all other inputs held. So a season, a single step and
     a trend that another column explains add nothing to it.
     """
-    assert isinstance(network.unconstrained, BasisNetwork)
-    scaled_fork = network.unconstrained.body[1]
+    assert isinstance(network, BasisNetwork)
+    scaled_fork = network.body[1]
     assert isinstance(scaled_fork, ScaledFork)
     flat = flat.copy()
     x = subsample(rows, TREND_ROWS).x.astype(float)
@@ -346,9 +366,7 @@ def _extrapolate_trends(
                 levels = np.asarray(z).reshape(len(z), len(times), -1).mean(-1)[: network.family.outputs]
                 slopes = np.median(np.diff(levels), axis=1) * TREND_SEGMENTS / END
             beyond = int(np.argmax(params[0]["source"] == position + 1))  # the line of the trend's second input
-            if isinstance(network, MonotoneNetwork) and network.directions[beyond]:
-                slopes = np.abs(slopes)  # the constraint gives the sign
-            line = network.unconstrained.looked_up + beyond
+            line = network.looked_up + beyond
             fork["gain"][line] = 1 / scaled_fork.scale
             fork["path"][:, line] = slopes
             fork["w"][:, line] = 0

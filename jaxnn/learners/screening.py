@@ -22,27 +22,32 @@ def select_forward(family: Family, rows: Rows[np.ndarray], most: int) -> list[in
     """
     rows = subsample(rows, MAX_ROWS)
     root, residuals = _null_residuals(family, rows)
-    # Each input's x and |x|, kept orthogonal to all that has entered.
     terms = root * np.stack([rows.x, np.abs(rows.x)], dtype=float)
-    least = 1e-6 * (terms**2).sum(-1) + 1e-30
+    sizes = (terms**2).sum(-1)  # of each term's part that is orthogonal to all that has entered
+    least = 1e-6 * sizes + 1e-30
     chance = (2 * np.log(len(rows.x)) + 2) / len(root)
+    entered = np.empty((0, len(root)))  # orthonormal, by Gram-Schmidt
 
-    def project_out(direction: np.ndarray) -> None:
-        direction = direction / (np.linalg.norm(direction) or 1)
-        for values in (residuals, terms):
-            values -= (values @ direction)[..., None] * direction
+    def enter(term: np.ndarray) -> None:
+        nonlocal entered, residuals, sizes
+        direction = term - (entered @ term) @ entered
+        if direction @ direction <= 1e-6 * (term @ term):  # as |x| is, if x takes two values
+            return
+        direction /= np.linalg.norm(direction)
+        entered = np.vstack([entered, direction])
+        residuals = residuals - np.outer(residuals @ direction, direction)
+        sizes = sizes - (terms @ direction) ** 2
 
-    project_out(root)
+    enter(root)
     picked: list[int] = []
     while len(picked) < most:
-        sizes = (terms**2).sum(-1)
         explained = (((terms @ residuals.T) ** 2).sum(-1) / np.where(sizes > least, sizes, np.inf)).sum(0)
         best = int(explained.argmax())
         if picked and explained[best] <= chance * (residuals**2).sum() / np.sqrt(len(residuals)):
             break
         picked.append(best)
-        project_out(terms[0, best].copy())
-        project_out(terms[1, best].copy())
+        for term in terms[:, best]:
+            enter(term)
     return picked
 
 

@@ -54,8 +54,9 @@ class Blend(NamedTuple):
 class Pool:
     """The candidates of some stages that have a prediction for every held-out row."""
 
-    def __init__(self, stages: Sequence[Trials]) -> None:
+    def __init__(self, stages: Sequence[Trials], rounds: int = ROUNDS) -> None:
         self.stages = stages
+        self.rounds = rounds
         self.scorer = stages[0].scorer
         usable = [np.flatnonzero(np.isfinite(trials.out_of_fold.predictions).all((1, 2))) for trials in stages]
         pairs = list(zip(stages, usable, strict=True))
@@ -66,7 +67,7 @@ class Pool:
         self.losses = self.scorer.cost(self.scorer.default_metric, predictions, oof.y, oof.weights)
 
     def extended(self, stage: Trials) -> "Pool":
-        return Pool([*self.stages, stage])
+        return Pool([*self.stages, stage], self.rounds)
 
     def ranked(self) -> list[Candidate]:
         """From the lowest loss up."""
@@ -92,7 +93,7 @@ class Pool:
         metrics = list(dict.fromkeys([scorer.default_metric, scorer.selection_metric]))
         counts = np.zeros(len(self.candidates))
         total = np.zeros_like(predictions[0])
-        for size in range(1, ROUNDS + 1):
+        for size in range(1, self.rounds + 1):
             with_each = (total + predictions) / size
             best = np.lexsort([scorer.cost(metric, with_each, y, weights) for metric in metrics])[0]
             counts[allowed[best]] += 1
@@ -100,8 +101,8 @@ class Pool:
         width = scorer.family.width
         shift = np.zeros(total.shape[-1])
         if weights.any():
-            shift[:width] = scorer.family.correction((y[:, :width] - total[:, :width] / ROUNDS).T, weights)
-        return Blend(counts / ROUNDS, shift)
+            shift[:width] = scorer.family.correction((y[:, :width] - total[:, :width] / self.rounds).T, weights)
+        return Blend(counts / self.rounds, shift)
 
     def loss_of(self, blend: Blend) -> float:
         oof = self.out_of_fold

@@ -65,7 +65,7 @@ class Task(NamedTuple):
 class Result(NamedTuple):
     """One fold's lanes of a tile. Each array has the lanes first; with snapshots, each lane comes that often."""
 
-    flat_params: np.ndarray
+    flat_params: np.ndarray  # of the network without its constraints
     termination: Termination[np.ndarray]
     held_out: np.ndarray  # (lanes, rows, outputs), in the response's units; NaN for a lane that diverged
     curves: np.ndarray  # (lanes, points, 3): step, training loss, validation loss
@@ -222,7 +222,7 @@ def _result(
 ) -> Result:
     tile = task.tile
     fold = task.folds[position]
-    flat = task.learner.finalize(tile.net, flat.reshape(-1, flat.shape[-1]), fold)
+    flat = flat.reshape(-1, flat.shape[-1])
     if isinstance(callback, Snapshots):
         termination = Termination(*(figures.repeat(task.learner.snapshots) for figures in termination))
         termination = termination._replace(steps=callback.steps[position].ravel())
@@ -236,8 +236,10 @@ def _result(
         objective=np.where(failed, np.nan, termination.objective.astype(float)),
         status=np.where(failed, Status.DIVERGED, termination.status),
     )
+    network = tile.net.unconstrained
+    flat = task.learner.finalize(network, tile.net.to_unconstrained(flat), fold)
     predictions = predict(
-        tile.net, flat, fold.held_out.x, fold.held_out.offset, flat.dtype if task.learner.snapshots else float
+        network, flat, fold.held_out.x, fold.held_out.offset, flat.dtype if task.learner.snapshots else float
     )
     with np.errstate(all="ignore"):  # a lane may have diverged
         held_out = np.array(run(fold.preprocessor.response.operations, predictions).swapaxes(1, 2))

@@ -29,7 +29,7 @@ from jaxnn.learners.linear import Lasso, Ridge
 from jaxnn.learners.mlp import MLP
 from jaxnn.learners.text import text_leads, text_learners
 from jaxnn.metrics.cv import cross_fit_best
-from jaxnn.selection.blend import Candidate, Pool, build_ensemble
+from jaxnn.selection.blend import ROUNDS, Candidate, Pool, build_ensemble
 from jaxnn.selection.cross_search import find_crosses
 from jaxnn.selection.runner import Selection, Trainer, Trials
 from jaxnn.selection.settings import Settings
@@ -45,9 +45,10 @@ MIN_ROWS = 200  # a shorter table takes as many steps as one of this length
 NARROW_BUDGET = 7
 EXTRA_BUDGET = 2  # of the screened network, and of that of the response's logarithm
 CROSSED_BUDGET = 3.5
-WIDE_BUDGET = 9
-UNDERFIT_GAIN = 0.01  # of the loss, which the second half of training must save for wide networks to follow
-MIN_GAIN = 0.005  # of the loss, which a pair of wide networks must save for the next to follow
+WIDE_BUDGET = 12
+MIN_GAIN = (
+    0.2  # over √rows, as a standard error falls: the share of the loss that training must save for more to follow
+)
 MAX_LEVELS = 32  # up to which a category is one-hot encoded for a deep network, and not embedded
 SCREENED_INPUTS = 24  # that forward selection keeps of a wide table
 
@@ -153,7 +154,7 @@ class Portfolio:
         """Adds to the first stage any feature crosses that it missed, and wide networks if narrow ones underfit."""
         narrow, wide = read_portfolio()
         first.report_divergence()
-        pool = Pool([first])
+        pool = Pool([first], rounds=round(ROUNDS * math.sqrt(max(self.effort, 1))))
         deep = [candidate for candidate in pool.ranked() if isinstance(candidate.learner, Deep)]
         if not deep:
             return pool
@@ -170,7 +171,7 @@ class Portfolio:
         for start in range(0, len(growing), 2):  # in pairs, since one alone may just not suit the table
             before = pool.blended_loss
             pool = pool.extended(trainer.cross_validate("Growing", growing[start : start + 2]))
-            if _gain(before, pool.blended_loss) < MIN_GAIN / self.effort**2:
+            if not self._pays(before, pool.blended_loss):
                 break
         return pool
 
@@ -178,7 +179,11 @@ class Portfolio:
         """Whether the learning curves still fall: the blend is better than it was halfway through training."""
         is_early = np.array([2 * one.snapshot < max(one.learner.snapshots, 1) for one in pool.candidates])
         halfway = pool.loss_of(pool.blend(may_enter=is_early))
-        return _gain(halfway, pool.blended_loss) > UNDERFIT_GAIN / self.effort
+        return self._pays(halfway, pool.blended_loss)
+
+    def _pays(self, before: float, after: float) -> bool:
+        """Whether the loss has fallen by enough to train on. A higher effort asks for less."""
+        return before - after > abs(before) * MIN_GAIN / math.sqrt(self.rows) / self.effort**2
 
     def _narrow_networks(self) -> list[Deep]:
         narrow, _ = read_portfolio()
@@ -286,10 +291,6 @@ def _refit(trainer: Trainer, chosen: Sequence[tuple[Candidate, float]]) -> list[
         position = int(trials.first_candidate[learners.index(candidate.learner)]) + candidate.snapshot
         refitted.append((Candidate(trials, position) if trials.is_complete[position] else candidate, weight))
     return refitted
-
-
-def _gain(before: float, after: float) -> float:
-    return (before - after) / (abs(before) or 1)
 
 
 def _is_skewed(dataset: Dataset) -> bool:

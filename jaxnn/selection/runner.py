@@ -180,13 +180,12 @@ class Trials:
         job = self.plan.jobs[self.learner_of[candidate]]
         fits = self.fits_of(candidate, fold)
         fits = fits[self.termination.status[fits] != Status.DIVERGED]
-        flat = job.network.to_unconstrained(np.array([self.flat_params[fit] for fit in fits.tolist()]))
         network = job.network.unconstrained
         preprocessor = self.plan.preprocessor(fold, job.preprocessing)
-        is_refit = not len(self.plan.stage.folds[fold].test)
+        own_fold = fold if len(self.plan.stage.folds[fold].test) else None  # a refit has none
         members = tuple(
-            Member(network, preprocessor, unflatten(network, one), float(objective), None if is_refit else fold)
-            for one, objective in zip(flat, self.termination.objective[fits], strict=True)
+            Member(network, preprocessor, unflatten(network, self.flat_params[fit]), objective, own_fold)
+            for fit, objective in zip(fits.tolist(), self.termination.objective[fits].tolist(), strict=True)
         )
         is_used = self._is_used(candidate, fits)
         return Ensemble(members, is_used / is_used.sum()), self.termination.take(fits)

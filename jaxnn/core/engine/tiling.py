@@ -116,7 +116,10 @@ def _scatter(array: np.ndarray, places: np.ndarray, size: int, axis: int) -> np.
     shape = list(array.shape)
     shape[axis] = size
     wide = np.zeros(shape, array.dtype)
-    wide.swapaxes(axis, -1)[..., places] = array.swapaxes(axis, -1)
+    # The places are a few runs, and slices are copied many times as fast as single elements.
+    breaks = 1 + np.flatnonzero(np.diff(places) != 1)
+    for run, values in zip(np.split(places, breaks), np.split(array.swapaxes(axis, -1), breaks, -1), strict=True):
+        wide.swapaxes(axis, -1)[..., run[0] : run[-1] + 1] = values
     return wide
 
 
@@ -153,8 +156,7 @@ class Tile(NamedTuple):
     @property
     def is_brief(self) -> bool:
         """Whether its program is likely to spend less time running than compiling."""
-        grain = self.tiling.grain
-        return grain is Grain.COARSE or (grain is Grain.MEDIUM and not self.solver.batch_size)
+        return self.tiling.grain is not Grain.FINE
 
 
 def choose_tiling(net: Network, solver: Solver, rows: int, folds: int, lanes: int, dtype: DTypeLike) -> Tiling:

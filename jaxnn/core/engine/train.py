@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.lax import div, rem
 from numpy.typing import ArrayLike
 
 from jaxnn._utils import arrays
@@ -79,10 +80,12 @@ def mini_batch(stored: Rows[Array], count: Array, size: int, seed: Array, step: 
     The rows are dealt into `size` strata. In each epoch every stratum is read cyclically from a new random position,
     and a batch takes the next row of each. So an epoch sees every row, with no permutation to compute or carry.
     """
-    depth = -(-count // size)
-    epoch = random_bits(seed, step // depth)
+    # No number here is negative, so truncated division will do. Python's floored kind compiles to a dozen more kernels.
+    depth = div(count + size - 1, np.int32(size))
+    epoch = random_bits(seed, div(step, depth))
     stratum = jnp.arange(size, dtype=jnp.int32)
-    chosen = (epoch % count + stratum + size * ((random_bits(epoch, stratum) % depth + step) % depth)) % count
+    turn = rem(rem(random_bits(epoch, stratum), depth) + step, depth)
+    chosen = rem(rem(epoch, count) + stratum + size * turn, count)
     batch = stored.map(lambda array: array.at[chosen].get(mode="promise_in_bounds").T)
     return batch._replace(weights=batch.weights * (count.astype(batch.weights.dtype) / size))
 
@@ -205,7 +208,7 @@ def step(net: Network, solver: Solver, problem: Problem, hyperparameters: Dials,
             gradient, lane.solver_state, lane.trial, value=value, grad=gradient, value_fn=lambda free: at(free)[0]
         )
         change, solver_state = jax.tree.map(_like_carry, (lane.trial, lane.solver_state), tuple(update))
-    epoch = problem.row_count // solver.batch_size if solver.batch_size else 1
+    epoch = div(problem.row_count, np.int32(solver.batch_size)) if solver.batch_size else 1
     evaluation = Evaluation(value, gradient, hyperparameters.tolerance, epoch)
     progress, accepts = update_progress(solver.stopping_rule, lane.progress, evaluation, hyperparameters.max_steps)
     return Lane(
