@@ -78,7 +78,8 @@ def stacked(above: Array, below: Array) -> Array:
     if xp is np:
         return np.concatenate([above, below], axis=-2)
     widths = [(0, 0)] * (above.ndim - 2) + [(0, below.shape[-2]), (0, 0)]
-    return xp.pad(above, widths).at[..., above.shape[-2] :, :].set(below)
+    padded = xp.pad(above.astype(xp.result_type(above, below)), widths)
+    return padded.at[..., above.shape[-2] :, :].set(below)
 
 
 def look_up(table: Array, ids: Array) -> Array:

@@ -49,6 +49,7 @@ WIDE_BUDGET = 12
 MIN_GAIN = (
     0.2  # over √rows, as a standard error falls: the share of the loss that training must save for more to follow
 )
+CLEAR_GAIN = 16  # times that: a gain for which the wide networks get their whole budget
 MAX_LEVELS = 32  # up to which a category is one-hot encoded for a deep network, and not embedded
 SCREENED_INPUTS = 24  # that forward selection keeps of a wide table
 
@@ -159,31 +160,33 @@ class Portfolio:
         if not deep:
             return pool
         found = find_crosses(deep[0], self._axes, known=self._many_levels)
-        underfits = self._underfits(pool)
-        if found and not underfits:
+        underfitting = self._underfitting(pool)
+        if found and underfitting <= 1:
             crossed = [self.deep(one, found) for one in self._affordable(narrow, CROSSED_BUDGET)]
             pool = pool.extended(trainer.cross_validate("Crossing", crossed))
-            underfits = self._underfits(pool)
-        if not underfits:
+            underfitting = self._underfitting(pool)
+        if underfitting <= 1:
             return pool
-        configurations = self._affordable([wide[0], *_widened_leader(pool), *wide[1:]], WIDE_BUDGET)
+        budget = WIDE_BUDGET * math.sqrt(min(underfitting / CLEAR_GAIN, 1))
+        configurations = self._affordable([*_widened_leader(pool), *wide], budget)
         growing = [self.deep(one, found) for one in configurations]
         for start in range(0, len(growing), 2):  # in pairs, since one alone may just not suit the table
             before = pool.blended_loss
             pool = pool.extended(trainer.cross_validate("Growing", growing[start : start + 2]))
-            if not self._pays(before, pool.blended_loss):
+            if self._gain(before, pool.blended_loss) <= 1:
                 break
         return pool
 
-    def _underfits(self, pool: Pool) -> bool:
-        """Whether the learning curves still fall: the blend is better than it was halfway through training."""
+    def _underfitting(self, pool: Pool) -> float:
+        """How far the learning curves still fall: the blend's gain in the second half of training."""
         is_early = np.array([2 * one.snapshot < max(one.learner.snapshots, 1) for one in pool.candidates])
         halfway = pool.loss_of(pool.blend(may_enter=is_early))
-        return self._pays(halfway, pool.blended_loss)
+        return self._gain(halfway, pool.blended_loss)
 
-    def _pays(self, before: float, after: float) -> bool:
-        """Whether the loss has fallen by enough to train on. A higher effort asks for less."""
-        return before - after > abs(before) * MIN_GAIN / math.sqrt(self.rows) / self.effort**2
+    def _gain(self, before: float, after: float) -> float:
+        """The fall of the loss, over the least for which training goes on. A higher effort asks for less."""
+        least = abs(before) * MIN_GAIN / math.sqrt(self.rows) / self.effort**2
+        return (before - after) / least if least else 0.0
 
     def _narrow_networks(self) -> list[Deep]:
         narrow, _ = read_portfolio()

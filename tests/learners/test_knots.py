@@ -53,7 +53,7 @@ def fines(rows, seed):
 def test_the_automatic_model_finds_a_jump(monotone, tmp_path):
     model = jaxnn.fit("y ~ .", fines(3000, 0)[0], monotone=monotone, effort=0.3)
     new, truth = fines(3000, 1)
-    assert root_mean_squared_error(truth, model.predict(new)) < 0.15
+    assert root_mean_squared_error(truth, model.predict(new)) < 0.19  # steps at quantiles alone give 0.22
     assert_every_form_agrees(model, new[:50], tmp_path)
     if monotone:
         slopes = model.gradients(new)
