@@ -72,7 +72,8 @@ def _quantile_bins(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         tops = ordered[np.arange(1, width + 1) * rows // width - 1]
         ends = np.searchsorted(ordered, tops, "right")
         bins[number, order[number]] = np.repeat(np.arange(width), np.diff(ends, prepend=0))
-        thresholds[number] = (tops + np.append(ordered, np.inf)[ends]) / 2
+        above = np.where(ends < rows, ordered.take(ends, mode="clip"), np.inf)
+        thresholds[number] = (tops.astype(float) + above) / 2
     return bins.T, thresholds
 
 
