@@ -28,7 +28,8 @@ FORWARD = "the folds run forward, so the scores are for rows later than those th
 LATEST_SHARE = 0.2  # of the rows, on which a dated table is also scored
 MIN_ENTITIES = 20  # values of a column that may stand for patients, customers or the like
 MIN_NUGGET = 0.1  # of the response's variance
-MIN_ROWS_SCORED = 1000  # grouped folds are trained until they hold out as many
+GROUPED_FOLDS = 5
+MIN_ROWS_SCORED = 1000  # those folds are trained until they hold out as many
 
 Outliers = dict[str, tuple[np.ndarray, np.ndarray]]  # by column: the positions of gross outliers, and their values
 
@@ -75,7 +76,7 @@ def other_splits(
     notes = {}
     if column := _likeliest_entity(dataset, candidates):
         entities = pd.factorize(candidates[column], use_na_sentinel=False)[0]
-        folds = make_folds(5, rows=len(dataset), classes=dataset.classes, groups=entities, seed=dataset.seed)
+        folds = make_folds(GROUPED_FOLDS, rows=len(dataset), classes=dataset.classes, groups=entities, seed=dataset.seed)
         needed = math.ceil(len(folds) * MIN_ROWS_SCORED / len(dataset))
         scores = _scores(trainer, learner, folds[:needed])
         loss = as_cost(metric, scores[metric]) - as_cost(metric, np.array(assessment.scores["network"][metric]))
@@ -126,6 +127,10 @@ def _nugget(values: np.ndarray, y: np.ndarray) -> float:
 
     For a category it is the intraclass correlation. A number's smooth effect adds nothing to it.
     """
+    levels, _ = pd.factorize(values, use_na_sentinel=False)
+    # A value that would overfill a fold is no entity: it is the zero of an amount, or "unknown".
+    is_entity = np.bincount(levels)[levels] <= len(values) / GROUPED_FOLDS
+    values, y = values[is_entity], y[is_entity]
     if not MIN_ENTITIES <= len(pd.unique(values)) <= 0.75 * len(values):
         return 0.0
     _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)

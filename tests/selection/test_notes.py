@@ -93,3 +93,10 @@ def test_class_weight_may_name_a_class_that_these_rows_lack(table):
     np.testing.assert_array_equal(fitted({"no": 1, "yes": 2, "maybe": 5}), fitted({"yes": 2}))
     with pytest.raises(SettingError, match="'yse'"):
         fitted({"no": 1, "yse": 2})
+
+
+def test_an_amount_that_is_mostly_zero_is_no_entity():
+    rng = np.random.default_rng(0)
+    debt = np.where(rng.random(1000) < 0.04, rng.lognormal(size=1000), 0)
+    table = pd.DataFrame({"debt": debt, "y": 5.0 * (debt > 0) + rng.normal(size=1000)})
+    assert "Groups" not in jaxnn.fit("y ~ debt", table, **SCORED).fitted.training.notes
