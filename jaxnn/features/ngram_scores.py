@@ -27,7 +27,7 @@ RELEVANCE_FLOOR = 0.5  # the share of the mean squared relevance that every n-gr
 PRIOR_TF_IDF = 0.4  # by which an n-gram's mean response is shrunk: about the sum of its values in three short texts
 
 PENALTIES = (0.03, 0.1, 0.3, 1, 3, 10)  # on the summed squared errors of vectors with a mean square length of 1
-LANCZOS_STEPS = 16
+LANCZOS_STEPS = 10
 
 MAX_COVARIATES = 128
 MAX_LEVELS = 32  # of one category, that get a covariate
@@ -59,7 +59,7 @@ def cross_fit_scores(vectors: "csr_array", training: TrainingColumn) -> tuple[np
     """Fits `SCORE_MODELS` in inner folds, which also choose the penalty, and scales each to unit variance.
 
     Returns:
-        The mean of the folds' coefficients, (n-grams, scores), and the training rows' held-out scores, (scores, rows).
+        The coefficients from all rows, (n-grams, scores), and the training rows' held-out scores, (scores, rows).
     """
     y, weights = _response(training)
     held_out = np.zeros((len(y), len(SCORE_MODELS) * y.shape[1]))
@@ -72,13 +72,14 @@ def cross_fit_scores(vectors: "csr_array", training: TrainingColumn) -> tuple[np
         fits = [_fit(problem, is_held) for is_held in folds]
         # The best correlation, and not the least error, since a network rescales its inputs.
         best = np.argmax(sum(fit.products for fit in fits) / np.sqrt(sum(fit.squares for fit in fits) + 1e-12))
-        coefficients = np.array([np.hstack([fit.means, fit.ridges[best]]) for fit in fits])
+        whole = _fit(problem, np.zeros(len(y), bool))
+        final, *coefficients = (np.hstack([fit.means, fit.ridges[best]]) for fit in [whole, *fits])
         # The intercepts are left out, so each fold's scores have a level of their own, which must be evened out.
-        levels = (vectors.T @ weights / weights.sum()) @ coefficients
+        levels = (vectors.T @ weights / weights.sum()) @ np.array(coefficients)
     for is_held, own, level in zip(folds, coefficients, levels, strict=True):
         held_out[is_held] = vectors[is_held] @ own - level + levels.mean(0)
     spreads = np.sqrt(held_out.var(0).reshape(len(SCORE_MODELS), -1).mean(1)).clip(MIN_SPREAD).repeat(y.shape[1])
-    return coefficients.mean(0) / spreads, (held_out / spreads).T
+    return final / spreads, (held_out / spreads).T
 
 
 def ngram_relevance(presence: "csr_array", training: TrainingColumn) -> np.ndarray:
