@@ -2,13 +2,15 @@
 
 The error is the root mean squared error, or for classes the log loss. The peers take a column of strings as text if it
 has over 100 values, and are tuned on the training rows alone. Their results are kept in the output folder, and are not
-measured again. CatBoost runs a fifth of its default iterations, and its time is extrapolated to all of them.
+measured again, since CatBoost takes minutes a table. jaxnn is timed in a new process with no compiled programs, and
+then once more (`warm`).
 """
 
 import argparse
 import importlib
 import itertools
 import json
+import os
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -24,13 +26,12 @@ import jaxnn
 from experiments.accuracy.text_tables import SUITES, Tables, with_test_rows
 from experiments.additive import has_classes
 from experiments.common import start, write
+from experiments.speed.timing import in_new_process
 
 ROWS = 4500
 QUICK_ROWS = 600
 MAX_LEVELS = 100
 PENALTIES = (10, 3, 1, 0.3, 0.1, 0.03)
-CATBOOST_DEFAULT_ITERATIONS = 1000  # which take minutes a table
-CATBOOST_ITERATIONS = 200  # for which it raises its learning rate by itself
 
 
 def network(x: pd.DataFrame, y: pd.Series, test: pd.DataFrame) -> np.ndarray:
@@ -64,32 +65,14 @@ def skrub(x: pd.DataFrame, y: pd.Series, test: pd.DataFrame) -> np.ndarray:
     return _predict(tabular_pipeline("classifier" if has_classes(y) else "regressor").fit(x, y.to_numpy()), y, test)
 
 
-def catboost(x: pd.DataFrame, y: pd.Series, test: pd.DataFrame, clock: "IterationClock") -> np.ndarray:
+def catboost(x: pd.DataFrame, y: pd.Series, test: pd.DataFrame) -> np.ndarray:
     from catboost import CatBoostClassifier, CatBoostRegressor
 
     kind = CatBoostClassifier if has_classes(y) else CatBoostRegressor
-    model = kind(iterations=CATBOOST_ITERATIONS, thread_count=1, verbose=0, allow_writing_files=False)
+    model = kind(thread_count=1, verbose=0, allow_writing_files=False)
     texts, levels = _strings(x)
-    model.fit(_filled(x), y.to_numpy(), cat_features=levels, text_features=texts, callbacks=[clock])
+    model.fit(_filled(x), y.to_numpy(), cat_features=levels, text_features=texts)
     return _predict(model, y, _filled(test))
-
-
-class IterationClock:
-    """A callback that notes the CPU time at which each of CatBoost's iterations ends."""
-
-    def __init__(self) -> None:
-        self.times: list[float] = []
-
-    def after_iteration(self, info: object) -> bool:
-        self.times.append(time.process_time())
-        return True
-
-    @property
-    def seconds_saved(self) -> float:
-        """What the rest of the default number of iterations would have taken, at the same pace."""
-        if not self.times:
-            return 0.0
-        return float(np.diff(self.times).mean() * (CATBOOST_DEFAULT_ITERATIONS - len(self.times)))
 
 
 METHODS: dict[str, Callable[..., np.ndarray]] = {
@@ -119,12 +102,10 @@ def measure(table: pd.DataFrame, method: str) -> dict[str, float]:
     is_test = table["test"] == 1
     x = table.drop(columns=["target", "test"])
     y = table["target"]
-    clock = IterationClock()
-    options = {"clock": clock} if method == "catboost" else {}
     started = time.process_time()
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        predicted = METHODS[method](x[~is_test], y[~is_test], x[is_test], **options)
-    seconds = time.process_time() - started + clock.seconds_saved
+        predicted = METHODS[method](x[~is_test], y[~is_test], x[is_test])
+    seconds = time.process_time() - started
     if not has_classes(y):
         return {"error": metrics.root_mean_squared_error(y[is_test], predicted), "seconds": seconds}
     return {"error": metrics.log_loss(y[is_test], predicted, labels=sorted(y[~is_test].unique())), "seconds": seconds}
@@ -137,6 +118,13 @@ def measure_once(table: pd.DataFrame, method: str, folder: Path) -> dict[str, fl
         folder.mkdir(exist_ok=True)
         path.write_text(json.dumps(measure(table, method)))
     return dict(json.loads(path.read_text()))
+
+
+def measure_cold(table: pd.DataFrame) -> dict[str, float]:
+    """As `measure`, for jaxnn in a process that has compiled nothing. Imports are not timed."""
+    os.environ["JAXNN_CACHE"] = "off"
+    importlib.import_module("jax")
+    return measure(table, "jaxnn") | {"warm": measure(table, "jaxnn")["seconds"]}
 
 
 def read_tables(options: argparse.Namespace) -> Tables:
@@ -153,6 +141,7 @@ def report(results: pd.DataFrame) -> None:
     errors = results.pivot(index="table", columns="method", values="error")
     seconds = results.pivot(index="table", columns="method", values="seconds")
     shown = errors.join(seconds.filter(["jaxnn", "catboost"]).add_suffix(" seconds"))
+    shown = shown.join(results.set_index("table").filter(["warm"]).dropna())
     if "jaxnn" in errors and len(errors.columns) > 1:
         shown["ratio"] = errors["jaxnn"] / errors.drop(columns="jaxnn").min(axis=1)
         print(f"\nError over the best peer's, by the geometric mean: {np.exp(np.log(shown.ratio).mean()):.3f}")
@@ -167,13 +156,15 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = start("accuracy.text", __doc__, argv, _add_options)
-    for package in {"jax"} | {"catboost", "skrub"} & set(options.methods):
+    for package in {"catboost", "skrub"} & set(options.methods):
         importlib.import_module(package)  # now, so that no table is charged for it
     rows = []
     for name, table in itertools.islice(read_tables(options), 1 if options.quick else None):
         for method in options.methods:
-            is_peer = method != "jaxnn"
-            measured = measure_once(table, method, options.out / "peers") if is_peer else measure(table, method)
+            if method == "jaxnn":
+                measured = in_new_process(measure_cold, table)
+            else:
+                measured = measure_once(table, method, options.out / "peers")
             rows.append({"table": name, "method": method, **measured})
     results = pd.DataFrame(rows)
     report(results)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments.accuracy import text, text_tables
+from experiments.accuracy import text, text_limits, text_tables
 
 
 @pytest.fixture
@@ -42,12 +42,6 @@ def test_a_peer_is_measured_again_only_on_other_cells(drinks, tmp_path, monkeypa
     assert calls == [300, 299]
 
 
-def test_catboosts_time_is_extrapolated_by_its_iterations_alone():
-    clock = text.IterationClock()
-    clock.times = [7 + 0.01 * iteration for iteration in range(200)]
-    assert clock.seconds_saved == pytest.approx(8)
-
-
 @pytest.mark.slow
 def test_the_fit_and_its_peer_come_near_the_noise_of_a_folders_table(drinks, tmp_path, capsys):
     drinks.to_parquet(tmp_path / "drinks.parquet")
@@ -56,3 +50,10 @@ def test_the_fit_and_its_peer_come_near_the_noise_of_a_folders_table(drinks, tmp
     assert 0.4 < ours < 0.7  # a constant's error is 1.1
     assert 0.4 < peers < 0.7
     assert f"geometric mean: {ours / peers:.3f}" in capsys.readouterr().out
+
+
+def test_random_texts_have_so_many_words_whose_counts_follow_zipfs_law():
+    words = text_limits.random_texts(2000, 50).str.split()
+    assert set(words.map(len)) == {50}
+    counts = words.explode().value_counts().to_numpy()
+    assert counts[:4] == pytest.approx(counts[0] / np.arange(1, 5), rel=0.1)
