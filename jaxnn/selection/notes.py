@@ -76,7 +76,9 @@ def other_splits(
     notes = {}
     if column := _likeliest_entity(dataset, candidates):
         entities = pd.factorize(candidates[column], use_na_sentinel=False)[0]
-        folds = make_folds(GROUPED_FOLDS, rows=len(dataset), classes=dataset.classes, groups=entities, seed=dataset.seed)
+        folds = make_folds(
+            GROUPED_FOLDS, rows=len(dataset), classes=dataset.classes, groups=entities, seed=dataset.seed
+        )
         needed = math.ceil(len(folds) * MIN_ROWS_SCORED / len(dataset))
         scores = _scores(trainer, learner, folds[:needed])
         loss = as_cost(metric, scores[metric]) - as_cost(metric, np.array(assessment.scores["network"][metric]))

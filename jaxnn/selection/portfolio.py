@@ -46,9 +46,8 @@ NARROW_BUDGET = 7
 EXTRA_BUDGET = 2  # of the screened network, and of that of the response's logarithm
 CROSSED_BUDGET = 3.5
 WIDE_BUDGET = 12
-MIN_GAIN = (
-    0.2  # over √rows, as a standard error falls: the share of the loss that training must save for more to follow
-)
+# Training must save a share of the loss for more to follow: this over √rows, as a standard error falls.
+MIN_GAIN = 0.2
 CLEAR_GAIN = 16  # times that: a gain for which the wide networks get their whole budget
 MAX_LEVELS = 32  # up to which a category is one-hot encoded for a deep network, and not embedded
 SCREENED_INPUTS = 24  # that forward selection keeps of a wide table
