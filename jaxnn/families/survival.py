@@ -67,6 +67,11 @@ def restricted_mean_pseudo_values(
     return np.asarray(edges[0] + area_after[0] + influence)
 
 
+def _ranks(predicted: np.ndarray) -> np.ndarray:
+    """Dense ranks in single precision, so that equal rows tie though a matrix product rounds them differently."""
+    return np.unique(predicted.astype(np.float32), return_inverse=True)[1]
+
+
 def concordance(predicted: np.ndarray, times: np.ndarray, events: np.ndarray, weights: np.ndarray) -> float:
     """Harrell's C: of the pairs in which one row is known to have failed first, the share that was predicted so.
 
@@ -74,7 +79,7 @@ def concordance(predicted: np.ndarray, times: np.ndarray, events: np.ndarray, we
     which the two ranks first differ. So the pairs are counted bit by bit, in n log² n steps.
     """
     _, order = np.unique(np.column_stack([-times, events]), axis=0, return_inverse=True)
-    _, predicted_rank = np.unique(predicted, return_inverse=True)
+    predicted_rank = _ranks(predicted)
     rows = len(predicted)
     concordant = pairs = 0.0
     for bit in range(int(order.max()).bit_length()):
@@ -240,7 +245,7 @@ class Survival(Family):
     def calibration(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The mean predicted curve and Kaplan-Meier's, at the knots: (risk groups from the highest, 2, knots)."""
         usable = np.flatnonzero(np.isfinite(predictions[:, 0]) & (weights > 0))
-        _, rank = np.unique(predictions[usable, 0], return_inverse=True)
+        rank = _ranks(predictions[usable, 0])
         shares = np.bincount(rank, weights[usable]) / weights[usable].sum()
         groups = np.digitize(shares.cumsum() - shares / 2, np.arange(1, RISK_GROUPS) / RISK_GROUPS)[rank]
         knots = np.array(self.knots)

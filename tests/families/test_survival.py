@@ -57,6 +57,11 @@ def test_concordance_counts_every_comparable_pair():
     assert survival.concordance(predicted, times, events, weights) == pytest.approx((pairs * right).sum() / pairs.sum())
 
 
+def test_predictions_that_differ_only_by_rounding_tie():
+    predicted = np.array([346.51, np.nextafter(346.51, np.inf)])
+    assert survival.concordance(predicted, np.array([1.0, 2.0]), np.ones(2), np.ones(2)) == 0.5
+
+
 def test_the_brier_score_under_censoring_is_that_without():
     rng = np.random.default_rng(0)
     rates = rng.uniform(0.5, 2, 40_000)
