@@ -14,6 +14,12 @@ import jaxnn
 from experiments.speed.timing import time_warm
 
 
+def peak_gib() -> float:
+    """The most memory that this process has held."""
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 2**30
+
+
 def _sweep(rows: int, columns: int, restarts: int) -> dict[str, float]:
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(rows, columns)), copy=False).add_prefix("x")
@@ -28,8 +34,7 @@ def _sweep(rows: int, columns: int, restarts: int) -> dict[str, float]:
         "progress": False,
     }
     seconds, _, sweep = time_warm(partial(jaxnn.cross_validate, "y ~ .", table, restarts=restarts, **settings), 1)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"rows": rows, "columns": columns, "lanes": len(sweep.fits), "seconds": seconds, "peak_gib": peak / 2**30}
+    return {"rows": rows, "columns": columns, "lanes": len(sweep.fits), "seconds": seconds, "peak_gib": peak_gib()}
 
 
 def scaling(quick: bool) -> pd.DataFrame:
