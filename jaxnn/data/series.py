@@ -106,8 +106,8 @@ class Clock:
     def _named_days(self, units: np.ndarray) -> np.ndarray:
         """The date that names each month or half month, in days since 1970."""
         months, part = np.divmod(np.round(units * len(self.days)).astype(int), len(self.days))
-        first, following = ((months + k).astype("datetime64[M]").astype("datetime64[D]") for k in (0, 1))
-        dates = np.minimum(first + np.array(self.days)[part], following) - 1
+        first, following = ((months + k).astype("datetime64[M]").astype("datetime64[D]").astype(int) for k in (0, 1))
+        dates = (np.minimum(first + np.array(self.days)[part], following) - 1).astype("datetime64[D]")
         if self.roll:
             dates = np.busday_offset(dates, 0, self.roll)  # type: ignore[call-overload]
         return dates.astype(float)

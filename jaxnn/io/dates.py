@@ -403,9 +403,10 @@ def _read_iso_week(
     """Reads ISO 8601 week dates. Without a weekday, which is then 0, a week stands for its Monday."""
     january_4 = calendar_days(years, np.array(1), np.array(4))  # which is always in week 1
     mondays = np.busday_offset(january_4, weeks - 1, roll="backward", weekmask="Mon")
-    dates = pd.DatetimeIndex(mondays + np.maximum(weekdays - 1, 0))
+    day = np.timedelta64(1, "D")
+    dates = pd.DatetimeIndex(mondays + np.maximum(weekdays - 1, 0) * day)
     parts.year[rows], parts.month[rows], parts.day[rows] = dates.year, dates.month, dates.day
-    return bool((pd.DatetimeIndex(mondays + 3).year == years).all())  # a week is in the year of its Thursday
+    return bool((pd.DatetimeIndex(mondays + 3 * day).year == years).all())  # a week is in the year of its Thursday
 
 
 def _read_time(parts: _Parts, rows: np.ndarray | slice, digits: np.ndarray, match: re.Match[str]) -> bool:

@@ -72,7 +72,7 @@ def test_what_is_cut_off_can_still_tell():
 
 
 def test_a_date_that_marks_a_gap_is_named():
-    days = np.datetime64("2020-01-01") + np.where(np.arange(300) == 7, 2_914_634, np.arange(300))
+    days = np.datetime64("2020-01-01") + np.where(np.arange(300) == 7, 2_914_634, np.arange(300)).astype("m8[D]")
     with pytest.warns(jaxnn.JaxnnWarning, match="'day' holds 9999-12-31 in row 8"):
         jaxnn.fit("y ~ x + day", line().assign(day=days), **LINEAR)
 
