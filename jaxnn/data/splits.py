@@ -1,12 +1,9 @@
-"""Cross-validation folds and validation splits: random, stratified, grouped or forward in time.
-
-Also finds duplicate rows, as oversampling or a join makes them, which a split must keep together.
-"""
+"""Cross-validation folds and validation splits: random, stratified, grouped or forward in time."""
 
 import copy
 import inspect
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Protocol, TypeAlias, runtime_checkable
@@ -18,17 +15,6 @@ from numpy.typing import ArrayLike
 from jaxnn.errors import SettingError
 
 MAX_BALANCED_GROUPS = 2000  # the largest, which are placed one by one; the others are dealt out like rows
-
-FIRST_COLUMNS = 5  # of a wide table, which often tell all rows apart
-MIN_COMBINATIONS_PER_ROW = 20  # possible rows for each real one, above which equal rows are no coincidence
-MIN_CONTINUOUS_VALUES = 20  # different values, from which a column with fractions could hold any number
-RARE_AGREEMENT = 0.05  # the chance of two equal responses, below which equal rows must be copies
-MIN_SINGLETON_SHARE = 0.5  # of the different rows, from which new rows tend to be unseen anyway
-MAX_TEXT_GROUP_SHARE = 0.15  # of the rows
-MAX_SERIALS = 2  # numbers that differ in every row, and yet may have been added to copies
-MIN_OTHER_COLUMNS = 3  # beside those; rows often agree in fewer by chance
-MIN_COPIED_SHARE = 0.03  # of the rows, from which those that differ only in such numbers count as copies
-MIN_AGREEMENT = 0.7  # beyond chance, of the responses of rows with equal predictors
 
 
 @runtime_checkable
@@ -230,105 +216,3 @@ def _refuse_parted_groups(folds: tuple[Fold, ...], codes: np.ndarray, labels: li
                 f"Fold {fold.label!r} both trains on and holds out rows of group {labels[parted[0]]!r}. "
                 "With groups, give folds as a count, or as labels or a splitter that keep each group together."
             )
-
-
-def find_copies(columns: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray | None:
-    """A code for each row, which its copies share. None if there are none.
-
-    Equal rows are natural where they fill the few combinations that the columns allow, as with sex and class, or where
-    rows with equal predictors often differ in their response, as visits to one shop do. Keeping those together would
-    harm a fit. A serial number or a time stamp, which differs in every row, does not hide copies.
-    """
-    if _are_plainly_different(columns):
-        return None
-    repeating = _without_serials(columns)
-    has_serials = len(repeating) < len(columns)
-    columns = repeating
-    alike = _row_codes(columns)
-    sizes = np.bincount(alike)
-    if len(sizes) >= len(alike) * (1 - MIN_COPIED_SHARE * has_serials):
-        return None
-    if _log_combinations(columns) < np.log(MIN_COMBINATIONS_PER_ROW * len(sizes)) and (
-        len(sizes) < MIN_COMBINATIONS_PER_ROW or np.mean(sizes == 1) < MIN_SINGLETON_SHARE
-    ):
-        return None
-    responses = _row_codes(list(y.T))
-    equal = _row_codes([alike, responses])
-    if equal.max() + 1 == len(equal):
-        return None
-    shares = np.bincount(responses) / len(responses)
-    if shares @ shares < RARE_AGREEMENT and not has_serials:
-        return equal
-
-    # Of the other rows with a row's predictors, the share that have its response too.
-    repeated = sizes[alike] > 1
-    agreement = np.mean((np.bincount(equal)[equal[repeated]] - 1) / (sizes[alike[repeated]] - 1))
-    by_chance = shares @ shares
-    return alike if agreement - by_chance > MIN_AGREEMENT * (1 - by_chance) else None
-
-
-def keep_texts_together(groups: np.ndarray | None, texts: Sequence[np.ndarray]) -> np.ndarray | None:
-    """Joins `groups` so that rows with the same text share one. `texts` has each column's keys, negative for a gap.
-
-    A stock phrase that very many rows have is an ordinary level, and joins none. Nor does a further column whose
-    texts mostly repeat, such as the author beside a title: new rows will have the same ones.
-    """
-    from scipy.sparse import coo_array  # which is slow to import
-    from scipy.sparse.csgraph import connected_components
-
-    rows = np.arange(len(texts[0]))
-    largest = max(MAX_TEXT_GROUP_SHARE * len(rows), 2)
-    most_varied, *others = sorted(texts, key=lambda keys: -len(pd.unique(keys)))
-    for keys in [most_varied, *(keys for keys in others if 2 * len(pd.unique(keys)) > np.sum(keys >= 0))]:
-        _, firsts, codes, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
-        same_text = np.where((keys >= 0) & (counts[codes] <= largest), firsts[codes], rows)
-        if (same_text == rows).all():
-            continue
-        same_group = rows if groups is None else np.unique(groups, return_index=True)[1][groups]
-        links = coo_array((np.ones(2 * len(rows)), (np.tile(rows, 2), np.r_[same_text, same_group])), (len(rows),) * 2)
-        _, joined = connected_components(links, directed=False)
-        if np.bincount(joined).max() <= max(largest, np.bincount(same_group).max()):  # or no fold could hold it
-            groups = joined
-    return groups
-
-
-def is_frequency_table(columns: Sequence[np.ndarray], y: np.ndarray) -> bool:
-    """Whether weighted rows are counts: each cell of the predictors has one row for each of a few responses."""
-    if _are_plainly_different(columns):
-        return False
-    cells = _row_codes(columns)
-    sizes = np.bincount(cells)
-    has_one_of_each = _row_codes([cells, *y.T]).max() + 1 == len(cells)
-    has_few_responses = _row_codes(list(y.T)).max() < min(2 * sizes.max(), len(cells) - 1)
-    return bool(has_one_of_each and has_few_responses and np.median(sizes) > 1)
-
-
-def _are_plainly_different(columns: Sequence[np.ndarray]) -> bool:
-    """Whether the first columns of a wide table tell all its rows apart, which spares hashing the others."""
-    if len(columns) <= 2 * FIRST_COLUMNS:
-        return False
-    return bool(_row_codes(_without_serials(columns[:FIRST_COLUMNS])).max() + 1 == len(columns[0]))
-
-
-def _without_serials(columns: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-    """The columns without the numbers that differ in every row, unless so many do that they are measurements."""
-    repeating = [values for values in columns if values.dtype.kind != "f" or len(pd.unique(values)) < len(values)]
-    return repeating if len(repeating) >= max(len(columns) - MAX_SERIALS, MIN_OTHER_COLUMNS) else columns
-
-
-def _row_codes(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """A code for each row, counted from 0 and equal for equal rows."""
-    hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns)), copy=False), index=False)
-    codes, _ = pd.factorize(hashes)
-    return codes
-
-
-def _log_combinations(columns: Sequence[np.ndarray]) -> float:
-    """The logarithm of the number of different rows that the columns allow."""
-    total = 0.0
-    for values in columns:
-        distinct = pd.unique(values)
-        if len(distinct) >= MIN_CONTINUOUS_VALUES and (distinct % 1 > 0).any():
-            return np.inf
-        total += np.log(len(distinct))
-    return total

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._utils.messages import count, some, warn
+from jaxnn.data.copies import differs_among_copies
 from jaxnn.data.levels import is_gap
 from jaxnn.data.splits import Fold, make_folds
 from jaxnn.features.dataset import Dataset
@@ -196,9 +197,13 @@ def _codes(dataset: Dataset) -> str:
 
 
 def _copies(setup: Setup) -> str:
-    if not setup.copies or not setup.dataset.folds:
+    copies = setup.copies
+    if copies is None or not setup.dataset.folds:
         return ""
-    return f"{count(setup.copies, 'row')} with the same cells as an earlier one; no fold is scored on a copy it learned"
+    repeats = count(len(copies) - int(copies.max()) - 1, "row")
+    differing = [name for name, values in _columns(setup.dataset) if differs_among_copies(values, copies)]
+    but = f", but for {some(differing)}" if differing else ""
+    return f"{repeats} with the same cells as an earlier one{but}; no fold is scored on a copy it learned"
 
 
 def _rare_classes(dataset: Dataset) -> str:

@@ -11,18 +11,11 @@ import pandas as pd
 from jaxnn._utils.messages import as_source, count, listing
 from jaxnn._utils.validation import is_number, refuse
 from jaxnn.data.columns import Notation, parse_column, read_row_labels, read_times, read_weights
+from jaxnn.data.copies import find_copies, is_frequency_table, keep_texts_together
 from jaxnn.data.formula import FORMS, Formula, parse, quote
 from jaxnn.data.frames import Names
 from jaxnn.data.levels import LevelReader, find_levels, has_order
-from jaxnn.data.splits import (
-    Fold,
-    find_copies,
-    forward_folds,
-    is_frequency_table,
-    keep_texts_together,
-    make_folds,
-    without_copies,
-)
+from jaxnn.data.splits import Fold, forward_folds, make_folds, without_copies
 from jaxnn.data.target import CLASSIFICATION, REGRESSION, Response
 from jaxnn.errors import DataError, SettingError
 from jaxnn.families import (
@@ -54,7 +47,7 @@ class Setup(NamedTuple):
     dataset: Dataset  # the rows that have a response
     scorer: Scorer
     positions: np.ndarray  # of the dataset's rows in the table
-    copies: int  # the number of rows that repeat an earlier one
+    copies: np.ndarray | None  # a code for each row, which its copies share
 
 
 def set_up(formula: str, table: pd.DataFrame, settings: Settings) -> Setup:
@@ -90,8 +83,7 @@ def set_up(formula: str, table: pd.DataFrame, settings: Settings) -> Setup:
         is_scaled=settings.scale is not False,
         seed=settings.seed or 0,
     )
-    repeats = 0 if copies is None else len(copies) - int(copies.max()) - 1
-    return Setup(dataset, _scorer(dataset, settings.metric), np.flatnonzero(known), repeats)
+    return Setup(dataset, _scorer(dataset, settings.metric), np.flatnonzero(known), copies)
 
 
 def split_counts(dataset: Dataset, settings: Settings) -> tuple[Dataset, np.ndarray | None]:

@@ -6,7 +6,7 @@ import pytest
 from sklearn.model_selection import StratifiedKFold
 
 import jaxnn
-from jaxnn.data.splits import find_copies
+from jaxnn.data.copies import find_copies
 from tests.tools import quietly
 
 NOISE = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 8))).add_prefix("v")
@@ -64,6 +64,29 @@ def test_a_serial_number_does_not_hide_copies(width, serials):
     for y in (rng.normal(size=(200, 1)), rng.integers(0, 2, (200, 1)).astype(float)):
         assert (find_copies(added + x, y[drawn]) == drawn).all()
     assert find_copies(added + x, rng.poisson(100, (400, 1)).astype(float)) is None
+
+
+def orders(customers, seed):
+    """Four orders of each customer. No column identifies one, and each order has its customer's response."""
+    rng = np.random.default_rng(seed)
+    people = pd.DataFrame(rng.integers(0, (60, 5, 30, 40, 30), (customers, 5)), columns=list("abcde"))
+    people["y"] = people.a / 30 + rng.normal(size=customers)
+    joined = people.loc[people.index.repeat(4)]
+    return joined.assign(channel=rng.choice(list("xyz"), len(joined)), price=rng.gamma(2, 9, len(joined)).round())
+
+
+def test_the_columns_of_a_join_do_not_hide_copies():
+    model = jaxnn.fit("y ~ .", orders(300, seed=0), effort=0.3)
+    assert model.cv_scores["r2"] == pytest.approx(model.evaluate(orders(2000, seed=1))["r2"], abs=0.1)
+    assert "900 rows with the same cells as an earlier one, but for channel, price" in " ".join(model.summary().split())
+
+
+def test_rows_that_share_some_columns_but_not_their_response_are_no_copies():
+    table = orders(300, seed=0)
+    y = table[["y"]].to_numpy() + np.random.default_rng(0).normal(size=(len(table), 1))
+    columns = [pd.factorize(table[name])[0] for name in table.drop(columns="y")]
+    assert find_copies(columns, y) is None
+    assert find_copies(columns, (y > 1).astype(float)) is None
 
 
 def test_a_level_does_not_hand_a_row_its_own_groups_responses():

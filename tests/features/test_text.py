@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import jaxnn
-from jaxnn.data.splits import keep_texts_together
+from jaxnn.data.copies import keep_texts_together
 from jaxnn.errors import FormulaError, LimitError
 from jaxnn.features import ngrams, text
 from jaxnn.features.base import FeatureOptions, TrainingColumn

@@ -109,7 +109,7 @@ def test_cv_scores_are_cross_fitted(table):
 
 def test_groups_keep_twins_from_leaking(table):
     twins = table.loc[table.index[:30].repeat(4)].assign(person=lambda t: t.index % 7 + 10 * t.index)
-    twins["a"] += np.linspace(0, 1e-3, 120)  # exact copies would be kept together anyway
+    twins[["a", "b", "c"]] += np.linspace(0, 1e-3, 120)[:, None]  # exact copies would be kept together anyway
     settings = {"hidden": 12, "decay": 1e-6, "restarts": 1, "folds": 3, "activation": "tanh"}
     leaky, grouped = (jaxnn.cross_validate("noise ~ a + b + c", twins, groups=g, **settings) for g in (None, "person"))
     assert leaky.scores.r2[0] > 0.5 > 0 > grouped.scores.r2[0]
