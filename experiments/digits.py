@@ -127,7 +127,7 @@ def fit(design: Design, tables: Sequence[Digits], settings: Settings) -> list[Cl
     )
     forward = jax.jit(core.forward, static_argnums=0)
 
-    def classify(flat_params: np.ndarray, pixels: np.ndarray) -> jax.Array:
+    def classify(flat_params: np.ndarray | jax.Array, pixels: np.ndarray) -> jax.Array:
         return forward(design.net, core.unflatten(design.net, flat_params), inputs(pixels, settings))
 
     return [functools.partial(classify, lane) for lane in core.flatten(trained.params, lane_axes=2)[:, 0]]

@@ -25,7 +25,7 @@ FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "sin": lambda values: namespace(values).sin(values),
     "logistic": logistic,
     "softmax": softmax,
-    "is_gap": lambda values: np.isnan(values).astype(float),
+    "is_gap": lambda values: namespace(values).isnan(values).astype(float),
 }
 # For y = f(x): from x, y and the derivative of some total in y, the derivative of that total in x.
 _BACKWARD: dict[str, Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]] = {
@@ -209,8 +209,9 @@ class Steps(PiecewiseConstant):
     table: np.ndarray  # (edges + 2, units)
 
     def __call__(self, values: Array) -> Array:
-        rows = np.searchsorted(self.edges, values[0], "right")
-        return self.table[np.where(np.isnan(values[0]), -1, rows)].T
+        numbers = np.asarray(values[0])
+        rows = np.searchsorted(self.edges, numbers, "right")
+        return self.table[np.where(np.isnan(numbers), -1, rows)].T
 
 
 @dataclass(frozen=True, eq=False)
@@ -284,7 +285,7 @@ class Fill(Operation):
     is_constant: np.ndarray
 
     def __call__(self, values: Array) -> Array:
-        return np.where(np.isnan(values) | self.is_constant[:, None], self.value[:, None], values)
+        return np.where(np.isnan(np.asarray(values)) | self.is_constant[:, None], self.value[:, None], values)
 
     def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(values) | self.is_constant[:, None], 0.0, error)

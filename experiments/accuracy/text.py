@@ -50,10 +50,10 @@ def tfidf_linear(x: pd.DataFrame, y: pd.Series, test: pd.DataFrame) -> np.ndarra
         (preprocessing.OneHotEncoder(handle_unknown="ignore"), levels),
         remainder=pipeline.make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler()),
     )
-    model, grid, scoring = linear_model.Ridge(), {"alpha": PENALTIES}, "neg_mean_squared_error"
+    model, grid, scoring = linear_model.Ridge(), {"alpha": list(map(float, PENALTIES))}, "neg_mean_squared_error"
     if has_classes(y):
         model = linear_model.LogisticRegression(solver="newton-cg")
-        grid, scoring = {"C": 1 / np.array(PENALTIES)}, "neg_log_loss"
+        grid, scoring = {"C": [1 / penalty for penalty in PENALTIES]}, "neg_log_loss"
     search = model_selection.GridSearchCV(model, grid, scoring=scoring, cv=model_selection.GroupKFold(5))
     search.fit(inputs.fit_transform(_filled(x)), y.to_numpy(), groups=pd.factorize(x[texts[0]])[0])
     return _predict(search, y, inputs.transform(_filled(test)))

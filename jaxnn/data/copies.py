@@ -124,7 +124,7 @@ def keep_texts_together(groups: np.ndarray | None, texts: Sequence[np.ndarray]) 
         same_group = rows if groups is None else np.unique(groups, return_index=True)[1][groups]
         links = coo_array((np.ones(2 * len(rows)), (np.tile(rows, 2), np.r_[same_text, same_group])), (len(rows),) * 2)
         _, joined = connected_components(links, directed=False)
-        if np.bincount(joined).max() <= max(largest, np.bincount(same_group).max()):  # or no fold could hold it
+        if np.bincount(joined).max() <= max(largest, int(np.bincount(same_group).max())):  # or no fold holds it
             groups = joined
     return groups
 

@@ -83,7 +83,7 @@ class SumMixer:
     ) -> None:
         self.member = member
         self.preprocessor = preprocessor  # the member's own, or one that gives the same inputs
-        self.dtype = np.dtype(dtype)
+        self.dtype: np.dtype = np.dtype(dtype)
         self.folded = folded.take(slice(None), self.dtype)
         is_used = np.any([affine.w.any(0) for affine in self.folded.first], 0)  # the lasso sets most weights to zero
         self.used = np.flatnonzero(is_used) if is_used.any() else np.arange(1)

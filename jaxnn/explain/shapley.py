@@ -236,7 +236,7 @@ class PermutationSampler:
         self.spread = _weighted_moments(predictions, background.weights)[1]
         probed = np.unique(self.members[: min(PROBED_MEMBERS, count // MIN_PERMUTATIONS)])
         self.controls = ControlVariates(
-            [self.mixers[member] for member in probed],
+            [self.mixers[member] for member in probed.tolist()],
             self.design,
             ensemble.weights,
             background,

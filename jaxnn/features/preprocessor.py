@@ -158,7 +158,7 @@ def fit_preprocessor(
     if limit == "soft":
         clipping = (SoftClip(np.where(layout.inputs_of_form(Form.NUMBER, Form.SCORE), SOFT_LIMIT, np.inf)),)
     elif limit == "range":
-        low, high = standardise(np.column_stack([inputs.low, inputs.high])).T
+        low, high = np.asarray(standardise(np.column_stack([inputs.low, inputs.high]))).T
         margin = np.where(is_as_given, np.inf, (high - low) / 2)
         clipping = (Clip(low - margin, high + margin),)
     if layout.inputs_of_form(Form.KEY).any():

@@ -86,7 +86,7 @@ def survey(data: bytes, start: int, end: int, delimiter: str, width: int) -> Sur
         # A cell in quotes may have several lines.
         above = _count_before(newlines, row_ends) if (newlines & ~ends).any() else np.arange(len(row_ends))
         lines.append(lines_before + above[:-1])
-        lines_before += above[-1]
+        lines_before += int(above[-1])
     zero_padded = set(np.flatnonzero(is_zero_padded).tolist())
     untidy = set(np.flatnonzero(is_untidy).tolist())
     return Survey(np.concatenate(lines), zero_padded, untidy)

@@ -437,7 +437,7 @@ def _put_in_order(
         middle=parts.month[rows],
         last=parts.year[rows],
         has_century=bool(parts.has_century[rows].any()),
-        cell=lambda row: cell(rows[row]),
+        cell=lambda row: cell(int(rows[row])),
     )
     order, assumed = short.find_order(asked, fallback)
     if order is not None:
@@ -452,7 +452,7 @@ def _add_centuries(parts: _Parts, cell: Callable[[int], str], first_year: int | 
     if len(rows):
         start = first_year
         if not start:
-            start, doubt = century_window(parts.year[rows], cell(rows[0]))
+            start, doubt = century_window(parts.year[rows], cell(int(rows[0])))
         parts.year[rows] = in_century(parts.year[rows], start)
     return first_year or window_around(parts.year), doubt
 

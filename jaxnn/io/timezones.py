@@ -85,7 +85,7 @@ def find_zone(instants: np.ndarray, minutes: np.ndarray) -> str:
     offsets, counts = np.unique(minutes[rows], return_counts=True)
     commonest = int(offsets[counts.argmax()])
     best = fixed_zone(commonest)
-    most = counts.max()
+    most = int(counts.max())
     (agreeing,) = np.nonzero(minutes[rows] == commonest)
     typical = written[agreeing[len(agreeing) // 2]]
     for zone in _named_zones():

@@ -148,7 +148,7 @@ def roc(model: Subject, data: Table | None = None, *, ax: "Axes | None" = None) 
     if lines:
         areas = [f"{short(names[k], 24)}: {found.auc[k]:.3f}" for k in shown]
         style.legend(ax, lines, areas, "AUC", loc="lower right", frameon=True, edgecolor=style.FAINT)
-    style.title(ax, f"ROC, {source(data)}{out_of(len(shown), np.sum(~np.isnan(found.auc)), 'hardest')}")
+    style.title(ax, f"ROC, {source(data)}{out_of(len(shown), int(np.isfinite(found.auc).sum()), 'hardest')}")
     return ax
 
 

@@ -221,7 +221,7 @@ def _check(wiring: Wiring, intercept: object, show_weights: object, col_hidden: 
         raise SettingError(f"intercept={intercept!r} and show_weights={show_weights!r} must be True or False.")
     if col_hidden is not None and not is_color_like(col_hidden):
         raise SettingError(f'col_hidden={col_hidden!r} is not a colour. Give a name such as "blue", or "#0072B2".')
-    if not all(np.isfinite(array).all() for layer in wiring.params for array in layer.values()):
+    if not all(np.isfinite(np.asarray(array)).all() for layer in wiring.params for array in layer.values()):
         raise DataError("This network has weights that are not finite, so it cannot be drawn. Choose another member.")
 
 

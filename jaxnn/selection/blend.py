@@ -31,7 +31,7 @@ class Candidate(NamedTuple):
 
     @property
     def learner(self) -> Learner:
-        return self.trials.learners[self.trials.learner_of[self.position]]
+        return self.trials.learners[int(self.trials.learner_of[self.position])]
 
     @property
     def job(self) -> Job:

@@ -203,7 +203,7 @@ class Trials:
             warn(f"{account} and were left out. {ADVICE}")
 
     def _combine_restarts(self, candidate: int, fold: int, held_out: dict[int, np.ndarray]) -> None:
-        position = self.learner_of[candidate]
+        position = int(self.learner_of[candidate])
         stops_early = self.learners[position].snapshots or self.plan.jobs[position].preprocessing.validation is not None
         fits = self.fits_of(candidate, fold)
         if len(fits) > 1 and not stops_early:
@@ -217,7 +217,7 @@ class Trials:
         """Which of a candidate's restarts in one fold enter its prediction."""
         status = self.termination.status[fits]
         is_sound = (status != Status.DIVERGED) & (status != Status.STALLED)
-        if self.learners[self.learner_of[candidate]].combine == "average":
+        if self.learners[int(self.learner_of[candidate])].combine == "average":
             return is_sound
         best = np.where(is_sound, self.termination.objective[fits], np.inf).argmin()
         return is_sound & (np.arange(len(fits)) == best)

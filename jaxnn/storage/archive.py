@@ -92,7 +92,9 @@ def _check_ensemble(ensemble: Ensemble, design: Design) -> None:
     for member, weight in zip(ensemble.members, ensemble.weights, strict=True):
         wanted = [{name: one.shape for name, one in layer.parameters.items()} for layer in member.network.layers]
         shapes = [{name: array.shape for name, array in layer.items()} for layer in member.params]
-        _require(shapes == wanted and (not weight or np.isfinite(flatten(member.params)).all()), "parameters")
+        _require(
+            shapes == wanted and (not weight or np.isfinite(np.asarray(flatten(member.params))).all()), "parameters"
+        )
     for first, *_ in ensemble.groups:
         member = ensemble.members[first]
         _check_network(member.network, member.preprocessor, design, design.response.width)
