@@ -205,7 +205,10 @@ class Survival(Family):
         return np.vstack(self._targets(*y))
 
     def loss(self, z: Array, y: Array) -> Array:
-        return _negative_log_likelihood(self._to_log_ratios(z), *self._split(y))
+        survived, event, jump = self._split(y)
+        log_ratios = self._to_log_ratios(z)
+        cumulative = unit_sum(survived * namespace(z).exp(log_ratios))
+        return _negative_log_likelihood(cumulative, unit_sum(event * log_ratios), jump)[..., 0, :]
 
     def gradient(self, z: Array, y: Array) -> Array:
         xp = namespace(z)
@@ -315,8 +318,10 @@ class Survival(Family):
 
     def _ratios(self, predictions: np.ndarray) -> np.ndarray:
         """Each interval's hazard ratio, from the chances of surviving the knots."""
-        cumulative = -np.log(np.maximum(predictions[..., 1:], TINY))
-        return np.maximum(np.diff(cumulative, prepend=0) / np.diff(self._at_knots, prepend=0), TINY)
+        ratios = np.log(np.maximum(predictions[..., 1:], TINY))
+        ratios[..., 1:] -= ratios[..., :-1]
+        ratios /= -np.diff(self._at_knots, prepend=0)
+        return np.maximum(ratios, TINY, out=ratios)
 
     def concordance(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.apply_along_axis(concordance, -1, predictions[..., 0], y[:, 0], y[:, 1], weights)
@@ -330,9 +335,11 @@ class Survival(Family):
     def log_likelihood(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The mean log likelihood. An event takes its interval's mean hazard, as a new time may miss every jump."""
         survived, event, jump = self._targets(*y.T)
-        log_ratios = np.log(self._ratios(predictions)[..., : self._intervals]).swapaxes(-2, -1)
+        ratios = self._ratios(predictions)[..., : self._intervals]
+        cumulative = np.einsum("...ri,ri->...r", ratios, survived.T)
+        at_event = event.sum(0) * np.log(ratios[..., np.arange(len(y)), event.argmax(0)])
         log_hazard = np.log(self.hazards[: self._intervals]) @ event
-        return (log_hazard - _negative_log_likelihood(log_ratios, survived, event, jump)) @ weights
+        return (log_hazard - _negative_log_likelihood(cumulative, at_event, jump[0])) @ weights
 
     scores = (
         Score(
@@ -359,12 +366,14 @@ class Survival(Family):
     )
 
 
-def _negative_log_likelihood(log_ratios: Array, survived: Array, event: Array, jump: Array) -> Array:
-    """r H − log((1 − exp(−r J)) / J) for each row. At J = 0, the second term is log r, as in Cox's model."""
-    xp = namespace(log_ratios)
-    at_event = unit_sum(event * log_ratios)
+def _negative_log_likelihood(cumulative: Array, at_event: Array, jump: Array) -> Array:
+    """r H − log((1 − exp(−r J)) / J) for each row, from r H, log r at its event or else 0, and J.
+
+    At J = 0, the second term is log r, as in Cox's model.
+    """
+    xp = namespace(cumulative)
     own_jump = jump * xp.exp(at_event) + MIN_JUMP
-    return (unit_sum(survived * xp.exp(log_ratios)) - at_event - xp.log(-xp.expm1(-own_jump) / own_jump))[..., 0, :]
+    return cumulative - at_event - xp.log(-xp.expm1(-own_jump) / own_jump)
 
 
 def _event_slope(own_jump: Array) -> Array:

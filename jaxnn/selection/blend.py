@@ -62,16 +62,15 @@ class Pool:
         pairs = list(zip(stages, usable, strict=True))
         self.candidates = [Candidate(trials, position) for trials, own in pairs for position in own.tolist()]
         predictions = np.concatenate([trials.out_of_fold.predictions[own] for trials, own in pairs])
-        self.out_of_fold = oof = replace(stages[0].out_of_fold, predictions=predictions)
-        # Decisions go by the loss, which is steadier than a metric that counts errors.
-        self.losses = self.scorer.cost(self.scorer.default_metric, predictions, oof.y, oof.weights)
+        self.out_of_fold = replace(stages[0].out_of_fold, predictions=predictions)
 
     def extended(self, stage: Trials) -> "Pool":
         return Pool([*self.stages, stage], self.rounds)
 
     def ranked(self) -> list[Candidate]:
         """From the lowest loss up."""
-        return [self.candidates[position] for position in np.argsort(self.losses, kind="stable")]
+        losses = list(map(self._loss, self.out_of_fold.predictions))
+        return [self.candidates[position] for position in np.argsort(losses, kind="stable").tolist()]
 
     def blend(self, rows: np.ndarray | None = None, may_enter: np.ndarray | bool = True) -> Blend:
         """The blend that predicts some held-out rows best; by default all, and from all candidates.
@@ -105,9 +104,7 @@ class Pool:
         return Blend(counts / self.rounds, shift)
 
     def loss_of(self, blend: Blend) -> float:
-        oof = self.out_of_fold
-        blended = np.tensordot(blend.weights, oof.predictions, 1)
-        return float(self.scorer.cost(self.scorer.default_metric, blended, oof.y, oof.weights))
+        return self._loss(np.tensordot(blend.weights, self.out_of_fold.predictions, 1))
 
     @cached_property
     def best_blend(self) -> Blend:
@@ -141,6 +138,11 @@ class Pool:
             metric: self.scorer.score(metric, oof.predictions, oof.y, oof.weights),
         }
         return pd.DataFrame(columns)
+
+    def _loss(self, predictions: np.ndarray) -> float:
+        """Decisions go by the loss, which is steadier than a metric that counts errors."""
+        oof = self.out_of_fold
+        return float(self.scorer.cost(self.scorer.default_metric, predictions, oof.y, oof.weights))
 
     def _may_enter(
         self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray, among: np.ndarray | bool
