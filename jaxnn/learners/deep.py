@@ -12,7 +12,7 @@ from jaxnn.core.basis import FAR, Basis, BasisExpansion, BasisNetwork, ScaledFor
 from jaxnn.core.layers import Role
 from jaxnn.core.network import Network, init_from_noise, propagate, unflatten
 from jaxnn.core.optim.adamw import Regularization
-from jaxnn.core.optim.solver import DeepSolver, Dials
+from jaxnn.core.optim.solver import DeepSolver, Dials, Muon
 from jaxnn.core.types import Rows, subsample
 from jaxnn.features.base import Feature, Form
 from jaxnn.features.crosses import FeatureCross, cell_vocabulary, with_crosses
@@ -126,7 +126,7 @@ class Deep(Learner):
         return Job(
             preprocessing,
             constrained,
-            DeepSolver(batch_size=self.batch_size, with_muon=self.with_muon),
+            (Muon if self.with_muon else DeepSolver)(batch_size=self.batch_size),
             hyperparameters,
         )
 

@@ -156,6 +156,7 @@ class AdamW(Solver):
     """
 
     takes_regularization = True
+    with_muon: ClassVar[bool] = False
     method: str = field(default="adam", init=False)
     batch_size: int = 64
     options: tuple[tuple[str, object], ...] = field(default=(), init=False)
@@ -168,19 +169,21 @@ class AdamW(Solver):
 
     def transformation(self, hyperparameters: Dials[Array], layout: FlatLayout) -> Transformation:
         regularization = hyperparameters.regularization or Regularization()
-        return adamw(hyperparameters.learning_rate, hyperparameters.max_steps, regularization, layout)
+        return adamw(hyperparameters.learning_rate, hyperparameters.max_steps, regularization, layout, self.with_muon)
 
 
 @dataclass(frozen=True)
 class DeepSolver(AdamW):
-    """`AdamW`, or Muon for the hidden layers. Having only decoupled decays saves two passes in each step."""
+    """`AdamW` with only its decoupled decays, which saves two passes in each step."""
 
     adds_penalty = False
-    with_muon: bool = False
 
-    def transformation(self, hyperparameters: Dials[Array], layout: FlatLayout) -> Transformation:
-        regularization = hyperparameters.regularization or Regularization()
-        return adamw(hyperparameters.learning_rate, hyperparameters.max_steps, regularization, layout, self.with_muon)
+
+@dataclass(frozen=True)
+class Muon(DeepSolver):
+    """The same, but the hidden layers' weights take Muon's direction."""
+
+    with_muon = True
 
 
 @dataclass(frozen=True)
