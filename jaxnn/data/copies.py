@@ -27,16 +27,19 @@ def find_copies(columns: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray | No
 
     Copies may differ in some columns, such as a serial number or those that a join added. The others are their *key*.
     """
-    responses = _row_codes(list(y.T))
-    for key in _likely_keys(columns):
-        alike = _row_codes(key)
+    responses = row_codes(list(y.T))
+    for is_key in likely_keys(columns):
+        if is_key.all() or not is_key.any():
+            continue
+        key = list(compress(columns, is_key))
+        alike = row_codes(key)
         sizes = np.bincount(alike)
         is_common = len(sizes) <= (1 - MIN_COPIED_SHARE) * len(y) and sizes.max() <= MAX_GROUP_SHARE * len(y)
         if is_common and _agreement(alike, responses) > MIN_KEY_AGREEMENT and not _may_repeat_by_chance(key, sizes):
             return alike
 
-    alike = _row_codes(columns)
-    equal = _row_codes([alike, responses])
+    alike = row_codes(columns)
+    equal = row_codes([alike, responses])
     if equal.max() + 1 == len(y) or _may_repeat_by_chance(columns, np.bincount(alike)):
         return None
     if _chance_of_agreeing(responses) < RARE_AGREEMENT:
@@ -47,11 +50,11 @@ def find_copies(columns: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray | No
 
 def differs_among_copies(values: np.ndarray, copies: np.ndarray) -> bool:
     """Whether a column is no part of the key. `copies` is what `find_copies` gives."""
-    return bool(_row_codes([copies, values]).max() > copies.max())
+    return bool(row_codes([copies, values]).max() > copies.max())
 
 
-def _likely_keys(columns: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
-    """The columns in which matched rows agree, and those that repeat a value at all, unless that is none or all.
+def likely_keys(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the columns in which matched rows agree, and of those that repeat a value at all.
 
     Some rows are each matched with the likeliest other, by probabilistic record linkage (Fellegi and Sunter 1969):
     a pair gains weight by agreeing on a rare value, and loses some by disagreeing.
@@ -76,7 +79,7 @@ def _likely_keys(columns: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
     is_matched = with_none + gains.max(1) > np.log(MIN_COMBINATIONS_PER_ROW * rows)
     pairs = np.array([sample, gains.argmax(1)])[:, is_matched]
     is_shared = [np.equal(*_bits(values[pairs])).sum() > MATCH_AGREEMENT * is_matched.sum() for values in columns]
-    return [list(compress(columns, is_key)) for is_key in (is_shared, repeats) if any(is_key) and not all(is_key)]
+    return np.array(is_shared), np.array(repeats)
 
 
 def _bits(values: np.ndarray) -> np.ndarray:
@@ -97,7 +100,7 @@ def _chance_of_agreeing(codes: np.ndarray) -> float:
 
 def _agreement(alike: np.ndarray, responses: np.ndarray) -> float:
     """Of the other rows with a row's code in `alike`, the share beyond chance that have its response too: a kappa."""
-    equal = _row_codes([alike, responses])
+    equal = row_codes([alike, responses])
     others = np.bincount(alike)[alike] - 1
     share = np.mean((np.bincount(equal)[equal] - 1)[others > 0] / others[others > 0])
     by_chance = _chance_of_agreeing(responses)
@@ -131,14 +134,14 @@ def keep_texts_together(groups: np.ndarray | None, texts: Sequence[np.ndarray]) 
 
 def is_frequency_table(columns: Sequence[np.ndarray], y: np.ndarray) -> bool:
     """Whether weighted rows are counts: each cell of the predictors has one row for each of a few responses."""
-    cells = _row_codes(columns)
+    cells = row_codes(columns)
     sizes = np.bincount(cells)
-    has_one_of_each = _row_codes([cells, *y.T]).max() + 1 == len(cells)
-    has_few_responses = _row_codes(list(y.T)).max() < min(2 * sizes.max(), len(cells) - 1)
+    has_one_of_each = row_codes([cells, *y.T]).max() + 1 == len(cells)
+    has_few_responses = row_codes(list(y.T)).max() < min(2 * sizes.max(), len(cells) - 1)
     return bool(has_one_of_each and has_few_responses and np.median(sizes) > 1)
 
 
-def _row_codes(columns: Sequence[np.ndarray]) -> np.ndarray:
+def row_codes(columns: Sequence[np.ndarray]) -> np.ndarray:
     """A code for each row, counted from 0 and equal for equal rows."""
     hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns)), copy=False), index=False)
     codes, _ = pd.factorize(hashes)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._utils.messages import count, some, warn
-from jaxnn.data.copies import differs_among_copies
+from jaxnn.data.copies import differs_among_copies, likely_keys, row_codes
 from jaxnn.data.levels import is_gap
 from jaxnn.data.splits import Fold, make_folds
 from jaxnn.features.dataset import Dataset
@@ -75,8 +75,8 @@ def other_splits(
     dataset = trainer.dataset
     metric = assessment.metric
     notes = {}
-    if column := _likeliest_entity(dataset, candidates):
-        entities = pd.factorize(candidates[column], use_na_sentinel=False)[0]
+    if columns := _likeliest_entity(dataset, candidates):
+        entities = row_codes([candidates[name] for name in columns])
         folds = make_folds(
             GROUPED_FOLDS, rows=len(dataset), classes=dataset.classes, groups=entities, seed=dataset.seed
         )
@@ -84,10 +84,7 @@ def other_splits(
         scores = _scores(trainer, learner, folds[:needed])
         loss = as_cost(metric, scores[metric]) - as_cost(metric, np.array(assessment.scores["network"][metric]))
         if loss > 2 * assessment.standard_errors["network"][metric] and loss > 0.05 * abs(scores[metric]):
-            notes["Groups"] = (
-                f"the scores below rest on having seen each row's {column}. For a new {column}, "
-                f"{_format_scores(scores, metric)}; to choose and score by those, fit with groups={column!r}"
-            )
+            notes["Groups"] = _groups(columns, _format_scores(scores, metric))
     if column := next((encoder.name for encoder in dataset.design.encoders if encoder.is_time), None):
         times = dataset.predictors.column(column)
         is_late = times > np.nanquantile(times, 1 - LATEST_SHARE)
@@ -99,6 +96,16 @@ def other_splits(
                 f"time={column!r}"
             )
     return notes
+
+
+def _groups(columns: list[str], scores: str) -> str:
+    new, remedy = f"a new {columns[0]}", f"fit with groups={columns[0]!r}"
+    if len(columns) > 1:
+        new, remedy = "a new combination", "give groups a label for each"
+    return (
+        f"the scores below rest on having seen each row's {some(columns)}. For {new}, {scores}; to choose and score by "
+        f"those, {remedy}"
+    )
 
 
 def _scores(trainer: Trainer, learner: Learner, folds: tuple[Fold, ...]) -> dict[str, np.ndarray]:
@@ -115,13 +122,22 @@ def _format_scores(scores: dict[str, np.ndarray], metric: str) -> str:
     return " and ".join(f"{name} is {float(f'{scores[name]:.3g}'):,g}" for name in names)
 
 
-def _likeliest_entity(dataset: Dataset, candidates: dict[str, np.ndarray]) -> str | None:
-    """The column most likely to identify an entity: rows with the same value have unusually similar responses."""
+def _likeliest_entity(dataset: Dataset, candidates: dict[str, np.ndarray]) -> list[str]:
+    """The column most likely to identify an entity: rows with the same value have unusually similar responses.
+
+    If none does, the columns that linked rows share may do so together, as a patient's age, sex and height do.
+    """
+    if not candidates:
+        return []
     y = dataset.y[:, : dataset.design.response.width]
     y = y - y.mean(0)
     nuggets = {name: _nugget(values, y) for name, values in candidates.items()}
-    best = max(nuggets, key=lambda name: nuggets[name], default=None)
-    return best if best is not None and nuggets[best] > MIN_NUGGET else None
+    best = max(nuggets, key=lambda name: nuggets[name])
+    if nuggets[best] > MIN_NUGGET:
+        return [best]
+    is_shared, _ = likely_keys(list(candidates.values()))
+    key = list(compress(candidates, is_shared))
+    return key if key and _nugget(row_codes([candidates[name] for name in key]), y) > MIN_NUGGET else []
 
 
 @np.errstate(all="ignore")

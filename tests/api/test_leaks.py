@@ -1,5 +1,7 @@
 """Held-out scores never leak."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -79,6 +81,14 @@ def test_the_columns_of_a_join_do_not_hide_copies():
     model = jaxnn.fit("y ~ .", orders(300, seed=0), effort=0.3)
     assert model.cv_scores["r2"] == pytest.approx(model.evaluate(orders(2000, seed=1))["r2"], abs=0.1)
     assert "900 rows with the same cells as an earlier one, but for channel, price" in " ".join(model.summary().split())
+
+
+def test_the_summary_scores_new_customers_whom_no_one_column_identifies():
+    table = orders(1500, seed=0)
+    table["y"] += np.random.default_rng(0).normal(0, 0.5, len(table))
+    note = " ".join(jaxnn.fit("y ~ .", table).summary().split())
+    found = re.search(r"rest on having seen each row's a, b, c.* For a new combination, .*? r2 is ([\d.]+);", note)
+    assert float(found[1]) == pytest.approx(1 / 3 / (1 / 3 + 1 + 0.25), abs=0.15)
 
 
 def test_rows_that_share_some_columns_but_not_their_response_are_no_copies():
