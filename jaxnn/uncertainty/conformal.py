@@ -186,10 +186,15 @@ class _Margins(NamedTuple):
 
 
 def _extrapolation_margins(ensemble: Ensemble, predictors: Predictors, predictions: np.ndarray) -> _Margins:
-    """The margins, from predictions with training values in place of each novel cell. Columns add in quadrature."""
+    """The margins, from predictions with training values in place of the novel cells.
+
+    Each column's unknown cells are a doubt of their own, and the trend is one more. They add in quadrature.
+    """
     below = np.zeros_like(predictions)
     above = np.zeros_like(predictions)
     stretch = np.ones((len(predictions), 1))
+    farthest = np.zeros(len(predictions))
+    numbers = []
 
     def add(rows: np.ndarray, possible: list[np.ndarray]) -> None:
         moves = np.array(possible) - predictions[rows]
@@ -208,17 +213,20 @@ def _extrapolation_margins(ensemble: Ensemble, predictors: Predictors, predictio
             some = predictors.take(is_unknown)
             add(is_unknown, [ensemble.predict(some.replace(encoder.name, value)) for value in extent.typical])
 
-        distance = _distance_outside(extent, values)
-        if (is_outside := distance > 0).any():
-            add(is_outside, _extrapolated(ensemble, predictors.take(is_outside), encoder, extent, distance[is_outside]))
+        if extent.ends is not None:
+            numbers.append((encoder, extent))
+            distance = _distance_outside(extent, values)
+            farthest = np.maximum(farthest, distance)
             stretch[:, 0] += distance
+
+    if (rows := farthest > 0).any():
+        add(rows, _extrapolated(ensemble, predictors.take(rows), predictions[rows], numbers, farthest[rows]))
     return _Margins(below, above, stretch)
 
 
 def _distance_outside(extent: Extent, values: np.ndarray) -> np.ndarray:
     """How far each value lies outside the training range and its tolerance, in units of that range."""
-    if extent.ends is None:
-        return np.zeros(len(values))
+    assert extent.ends is not None
     low, high = extent.ends
     if low == high:
         return extent.is_far(values).astype(float)
@@ -227,27 +235,44 @@ def _distance_outside(extent: Extent, values: np.ndarray) -> np.ndarray:
 
 
 def _extrapolated(
-    ensemble: Ensemble, rows: Predictors, encoder: Encoder, extent: Extent, distance: np.ndarray
+    ensemble: Ensemble,
+    rows: Predictors,
+    predictions: np.ndarray,
+    numbers: Sequence[tuple[Encoder, Extent]],
+    distance: np.ndarray,
 ) -> list[np.ndarray]:
-    """The predictions if the trend stopped at the end of the range, and if it went on."""
-    assert extent.ends is not None
-    low, high = extent.ends
-    values = extent.measured(rows.column(encoder.name))
-    outwards = np.where(values > high, 1, -1)
-    edge = np.where(values > high, high, low)
-    run = (high - low) / 2
-    if period := encoder.period(high - low):  # like is compared with like: a Monday in June with another
-        edge = values - outwards * period * np.ceil(np.abs(values - edge) / period)
-        run = period * max(run // period, 1)
-    at_edge = ensemble.predict(rows.replace(encoder.name, extent.parsed(edge)))
-    if run == 0:
-        return [at_edge]
-    within = ensemble.predict(rows.replace(encoder.name, extent.parsed(edge - outwards * run)))
+    """The predictions if the trend stopped at the edge of the training range, and if it went on.
+
+    The trend is the slope along the line on which a row left the range, so all its columns move at once. Correlated
+    columns share one effect, and one of them alone shows little of it.
+    """
+    paths = []
+    lead = np.zeros(len(rows))  # the greatest excess of a column over its edge, in runs
+    for encoder, extent in numbers:
+        assert extent.ends is not None
+        low, high = extent.ends
+        values = extent.measured(rows.column(encoder.name))
+        end = values.clip(low, high)
+        excess = np.nan_to_num(values - end)  # a gap stays a gap
+        run = (high - low) / 2  # over which the slope is taken
+        if period := encoder.period(high - low):  # like is compared with like: a Monday in June with another
+            excess = np.sign(excess) * period * np.ceil(np.abs(excess) / period)
+            end = values - excess
+            run = period * max(run // period, 1)
+        if excess.any():
+            lead = np.maximum(lead, np.abs(excess) / (run or np.inf))  # a constant column has no slope
+            paths.append((encoder.name, extent, end, excess if run else 0, period))
+    edge = within = rows
+    for name, extent, end, excess, period in paths:
+        back = excess / np.where(lead > 0, lead, 1)
+        back = period * np.round(back / period) if period else back
+        edge = edge.replace(name, extent.parsed(end))
+        within = within.replace(name, extent.parsed(end - back))
+    at_edge = ensemble.predict(edge)
+    continued = at_edge + MAX_STEEPENING * (at_edge - ensemble.predict(within)) * lead[:, None]
     # The widening starts from zero at the tolerance, so that it is continuous.
-    at_row = ensemble.predict(rows)
     weight = np.minimum(distance / RANGE_TOLERANCE, 1)[:, None]
-    continued = at_edge + MAX_STEEPENING * (at_edge - within) * (np.abs(values - edge) / run)[:, None]
-    return [at_row + weight * (possible - at_row) for possible in (at_edge, continued)]
+    return [predictions + weight * (possible - predictions) for possible in (at_edge, continued)]
 
 
 def calibrate(dataset: Dataset, held_out: CvPredictions) -> tuple[Noise, ...]:

@@ -114,6 +114,35 @@ def test_far_outside_the_training_range(settings):
     assert [warning.filename for warning in caught] == [__file__] * 2
 
 
+def drifting(rng, level):
+    """Six columns that follow one level, as the response does."""
+    table = pd.DataFrame(level[:, None] + rng.normal(0, 0.02, (len(level), 6))).add_prefix("x")
+    return table.assign(y=10 * level + rng.normal(0, 0.05, len(level)))
+
+
+@pytest.mark.filterwarnings("ignore::jaxnn.JaxnnWarning")
+def test_columns_that_drift_together_carry_their_whole_trend():
+    rng = np.random.default_rng(0)
+    table = drifting(rng, rng.uniform(size=300))
+    new = drifting(rng, np.array([-2.0, -1, 2, 3]))
+    bounds = jaxnn.fit("y ~ .", table, hidden=3, decay=1e-3, restarts=2).predict_interval(new)
+    assert new.y.between(bounds.lower, bounds.upper).all()
+    line_bounds = jaxnn.fit("y ~ .", table, hidden=[], decay=1e-3).predict_interval(new)
+    assert new.y.clip(0, 10).between(line_bounds.lower, line_bounds.upper).all()  # if the trend stops
+
+
+@pytest.mark.filterwarnings("ignore::jaxnn.JaxnnWarning")
+def test_a_row_beyond_the_range_has_the_same_interval_beside_any_other():
+    rng = np.random.default_rng(0)
+    table = drifting(rng, np.linspace(0, 1, 300)).assign(day=pd.date_range("2020-01-01", periods=300))
+    model = jaxnn.fit("y ~ .", table, hidden=3, decay=1e-3, restarts=2)
+    days = pd.to_datetime(["2020-06-01", "2021-06-01", None, "2020-11-01"])
+    new = table[:4].assign(x0=[0.5, 2, 3, np.nan], x1=[0.5, np.nan, 1.05, -4], day=days)
+    bounds = model.predict_interval(new)
+    assert np.isfinite(bounds).all(axis=None)
+    np.testing.assert_allclose(bounds, pd.concat(model.predict_interval(new[k : k + 1]) for k in range(4)), rtol=1e-6)
+
+
 def test_a_gap_that_training_never_saw_widens_the_interval():
     model = jaxnn.fit("y ~ x", line(), hidden=[], decay=1e-5)
     with pytest.warns(jaxnn.JaxnnWarning, match="Gaps in 'x'"):
