@@ -1,4 +1,4 @@
-"""The effect of each word of a text column, by occlusion (Li et al. 2016): the change when the word is left out."""
+"""The effect of each word of a text column, by occlusion (Li et al. 2016): the change when the word is masked."""
 
 import re
 from collections import Counter, defaultdict
@@ -21,11 +21,14 @@ from jaxnn.fitted.record import Fitted
 from jaxnn.stats.sampling import sample_rows
 
 MAX_ROWS = 50_000
+FEW_TEXTS = 50  # too few to tell that a word is in nearly all
 MAX_WORDS = 1000  # the most frequent
 MIN_WORD_SHARE = 0.002  # of the rows. A rarer word's effect is mostly chance.
+MAX_WORD_SHARE = 0.9  # a commoner word's weight is only a part of the intercept
 PREDICTIONS = 15_000  # of texts without a word, which all words share
 PREDICTED_CHARACTERS = 5_000_000
 MIN_ROWS_PER_WORD = 3
+MASK = "\uffff"  # a character that no text has. With nothing in its place, a text of one word would become a gap.
 
 
 class Words(NamedTuple):
@@ -51,7 +54,7 @@ class Words(NamedTuple):
 
 @suggests_keywords
 def find_words(fitted: Fitted, data: Table, column: str | None = None, weights: RowValues | None = None) -> Words:
-    """For each common word, the mean over rows that have it of their prediction less that without the word."""
+    """For each common word, the mean over rows that have it of their prediction less that with the word masked."""
     name = _text_column(fitted.design, column)
     dataset = draw(read_rows(fitted, data, weights, with_response=False), MAX_ROWS)
     predictors = dataset.predictors
@@ -110,14 +113,16 @@ def _rows_by_word(texts: list[str]) -> dict[str, np.ndarray]:
         for word in dict.fromkeys(spaced.findall(text) + pairs):
             holders[word].append(row)
     least = max(MIN_NGRAM_ROWS, MIN_WORD_SHARE * len(texts))
-    common = sorted((word for word, rows in holders.items() if len(rows) >= least), key=lambda one: -len(holders[one]))
+    most = max(MAX_WORD_SHARE * len(texts), FEW_TEXTS)
+    common = [word for word, rows in holders.items() if least <= len(rows) <= most]
+    common.sort(key=lambda word: -len(holders[word]))
     return {word: np.array(holders[word]) for word in common[:MAX_WORDS]}
 
 
 def _without(text: str, word: str) -> str:
     if re.match(f"[{UNSPACED}]", word):
-        return text.replace(word, " ")
-    return re.sub(spaced_word(), lambda found: "" if found[0] == word else found[0], text)
+        return text.replace(word, MASK)
+    return re.sub(spaced_word(), lambda found: MASK if found[0] == word else found[0], text)
 
 
 def _with_texts(predictors: Predictors, name: str, texts: list[str]) -> Predictors:
