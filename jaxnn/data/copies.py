@@ -107,17 +107,23 @@ def _agreement(alike: np.ndarray, responses: np.ndarray) -> float:
     return float((share - by_chance) / (1 - by_chance)) if by_chance < 1 else 0.0
 
 
-def keep_texts_together(groups: np.ndarray | None, texts: Sequence[np.ndarray]) -> np.ndarray | None:
+def keep_texts_together(
+    groups: np.ndarray | None, texts: Sequence[np.ndarray]
+) -> tuple[np.ndarray | None, list[np.ndarray]]:
     """Joins `groups` so that rows with the same text share one. `texts` has each column's keys, negative for a gap.
 
     A stock phrase that very many rows have is an ordinary level, and joins none. Nor does a further column whose
     texts mostly repeat, such as the author beside a title: new rows will have the same ones.
+
+    Returns:
+        The groups, and codes for the texts of each column that would have chained too many rows into one.
     """
     from scipy.sparse import coo_array  # which is slow to import
     from scipy.sparse.csgraph import connected_components
 
     rows = np.arange(len(texts[0]))
     largest = max(MAX_GROUP_SHARE * len(rows), 2)
+    parted = []
     most_varied, *others = sorted(texts, key=lambda keys: -len(pd.unique(keys)))
     for keys in [most_varied, *(keys for keys in others if 2 * len(pd.unique(keys)) > np.sum(keys >= 0))]:
         _, firsts, codes, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
@@ -129,7 +135,9 @@ def keep_texts_together(groups: np.ndarray | None, texts: Sequence[np.ndarray]) 
         _, joined = connected_components(links, directed=False)
         if np.bincount(joined).max() <= max(largest, int(np.bincount(same_group).max())):  # or no fold holds it
             groups = joined
-    return groups
+        else:
+            parted.append(same_text)
+    return groups, parted
 
 
 def is_frequency_table(columns: Sequence[np.ndarray], y: np.ndarray) -> bool:

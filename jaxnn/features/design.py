@@ -512,7 +512,7 @@ def learn_design(
         if emptied and not terms:
             raise FormulaError(f"No value of {listing(emptied)} is in more than one row, so there is nothing to learn.")
     if not terms:
-        _refuse_no_predictors(skipped)
+        _refuse_no_predictors(skipped, table)
 
     used = dict.fromkeys(variable.name for variable in itertools.chain(*terms, offsets))
     if formula.has_dot:  # so that a bare array has the table's own order
@@ -579,10 +579,12 @@ def _merge_factors(terms: tuple[Term, ...]) -> tuple[Term, ...]:
     return tuple({frozenset(term): term for term in merged}.values())
 
 
-def _refuse_no_predictors(skipped: Mapping[str, str]) -> NoReturn:
+def _refuse_no_predictors(skipped: Mapping[str, str], table: pd.DataFrame) -> NoReturn:
     hints = "".join(
         f" {name!r} {reason}: write + {quote(name)} to keep it." for name, reason in list(skipped.items())[:5]
     )
+    if worded := [name for name in skipped if pd.api.types.is_string_dtype(table[name].dtype)]:
+        hints += f" To learn from a column's words, write text({quote(worded[0])})."
     raise FormulaError(f"The formula leaves no column to predict from.{hints}")
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._utils.system import check_cancelled, one_blas_thread
+from jaxnn.data.levels import GAP
 from jaxnn.features.base import TrainingColumn
 from jaxnn.features.ngrams import MIN_NGRAM_ROWS
 from jaxnn.features.target_encoding import CROSS_FITS, inner_folds, standardised_response
@@ -61,14 +62,14 @@ def cross_fit_scores(vectors: "csr_array", training: TrainingColumn) -> tuple[np
     Returns:
         The coefficients from all rows, (n-grams, scores), and the training rows' held-out scores, (scores, rows).
     """
-    y, weights = _response(training)
+    y, weights = scaled_response(training)
     held_out = np.zeros((len(y), len(SCORE_MODELS) * y.shape[1]))
     _, fold_of_row = inner_folds(training, CROSS_FITS)
     folds = [fold_of_row == fold for fold in np.unique(fold_of_row)]
     if len(folds) == 1:
         return np.zeros((vectors.shape[1], held_out.shape[1])), held_out.T
     with one_blas_thread:
-        problem = _Problem(vectors, vectors.sign(), vectors.power(2), _covariates(training, y), y, weights)
+        problem = _Problem(vectors, vectors.sign(), vectors.power(2), other_columns(training, y), y, weights)
         fits = [_fit(problem, is_held) for is_held in folds]
         # The best correlation, and not the least error, since a network rescales its inputs.
         best = np.argmax(sum(fit.products for fit in fits) / np.sqrt(sum(fit.squares for fit in fits) + 1e-12))
@@ -84,13 +85,13 @@ def cross_fit_scores(vectors: "csr_array", training: TrainingColumn) -> tuple[np
 
 def ngram_relevance(presence: "csr_array", training: TrainingColumn) -> np.ndarray:
     """How much each n-gram tells of what the other columns leave of the response."""
-    y, weights = _response(training)
+    y, weights = scaled_response(training)
     with one_blas_thread:
-        residuals = partial_out(_covariates(training, y), weights)
+        residuals = partial_out(other_columns(training, y), weights)
         return _relevance(presence, residuals(y), weights)
 
 
-def _response(training: TrainingColumn) -> tuple[np.ndarray, np.ndarray]:
+def scaled_response(training: TrainingColumn) -> tuple[np.ndarray, np.ndarray]:
     """The standardised response, and weights with a mean of 1."""
     weights = training.weights / training.weights.mean()
     return standardised_response(training).astype(np.float32), weights.astype(np.float32).clip(MIN_WEIGHT)
@@ -114,12 +115,13 @@ def _fit(problem: _Problem, is_held: np.ndarray) -> _Fit:
     )
 
 
-def _covariates(training: TrainingColumn, y: np.ndarray) -> np.ndarray:
+def other_columns(training: TrainingColumn, y: np.ndarray) -> np.ndarray:
     """The other columns as (rows, covariates): numbers by their ranks, and categories by their commonest levels.
 
-    Of very many, those that correlate most with the response.
+    Whether the text is a gap is one too. Of very many, those that correlate most with the response.
     """
-    columns = []
+    is_empty = training.values == GAP
+    columns = [is_empty] if is_empty.any() else []
     for encoder, values in training.others:
         if encoder.has_levels:
             columns += [values == level for level in pd.Series(values).value_counts().index[:MAX_LEVELS]]

@@ -8,6 +8,7 @@ one. A model keeps only hashes, and only those of n-grams that several training 
 import hashlib
 import itertools
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -22,6 +23,7 @@ from jaxnn.data.columns import Notation, Quantities, locate
 from jaxnn.data.levels import GAP, labels_of, spelling
 from jaxnn.errors import LimitError
 from jaxnn.features.base import Encoder, Feature, FeatureOptions, FittedFeature, Form, TrainingColumn
+from jaxnn.features.credibility import own_effects
 from jaxnn.features.ngram_scores import MIN_SPREAD, SCORE_MODELS, cross_fit_scores, ngram_relevance
 from jaxnn.features.ngrams import MIN_NGRAM_ROWS, UNSPACED, Kind, find_ngrams, in_chunks, normalise, token_pattern
 from jaxnn.features.tfidf import Components, Slots, TfIdf
@@ -65,6 +67,7 @@ MIN_SINGLE_ROWS_IF_LONG = 0.05  # in a long column, whose levels have rows enoug
 LONG_COLUMN = 20_000  # rows
 MOST = 0.8
 NEARLY_ALL = 0.95
+WORD_MARKS = "\u0f0b\u1361"  # which Tibetan and Ethiopic have in place of spaces
 TEXT_NAME = re.compile("title|headline|descr|summary|comment|note|review|text|message|product|item", re.IGNORECASE)
 
 TfIdfT = TypeVar("TfIdfT", bound=TfIdf)
@@ -200,10 +203,13 @@ class Text(Encoder):
         # A textbook model's standard errors do not allow for an input that has read the response.
         if self.has_scores and not options.is_exact:
             parts[Form.SCORE] = [f"{model}({self.name})[{y}]" for model in SCORE_MODELS for y in options.outputs]
-        return [
-            Feature(self.name, tuple(names), form, (Components(*self._no_ngrams, np.zeros((0, len(names)))),))
-            for form, names in parts.items()
-        ]
+        features = [self._dense_feature(form, names) for form, names in parts.items()]
+        if Form.SCORE in parts and 2 * pd.Series(values[values != GAP]).duplicated(keep=False).sum() > len(values):
+            names = [f"own({self.name})[{y}]" for y in options.outputs]
+            features.append(
+                Feature(self.name, tuple(names), Form.SCORE, (Steps(np.zeros(0), np.zeros((2, len(names)))),))
+            )
+        return features
 
     def max_ngrams(self, outputs: int) -> int:
         """How many n-grams may have a weight for each output."""
@@ -222,7 +228,7 @@ class Text(Encoder):
     def fit_feature(self, feature: Feature, training: TrainingColumn) -> FittedFeature:
         """Learns from the fold's own texts which n-grams to use, their IDF, and their directions or relevance."""
         (operation,) = feature.operations
-        if not isinstance(operation, TfIdf):
+        if feature.form is Form.BINARY:
             return FittedFeature(feature)
         shape = (operation.slots, operation.first_id, operation.ids) if isinstance(operation, Slots) else None
         learned_from = training.values, training.y, training.weights, *(values for _, values in training.others)
@@ -265,6 +271,8 @@ class Text(Encoder):
 
     def _fit(self, feature: Feature, training: TrainingColumn) -> FittedFeature:
         (operation,) = feature.operations
+        if isinstance(operation, Steps):
+            return self._fit_own_effects(feature, training)
         assert isinstance(operation, Components | Slots)
         positions = self.corpus.positions(training.values)
         cross_fitted = None
@@ -288,6 +296,16 @@ class Text(Encoder):
             operation = replace(operation, directions=directions.astype(np.float16))
         return FittedFeature(replace(feature, operations=(operation,)), cross_fitted)
 
+    def _fit_own_effects(self, feature: Feature, training: TrainingColumn) -> FittedFeature:
+        names = [model + name.removeprefix("own") for model in SCORE_MODELS for name in feature.names]
+        scores, cross_fitted = self.fit_feature(self._dense_feature(Form.SCORE, names), training)
+        assert cross_fitted is not None
+        effects, ordered = own_effects(training, self.compute(scores, training.values), cross_fitted)
+        return FittedFeature(replace(feature, operations=(effects,)), ordered)
+
+    def _dense_feature(self, form: Form, names: Sequence[str]) -> Feature:
+        return Feature(self.name, tuple(names), form, (Components(*self._no_ngrams, np.zeros((0, len(names)))),))
+
     def _with_idf(self, operation: TfIdfT, positions: np.ndarray, max_ngrams: int) -> TfIdfT:
         """The operation on the n-grams that are most frequent among the texts at `positions`."""
         rows = _rows_with(self.presence, np.bincount(positions, minlength=len(self.corpus.texts)))
@@ -308,9 +326,11 @@ def _is_text(name: str, texts: Sequence[str], copies: np.ndarray) -> bool:
     min_phrases = MIN_PHRASES_IF_MOSTLY_DIFFERENT if 2 * len(texts) > rows else MIN_PHRASES
     if len(texts) < min_phrases:
         return False
-    drawn = [texts[k][:SAMPLED_CHARACTERS] for k in sample_rows(len(texts), SAMPLED_TEXTS)]
+    drawn = [
+        unicodedata.normalize("NFKC", texts[k][:SAMPLED_CHARACTERS]) for k in sample_rows(len(texts), SAMPLED_TEXTS)
+    ]
     # Only spaces part words here, so an e-mail address, a path or a code is at most one.
-    pattern = re.compile(rf"[{UNSPACED}]{{1,2}}|[^\s{UNSPACED}]+")
+    pattern = re.compile(rf"[{UNSPACED}]{{1,2}}|[^\s{WORD_MARKS}{UNSPACED}]+")
     chunks = [[chunk.strip(".,;:!?()\"'") for chunk in pattern.findall(text)] for text in drawn]
     phrases = [tuple(chunk for chunk in text if chunk[:1].isalpha()) for text in chunks]  # "order 17" is "order"
     mean_words = np.mean(list(map(len, phrases)))

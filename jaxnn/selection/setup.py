@@ -68,16 +68,21 @@ def set_up(formula: str, table: pd.DataFrame, settings: Settings) -> Setup:
     class_weight = _read_class_weight(settings.class_weight, design.response)
     copies = find_copies(predictors.values, dataset.y)
     groups = copies
+    parted: list[np.ndarray] = []
     if design.texts:
-        groups = keep_texts_together(groups, [predictors.column(text.name) for text in design.texts])
+        groups, parted = keep_texts_together(groups, [predictors.column(text.name) for text in design.texts])
     if settings.groups is not None:
         groups = read_row_labels("groups", settings.groups, table, known).to_numpy()
+    folds = _split(settings, table, known, dataset.classes, groups, copies)
+    if settings.has_random_folds and settings.groups is None:
+        for same_text in parted:
+            folds = without_copies(folds, same_text)
     dataset = replace(
         dataset,
         groups=groups,
         # Candidates with different losses still have to be compared by one.
         loss=families[0] if len(families) == 1 else default_family(design.response),
-        folds=_split(settings, table, known, dataset.classes, groups, copies),
+        folds=folds,
         class_weight=class_weight,
         time_column=_time_column(settings, table, known, dataset),
         is_scaled=settings.scale is not False,

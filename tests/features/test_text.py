@@ -146,9 +146,43 @@ def test_rows_with_the_same_text_share_a_fold_unless_it_is_a_stock_phrase():
 def test_several_texts_and_copies_join_their_groups():
     first, second, copies = np.arange(100), np.arange(100), np.arange(100)
     first[1], second[2], copies[3] = 0, 1, 2
-    groups = keep_texts_together(np.unique(copies, return_inverse=True)[1], [first, second])
+    groups, _ = keep_texts_together(np.unique(copies, return_inverse=True)[1], [first, second])
     assert (groups == groups[0]).nonzero()[0].tolist() == [0, 1, 2, 3]
     assert len(set(groups)) == 97
+
+
+def test_texts_that_chain_most_rows_together_are_still_never_both_trained_on_and_scored():
+    rng = np.random.default_rng(0)
+    titles, notes = rng.integers(0, 600, 800), rng.integers(0, 700, 800)
+    table = pd.DataFrame({"title": titles, "note": notes}).map("some words on w{}".format)
+    table["y"] = rng.normal(size=600)[titles] + 0.1 * rng.normal(size=800)
+    model = jaxnn.fit("y ~ text(title) + text(note)", table)
+    assert model.cv_scores["r2"] < 0.05
+
+
+def test_a_text_that_repeats_has_an_effect_of_its_own_beside_that_of_its_words():
+    rng = np.random.default_rng(0)
+    words = rng.integers(0, 12, (150, 3))
+    names = pd.Series([" ".join(f"w{word}" for word in own) for own in np.unique(words, axis=0)])
+    effects = rng.normal(size=len(names)) + 2 * names.str.contains(r"\bw3\b")
+    drawn = rng.integers(0, len(names), 1500)
+    table = pd.DataFrame({"name": names[drawn], "y": effects[drawn] + 0.3 * rng.normal(size=1500)})
+    model = jaxnn.fit("y ~ text(name)", table)
+    # Words alone leave a variance of 1. Some of it stays, since one fold in five has not seen a given text.
+    assert np.var(model.predict({"name": names}) - effects) < 0.5
+    with_word, without = model.predict({"name": ["w3 new", "w4 new"]})
+    assert with_word - without > 1
+
+
+def test_a_word_that_is_a_whole_text_does_not_get_the_effect_of_a_gap():
+    rng = np.random.default_rng(0)
+    texts = pd.Series([" ".join(rng.choice(["door", "seat", "brake", "lamp", "horn", "roof"], 4)) for _ in range(900)])
+    texts = texts.mask(texts.index < 90, "ok").mask(texts.index >= 600)
+    y = 5.0 * texts.notna() + texts.fillna("").str.contains("brake") + 0.3 * rng.normal(size=900)
+    table = pd.DataFrame({"comment": texts, "y": y})
+    effects = jaxnn.fit("y ~ text(comment)", table).words(table).set_index("word")["effect"]
+    assert effects["brake"] == pytest.approx(1, abs=0.3)
+    assert abs(effects["ok"]) < 0.5
 
 
 def test_a_cell_that_is_too_long_is_refused_by_its_row():
