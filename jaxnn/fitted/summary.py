@@ -12,6 +12,7 @@ from jaxnn.errors import SettingError
 from jaxnn.fitted.predictions import check_level, meaning
 from jaxnn.fitted.record import Fitted
 from jaxnn.metrics.diagnostics import Diagnostics
+from jaxnn.metrics.scorer import as_cost
 from jaxnn.stats.significance import wald_table
 from jaxnn.uncertainty.covariance import MAX_COEFFICIENTS, Coefficients, target_encoded_columns
 
@@ -285,10 +286,15 @@ def verdict(fitted: Fitted) -> str:
     """Whether the network beats its baselines, in a sentence."""
     assessment = fitted.assessed("The verdict")
     if assessment.no_better_than:
-        rival = BASELINES[assessment.no_better_than[-1]]
-        if fitted.design.offsets and assessment.no_better_than[-1] == "constant":
-            rival = "a constant beside the offset"
-        return f"The network does no better than {rival}: it has no significant lead in {assessment.metric}."
+        baseline = assessment.no_better_than[-1]
+        rival = (
+            "a constant beside the offset" if fitted.design.offsets and baseline == "constant" else BASELINES[baseline]
+        )
+        metric = assessment.metric
+        own, its = as_cost(metric, np.array([assessment.scores[model][metric] for model in ("network", baseline)]))
+        if its - own > SLIGHT * abs(its):
+            return f"The network may be no better than {rival}: its lead in {metric} is not significant."
+        return f"The network does no better than {rival}: it has no significant lead in {metric}."
     beaten = [BASELINES[model].partition(",")[0] for model in assessment.scores if model in BASELINES]
     text = f"By {assessment.metric}, the network beats {' and '.join(beaten)}."
     if "linear" in assessment.scores:

@@ -20,7 +20,8 @@ from jaxnn.metrics.cv import beats, constant_baseline, cv_scores, jackknife_part
 from jaxnn.metrics.diagnostics import diagnose
 from jaxnn.metrics.scorer import Scorer
 from jaxnn.selection.grid import Grid
-from jaxnn.selection.notes import entity_candidates, other_splits, take_notes
+from jaxnn.selection.notes import take_notes
+from jaxnn.selection.other_splits import entity_candidates, other_splits
 from jaxnn.selection.portfolio import Portfolio
 from jaxnn.selection.runner import Selection, Trainer
 from jaxnn.selection.settings import SETTINGS, Settings
@@ -52,7 +53,7 @@ def fit_model(
         assessment = assess(setup.scorer, oof, selection.linear_out_of_fold, settings.has_random_folds)
         if settings.has_random_folds:
             candidates = entity_candidates(setup, table) if settings.groups is None and origins is None else {}
-            notes |= other_splits(trainer, selection.leader, assessment, candidates)
+            notes |= other_splits(trainer, selection, assessment, candidates)
     inference = _infer(dataset, selection, settings)
     training = _record(dataset, len(table), settings, selection, notes, trainer.fits)
     design = dataset.design.with_texts_of()  # of no table

@@ -1,36 +1,22 @@
-"""The summary's notes: what was done to the table, which cells look like mistakes, and what other splits score."""
+"""The summary's notes: what was done to the table, and which cells look like mistakes."""
 
-import math
 from collections.abc import Iterator
 from itertools import compress
 
 import numpy as np
-import pandas as pd
 
 from jaxnn._utils.messages import count, some, warn
-from jaxnn.data.copies import differs_among_copies, likely_keys, row_codes
+from jaxnn.data.copies import differs_among_copies
 from jaxnn.data.levels import is_gap
-from jaxnn.data.splits import Fold, make_folds
 from jaxnn.features.dataset import Dataset
-from jaxnn.features.design import names_entities
-from jaxnn.fitted.record import Assessment
-from jaxnn.learners.base import Learner
-from jaxnn.metrics.scorer import as_cost
-from jaxnn.selection.runner import Trainer
 from jaxnn.selection.settings import Settings
 from jaxnn.selection.setup import Setup
-from jaxnn.stats.binning import bin_sums
 from jaxnn.stats.outliers import is_rounding_noise, suspicious_cells
 
 MIN_CLASS_ROWS = 5
 MAX_CELLS_NAMED = 3
 MAX_COLUMNS_NAMED = 10
 FORWARD = "the folds run forward, so the scores are for rows later than those that trained"
-LATEST_SHARE = 0.2  # of the rows, on which a dated table is also scored
-MIN_ENTITIES = 20  # values of a column that may stand for patients, customers or the like
-MIN_NUGGET = 0.1  # of the response's variance
-GROUPED_FOLDS = 5
-MIN_ROWS_SCORED = 1000  # those folds are trained until they hold out as many
 
 Outliers = dict[str, tuple[np.ndarray, np.ndarray]]  # by column: the positions of gross outliers, and their values
 
@@ -55,109 +41,6 @@ def take_notes(setup: Setup, individuals: Dataset, settings: Settings) -> dict[s
         "Never < 0": _floors(dataset),
     }
     return {label: text for label, text in notes.items() if text}
-
-
-def entity_candidates(setup: Setup, table: pd.DataFrame) -> dict[str, np.ndarray]:
-    """The columns that may identify entities, such as patients: the predictors, and identifiers that are left out."""
-    design = setup.dataset.design
-    used = {*design.columns, *(variable.name for variable in design.response.variables)}
-    unused = [name for name in table if name not in used and names_entities(name)]
-    identifiers = {name: pd.factorize(table[name].astype(str))[0][setup.positions] for name in unused}
-    encoders = map(design.encoder, design.learned_columns)
-    predictors = [one.name for one in encoders if not one.is_time and one not in design.texts]
-    return identifiers | {name: setup.dataset.predictors.column(name) for name in predictors}
-
-
-def other_splits(
-    trainer: Trainer, learner: Learner, assessment: Assessment, candidates: dict[str, np.ndarray]
-) -> dict[str, str]:
-    """Notes on the leading learner's scores for new entities and for later rows, which random folds overstate."""
-    dataset = trainer.dataset
-    metric = assessment.metric
-    notes = {}
-    if columns := _likeliest_entity(dataset, candidates):
-        entities = row_codes([candidates[name] for name in columns])
-        folds = make_folds(
-            GROUPED_FOLDS, rows=len(dataset), classes=dataset.classes, groups=entities, seed=dataset.seed
-        )
-        needed = math.ceil(len(folds) * MIN_ROWS_SCORED / len(dataset))
-        scores = _scores(trainer, learner, folds[:needed])
-        loss = as_cost(metric, scores[metric]) - as_cost(metric, np.array(assessment.scores["network"][metric]))
-        if loss > 2 * assessment.standard_errors["network"][metric] and loss > 0.05 * abs(scores[metric]):
-            notes["Groups"] = _groups(columns, _format_scores(scores, metric))
-    if column := next((encoder.name for encoder in dataset.design.encoders if encoder.is_time), None):
-        times = dataset.predictors.column(column)
-        is_late = times > np.nanquantile(times, 1 - LATEST_SHARE)
-        if dataset.weights[is_late].any() and dataset.weights[~is_late].any():
-            scores = _scores(trainer, learner, (Fold(None, np.flatnonzero(~is_late), np.flatnonzero(is_late)),))
-            notes["Time"] = (
-                f"the scores below are for the training period. For its last {is_late.mean():.0%} of rows, predicted "
-                f"from the earlier ones, {_format_scores(scores, metric)}; to choose and score by later rows, fit with "
-                f"time={column!r}"
-            )
-    return notes
-
-
-def _groups(columns: list[str], scores: str) -> str:
-    new, remedy = f"a new {columns[0]}", f"fit with groups={columns[0]!r}"
-    if len(columns) > 1:
-        new, remedy = "a new combination", "give groups a label for each"
-    return (
-        f"the scores below rest on having seen each row's {some(columns)}. For {new}, {scores}; to choose and score by "
-        f"those, {remedy}"
-    )
-
-
-def _scores(trainer: Trainer, learner: Learner, folds: tuple[Fold, ...]) -> dict[str, np.ndarray]:
-    """The scores of a learner's best snapshot."""
-    oof = trainer.train("Checking", [learner], folds, keeps_params=False).out_of_fold
-    scores = trainer.scorer.scores(oof.predictions, oof.y, oof.weights)
-    metric = trainer.scorer.selection_metric
-    best = as_cost(metric, scores[metric]).argmin()
-    return {name: each[best] for name, each in scores.items()}
-
-
-def _format_scores(scores: dict[str, np.ndarray], metric: str) -> str:
-    names = dict.fromkeys([metric, *(name for name in ("r2", "auc", "concordance") if name in scores)])
-    return " and ".join(f"{name} is {float(f'{scores[name]:.3g}'):,g}" for name in names)
-
-
-def _likeliest_entity(dataset: Dataset, candidates: dict[str, np.ndarray]) -> list[str]:
-    """The column most likely to identify an entity: rows with the same value have unusually similar responses.
-
-    If none does, the columns that linked rows share may do so together, as a patient's age, sex and height do.
-    """
-    if not candidates:
-        return []
-    y = dataset.y[:, : dataset.design.response.width]
-    y = y - y.mean(0)
-    nuggets = {name: _nugget(values, y) for name, values in candidates.items()}
-    best = max(nuggets, key=lambda name: nuggets[name])
-    if nuggets[best] > MIN_NUGGET:
-        return [best]
-    is_shared, _ = likely_keys(list(candidates.values()))
-    key = list(compress(candidates, is_shared))
-    return key if key and _nugget(row_codes([candidates[name] for name in key]), y) > MIN_NUGGET else []
-
-
-@np.errstate(all="ignore")
-def _nugget(values: np.ndarray, y: np.ndarray) -> float:
-    """The nugget effect: the share of `y`'s variance that lies between adjacent values of a column (Rice 1984).
-
-    For a category it is the intraclass correlation. A number's smooth effect adds nothing to it.
-    """
-    levels, _ = pd.factorize(values, use_na_sentinel=False)
-    # A value that would overfill a fold is no entity: it is the zero of an amount, or "unknown".
-    is_entity = np.bincount(levels)[levels] <= len(values) / GROUPED_FOLDS
-    values, y = values[is_entity], y[is_entity]
-    if not MIN_ENTITIES <= len(pd.unique(values)) <= 0.75 * len(values):
-        return 0.0
-    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-    means = bin_sums(codes, y) / counts[:, None]
-    within = ((y - means[codes]) ** 2).sum() / (len(y) - len(counts))
-    precisions = 1 / (1 / counts[1:] + 1 / counts[:-1])
-    excess = (np.diff(means, axis=0) ** 2).sum(1) - within / precisions
-    return float(np.nan_to_num(np.average(excess, weights=precisions) / 2 / y.var(0).sum()))
 
 
 def _columns(dataset: Dataset) -> Iterator[tuple[str, np.ndarray]]:

@@ -31,7 +31,7 @@ from jaxnn.learners.text import text_leads, text_learners
 from jaxnn.metrics.cv import cross_fit_best
 from jaxnn.selection.blend import ROUNDS, Candidate, Pool, build_ensemble
 from jaxnn.selection.cross_search import find_crosses
-from jaxnn.selection.runner import Selection, Trainer, Trials
+from jaxnn.selection.runner import Selection, Share, Trainer, Trials
 from jaxnn.selection.settings import Settings
 
 Configuration = Mapping[str, Any]  # a row of portfolio.csv
@@ -56,6 +56,7 @@ SCREENED_INPUTS = 24  # that forward selection keeps of a wide table
 RIDGE_PENALTIES = (1000, 200, 40, 8, 1.6, 0.3, 0.03, 0.003)
 SMALL_PENALTIES = (10, 2, 0.4, 0.08)
 LASSO_PENALTIES = (1, 0.55, 0.3, 0.16, 0.08, 0.04, 0.015, 0.005)  # times the largest gradient that chance gives
+CONSTANT_DECAY = 1000.0  # at which a ridge regression has only its intercept
 ROWS_PER_INPUT = 250  # from which one ridge penalty will do. With fewer there are more.
 MAX_ONE_HOT_CELLS = 500_000  # rows × levels of one category, in a linear model
 MAX_SMALL_CELLS = 50_000  # rows × inputs, beyond which the small networks' steps on all rows cost too much
@@ -106,7 +107,7 @@ class Portfolio:
             refitted, termination = build_ensemble(_refit(trainer, chosen), blend.shift)
             ensemble = replace(refitted, before_refit=ensemble)
         learners = [candidate.learner for candidate in pool.candidates]
-        is_baseline = np.array([type(one) is Ridge and not one.logs_response for one in learners])
+        is_baseline = np.array([one.name == Ridge.name for one in learners])
         baseline = pool.out_of_fold.take(is_baseline)
         crosses = {cross: None for one, _ in chosen if isinstance(one.learner, Deep) for cross in one.learner.crosses}
         names = ", ".join(" × ".join(axis.name for axis in cross) for cross in crosses)
@@ -116,6 +117,7 @@ class Portfolio:
             out_of_fold=pool.cross_fitted(),
             linear_out_of_fold=cross_fit_best(trainer.scorer, baseline) if is_baseline.any() else None,
             candidates=pool.table(blend),
+            blend=[Share(one.learner, one.snapshot, weight) for one, weight in chosen],
             leader=max(chosen, key=lambda pair: pair[1])[0].learner,
             notes={"Embeddings": names} if names else {},
         )
@@ -153,7 +155,7 @@ class Portfolio:
     def later_stages(self, trainer: Trainer, first: Trials) -> Pool:
         """Adds to the first stage any feature crosses that it missed, and wide networks if narrow ones underfit."""
         narrow, wide = read_portfolio()
-        first.report_divergence()
+        first.report_divergence(warns=False)  # the blend does without them, and the user has set none of them
         pool = Pool([first], rounds=round(ROUNDS * math.sqrt(max(self.effort, 1))))
         deep = [candidate for candidate in pool.ranked() if isinstance(candidate.learner, Deep)]
         if not deep:
@@ -249,7 +251,8 @@ class Portfolio:
             if dataset.design.response.classes:
                 by_chance /= 2
             others += [Lasso(decay=penalty * by_chance, **shared) for penalty in LASSO_PENALTIES]
-        return others + ridges
+        # Where nothing predicts, or many inputs each add noise, a constant is the best model or shrinks the others.
+        return [*others, *ridges, Ridge(name="constant", decay=CONSTANT_DECAY, max_steps=80, **shared)]
 
     @functools.cached_property
     def _axes(self) -> list[Axis]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,14 @@ ADVICE = "Lower learning_rate, raise decay, leave scale=True, or use the default
 STALLED_RATIO = 3  # of a restart's objective to the lowest
 
 
+class Share(NamedTuple):
+    """A learner's part in a blend."""
+
+    learner: Learner
+    snapshot: int
+    weight: float
+
+
 @dataclass(frozen=True, eq=False)
 class Selection:
     """The outcome of model selection, by a grid or by the portfolio."""
@@ -42,6 +51,7 @@ class Selection:
     notes: Mapping[str, str] = field(default_factory=dict)  # for the summary, by label
     curves: np.ndarray | None = None
     sweep: Sweep | None = None
+    blend: Sequence[Share] = ()  # the portfolio's
     leader: Learner = field(kw_only=True)  # that has the largest weight
 
 
@@ -190,7 +200,7 @@ class Trials:
         is_used = self._is_used(candidate, fits)
         return Ensemble(members, is_used / is_used.sum()), self.termination.take(fits)
 
-    def report_divergence(self, learners: int | None = None) -> None:
+    def report_divergence(self, learners: int | None = None, warns: bool = True) -> None:
         """Warns if lanes of the first `learners` diverged, and raises an error if no model is left."""
         candidates = self.first_candidate[-1 if learners is None else learners]
         is_last_snapshot = np.isin(np.arange(candidates) + 1, self.first_candidate)
@@ -199,7 +209,7 @@ class Trials:
         account = f"{diverged.sum():,} of {len(diverged):,} fits diverged"
         if not self.is_complete[:candidates].any():
             raise TrainingError(f"{account}, which leaves no model. {ADVICE}")
-        if diverged.any():
+        if warns and diverged.any():
             warn(f"{account} and were left out. {ADVICE}")
 
     def _combine_restarts(self, candidate: int, fold: int, held_out: dict[int, np.ndarray]) -> None:

@@ -84,11 +84,23 @@ def test_the_columns_of_a_join_do_not_hide_copies():
 
 
 def test_the_summary_scores_new_customers_whom_no_one_column_identifies():
-    table = orders(1500, seed=0)
-    table["y"] += np.random.default_rng(0).normal(0, 0.5, len(table))
-    note = " ".join(jaxnn.fit("y ~ .", table).summary().split())
-    found = re.search(r"rest on having seen each row's a, b, c.* For a new combination, .*? r2 is ([\d.]+);", note)
-    assert float(found[1]) == pytest.approx(1 / 3 / (1 / 3 + 1 + 0.25), abs=0.15)
+    table, new = orders(1500, seed=0), orders(1500, seed=1)
+    for part in (table, new):
+        part["y"] += np.random.default_rng(0).normal(0, 0.5, len(part))
+    model = jaxnn.fit("y ~ .", table)
+    note = " ".join(model.summary().split())
+    found = re.search(r"rest on having seen each row's a, b, c.* For a new combination, .*? r2 is (-?[\d.]+);", note)
+    assert float(found[1]) == pytest.approx(model.evaluate(new)["r2"], abs=0.15)
+    assert model.cv_scores["r2"] > 0.5
+
+
+def test_a_few_subjects_are_entities_if_their_column_says_so():
+    rng = np.random.default_rng(0)
+    subjects = np.arange(12).repeat(10)
+    table = pd.DataFrame({"Subject": [f"s{k}" for k in subjects], "day": np.tile(np.arange(10), 12)})
+    table["y"] = 3 * rng.normal(size=12)[subjects] + table.day + rng.normal(size=120)
+    assert "groups='Subject'" in jaxnn.fit("y ~ .", table).summary()
+    assert "groups=" not in jaxnn.fit("y ~ .", table.rename(columns={"Subject": "region"})).summary()
 
 
 def test_rows_that_share_some_columns_but_not_their_response_are_no_copies():

@@ -90,6 +90,11 @@ def test_on_pure_noise_the_scores_stay_at_chance():
     assert scores["log_loss"] > np.log(2)
 
 
+def test_many_classes_and_many_useless_columns_score_as_a_constant_does():
+    table = inputs(600, columns=60).assign(y=[f"c{k % 30}" for k in range(600)])
+    assert jaxnn.fit("y ~ .", table, effort=0.2).cv_scores["log_loss"] == pytest.approx(np.log(30), rel=0.01)
+
+
 def test_rare_positives():
     x, new = inputs(2000), NEW
     model = jaxnn.fit(x, x.x0 + 0.3 * noise(x) > 2.43, effort=0.4)
