@@ -223,10 +223,10 @@ def fit(data: str, formula: str, output: str | None, report: str | None, onnx: s
     try:
         if output:
             model.save(output)
-        if onnx:
-            model.to_onnx(onnx)
         if report:
             model.report(table, report)
+        if onnx:  # last, since it refuses some models
+            model.to_onnx(onnx)
     finally:
         click.echo(model.summary())
 

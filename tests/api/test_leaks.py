@@ -87,7 +87,7 @@ def test_the_summary_scores_new_customers_whom_no_one_column_identifies():
     table, new = orders(1500, seed=0), orders(1500, seed=1)
     for part in (table, new):
         part["y"] += np.random.default_rng(0).normal(0, 0.5, len(part))
-    model = jaxnn.fit("y ~ .", table)
+    model = jaxnn.fit("y ~ .", table, effort=0.4)
     note = " ".join(model.summary().split())
     found = re.search(r"rest on having seen each row's a, b, c.* For a new combination, .*? r2 is (-?[\d.]+);", note)
     assert float(found[1]) == pytest.approx(model.evaluate(new)["r2"], abs=0.15)

@@ -10,6 +10,7 @@ from jaxnn import core
 from jaxnn.core.basis import BasisNetwork
 from jaxnn.core.constraints import MonotoneNetwork
 from jaxnn.core.embeddings import EmbeddedNetwork
+from jaxnn.core.network import init_from_noise
 from tests.tools import assert_every_form_agrees
 
 ROWS = 300
@@ -74,12 +75,13 @@ def assert_monotone(model, table):
 def test_any_point_is_monotone_and_has_the_gradient_of_jax(free, float64):
     net = MonotoneNetwork.of(free, DIRECTIONS)
     rng = np.random.default_rng(0)
-    start = np.asarray(core.flatten(core.init(net, jax.random.key(0))))
+    start = init_from_noise(net, np.ones(net.weight_count), "fan_in")
     is_constant = np.repeat([role.name == "CONSTANT" for role, _ in net.roles], [size for _, size in net.roles])
     point = np.where(is_constant, start, rng.normal(0, 0.5, len(start)))
     x = rng.normal(size=(200, 5))
-    kept = core.unflatten(free, jax.numpy.asarray(net.to_unconstrained(point)))
-    assert_allclose(core.forward(net, core.unflatten(net, point), x), core.forward(free, kept, x))
+    kept = core.unflatten(free, net.to_unconstrained(point))
+    forward = jax.jit(core.forward, static_argnums=0)
+    assert_allclose(forward(net, core.unflatten(net, point), x), forward(free, kept, x))
     slopes = jax.jit(jax.grad(lambda x: core.forward(free, kept, x)[:, 0].sum()))(x)
     assert (slopes * np.array([DIRECTIONS])).min() >= 0
     assert slopes[:, 1].any()
@@ -102,7 +104,7 @@ def test_a_basis_network_of_steps_is_monotone_at_any_point(float64):
     steps["limit"][:] = steps["frequency"][:] = steps["amplitude"][:] = 1
     first_swish["sharpness"][:] = second_swish["sharpness"][:] = 1
     kept = core.unflatten(free, net.to_unconstrained(point))
-    slopes = jax.grad(lambda x: core.forward(free, kept, x).sum())(rng.normal(size=(200, 3)))
+    slopes = jax.jit(jax.grad(lambda x: core.forward(free, kept, x).sum()))(rng.normal(size=(200, 3)))
     assert (slopes * directions[None]).min() >= 0
     assert slopes.any(0).all()
 
