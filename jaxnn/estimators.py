@@ -110,7 +110,8 @@ class _BaseNeuralNet(_Parameters, BaseEstimator):
 
 
 def _has_text(X: Table) -> bool:
-    return isinstance(X, np.ndarray) and X.dtype.kind in "OU" and any(isinstance(cell, str) for cell in X.flat)
+    is_array = isinstance(X, np.ndarray | pd.Series)
+    return is_array and X.dtype.kind in "OU" and any(isinstance(cell, str) for cell in np.asarray(X).flat)
 
 
 def _class_labels(y: Table) -> np.ndarray:

@@ -76,6 +76,11 @@ def test_no_column_of_a_bare_array_is_left_out():
     assert list(design.columns) == ["x1", "x2", "x3"]
 
 
+def test_a_series_of_texts_is_refused_for_its_shape():
+    with pytest.raises(ValueError, match="Pass a DataFrame"):
+        NeuralNetRegressor(**SMALL).fit(pd.Series(["one text", "another text"]), [0.0, 1.0])
+
+
 @pytest.mark.parametrize("labels", [["NA", "None", "b"], [-1, 30, 2], [2.0, 1.0, 0.0]])
 def test_labels_come_back_as_they_were(labels):
     y = np.repeat(labels, 50)
