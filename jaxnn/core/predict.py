@@ -46,8 +46,8 @@ class FoldedNetwork:
     """A linear or a deep network after constant folding: the same function, in far fewer passes over the rows.
 
     The embedding's *units* are multiplied by two matrices: `path`, which goes straight to z, and the first of `dense`.
-    Gains, amplitudes and each Swish's sharpness β are in the weights, since z · logistic(β z) = u (1 + tanh u) / β with
-    u = β z / 2. All arrays may have a leading axis of members.
+    Gains, amplitudes and each Swish's sharpness β are in the weights, since z · logistic(β z) = −u / (1 + exp u) / β with
+    u = −β z. All arrays may have a leading axis of members.
     """
 
     embedding: Layer | None  # without one, the units are the inputs
@@ -70,6 +70,7 @@ class FoldedNetwork:
     def from_units(self, units: np.ndarray, slopes: list[np.ndarray] | None = None) -> np.ndarray:
         return self.from_sums([affine(units) for affine in self.first], slopes)
 
+    @np.errstate(over="ignore")  # of exp, which rightly gives a unit of 0
     def from_sums(self, sums: Sequence[np.ndarray], slopes: list[np.ndarray] | None = None) -> np.ndarray:
         """The last layer's z, from what the maps in `first` give, which it overwrites.
 
@@ -78,15 +79,15 @@ class FoldedNetwork:
         z, u = sums[0], sums[-1]
         for affine in self.dense[1:]:
             if self.is_rectified:
-                np.maximum(u, 0, out=u)
-            gate = np.tanh(u)
-            gate += 1
-            u *= gate
+                np.minimum(u, 0, out=u)
+            divisor = np.exp(u)  # without AVX-512, NumPy's tanh takes up to five times as long
+            divisor += 1
+            u /= divisor
             if slopes is not None:
-                slope = 2 - gate
-                slope *= u
-                slope += gate
-                slopes.append(slope * (u > 0) if self.is_rectified else slope)
+                slope = u + 1
+                slope /= divisor
+                slope -= u
+                slopes.append(slope * (u < 0) if self.is_rectified else slope)
             u = affine(u)
         if self.dense:
             z[..., : u.shape[-2], :] += u
@@ -173,7 +174,7 @@ def _affine(params: LayerParams) -> Affine:
 def _fold_deep(body: Sequence[Layer], params: Params) -> FoldedNetwork:
     """Folds what follows the embedding: a linear path beside dense layers with Swish between them."""
     dense: list[Affine] = []
-    sharpness = np.ones(1)  # of the last Swish
+    factor = np.ones(1)  # −β of the last Swish
     is_rectified = False
     for layer, arrays in zip(body[1:], params[1:], strict=False):
         match layer:
@@ -186,11 +187,11 @@ def _fold_deep(body: Sequence[Layer], params: Params) -> FoldedNetwork:
                 is_rectified |= activation == "relu"
             case Beside(layer=Dense(activation=activation)) | Join(layer=Dense(activation=activation)):
                 w, b = _affine(arrays)
-                dense.append(Affine(w / sharpness, b))
+                dense.append(Affine(w / factor, b))
                 is_rectified |= activation == "relu"
             case Beside(layer=Swish()):
-                sharpness = np.asarray(arrays["sharpness"])[..., None]
-                dense[-1] = Affine(*(array * sharpness / 2 for array in dense[-1]))
+                factor = -np.asarray(arrays["sharpness"])[..., None]
+                dense[-1] = Affine(*(array * factor for array in dense[-1]))
             case _:
                 raise TypeError(f"Cannot fold {layer}.")
     unread = np.zeros((*path.shape[:-1], dense[0].w.shape[-1] - path.shape[-1]))
