@@ -141,7 +141,8 @@ def report(results: pd.DataFrame) -> None:
     errors = results.pivot(index="table", columns="method", values="error")
     seconds = results.pivot(index="table", columns="method", values="seconds")
     shown = errors.join(seconds.filter(["jaxnn", "catboost"]).add_suffix(" seconds"))
-    shown = shown.join(results.set_index("table").filter(["warm"]).dropna())
+    if "warm" in results:
+        shown["warm"] = results.groupby("table")["warm"].max()
     if "jaxnn" in errors and len(errors.columns) > 1:
         shown["ratio"] = errors["jaxnn"] / errors.drop(columns="jaxnn").min(axis=1)
         print(f"\nError over the best peer's, by the geometric mean: {np.exp(np.log(shown.ratio).mean()):.3f}")
