@@ -65,7 +65,10 @@ def accuracy(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.
 
 def log_losses(predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Each row's log loss: −log of the probability given to its class."""
-    chance = np.einsum("...ik,ik->...i", class_probabilities(predictions), class_probabilities(y))
+    if predictions.shape[-1] == 1:
+        chance = 1 - y[:, 0] + predictions[..., 0] * (2 * y[:, 0] - 1)
+    else:
+        chance = np.einsum("...ik,ik->...i", predictions, y)
     return -np.log(np.maximum(chance, MIN_PROBABILITY))
 
 

@@ -17,7 +17,7 @@ from jaxnn.features.ngrams import MIN_NGRAM_ROWS
 from jaxnn.features.target_encoding import CROSS_FITS, inner_folds, standardised_response
 
 if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+    from scipy.sparse import csc_array, csr_array
 
 SCORE_MODELS = ("mean", "ridge")
 MIN_WEIGHT = 1e-12  # of a row, so that float32 does not round it to 0
@@ -39,7 +39,8 @@ class _Problem(NamedTuple):
     """What all inner folds share. Each has the rows first."""
 
     vectors: "csr_array"
-    presence: "csr_array"
+    columns: "csc_array"  # the same, in the layout in which a sum over the rows is twice as fast
+    presence: "csc_array"
     squares: "csr_array"  # of the vectors
     covariates: np.ndarray
     y: np.ndarray
@@ -69,7 +70,8 @@ def cross_fit_scores(vectors: "csr_array", training: TrainingColumn) -> tuple[np
     if len(folds) == 1:
         return np.zeros((vectors.shape[1], held_out.shape[1])), held_out.T
     with one_blas_thread:
-        problem = _Problem(vectors, vectors.sign(), vectors.power(2), other_columns(training, y), y, weights)
+        columns = vectors.tocsc()
+        problem = _Problem(vectors, columns, columns.sign(), vectors.power(2), other_columns(training, y), y, weights)
         fits = [_fit(problem, is_held) for is_held in folds]
         # The best correlation, and not the least error, since a network rescales its inputs.
         best = np.argmax(sum(fit.products for fit in fits) / np.sqrt(sum(fit.squares for fit in fits) + 1e-12))
@@ -106,9 +108,9 @@ def _fit(problem: _Problem, is_held: np.ndarray) -> _Fit:
     is_known = problem.presence.T @ (~is_held).astype(np.float32) >= MIN_NGRAM_ROWS
     scales = is_known * _relevance(problem.presence, y, weights)
     scales /= np.sqrt(np.average(problem.squares @ scales**2, 0, weights)) or 1
-    ridges, predictions = ridge_path(problem.vectors, scales, y, weights, residuals)
+    ridges, predictions = ridge_path(problem.vectors, problem.columns, scales, y, weights, residuals)
     return _Fit(
-        means=is_known[:, None] * _ngram_means(problem.vectors, problem.y, weights),
+        means=is_known[:, None] * _ngram_means(problem.columns, problem.y, weights),
         ridges=ridges,
         products=(predictions * y[is_held]).sum(-1) @ problem.weights[is_held],
         squares=(predictions**2).sum(-1) @ problem.weights[is_held],
@@ -145,7 +147,7 @@ def partial_out(covariates: np.ndarray, weights: np.ndarray) -> Callable[[np.nda
     return lambda values: values - shares @ values - x @ (inverse @ (weighted @ values))
 
 
-def _relevance(presence: "csr_array", y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _relevance(presence: "csr_array | csc_array", y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """A factor for each n-gram that lets the telling ones learn fastest, as in NB-SVM (Wang and Manning 2012).
 
     Its square grows with the distance between the mean responses of the rows with and without the n-gram, which unlike
@@ -158,7 +160,7 @@ def _relevance(presence: "csr_array", y: np.ndarray, weights: np.ndarray) -> np.
     return np.asarray(np.sqrt(RELEVANCE_FLOOR + (1 - RELEVANCE_FLOOR) * relative))
 
 
-def _ngram_means(vectors: "csr_array", y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _ngram_means(vectors: "csc_array", y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The target encoding of each n-gram: its mean response, weighted by its TF-IDF and shrunk to that of all n-grams.
 
     For classes it is multinomial naive Bayes, with the logarithm taken to first order.
@@ -170,6 +172,7 @@ def _ngram_means(vectors: "csr_array", y: np.ndarray, weights: np.ndarray) -> np
 
 def ridge_path(
     vectors: "csr_array",
+    columns: "csc_array",
     scales: np.ndarray,
     y: np.ndarray,
     weights: np.ndarray,
@@ -177,13 +180,14 @@ def ridge_path(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Ridge regressions of `y` on the `residuals` of the n-grams times `scales`, at each of `PENALTIES`.
 
-    They are solved in one Krylov subspace (Lanczos 1950), which is the same for every penalty.
+    They are solved in one Krylov subspace (Lanczos 1950), which is the same for every penalty. `columns` are the
+    `vectors` again.
 
     Returns:
         The coefficients of the unscaled n-grams, (penalties, n-grams, outputs), and the predictions for the rows that
         weigh nothing, (penalties, rows, outputs).
     """
-    transposed = vectors.T
+    transposed = columns.T
     scales = scales[:, None]
 
     def correlate(values: np.ndarray) -> np.ndarray:

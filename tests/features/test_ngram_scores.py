@@ -27,7 +27,7 @@ def test_the_path_is_scikit_learns_ridge_regression_on_ngrams_and_covariates(ngr
     scales = rng.uniform(0.7, 1.4, ngrams)
     weights = rng.uniform(0.5, 2, 300) * (np.arange(300) >= 30)
     residuals = partial_out(covariates, weights)
-    ridges, predictions = ridge_path(vectors, scales, residuals(y), weights, residuals)
+    ridges, predictions = ridge_path(vectors, vectors.tocsc(), scales, residuals(y), weights, residuals)
     for penalty, coefficients, predicted in zip(ngram_scores.PENALTIES, ridges, predictions, strict=True):
         x = np.hstack([vectors.toarray() * scales, covariates * np.sqrt(penalty / ngram_scores.COVARIATE_PENALTY)])
         peer = Ridge(penalty).fit(x, y, weights)
