@@ -175,7 +175,7 @@ def load(
 
 def _formula_and_table(first: str | Table, second: Table, settings: Settings) -> tuple[str, pd.DataFrame]:
     if isinstance(first, str) and isinstance(second, str | os.PathLike):
-        from jaxnn.features.design import read_training_file  # the readers of files are slow to import
+        from jaxnn.features.learn_design import read_training_file  # only a fit needs it
 
         others = [getattr(settings, name) for name in PER_ROW] + list(settings.series_columns)
         return first, read_training_file(second, first, others, missing=settings.missing)

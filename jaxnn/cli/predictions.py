@@ -13,7 +13,8 @@ from jaxnn.data.levels import spelling
 from jaxnn.datasets import BUNDLED
 from jaxnn.errors import JaxnnWarning
 from jaxnn.explain.shapley import read_background, shapley_values
-from jaxnn.features.design import Design, read_training_file
+from jaxnn.features.design import Design
+from jaxnn.features.learn_design import read_training_file
 from jaxnn.fitted.predictions import as_predictions, as_probabilities, other_than_response, predict_interval
 from jaxnn.forecasting import ForecastModel
 from jaxnn.io.conventions import OPEN, conventions_of, fold_case

@@ -46,8 +46,8 @@ class FoldedNetwork:
     """A linear or a deep network after constant folding: the same function, in far fewer passes over the rows.
 
     The embedding's *units* are multiplied by two matrices: `path`, which goes straight to z, and the first of `dense`.
-    Gains, amplitudes and each Swish's sharpness β are in the weights, since z · logistic(β z) = −u / (1 + exp u) / β with
-    u = −β z. All arrays may have a leading axis of members.
+    Gains, amplitudes and each Swish's sharpness β are in the weights, since z · logistic(β z) = −u / (1 + exp u) / β
+    with u = −β z. All arrays may have a leading axis of members.
     """
 
     embedding: Layer | None  # without one, the units are the inputs

@@ -1,4 +1,4 @@
-"""`Text`, the encoder of free text, and the rules that tell it from categories and identifiers.
+"""`Text`, the encoder of free text.
 
 A text gives dense inputs: the leading SVD components of its TF-IDF vector, as in latent semantic analysis (Deerwester
 et al. 1990), and the scores of `ngram_scores`. The wide part of a `WideAndDeep` network also gets its n-grams one by
@@ -7,8 +7,6 @@ one. A model keeps only hashes, and only those of n-grams that several training 
 
 import hashlib
 import itertools
-import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,18 +16,19 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._utils.messages import warn
-from jaxnn._utils.system import one_blas_thread
 from jaxnn.data.columns import Notation, Quantities, locate
 from jaxnn.data.levels import GAP, labels_of, spelling
 from jaxnn.errors import LimitError
 from jaxnn.features.base import Encoder, Feature, FeatureOptions, FittedFeature, Form, TrainingColumn
 from jaxnn.features.credibility import own_effects
 from jaxnn.features.ngram_scores import MIN_SPREAD, SCORE_MODELS, cross_fit_scores, ngram_relevance
-from jaxnn.features.ngrams import MIN_NGRAM_ROWS, UNSPACED, Kind, find_ngrams, in_chunks, normalise, token_pattern
+from jaxnn.features.ngrams import MIN_NGRAM_ROWS, Kind, find_ngrams, in_chunks, normalise, token_pattern
+from jaxnn.features.text_detection import SAMPLED_TEXTS, is_text
 from jaxnn.features.tfidf import Components, Slots, TfIdf
 from jaxnn.io.conventions import MISSING
 from jaxnn.ops import Steps
 from jaxnn.stats.sampling import sample_rows
+from jaxnn.stats.svd import right_singular_vectors
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -46,29 +45,12 @@ MAX_COMPONENTS = 48  # of each column
 COMPONENT_SPREAD = 0.5  # their root mean square standard deviation
 MAX_VOCABULARY_TEXTS = 50_000
 MAX_SVD_TEXTS = 10_000
-SAMPLED_TEXTS = 2000  # from which a column's mean number of words is estimated
 
 PIVOT = 0.5  # of the training texts' mean squared length
 SUBWORD_WEIGHT = 0.5  # of their IDF, since each word has many
 # Subwords take ten times the work of words, and matter only where there are too few words to learn them one by one.
 MAX_WORDS_FOR_SUBWORDS = 300_000
 MAX_MEAN_WORDS_FOR_SUBWORDS = 60
-
-# What tells text from categories and identifiers, in `_is_text`.
-SAMPLED_CHARACTERS = 500
-MIN_PHRASES = 100  # fewer different values learn better as levels, unless they are over half of the rows
-MIN_PHRASES_IF_MOSTLY_DIFFERENT = 20
-MIN_MEAN_WORDS = 1.5  # of any text
-MIN_LOWER_CASE_WORDS = 3  # of a text that hardly ever repeats
-MIN_SENTENCE_WORDS = 5  # more than a person's name or a level's label has
-MAX_ADDRESS_WORDS = 9
-MIN_SINGLE_ROWS = 0.02  # the share of the rows with a value of their own
-MIN_SINGLE_ROWS_IF_LONG = 0.05  # in a long column, whose levels have rows enough for embeddings
-LONG_COLUMN = 20_000  # rows
-MOST = 0.8
-NEARLY_ALL = 0.95
-WORD_MARKS = "\u0f0b\u1361"  # which Tibetan and Ethiopic have in place of spaces
-TEXT_NAME = re.compile("title|headline|descr|summary|comment|note|review|text|message|product|item", re.IGNORECASE)
 
 TfIdfT = TypeVar("TfIdfT", bound=TfIdf)
 
@@ -82,31 +64,6 @@ def _key(text: str) -> int:
 def _rows_with(presence: "csr_array", copies: np.ndarray) -> np.ndarray:
     """The document frequency of each n-gram, if each text stands for so many rows."""
     return np.bincount(presence.indices, copies.repeat(np.diff(presence.indptr)), presence.shape[1])
-
-
-def _right_singular_vectors(matrix: "csr_array", count: int) -> np.ndarray:
-    """The leading right singular vectors, (columns, count), by randomized SVD (Halko et al. 2011); 0 past the rank."""
-    matrix = matrix.astype(np.float32)
-    directions = np.zeros((matrix.shape[1], count))
-    if not matrix.nnz:
-        return directions
-    basis = np.random.default_rng(0).standard_normal((matrix.shape[1], count + 8), np.float32)
-    with one_blas_thread:
-        for _ in range(2):  # power iterations
-            basis = _orthonormal(matrix.T @ (matrix @ basis))
-        projected = (matrix @ basis).astype(float)
-        _, rotation = np.linalg.eigh(projected.T @ projected)
-        leading = basis @ rotation[:, ::-1][:, :count]
-    directions[:, : leading.shape[1]] = leading
-    return directions
-
-
-def _orthonormal(columns: np.ndarray) -> np.ndarray:
-    """An orthonormal basis of the columns' span, from their Gram matrix. For a tall matrix it is faster than QR."""
-    columns = columns.astype(float)
-    values, vectors = np.linalg.eigh(columns.T @ columns)
-    is_kept = values > 1e-12 * values[-1]
-    return np.asarray(columns @ (vectors[:, is_kept] / np.sqrt(values[is_kept])), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +103,7 @@ class Text(Encoder):
         is_filled = np.array([spelling(label).strip() not in gaps for label in labels], bool)
         texts = list(map(spelling, itertools.compress(labels, is_filled)))
         name = str(cells.name)
-        return cls(name, Notation(parsed.notation.missing)) if _is_text(name, texts, copies[is_filled]) else None
+        return cls(name, Notation(parsed.notation.missing)) if is_text(name, texts, copies[is_filled]) else None
 
     def with_vocabulary(self, cells: pd.Series, trains: np.ndarray, text_columns: int) -> Self:
         """Learns the most frequent n-grams of the training cells. Each fold then selects and weighs some of them."""
@@ -291,7 +248,7 @@ class Text(Encoder):
             vectors = operation.vectors(
                 self.presence[texts[sample_rows(len(texts), MAX_SVD_TEXTS)]][:, operation.ngrams]
             )
-            directions = _right_singular_vectors(vectors, len(feature.names))
+            directions = right_singular_vectors(vectors, len(feature.names))
             directions *= COMPONENT_SPREAD / max(np.sqrt(np.var(vectors @ directions, 0).mean()), MIN_SPREAD)
             operation = replace(operation, directions=directions.astype(np.float16))
         return FittedFeature(replace(feature, operations=(operation,)), cross_fitted)
@@ -315,39 +272,3 @@ class Text(Encoder):
         idf[self.vocabulary[ngrams] & 3 == Kind.SUBWORD] *= SUBWORD_WEIGHT
         pivot = PIVOT * float(rows[ngrams] @ idf**2) / len(positions)
         return replace(operation, ngrams=ngrams.astype(np.uint16), idf=idf.astype(np.float16), pivot=pivot)
-
-
-def _is_text(name: str, texts: Sequence[str], copies: np.ndarray) -> bool:
-    """Whether a column's different strings are text, and neither categories nor identifiers. `copies` are their rows.
-
-    They are if they are many phrases, from which levels could not learn, and which do not name people or places.
-    """
-    rows = copies.sum()
-    min_phrases = MIN_PHRASES_IF_MOSTLY_DIFFERENT if 2 * len(texts) > rows else MIN_PHRASES
-    if len(texts) < min_phrases:
-        return False
-    drawn = [
-        unicodedata.normalize("NFKC", texts[k][:SAMPLED_CHARACTERS]) for k in sample_rows(len(texts), SAMPLED_TEXTS)
-    ]
-    # Only spaces part words here, so an e-mail address, a path or a code is at most one.
-    pattern = re.compile(rf"[{UNSPACED}]{{1,2}}|[^\s{WORD_MARKS}{UNSPACED}]+")
-    chunks = [[chunk.strip(".,;:!?()\"'") for chunk in pattern.findall(text)] for text in drawn]
-    phrases = [tuple(chunk for chunk in text if chunk[:1].isalpha()) for text in chunks]  # "order 17" is "order"
-    mean_words = np.mean(list(map(len, phrases)))
-    if mean_words < MIN_MEAN_WORDS or len(set(phrases)) < min_phrases:
-        return False
-
-    is_named_as_text = bool(TEXT_NAME.search(name))
-    initials = [word[0] for phrase in phrases for word in phrase]
-    # An address has a number. So may a sentence, so in lower case only one at the start counts.
-    is_lower_case = np.mean(list(map(str.islower, initials))) > 1 - MOST
-    has_number = [any(map(str.isdigit, text[:1] if is_lower_case else text)) for text in chunks]
-    if np.mean(has_number) >= MOST and mean_words < MAX_ADDRESS_WORDS and not is_named_as_text:
-        return False
-    if mean_words >= MIN_SENTENCE_WORDS:
-        return True
-    if len(texts) >= NEARLY_ALL * rows:
-        is_capitalised = np.mean(list(map(str.isupper, initials))) >= MOST
-        return bool(is_named_as_text or (not is_capitalised and mean_words >= MIN_LOWER_CASE_WORDS))
-    # The share of the rows with a value of their own is the chance that a new row's is unseen (Good 1953).
-    return bool(np.sum(copies == 1) >= rows * (MIN_SINGLE_ROWS if rows < LONG_COLUMN else MIN_SINGLE_ROWS_IF_LONG))

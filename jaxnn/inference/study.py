@@ -19,7 +19,8 @@ from jaxnn.errors import DataError, FormulaError, SettingError
 from jaxnn.families.regression import Absolute, Quantile
 from jaxnn.families.survival import restricted_mean_pseudo_values
 from jaxnn.features.dataset import Dataset
-from jaxnn.features.design import Design, Predictors, read_training_file
+from jaxnn.features.design import Design, Predictors
+from jaxnn.features.learn_design import read_training_file
 from jaxnn.selection.settings import PER_ROW, Settings
 from jaxnn.selection.setup import set_up, split_counts
 

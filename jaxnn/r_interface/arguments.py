@@ -31,8 +31,10 @@ from jaxnn.families.classification import BinaryCrossEntropy, CrossEntropyOfOutp
 from jaxnn.families.regression import Squared
 from jaxnn.features.base import Form
 from jaxnn.features.dataset import Dataset
-from jaxnn.features.design import Predictors, learn_design, reason_to_skip
+from jaxnn.features.design import Predictors
+from jaxnn.features.identifiers import reason_to_skip
 from jaxnn.features.layout import Layout, make_layout
+from jaxnn.features.learn_design import learn_design
 from jaxnn.features.preprocessor import fit_preprocessor, unscaled_response
 from jaxnn.fitted.record import Columns
 from jaxnn.ops import Products

@@ -26,9 +26,10 @@ from jaxnn.errors import DataError, FormulaError, SettingError
 from jaxnn.features.base import Form
 from jaxnn.features.dataset import Dataset
 from jaxnn.features.datetime import Date
-from jaxnn.features.design import Design, Predictors, learn_design
+from jaxnn.features.design import Design, Predictors
 from jaxnn.features.lags import Lags, Origins
 from jaxnn.features.layout import make_layout
+from jaxnn.features.learn_design import learn_design
 from jaxnn.features.numeric import Number, learn_extent
 from jaxnn.features.preprocessor import Preprocessor, fit_preprocessor, unscaled_response
 from jaxnn.fitted.forecaster import (

@@ -13,7 +13,7 @@ from jaxnn.data.copies import likely_keys, row_codes
 from jaxnn.data.splits import Fold, make_folds
 from jaxnn.ensemble.out_of_fold import OutOfFold
 from jaxnn.features.dataset import Dataset
-from jaxnn.features.design import names_entities
+from jaxnn.features.identifiers import names_entities
 from jaxnn.fitted.record import Assessment
 from jaxnn.learners.base import Learner
 from jaxnn.metrics.cv import beats, cv_scores, jackknife_parts

@@ -31,7 +31,8 @@ from jaxnn.families import (
 from jaxnn.features.base import Encoder
 from jaxnn.features.categorical import Grade
 from jaxnn.features.dataset import Dataset, default_family
-from jaxnn.features.design import Design, learn_design
+from jaxnn.features.design import Design
+from jaxnn.features.learn_design import learn_design
 from jaxnn.features.numeric import learn_extent
 from jaxnn.io.conventions import other_gaps
 from jaxnn.metrics.scorer import Scorer

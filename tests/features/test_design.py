@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from jaxnn.data.levels import GAP, UNSEEN
 from jaxnn.errors import DataError, FormulaError, JaxnnError, JaxnnWarning, LimitError, SettingError
-from jaxnn.features.design import learn_design
 from jaxnn.features.layout import make_layout
+from jaxnn.features.learn_design import learn_design
 from tests.features.tools import Learned
 
 ROWS = 60

@@ -7,8 +7,8 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxnn
 from jaxnn.errors import DataError
-from jaxnn.features.design import learn_design
 from jaxnn.features.layout import make_layout
+from jaxnn.features.learn_design import learn_design
 from jaxnn.ops import run
 from tests.features import tools
 

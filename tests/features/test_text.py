@@ -13,7 +13,7 @@ from jaxnn.data.copies import keep_texts_together
 from jaxnn.errors import FormulaError, LimitError
 from jaxnn.features import ngrams, text
 from jaxnn.features.base import FeatureOptions, TrainingColumn
-from jaxnn.features.design import learn_design
+from jaxnn.features.learn_design import learn_design
 from jaxnn.features.ngram_scores import PRIOR_ROWS
 from jaxnn.selection.settings import Settings
 from jaxnn.selection.setup import set_up

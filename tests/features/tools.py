@@ -1,7 +1,7 @@
 from jaxnn.families import get_family
 from jaxnn.features.dataset import Dataset
-from jaxnn.features.design import learn_design
 from jaxnn.features.layout import make_layout
+from jaxnn.features.learn_design import learn_design
 from jaxnn.features.preprocessor import fit_preprocessor, learn_response_scale
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from jaxnn.errors import FileError, JaxnnError, JaxnnWarning, LimitError, SettingError
-from jaxnn.features.design import learn_design
+from jaxnn.features.learn_design import learn_design
 from jaxnn.io.read import read_file, read_table
 
 LOW_NOISE_GAIN = "city,price,count,day\nZürich,1234.5,1200,2024-01-31\nSão Paulo,-0.25,3,2024-02-01\nNone,,45000,\n"

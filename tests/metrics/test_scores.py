@@ -5,7 +5,7 @@ from scipy import stats
 from sklearn import metrics
 
 from jaxnn.families import get_family
-from jaxnn.features.design import learn_design
+from jaxnn.features.learn_design import learn_design
 from jaxnn.metrics.scorer import Scorer
 from jaxnn.stats.significance import student_limit
 
