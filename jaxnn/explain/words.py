@@ -16,7 +16,7 @@ from jaxnn.errors import SettingError
 from jaxnn.explain.base import Quantity, draw, output_labels, read_rows
 from jaxnn.features.design import Design, Predictors
 from jaxnn.features.ngrams import MIN_NGRAM_ROWS, UNSPACED, normalise, spaced_word
-from jaxnn.features.text import MAX_CHARACTERS, Text
+from jaxnn.features.text import Text
 from jaxnn.fitted.record import Fitted
 from jaxnn.stats.sampling import sample_rows
 
@@ -28,7 +28,7 @@ MAX_WORD_SHARE = 0.9  # a commoner word's weight is only a part of the intercept
 PREDICTIONS = 15_000  # of texts without a word, which all words share
 PREDICTED_CHARACTERS = 5_000_000
 MIN_ROWS_PER_WORD = 3
-MASK = "\uffff"  # a character that no text has. With nothing in its place, a text of one word would become a gap.
+MASK = "\uffff"  # a character that no text has. With nothing in its place, the word's neighbours would pair up.
 
 
 class Words(NamedTuple):
@@ -69,8 +69,8 @@ def find_words(fitted: Fitted, data: Table, column: str | None = None, weights: 
     words = list(holders)
     shortened = [_without(texts[row], words[word]) for row, word in zip(rows, word_of_row, strict=True)]
     intact, positions = np.unique(rows, return_inverse=True)
-    changes = fitted.predict(predictors.take(intact))[positions]
-    changes -= fitted.predict(_with_texts(predictors.take(rows), name, shortened))
+    changes = fitted.predict(_with_new_texts(predictors.take(intact), name, [texts[row] for row in intact]))[positions]
+    changes -= fitted.predict(_with_new_texts(predictors.take(rows), name, shortened))
     totals = np.bincount(word_of_row, dataset.weights[rows])
     effects = np.array([np.bincount(word_of_row, dataset.weights[rows] * one) / totals for one in changes.T])
 
@@ -125,10 +125,12 @@ def _without(text: str, word: str) -> str:
     return re.sub(spaced_word(), lambda found: MASK if found[0] == word else found[0], text)
 
 
-def _with_texts(predictors: Predictors, name: str, texts: list[str]) -> Predictors:
+def _with_new_texts(predictors: Predictors, name: str, texts: list[str]) -> Predictors:
+    """The rows with these texts, under keys that the model does not know. So no text has an effect of its own."""
     design = predictors.design
     old = design.encoder(name)
-    # Normalising may have made a text longer.
-    new, keys = old.parse(pd.Series([text[:MAX_CHARACTERS] for text in texts], dtype=object, name=name))
+    assert isinstance(old, Text)
+    keys, distinct = pd.factorize(np.array(texts, object))
+    new = old.holding(pd.Series(distinct, dtype=object))
     design = replace(design, encoders=tuple(new if encoder is old else encoder for encoder in design.encoders))
     return replace(predictors.replace(name, keys), design=design)

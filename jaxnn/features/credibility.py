@@ -8,47 +8,58 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._utils.system import one_blas_thread
+from jaxnn.data.levels import GAP
 from jaxnn.features.base import TrainingColumn
-from jaxnn.features.ngram_scores import other_columns, partial_out, scaled_response
+from jaxnn.features.ngram_scores import SCORE_MODELS, other_columns, partial_out, scaled_response
 from jaxnn.features.ngrams import MIN_NGRAM_ROWS
 from jaxnn.ops import Steps
 
+MAX_REMEMBERED = 2**14  # texts × outputs of one column, which bounds the model file
 
-def own_effects(training: TrainingColumn, scores: np.ndarray, cross_fitted: np.ndarray) -> tuple[Steps, np.ndarray]:
-    """Learns each text's effect beyond the other columns and its scores, which are (scores, rows).
 
-    Args:
-        training: The column, whose values are the texts' keys.
-        scores: The rows' scores as the model will compute them.
-        cross_fitted: Their scores as networks train on them.
+def mostly_repeat(keys: np.ndarray) -> bool:
+    """Whether most rows share their text with another."""
+    return bool(2 * pd.Series(keys[keys != GAP]).duplicated(keep=False).sum() > len(keys))
+
+
+def repeated_means(keys: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The keys of the texts that repeat, and their mean scores, (texts, scores). `scores` is (scores, rows)."""
+    by_text = pd.DataFrame(scores.T).groupby(keys)
+    rows = by_text.size().to_numpy()
+    means = by_text.mean()[rows >= _min_rows(rows, len(scores) // len(SCORE_MODELS))].drop(GAP, errors="ignore")
+    return means.index.to_numpy(float), means.to_numpy(np.float32)
+
+
+def own_effects(training: TrainingColumn, scores: np.ndarray) -> tuple[Steps, np.ndarray]:
+    """Learns each text's effect beyond the other columns and its cross-fitted `scores`, which are (scores, rows).
 
     Returns:
         The effect of each key, and the training rows' effects, (outputs, rows). Each of those is from the rows before
         it in a random order, as in CatBoost's ordered target statistics (Prokhorenkova et al. 2018).
     """
     y, weights = scaled_response(training)
-    others = other_columns(training, y)
     with one_blas_thread:
-        x = np.hstack([others, cross_fitted.T])
-        held_out = partial_out(x, weights)(y)
-        slopes = np.linalg.lstsq(x - x.mean(0), y - held_out)[0][others.shape[1] :]
-        in_sample = held_out - (scores - cross_fitted).T @ slopes
+        residuals = partial_out(np.hstack([other_columns(training, y), scores.T]), weights)(y)
     keys, codes = np.unique(training.values, return_inverse=True)
-    prior = _prior_weight(codes, held_out, weights)
+    prior = _prior_weight(codes, residuals, weights)
+    min_rows = _min_rows(np.bincount(codes), y.shape[1])
 
     def shrunk(sums: np.ndarray) -> np.ndarray:
-        """A text of one row gets 0, or the model file would hold that row's response."""
-        return sums[:, 2:] / (sums[:, 1:2] + prior) * (sums[:, :1] >= MIN_NGRAM_ROWS)
+        return sums[:, 2:] / (sums[:, 1:2] + prior) * (sums[:, :1] >= min_rows)
 
-    def terms(residuals: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(np.column_stack([np.ones(len(y)), weights, weights[:, None] * residuals]), dtype=float)
-
+    terms = pd.DataFrame(np.column_stack([np.ones(len(y)), weights, weights[:, None] * residuals]), dtype=float)
     order = np.random.default_rng(0).permutation(len(y))
-    shuffled = terms(held_out).iloc[order]
+    shuffled = terms.iloc[order]
     before = (shuffled.groupby(codes[order]).cumsum() - shuffled).sort_index().to_numpy()
-    effects = shrunk(terms(in_sample).groupby(codes).sum().to_numpy())
+    effects = shrunk(terms.groupby(codes).sum().to_numpy())
     is_kept = effects.any(1)
     return _at_keys(keys[is_kept], effects[is_kept]), shrunk(before).T
+
+
+def _min_rows(rows: np.ndarray, outputs: int) -> int:
+    """The rows that a text needs to be remembered. With one, the model file would hold that row's response."""
+    beyond_budget = np.sort(rows)[::-1][MAX_REMEMBERED // outputs :]
+    return max(MIN_NGRAM_ROWS, 1 + int(beyond_budget.max(initial=0)))
 
 
 def _prior_weight(codes: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> float:

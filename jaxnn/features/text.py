@@ -20,11 +20,11 @@ from jaxnn.data.columns import Notation, Quantities, locate
 from jaxnn.data.levels import GAP, labels_of, spelling
 from jaxnn.errors import LimitError
 from jaxnn.features.base import Encoder, Feature, FeatureOptions, FittedFeature, Form, TrainingColumn
-from jaxnn.features.credibility import own_effects
+from jaxnn.features.credibility import mostly_repeat, own_effects, repeated_means
 from jaxnn.features.ngram_scores import MIN_SPREAD, SCORE_MODELS, cross_fit_scores, ngram_relevance
 from jaxnn.features.ngrams import MIN_NGRAM_ROWS, Kind, find_ngrams, in_chunks, normalise, token_pattern
 from jaxnn.features.text_detection import SAMPLED_TEXTS, is_text
-from jaxnn.features.tfidf import Components, Slots, TfIdf
+from jaxnn.features.tfidf import Components, Scores, Slots, TfIdf
 from jaxnn.io.conventions import MISSING
 from jaxnn.ops import Steps
 from jaxnn.stats.sampling import sample_rows
@@ -161,7 +161,7 @@ class Text(Encoder):
         if self.has_scores and not options.is_exact:
             parts[Form.SCORE] = [f"{model}({self.name})[{y}]" for model in SCORE_MODELS for y in options.outputs]
         features = [self._dense_feature(form, names) for form, names in parts.items()]
-        if Form.SCORE in parts and 2 * pd.Series(values[values != GAP]).duplicated(keep=False).sum() > len(values):
+        if Form.SCORE in parts and mostly_repeat(values):
             names = [f"own({self.name})[{y}]" for y in options.outputs]
             features.append(
                 Feature(self.name, tuple(names), Form.SCORE, (Steps(np.zeros(0), np.zeros((2, len(names)))),))
@@ -201,7 +201,8 @@ class Text(Encoder):
         positions = self.corpus.positions(values)
         if isinstance(operation, Components):
             if operation not in self.corpus.projected:
-                self.corpus.projected[operation] = operation(self.presence).T.astype(np.float32)
+                projected = operation.of_texts(self.presence, self.corpus.texts.index)
+                self.corpus.projected[operation] = projected.astype(np.float32)
             return self.corpus.projected[operation][positions].T.astype(float)
         distinct, inverse = np.unique(positions, return_inverse=True)
         return operation(self.presence[distinct]).T[inverse].T
@@ -241,7 +242,8 @@ class Text(Encoder):
             operation = self._with_idf(operation, positions, self.max_ngrams(training.y.shape[1]))
             vectors = operation.vectors(self.presence[positions][:, operation.ngrams]).astype(np.float32)
             directions, cross_fitted = cross_fit_scores(vectors, training)
-            operation = replace(operation, directions=directions.astype(np.float16))
+            linear = operation.ngrams, operation.idf, operation.pivot, directions.astype(np.float16)
+            operation = Scores(*linear, *repeated_means(training.values, cross_fitted))
         else:
             operation = self._with_idf(operation, positions, MAX_SVD_NGRAMS // self.text_columns)
             texts = np.unique(positions)
@@ -255,9 +257,9 @@ class Text(Encoder):
 
     def _fit_own_effects(self, feature: Feature, training: TrainingColumn) -> FittedFeature:
         names = [model + name.removeprefix("own") for model in SCORE_MODELS for name in feature.names]
-        scores, cross_fitted = self.fit_feature(self._dense_feature(Form.SCORE, names), training)
+        _, cross_fitted = self.fit_feature(self._dense_feature(Form.SCORE, names), training)
         assert cross_fitted is not None
-        effects, ordered = own_effects(training, self.compute(scores, training.values), cross_fitted)
+        effects, ordered = own_effects(training, cross_fitted)
         return FittedFeature(replace(feature, operations=(effects,)), ordered)
 
     def _dense_feature(self, form: Form, names: Sequence[str]) -> Feature:

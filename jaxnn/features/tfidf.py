@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from jaxnn.ops import PiecewiseConstant
 
@@ -47,9 +48,31 @@ class Components(TfIdf):
     def __call__(self, values: "csr_array") -> np.ndarray:
         return np.asarray(self.vectors(values[:, self.ngrams]) @ self._directions).T
 
+    def of_texts(self, presence: "csr_array", keys: pd.Index) -> np.ndarray:
+        """(texts, components), for texts with these different keys."""
+        return self(presence).T
+
     @cached_property
     def _directions(self) -> np.ndarray:
         return self.directions.astype(float)
+
+
+@dataclass(frozen=True, eq=False)
+class Scores(Components):
+    """The predictions of linear models, but a text that repeats keeps the cross-fitted ones that it trained with.
+
+    The models have memorised such a text, so their own predictions of it are unlike any input that a network has seen.
+    """
+
+    name = "text_scores"
+    keys: np.ndarray  # of those texts
+    cross_fitted: np.ndarray  # (those texts, scores)
+
+    def of_texts(self, presence: "csr_array", keys: pd.Index) -> np.ndarray:
+        scores = super().of_texts(presence, keys)
+        places = keys.get_indexer(pd.Index(self.keys.astype(np.int64)))
+        scores[places[places >= 0]] = self.cross_fitted[places >= 0]
+        return scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +100,7 @@ class Slots(TfIdf):
         return pairs.reshape(len(pairs), 2 * self.slots).T
 
 
-TEXT_OPERATIONS = {kind.name: kind for kind in (Components, Slots)}
+TEXT_OPERATIONS = {kind.name: kind for kind in (Components, Scores, Slots)}
 
 
 def _place_in_row(matrix: "csr_array") -> np.ndarray:

@@ -12,12 +12,14 @@ from jaxnn.core.network import Network
 from jaxnn.core.optim.adamw import Regularization
 from jaxnn.core.sparse import WideAndDeep
 from jaxnn.data.splits import Fold
-from jaxnn.features.base import Feature
+from jaxnn.features.base import Feature, Form
 from jaxnn.features.dataset import Dataset, per_dataset
-from jaxnn.features.layout import Layout
+from jaxnn.features.layout import Layout, as_products
 from jaxnn.features.text import MAX_COMPONENTS, Text
 from jaxnn.learners.base import FoldData, Job, Learner, Preprocessing, default_layout
 from jaxnn.learners.deep import Deep
+from jaxnn.learners.linear import Ridge
+from jaxnn.ops import Steps
 from jaxnn.stats.sampling import sample_rows
 
 # By name: the learning rate of the n-grams' weights, which is the length of a step of all of them together; the deep
@@ -73,6 +75,28 @@ class WideAndDeepLearner(Learner):
         table = round_to_half(self.scale * wide[:, 1:])
         wide = np.column_stack([np.ones_like(wide[:, 0]), table])
         return np.concatenate([wide, self.deep.finalize(network.deep, deep, _dense(network, fold))], axis=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnEffects(Ridge):
+    """A constant, plus the own effects of the texts that repeat. For a new text it is the constant alone."""
+
+    name: str = "own-effects"
+
+    def layout(self, dataset: Dataset) -> Layout:
+        layout = own_effects_layout(dataset)
+        assert layout is not None
+        return layout
+
+
+@per_dataset
+def own_effects_layout(dataset: Dataset) -> Layout | None:
+    """The inputs that are own effects of texts, if there are any."""
+    texts = {text.name for text in dataset.design.texts}
+    scores = [one for one in default_layout(dataset).features if one.column in texts and one.form is Form.SCORE]
+    features = tuple(one for one in scores if isinstance(one.operations[0], Steps))
+    parts = sum(len(one.names) for one in features)
+    return Layout(features, as_products([[part] for part in range(parts)])) if features else None
 
 
 def text_learners(dataset: Dataset, length: float, restarts: int, **options: Any) -> list[Learner]:

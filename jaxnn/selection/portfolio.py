@@ -27,7 +27,7 @@ from jaxnn.learners.base import Learner, default_layout
 from jaxnn.learners.deep import Deep, trend_reaches
 from jaxnn.learners.linear import Lasso, Ridge
 from jaxnn.learners.mlp import MLP
-from jaxnn.learners.text import text_leads, text_learners
+from jaxnn.learners.text import OwnEffects, own_effects_layout, text_leads, text_learners
 from jaxnn.metrics.cv import cross_fit_best
 from jaxnn.selection.blend import ROUNDS, Candidate, Pool, build_ensemble
 from jaxnn.selection.cross_search import find_crosses
@@ -252,7 +252,10 @@ class Portfolio:
                 by_chance /= 2
             others += [Lasso(decay=penalty * by_chance, **shared) for penalty in LASSO_PENALTIES]
         # Where nothing predicts, or many inputs each add noise, a constant is the best model or shrinks the others.
-        return [*others, *ridges, Ridge(name="constant", decay=CONSTANT_DECAY, max_steps=80, **shared)]
+        constant = Ridge(name="constant", decay=CONSTANT_DECAY, max_steps=80, **shared)
+        if own_effects_layout(dataset):  # which held-out texts cannot value, since they are new
+            constant = OwnEffects(decay=1 / self.rows, max_steps=80, dtype=self.dtype)
+        return [*others, *ridges, constant]
 
     @functools.cached_property
     def _axes(self) -> list[Axis]:

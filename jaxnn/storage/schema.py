@@ -31,7 +31,7 @@ from jaxnn.features.layout import Layout
 from jaxnn.features.numeric import Extent
 from jaxnn.features.preprocessor import Preprocessor, ResponseScale
 from jaxnn.features.text import Text
-from jaxnn.features.tfidf import Components, Slots, TfIdf
+from jaxnn.features.tfidf import Components, Scores, Slots, TfIdf
 from jaxnn.fitted.forecaster import Backtests, Forecaster, ForecastMember, Intervals, PanelReader
 from jaxnn.fitted.record import Assessment, Columns, Fitted, Repetitions, Training
 from jaxnn.io.conventions import Conventions
@@ -135,6 +135,7 @@ KEYS: dict[type, dict[str, str]] = {
     Date: _keys("zone", "period_months", "is_period_end", "unseen_hours", "unseen_weekdays", "unseen_months", "nudge"),
     TfIdf: _keys("ngrams", "idf", "pivot"),
     Components: _keys("directions"),
+    Scores: _keys("keys", "cross_fitted"),
     Slots: _keys("slots", "first_id", "ids", "relevance"),
     Text: _keys("vocabulary", "text_columns"),
     # Operations

@@ -174,6 +174,19 @@ def test_a_text_that_repeats_has_an_effect_of_its_own_beside_that_of_its_words()
     assert with_word - without > 1
 
 
+@pytest.mark.parametrize("settings", [{"effort": 0.3}, {"hidden": 8, "decay": 0.01, "restarts": 1}])
+def test_a_text_that_repeats_keeps_its_effect_where_its_words_tell_nothing(settings):
+    rng = np.random.default_rng(0)
+    names = pd.Series([" ".join(f"w{word}" for word in own) for own in rng.integers(0, 200, (100, 3))])
+    effects = rng.normal(size=100)
+    drawn = rng.integers(0, 100, 800)
+    table = pd.DataFrame({"name": names[drawn], "y": effects[drawn] + 0.3 * rng.normal(size=800)})
+    model = jaxnn.fit("y ~ text(name)", table, **settings)
+    assert np.var(model.predict({"name": names}) - effects) < 0.25
+    assert model.cv_scores["r2"] < 0.05
+    assert model.words(table)["effect"].abs().mean() < 0.2
+
+
 def test_a_word_that_is_a_whole_text_does_not_get_the_effect_of_a_gap():
     rng = np.random.default_rng(0)
     texts = pd.Series([" ".join(rng.choice(["door", "seat", "brake", "lamp", "horn", "roof"], 4)) for _ in range(900)])
