@@ -13,6 +13,7 @@ from jaxnn.features.base import TrainingColumn
 from jaxnn.features.ngram_scores import SCORE_MODELS, other_columns, partial_out, scaled_response
 from jaxnn.features.ngrams import MIN_NGRAM_ROWS
 from jaxnn.ops import Steps
+from jaxnn.stats.binning import bin_sums
 
 MAX_REMEMBERED = 2**14  # texts × outputs of one column, which bounds the model file
 
@@ -65,7 +66,7 @@ def _min_rows(rows: np.ndarray, outputs: int) -> int:
 def _prior_weight(codes: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> float:
     """The variance within texts over that between them, by the analysis of variance."""
     totals = np.bincount(codes, weights)
-    means = np.column_stack([np.bincount(codes, weights * one) for one in residuals.T]) / totals[:, None]
+    means = bin_sums(codes, weights[:, None] * residuals) / totals[:, None]
     within = (weights @ (residuals - means[codes]) ** 2).sum() / max(len(codes) - len(totals), 1)
     between = (totals @ means**2).sum() - (len(totals) - 1) * within
     return float(within * (totals.sum() - totals @ totals / totals.sum()) / between) + 1e-9 if between > 0 else np.inf
