@@ -93,6 +93,8 @@ class OwnEffects(Ridge):
 def own_effects_layout(dataset: Dataset) -> Layout | None:
     """The inputs that are own effects of texts, if there are any."""
     texts = {text.name for text in dataset.design.texts}
+    if not texts:
+        return None
     scores = [one for one in default_layout(dataset).features if one.column in texts and one.form is Form.SCORE]
     features = tuple(one for one in scores if isinstance(one.operations[0], Steps))
     parts = sum(len(one.names) for one in features)
