@@ -277,6 +277,22 @@ class Numbered(Operation):
 
 
 @dataclass(frozen=True, eq=False)
+class Tabulated(Operation):
+    """Replaces the ids in the last `units` units, as `Numbered` gives them, by their entries in `table`."""
+
+    name = "tabulated"
+    units: int
+    table: np.ndarray  # (ids,)
+
+    def __call__(self, values: Array) -> Array:
+        others, ids = np.split(np.asarray(values), [-self.units])
+        return np.concatenate([others, self.table[ids.astype(int)]])
+
+    def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
+        return np.pad(error[: -self.units], ((0, self.units), (0, 0)))
+
+
+@dataclass(frozen=True, eq=False)
 class Fill(Operation):
     """Imputation: puts each unit's `value` in its gaps, and in every row of a unit that `is_constant`."""
 
@@ -391,6 +407,7 @@ OPERATIONS: dict[str, type[Operation]] = {
         Shift,
         Calendar,
         Numbered,
+        Tabulated,
         Fill,
         Products,
         Standardise,

@@ -208,6 +208,13 @@ def _numbered(operation: ops.Numbered, graph: Graph, values: str) -> str:
 
 
 @export_operation.register
+def _tabulated(operation: ops.Tabulated, graph: Graph, values: str) -> str:
+    ids = graph("Slice", values, [-operation.units], [np.iinfo(np.int64).max], [1])
+    entries = graph("Gather", operation.table.astype(float), graph.cast(ids, int))
+    return graph("Concat", graph("Slice", values, [0], [-operation.units], [1]), entries, axis=1)
+
+
+@export_operation.register
 def _fill(operation: ops.Fill, graph: Graph, values: str) -> str:
     return graph("Where", graph("Or", graph("IsNaN", values), operation.is_constant), operation.value, values)
 

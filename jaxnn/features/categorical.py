@@ -10,7 +10,7 @@ import pandas as pd
 from jaxnn.data.columns import Notation, Quantities
 from jaxnn.data.levels import GAP, UNSEEN, LevelReader, find_levels, spelling
 from jaxnn.features.base import Axis, Encoder, Feature, FeatureOptions, FittedFeature, Form, TrainingColumn, by_level
-from jaxnn.features.target_encoding import target_encode
+from jaxnn.features.target_encoding import TargetEncoder
 from jaxnn.ops import Lookup, OneHot
 
 MIN_POOLED_ROWS = 10  # with a level of their own each, from which they make one level, "rare"
@@ -72,7 +72,7 @@ class Category(Encoder):
         operation, *later = feature.operations
         if isinstance(operation, OneHot):
             return FittedFeature(replace(feature, operations=(replace(operation, known=seen), *later)))
-        means, cross_fitted = target_encode(codes, self._codes, training)
+        means, cross_fitted = TargetEncoder(training)(codes, self._codes)
         lookup = Lookup(np.where(seen[:, None], means, np.nan))
         return FittedFeature(replace(feature, operations=(lookup,)), cross_fitted)
 

@@ -1,4 +1,4 @@
-"""Feature crosses: combinations of binned columns. Each *cell* of a cross gets a learned embedding.
+"""Feature crosses: combinations of binned columns. Each *cell* gets a learned embedding, or a target encoding.
 
 Every bin of every axis is labelled with a prime of its own. The input of a cross is the product of its axes' labels,
 like any interaction of the formula, and that product is a key which no other cell has.
@@ -17,7 +17,9 @@ from jaxnn.ops import Numbered
 
 FeatureCross: TypeAlias = tuple[Axis, ...]
 
-MAX_CELLS = 60_000  # of all crosses together; the rarest beyond that are unknown
+# Of all crosses together; the rarest beyond that are unknown.
+MAX_EMBEDDED_CELLS = 60_000
+MAX_ENCODED_CELLS = 120_000
 
 
 def with_crosses(layout: Layout, crosses: Sequence[FeatureCross]) -> Layout:
@@ -30,7 +32,7 @@ def with_crosses(layout: Layout, crosses: Sequence[FeatureCross]) -> Layout:
     return Layout(layout.features + features, as_products([*layout.products.factors.tolist(), *keys]))
 
 
-def cell_vocabulary(layout: Layout, predictors: Predictors) -> Numbered:
+def cell_vocabulary(layout: Layout, predictors: Predictors, most: int = MAX_EMBEDDED_CELLS) -> Numbered:
     """The vocabulary of the cells that these rows fill. A cell with one row stays unknown, to keep that row private."""
     is_key = layout.inputs_of_form(Form.KEY)
     features = [feature for feature in layout.features if feature.form is Form.KEY]
@@ -41,7 +43,7 @@ def cell_vocabulary(layout: Layout, predictors: Predictors) -> Numbered:
         for parts in layout.products.factors[is_key]
     ]
     keys, counts = map(np.concatenate, zip(*counted, strict=True))
-    common = np.argsort(-counts, kind="stable")[: min(MAX_CELLS, np.count_nonzero(counts > 1))]
+    common = np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts > 1))]
     return Numbered(int(is_key.sum()), np.sort(keys[common]))
 
 

@@ -15,9 +15,10 @@ from jaxnn.features.crosses import cell_vocabulary
 from jaxnn.features.dataset import Dataset
 from jaxnn.features.design import Predictors
 from jaxnn.features.layout import Layout
+from jaxnn.features.target_encoding import target_encode_cells
 from jaxnn.features.text import Text
 from jaxnn.features.trend import fit_trend
-from jaxnn.ops import Apply, Clip, Fill, Operation, Scale, SoftClip, Standardise, run
+from jaxnn.ops import Apply, Clip, Fill, Numbered, Operation, Scale, SoftClip, Standardise, run
 from jaxnn.stats.moments import Moments, moments
 
 Clipping: TypeAlias = Literal["soft", "range"]
@@ -131,12 +132,19 @@ def _raw_inputs(
 
 
 def fit_preprocessor(
-    layout: Layout, dataset: Dataset, response: ResponseScale, *, scale: bool = True, limit: Clipping | None = None
+    layout: Layout,
+    dataset: Dataset,
+    response: ResponseScale,
+    *,
+    scale: bool = True,
+    limit: Clipping | None = None,
+    cells: Numbered | None = None,
 ) -> tuple[Preprocessor, CrossFitted]:
     """Learns from training rows alone. A weight of 2 counts as the row twice, and a weight of 0 as no row.
 
     Numbers are standardised, and one-hot inputs centred, unless `scale` is False. `limit` clips extreme inputs: "soft"
-    bends them towards ±4, and "range" cuts them off well beyond the training rows.
+    bends them towards ±4, and "range" cuts them off well beyond the training rows. `cells` is the vocabulary of
+    the layout's crosses, by default the one that these rows fill.
 
     Returns:
         The preprocessor, and the cross-fitted values that `Preprocessor.inputs` must use for these same rows.
@@ -162,11 +170,20 @@ def fit_preprocessor(
         margin = np.where(is_as_given, np.inf, (high - low) / 2)
         clipping = (Clip(low - margin, high + margin),)
     if layout.inputs_of_form(Form.KEY).any():
-        clipping += (cell_vocabulary(layout, counted.predictors),)
+        clipping += (cells or cell_vocabulary(layout, counted.predictors),)
     # A row that weighs nothing taught nothing, so any other row's values serve it.
     nearest = np.maximum(is_counted.cumsum() - 1, 0)
     for_all_rows = {position: values[:, nearest] for position, values in replaced.items()}
     return Preprocessor(layout, fill, standardise, clipping, response), for_all_rows
+
+
+def with_cell_means(preprocessor: Preprocessor, cells: Numbered, dataset: Dataset, x: np.ndarray) -> Preprocessor:
+    """Target encodes the cells of the crosses. In the training inputs `x`, cross-fitted values replace their ids."""
+    counted = dataset.counted()
+    place = slice(-cells.units, None), dataset.weights > 0
+    training = TrainingColumn(x[place], *_working_response(counted), counted.groups)
+    means, x[place] = target_encode_cells(cells, training)
+    return replace(preprocessor, clipping=(*preprocessor.clipping, means))
 
 
 def _fit_features(layout: Layout, dataset: Dataset) -> tuple[Layout, CrossFitted]:

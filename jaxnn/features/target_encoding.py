@@ -3,7 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from jaxnn._utils.arrays import round_to_half
 from jaxnn.features.base import TrainingColumn
+from jaxnn.ops import Numbered, Tabulated
+from jaxnn.stats.binning import bin_sums
 from jaxnn.stats.moments import moments, winsorised
 
 SMOOTHING = 10.0  # a level's mean response is shrunk as if it had this many more rows at the overall mean
@@ -11,31 +14,66 @@ CROSS_FITS = 10
 WINSOR_LIMIT = 10.0  # robust deviations of the response, beyond which one row would swamp all levels
 
 
-def target_encode(codes: np.ndarray, size: int, training: TrainingColumn) -> tuple[np.ndarray, np.ndarray]:
-    """Encodes `size` levels, of which `codes` has each training row's.
+class TargetEncoder:
+    """Encodes any codes that the training rows have: those of a column's levels, or of a cross's cells."""
+
+    def __init__(self, training: TrainingColumn) -> None:
+        weights = training.weights / training.weights.mean()  # whatever their unit
+        y = standardised_response(training)
+        self.groups, self.part = inner_folds(training, CROSS_FITS)
+        self.terms = weights[:, None] * np.column_stack([np.ones(len(y)), y])  # of a weighted mean
+        by_part = bin_sums(self.part, self.terms, CROSS_FITS)
+        self.overall = _mean(by_part.sum(0, keepdims=True))
+        self.without_own_part = _mean(by_part.sum(0) - by_part)[self.part]
+
+    def __call__(self, codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """Encodes `size` levels, of which `codes` has each training row's.
+
+        Returns:
+            The encoding of each level, (size, width), and that of each training row, (width, rows), which is computed
+            without the row's own part of a 10-fold split by group.
+        """
+        is_first = ~pd.Index(self.groups * size + codes).duplicated()  # of its group in its level
+        terms = np.column_stack([is_first, self.terms])
+        sums = bin_sums(codes, terms, size)
+        level_in_part = codes * CROSS_FITS + self.part
+        others = sums[codes] - bin_sums(level_in_part, terms)[level_in_part]
+        return _shrunk_means(sums, self.overall), _shrunk_means(others, self.without_own_part).T
+
+
+def _mean(sums: np.ndarray) -> np.ndarray:
+    """From the sum of the weights, and then the weighted sums of the outputs."""
+    return sums[:, 1:] / np.where(sums[:, :1] > 0, sums[:, :1], 1)
+
+
+def _shrunk_means(sums: np.ndarray, overall: np.ndarray) -> np.ndarray:
+    """How far each level's mean is from the `overall` one, shrunk towards 0."""
+    groups, weights, totals = np.split(sums, [1, 2], axis=1)
+    # A level of a single row or group gets 0, or the model file would hold its response.
+    return (groups >= 2) * (totals - weights * overall) / (weights + SMOOTHING)
+
+
+def target_encode_cells(cells: Numbered, training: TrainingColumn) -> tuple[Tabulated, np.ndarray]:
+    """Encodes the cells of feature crosses. The values of `training` are its rows' ids, (crosses, rows).
+
+    Each cell gets one number: of several outputs, that of their first principal component.
 
     Returns:
-        The encoding of each level, (size, width), and that of each training row, (width, rows), which is computed
-        without the row's own part of a 10-fold split by group.
+        The operation that follows `cells`, and the cross-fitted values of the training rows, (crosses, rows).
     """
-    weights = training.weights / training.weights.mean()  # whatever their unit
     y = standardised_response(training)
-    groups, part = inner_folds(training, CROSS_FITS)
-    is_first = ~pd.Series(groups * size + codes).duplicated().to_numpy()  # of its group in its level
-
-    def shrunk_means(among: np.ndarray) -> np.ndarray:
-        """How far each level's mean is from the mean of these rows, shrunk towards 0: (size, width)."""
-        counted = weights * among
-        overall = counted @ y / counted.sum() if among.any() else 0
-        sums = np.column_stack([np.bincount(codes, counted * values, size) for values in (y - overall).T])
-        # A level of a single row or group gets 0, or the model file would hold its response.
-        sums[np.bincount(codes, among & is_first, size) < 2] = 0
-        return sums / (np.bincount(codes, counted, size) + SMOOTHING)[:, None]
-
-    cross_fitted = np.empty(y.shape)
-    for held in (part == k for k in range(CROSS_FITS)):
-        cross_fitted[held] = shrunk_means(~held)[codes[held]]
-    return shrunk_means(np.ones(len(y), bool)), cross_fitted.T
+    encode = TargetEncoder(training._replace(y=y @ np.linalg.eigh(y.T @ y).eigenvectors[:, -1:]))
+    table = np.zeros(cells.units + len(cells.keys))
+    cross_fitted = np.empty(training.values.shape)
+    for cross, ids in enumerate(training.values.astype(int)):
+        codes, distinct = pd.factorize(ids)
+        means, (held_out,) = encode(codes, len(distinct))
+        spread = held_out.std() or 1
+        table[distinct] = means[:, 0] / spread
+        cross_fitted[cross] = held_out / spread
+    table[: cells.units] = 0  # the ids of unknown cells
+    cross_fitted[training.values < cells.units] = 0
+    return Tabulated(cells.units, round_to_half(table).astype(np.float16)), cross_fitted
 
 
 def standardised_response(training: TrainingColumn) -> np.ndarray:

@@ -34,8 +34,10 @@ from jaxnn.features.preprocessor import (
     fit_preprocessor,
     learn_response_scale,
     unscaled_response,
+    with_cell_means,
 )
 from jaxnn.learners.screening import drop_insignificant_features
+from jaxnn.ops import Numbered
 
 MAX_ROWS_FOR_NULL_LOSS = 4096
 MAX_ROBUST_TARGET = 1000  # a robust loss has the same gradient beyond, and float32 would lose the other rows
@@ -64,6 +66,7 @@ class Preprocessing:
     logs_response: bool = False
     has_floor: bool = True  # at 0, for a response that is never negative
     tested_columns: tuple[str, ...] = ()  # whose features are kept only if they are significant
+    encoded_cells: Numbered | None = None  # the cells of the layout's crosses, if they are to be target encoded
     validation: float | Dataset | None = None  # a share of the training rows, or other rows
 
     def split(self, dataset: Dataset, fold: Fold) -> tuple[np.ndarray, np.ndarray | None]:
@@ -81,6 +84,8 @@ class Preprocessing:
         train = dataset.take(train_rows)
         preprocessor, cross_fitted = self._fit_preprocessor(train, dataset.is_never_negative)
         encoded = self._for_training(train, preprocessor, cross_fitted)
+        if self.encoded_cells:
+            preprocessor = with_cell_means(preprocessor, self.encoded_cells, train, encoded.x)
         validation = self.validation if validation_rows is None else dataset.take(validation_rows)
         sample = subsample(encoded, MAX_ROWS_FOR_NULL_LOSS)
         null = null_model(self.family, sample)
@@ -102,7 +107,7 @@ class Preprocessing:
         if self.has_floor and is_never_negative.any():
             response = replace(response, lowest=np.where(is_never_negative, 0, -np.inf))
         preprocessor, cross_fitted = fit_preprocessor(
-            self.layout, train, response, scale=train.is_scaled, limit=self.clipping
+            self.layout, train, response, scale=train.is_scaled, limit=self.clipping, cells=self.encoded_cells
         )
         if self.tested_columns:
             rows = self._encode(train, preprocessor, cross_fitted)._replace(weights=train.loss_weights[None])

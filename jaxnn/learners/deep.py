@@ -10,12 +10,13 @@ import numpy as np
 from jaxnn._utils.arrays import round_to_half
 from jaxnn.core.basis import FAR, Basis, BasisExpansion, BasisNetwork, ScaledFork
 from jaxnn.core.layers import Role
-from jaxnn.core.network import Network, init_from_noise, propagate, unflatten
+from jaxnn.core.network import Network, init_from_noise, unflatten
 from jaxnn.core.optim.adamw import Regularization
 from jaxnn.core.optim.solver import DeepSolver, Dials, Muon
+from jaxnn.core.predict import linear_predictor
 from jaxnn.core.types import Rows, subsample
 from jaxnn.features.base import Feature, Form
-from jaxnn.features.crosses import FeatureCross, cell_vocabulary, with_crosses
+from jaxnn.features.crosses import MAX_EMBEDDED_CELLS, MAX_ENCODED_CELLS, FeatureCross, cell_vocabulary, with_crosses
 from jaxnn.features.dataset import Dataset, per_dataset
 from jaxnn.features.datetime import YEAR
 from jaxnn.features.layout import Layout
@@ -32,7 +33,7 @@ from jaxnn.learners.base import (
 from jaxnn.learners.inputs import InputStatistics
 from jaxnn.learners.knots import Knots
 from jaxnn.learners.screening import select_forward
-from jaxnn.ops import Products
+from jaxnn.ops import Numbered, Products
 
 # Most tables have the same number of basis functions, and so share a program.
 MIN_FEATURES = 128
@@ -78,6 +79,7 @@ class Deep(Learner):
     batch_size: int = 128
     with_muon: bool = False
     crosses: tuple[FeatureCross, ...] = ()
+    encodes_cells: bool = False  # whether the crosses are target encoded, and so enter as numbers without embeddings
     max_one_hot: int = 0  # a category with more levels is left to its embedding; 0 for no such limit
     tested_columns: tuple[str, ...] = ()
     logs_response: bool = False
@@ -89,9 +91,11 @@ class Deep(Learner):
         return (zlib.crc32(self.name.encode()),)
 
     def job(self, dataset: Dataset) -> Job:
-        layout, vocabulary = _layout(dataset, self.max_one_hot, self.crosses)
-        lines = len(layout) - len(self.crosses)
-        numbers = _numeric_inputs(dataset, layout)
+        layout = _layout(dataset, self.max_one_hot, self.crosses)
+        embedded = 0 if self.encodes_cells else len(self.crosses)
+        vocabulary = embedded + len(_cells(dataset, layout, MAX_EMBEDDED_CELLS).keys) if embedded else 0
+        lines = len(layout) - embedded
+        numbers = self._numbers(dataset, layout)
         whitened = _whitened_inputs(dataset, layout)
         features = max(MIN_FEATURES, lines + max(MIN_CURVES * bool(numbers), CURVES_PER_NUMBER * len(numbers)))
         network = BasisNetwork(
@@ -99,7 +103,7 @@ class Deep(Learner):
             loss=dataset.family,
             features=FEATURES_STEP * math.ceil(features / FEATURES_STEP),
             whitened=max(MIN_WHITENED, 2 ** (len(whitened) - 1).bit_length()),
-            categorical=len(self.crosses),
+            categorical=embedded,
             vocabulary=vocabulary,
             embedding_width=_embedding_width(vocabulary),
             is_rectified=dataset.design.is_monotone,
@@ -114,6 +118,8 @@ class Deep(Learner):
             clipping="soft",
             logs_response=self.logs_response,
             tested_columns=self.tested_columns,
+            # All folds number the cells alike, so the model file holds their keys once.
+            encoded_cells=_cells(dataset, layout, MAX_ENCODED_CELLS) if self.encodes_cells else None,
         )
         hyperparameters = Dials[float](
             decay=0.0,
@@ -134,9 +140,9 @@ class Deep(Learner):
         """Starts near the null model, with basis functions that suit the training rows."""
         assert isinstance(network, BasisNetwork)
         starts = np.array(init_from_noise(network, noise, "fan_in"))
-        layout, _ = _layout(dataset, self.max_one_hot, self.crosses)
+        layout = _layout(dataset, self.max_one_hot, self.crosses)
         if "statistics" not in fold.memo:
-            fold.memo["statistics"] = InputStatistics(dataset.family, fold.train, _numeric_inputs(dataset, layout))
+            fold.memo["statistics"] = InputStatistics(dataset.family, fold.train, self._numbers(dataset, layout))
         statistics = fold.memo["statistics"]
         lines: Sequence[int] = range(len(layout) - network.categorical)
         if self.max_inputs:
@@ -159,6 +165,11 @@ class Deep(Learner):
             last["w"] *= 0.1
             last["b"][:] = fold.intercept
         return starts
+
+    def _numbers(self, dataset: Dataset, layout: Layout) -> list[int]:
+        """The positions of the inputs that get curves."""
+        cell_means = range(len(layout) - len(self.crosses), len(layout)) if self.encodes_cells else []
+        return [*_numeric_inputs(dataset, layout), *cell_means]
 
     def _basis(
         self,
@@ -287,8 +298,8 @@ def trend_reaches(dataset: Dataset) -> dict[str, float]:
 
 
 @per_dataset
-def _layout(dataset: Dataset, max_one_hot: int, crosses: tuple[FeatureCross, ...]) -> tuple[Layout, int]:
-    """The network's inputs, and the number of rows in its table of embeddings."""
+def _layout(dataset: Dataset, max_one_hot: int, crosses: tuple[FeatureCross, ...]) -> Layout:
+    """The network's inputs, which end in the keys of the crosses."""
     layout = default_layout(dataset, max_one_hot)
     # Embeddings take the place of one-hot and target encoding, except in the formula's interactions.
     replaced = {
@@ -301,15 +312,17 @@ def _layout(dataset: Dataset, max_one_hot: int, crosses: tuple[FeatureCross, ...
     is_replaced[0] &= not is_replaced.all()  # the basis functions need some input
     layout = replace(layout, products=Products(layout.products.factors[~is_replaced]))
     layout = with_trends(layout, trend_reaches(dataset))
-    if not crosses:
-        return layout, 0
-    layout = with_crosses(layout, crosses)
-    return layout, len(crosses) + len(cell_vocabulary(layout, dataset.predictors).keys)
+    return with_crosses(layout, crosses) if crosses else layout
+
+
+@per_dataset
+def _cells(dataset: Dataset, layout: Layout, most: int) -> Numbered:
+    return cell_vocabulary(layout, dataset.counted().predictors, most)
 
 
 @per_dataset
 def _numeric_inputs(dataset: Dataset, layout: Layout) -> list[int]:
-    """The positions of the inputs that get curves. One that takes only two values needs none."""
+    """The positions of the numbers among the inputs, but for those that take only two values."""
 
     def is_numeric(feature: Feature) -> bool:
         if feature.form is Form.NUMBER:
@@ -353,18 +366,18 @@ def _extrapolate_trends(
     scaled_fork = network.body[1]
     assert isinstance(scaled_fork, ScaledFork)
     flat = flat.copy()
-    x = subsample(rows, TREND_ROWS).x.astype(float)
+    x = subsample(rows, TREND_ROWS).x
     times = np.linspace(0, END, TREND_SEGMENTS + 1)
-    for one in flat:
-        params = unflatten(network, one)  # views, through which `flat` is changed
-        fork = {name: np.asarray(array) for name, array in params[1].items()}
-        for position in trends:
-            moved = np.tile(x, len(times))
-            moved[position] = times.repeat(x.shape[1])
-            with np.errstate(all="ignore"):  # the network may have diverged
-                z, _ = propagate(network, params, moved)
-                levels = np.asarray(z).reshape(len(z), len(times), -1).mean(-1)[: network.family.outputs]
-                slopes = np.median(np.diff(levels), axis=1) * TREND_SEGMENTS / END
+    for position in trends:
+        moved = np.tile(x, len(times))
+        moved[position] = times.repeat(x.shape[1])
+        with np.errstate(all="ignore"):  # a network may have diverged
+            z = linear_predictor(network, unflatten(network, flat), moved[None], np.zeros(len(flat), int))
+            levels = z.reshape(*z.shape[:2], len(times), -1).mean(-1)[:, : network.family.outputs]
+            each_slopes = np.median(np.diff(levels), axis=-1) * TREND_SEGMENTS / END
+        for one, slopes in zip(flat, each_slopes, strict=True):
+            params = unflatten(network, one)  # views, through which `flat` is changed
+            fork = {name: np.asarray(array) for name, array in params[1].items()}
             beyond = int(np.argmax(params[0]["source"] == position + 1))  # the line of the trend's second input
             line = network.looked_up + beyond
             fork["gain"][line] = 1 / scaled_fork.scale

@@ -1,6 +1,5 @@
 """The scores for new entities, such as patients, and for later rows, both of which random folds may overstate."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
@@ -72,8 +71,7 @@ def _scores_if_worse(
     """The model's scores on folds that keep each entity together, if they are clearly worse than on random ones."""
     dataset = trainer.dataset
     metric = assessment.metric
-    folds = make_folds(GROUPED_FOLDS, rows=len(dataset), classes=dataset.classes, groups=entities, seed=dataset.seed)
-    folds = folds[: math.ceil(len(folds) * MIN_ROWS_SCORED / len(dataset))]
+    folds = _grouped_folds(dataset, entities)
     grouped = replace(dataset, folds=folds, groups=entities)
     at_random = selection.out_of_fold
     assert at_random is not None
@@ -92,6 +90,14 @@ def _scores_if_worse(
     # The leading learner is quicker to try than a blend, and seldom better.
     scores = if_worse(_predict_alone(trainer, selection.leader, folds))
     return if_worse(_predict_blend(trainer, selection.blend, folds)) if scores and selection.blend else scores
+
+
+def _grouped_folds(dataset: Dataset, entities: np.ndarray) -> tuple[Fold, ...]:
+    """The first folds that keep each entity together, as many as hold out enough rows and entities for a score."""
+    folds = make_folds(GROUPED_FOLDS, rows=len(dataset), classes=dataset.classes, groups=entities, seed=dataset.seed)
+    rows = np.cumsum([len(fold.test) for fold in folds])
+    held_out = np.cumsum([len(np.unique(entities[fold.test])) for fold in folds])
+    return folds[: 1 + np.count_nonzero((rows < MIN_ROWS_SCORED) | (held_out < MIN_ENTITIES))]
 
 
 def _predict_alone(trainer: Trainer, learner: Learner, folds: Sequence[Fold]) -> np.ndarray:

@@ -6,6 +6,7 @@ decision goes by losses and step counts, never by the clock, so the same call gi
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -43,13 +44,14 @@ ROWS_SEEN = 800
 MIN_ROWS = 200  # a shorter table takes as many steps as one of this length
 # What the lengths of each kind of network add up to. Beyond 1,000 rows or 200 inputs it is gradually less.
 NARROW_BUDGET = 7
-EXTRA_BUDGET = 2  # of the screened network, and of that of the response's logarithm
+EXTRA_BUDGET = 2  # of each of the networks "screened", "log" and "paired"
 CROSSED_BUDGET = 3.5
 WIDE_BUDGET = 12
 # Training must save a share of the loss for more to follow: this over √rows, as a standard error falls.
 MIN_GAIN = 0.2
 CLEAR_GAIN = 16  # times that: a gain for which the wide networks get their whole budget
 MAX_LEVELS = 32  # up to which a category is one-hot encoded for a deep network, and not embedded
+MAX_PAIRED = 9  # categories, all of whose pairs are target encoded
 SCREENED_INPUTS = 24  # that forward selection keeps of a wide table
 
 # The penalty on the summed loss, rows · λ, which suits a table of any length.
@@ -109,7 +111,8 @@ class Portfolio:
         learners = [candidate.learner for candidate in pool.candidates]
         is_baseline = np.array([one.name == Ridge.name for one in learners])
         baseline = pool.out_of_fold.take(is_baseline)
-        crosses = {cross: None for one, _ in chosen if isinstance(one.learner, Deep) for cross in one.learner.crosses}
+        networks = [one.learner for one, _ in chosen if isinstance(one.learner, Deep)]
+        crosses = {cross: None for one in networks if not one.encodes_cells for cross in one.crosses}
         names = ", ".join(" × ".join(axis.name for axis in cross) for cross in crosses)
         return Selection(
             ensemble,
@@ -170,7 +173,8 @@ class Portfolio:
             return pool
         budget = WIDE_BUDGET * math.sqrt(min(underfitting / CLEAR_GAIN, 1))
         configurations = self._affordable([*_widened_leader(pool), *wide], budget)
-        growing = [self.deep(one, found) for one in configurations]
+        is_paired = isinstance(leader := pool.ranked()[0].learner, Deep) and leader.encodes_cells
+        growing = [self._paired(one) if is_paired else self.deep(one, found) for one in configurations]
         for start in range(0, len(growing), 2):  # in pairs, since one alone may just not suit the table
             before = pool.blended_loss
             pool = pool.extended(trainer.cross_validate("Growing", growing[start : start + 2]))
@@ -204,7 +208,14 @@ class Portfolio:
             networks.append(replace(self.deep(steps_only), name="screened", max_inputs=SCREENED_INPUTS))
         if self.is_skewed:
             networks.append(replace(self.deep(steps_only), name="log", logs_response=True))
+        if self._many_levels and len(self._paired_axes) > 1:
+            networks.append(replace(self._paired(steps_only), name="paired"))
         return networks
+
+    def _paired(self, configuration: Configuration) -> Deep:
+        """A network of the target encodings of all pairs of categories, which may each be too weak to be found."""
+        pairs = tuple(itertools.combinations(self._paired_axes, 2))
+        return replace(self.deep(configuration, pairs), encodes_cells=True)
 
     def _small_networks(self) -> list[MLP]:
         """The lecture's kind, which fits smooth functions of few rows best."""
@@ -263,6 +274,12 @@ class Portfolio:
         predictors = self.dataset.counted().predictors
         encoders = map(self.dataset.design.encoder, self.dataset.design.learned_columns)
         return [axis for one in encoders if not one.direction for axis in one.axes(predictors.column(one.name))]
+
+    @functools.cached_property
+    def _paired_axes(self) -> list[Axis]:
+        """The categories with most levels."""
+        categories = [axis for axis in self._axes if self.dataset.design.encoder(axis.feature.column).has_levels]
+        return sorted(categories, key=lambda axis: -axis.size)[:MAX_PAIRED]
 
     @functools.cached_property
     def _many_levels(self) -> tuple[FeatureCross, ...]:

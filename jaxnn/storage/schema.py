@@ -149,6 +149,7 @@ KEYS: dict[type, dict[str, str]] = {
     ops.Shift: _keys("edges", "amounts"),
     ops.Calendar: _keys("field"),
     ops.Numbered: _keys("units", "keys"),
+    ops.Tabulated: _keys("units", "table"),
     ops.Fill: _keys("value", "is_constant"),
     ops.Products: _keys("factors"),
     ops.Standardise: _keys("center", "scale"),

@@ -36,6 +36,12 @@ def test_a_repeated_id_gets_the_score_for_new_ones():
     assert "groups='person'" in model.summary()
 
 
+def test_so_do_entities_so_large_that_one_fills_a_fold():
+    table = visits(5, 1200).drop(columns="age").rename(columns={"person": "site_id"})
+    model = jaxnn.fit("y ~ site_id + dose", table, **SCORED)
+    assert quoted(model, "Groups", "r2") < 0.5 < model.cv_scores["r2"]
+
+
 @pytest.mark.slow
 def test_so_does_a_measurement_that_repeats_with_each_patient():
     model = jaxnn.fit("y ~ age + dose", visits(100, 8))

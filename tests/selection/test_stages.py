@@ -1,5 +1,7 @@
 """What the later stages of the automatic model add: vectors, width and steps, and the means for wide tables."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,6 +72,18 @@ def test_every_stage_resumes_from_a_checkpoint(model, folder, monkeypatch):
     monkeypatch.setattr("jaxnn.selection.runner.work", None)
     rows = sales(4000, 1)
     assert_array_equal(jaxnn.fit("y ~ .", rows, folds=3, checkpoint=folder).predict(rows), model.predict(rows))
+
+
+def test_many_weak_crosses_are_learned_together(tmp_path):
+    """Each pair of columns adds a little, and no column alone says anything."""
+    rng = np.random.default_rng(0)
+    codes = rng.integers(36, size=(5, 7000))
+    y = sum(rng.normal(size=(36, 36))[first, second] for first, second in itertools.combinations(codes, 2))
+    table = pd.DataFrame(codes.T, columns=list("abcde")).map("L{}".format).assign(y=y)
+    model = jaxnn.fit("y ~ .", table[:6000], folds=3, effort=0.4)
+    assert "paired" in model.summary().partition("Kept")[2]
+    assert 0.2 < model.cv_scores["r2"] < model.evaluate(table[6000:])["r2"]
+    assert_every_form_agrees(model, table[6000:6100], tmp_path)
 
 
 def test_errors_that_are_noise_yield_no_grouping():
