@@ -65,8 +65,11 @@ class Ensemble:
 
     def predict_members(self, predictors: Predictors) -> np.ndarray:
         """Each member's own prediction, also of those without weight: (members, rows, width)."""
-        chunks = [chunk[:, : self._width].swapaxes(1, 2) for chunk in self._all.in_chunks(predictors)]
-        return np.concatenate(chunks, axis=1)
+        return self.predict_member_distributions(predictors)[..., : self._width]
+
+    def predict_member_distributions(self, predictors: Predictors) -> np.ndarray:
+        """The same, followed by what else the family predicts: (members, rows, outputs)."""
+        return np.concatenate([chunk.swapaxes(1, 2) for chunk in self._all.in_chunks(predictors)], axis=1)
 
     def predict_by_fold(self, predictors: Predictors) -> np.ndarray:
         """The prediction of each fold's own networks: (folds, rows, width). There may be no folds."""

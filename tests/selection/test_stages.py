@@ -86,6 +86,18 @@ def test_many_weak_crosses_are_learned_together(tmp_path):
     assert_every_form_agrees(model, table[6000:6100], tmp_path)
 
 
+def test_rows_that_repeat_are_learned_at_no_cost_for_new_ones():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(2200, 6)), columns=list("abcdef"))
+    table["y"] = table.a + table.b.abs() + rng.normal(size=len(table))
+    seen, new = table[:200], table[200:]
+    thrice = pd.concat([seen] * 3)
+    repeating, only_new = (jaxnn.fit("y ~ .", thrice, folds=3, groups=groups) for groups in (None, thrice.index))
+    assert repeating.evaluate(seen)["rmse"] < 0.95 * only_new.evaluate(seen)["rmse"]
+    assert repeating.evaluate(new)["rmse"] < 1.02 * only_new.evaluate(new)["rmse"]
+    assert repeating.cv_scores["rmse"] == pytest.approx(repeating.evaluate(new)["rmse"], rel=0.1)
+
+
 def test_errors_that_are_noise_yield_no_grouping():
     axes = [by_level(f"x{position}", 12) for position in range(15)]
     for seed in range(10):
