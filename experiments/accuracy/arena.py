@@ -84,7 +84,8 @@ def plot(table: pd.DataFrame) -> Figure:
     axes.scatter(table["seconds"], table["all"], c=np.where(table["method"] == OURS, "tab:red", "tab:gray"), s=18)
     is_named = table["method"].isin([OURS, ANCHOR, YARDSTICK, table["method"][0], *ALSO_NAMED])
     for method, seconds, rating in table.loc[is_named, ["method", "seconds", "all"]].to_numpy():
-        axes.annotate(method, (seconds, rating), (4, 3), textcoords="offset points", fontsize=7)
+        side = "right" if seconds > table["seconds"].median() else "left"  # so that it stays inside the frame
+        axes.annotate(method, (seconds, rating), (0, 4), textcoords="offset points", fontsize=7, ha=side)
     axes.set(xscale="log", xlabel="Median seconds to train, each on its own machine", ylabel="Elo")
     return figure
 

@@ -61,6 +61,11 @@ def _key(text: str) -> int:
     return int.from_bytes(digest) >> 4
 
 
+def is_own_effect(feature: Feature) -> bool:
+    """Whether a feature of a text looks up the text itself, and does not read its n-grams."""
+    return feature.form is Form.SCORE and isinstance(feature.operations[0], Steps)
+
+
 def _rows_with(presence: "csr_array", copies: np.ndarray) -> np.ndarray:
     """The document frequency of each n-gram, if each text stands for so many rows."""
     return np.bincount(presence.indices, copies.repeat(np.diff(presence.indptr)), presence.shape[1])
@@ -228,9 +233,9 @@ class Text(Encoder):
         return np.zeros(0, np.uint16), np.zeros(0, np.float16), 0.0
 
     def _fit(self, feature: Feature, training: TrainingColumn) -> FittedFeature:
-        (operation,) = feature.operations
-        if isinstance(operation, Steps):
+        if is_own_effect(feature):
             return self._fit_own_effects(feature, training)
+        (operation,) = feature.operations
         assert isinstance(operation, Components | Slots)
         positions = self.corpus.positions(training.values)
         cross_fitted = None

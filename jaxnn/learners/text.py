@@ -12,14 +12,13 @@ from jaxnn.core.network import Network
 from jaxnn.core.optim.adamw import Regularization
 from jaxnn.core.sparse import WideAndDeep
 from jaxnn.data.splits import Fold
-from jaxnn.features.base import Feature, Form
+from jaxnn.features.base import Feature
 from jaxnn.features.dataset import Dataset, per_dataset
 from jaxnn.features.layout import Layout, as_products
-from jaxnn.features.text import MAX_COMPONENTS, Text
+from jaxnn.features.text import MAX_COMPONENTS, Text, is_own_effect
 from jaxnn.learners.base import FoldData, Job, Learner, Preprocessing, default_layout
 from jaxnn.learners.deep import Deep
 from jaxnn.learners.linear import Ridge
-from jaxnn.ops import Steps
 from jaxnn.stats.sampling import sample_rows
 
 # By name: the learning rate of the n-grams' weights, which is the length of a step of all of them together; the deep
@@ -95,8 +94,7 @@ def own_effects_layout(dataset: Dataset) -> Layout | None:
     texts = {text.name for text in dataset.design.texts}
     if not texts:
         return None
-    scores = [one for one in default_layout(dataset).features if one.column in texts and one.form is Form.SCORE]
-    features = tuple(one for one in scores if isinstance(one.operations[0], Steps))
+    features = tuple(one for one in default_layout(dataset).features if one.column in texts and is_own_effect(one))
     parts = sum(len(one.names) for one in features)
     return Layout(features, as_products([[part] for part in range(parts)])) if features else None
 

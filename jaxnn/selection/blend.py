@@ -1,4 +1,4 @@
-"""The blend: greedy ensemble selection (Caruana et al. 2004) on the candidates' out-of-fold predictions."""
+"""The pool of candidates, and their blend, which is chosen on out-of-fold predictions."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -13,6 +13,8 @@ from jaxnn.ensemble.member import Ensemble
 from jaxnn.ensemble.out_of_fold import OutOfFold
 from jaxnn.features.preprocessor import Preprocessor
 from jaxnn.learners.base import Job, Learner
+from jaxnn.selection.greedy import Sample, select_greedily
+from jaxnn.selection.repeats import Repeats, find_repeats, select_with_repeats
 from jaxnn.selection.runner import Trials, average
 from jaxnn.stats.sampling import sample_rows
 
@@ -21,10 +23,6 @@ WIDE_RANGE = 200  # the ratio of the response's ninth decile to its first
 MAX_LOG_ERROR = 0.25  # of the standard deviation of the response's logarithm
 MAX_ROWS = 50_000
 MAX_CELLS = 60_000  # rows × outputs
-MIN_REPEATED_SHARE = 0.03  # of the rows, from which a blend allows for repeats
-MAX_REPEATED_ROWS = 500
-MAX_COST_OF_REPEATS = 0.02  # as a share of the held-out score
-REPEAT_HALVINGS = 4
 
 
 class Candidate(NamedTuple):
@@ -55,34 +53,6 @@ class Blend(NamedTuple):
     shift: np.ndarray  # added to the prediction
 
 
-class Sample(NamedTuple):
-    """Rows on which candidates are compared."""
-
-    predictions: np.ndarray  # (candidates, rows, outputs)
-    y: np.ndarray
-    weights: np.ndarray
-
-    def mixed_with(self, other: "Sample", share: float) -> "Sample":
-        """The rows of both, with `share` of the weight on the other's."""
-        return Sample(
-            np.concatenate([self.predictions, other.predictions], axis=1),
-            np.concatenate([self.y, other.y]),
-            np.append((1 - share) * self.weights / self.weights.sum(), share * other.weights / other.weights.sum()),
-        )
-
-
-class Repeats(NamedTuple):
-    """Some rows that have copies, as each candidate predicts them with all of its folds' networks."""
-
-    share: float  # of the table's rows that have copies: the chance that a new row is one too (Good 1953)
-    rows: np.ndarray  # their positions among the held-out rows
-    sample: Sample
-
-    def among(self, rows: np.ndarray) -> Sample:
-        is_among = np.isin(self.rows, rows)
-        return Sample(self.sample.predictions[:, is_among], self.sample.y[is_among], self.sample.weights[is_among])
-
-
 class Pool:
     """The candidates of some stages that have a prediction for every held-out row."""
 
@@ -100,22 +70,9 @@ class Pool:
     def extended(self, stage: Trials) -> "Pool":
         return Pool([*self.stages, stage], self.rounds)
 
-    def expecting_repeats(self, is_repeated: np.ndarray) -> "Pool":
-        """The pool whose blends allow for new rows that repeat training rows. `is_repeated` marks those that do so."""
-        oof = self.out_of_fold
-        (rows,) = np.nonzero(is_repeated[oof.rows])
-        share = oof.weights[rows].sum() / oof.weights.sum()
-        if share < MIN_REPEATED_SHARE:
-            return self
-        rows = rows[sample_rows(len(rows), MAX_REPEATED_ROWS)]
-        folds = range(len(oof.folds))
-        ensembles = [trials.ensemble(position, fold)[0] for trials, position in self.candidates for fold in folds]
-        # All members predict in one pass, so that the rows are encoded once for each fold.
-        whole = average(ensembles, [1 / len(folds)] * len(ensembles))
-        each = whole.predict_member_distributions(oof.dataset.predictors.take(oof.rows[rows]))
-        starts = np.cumsum([0, *(len(one.members) for one in ensembles[:-1])])[:: len(folds)]
-        predictions = np.add.reduceat(whole.weights[:, None, None] * each, starts)
-        return Pool(self.stages, self.rounds, Repeats(share, rows, Sample(predictions, oof.y[rows], oof.weights[rows])))
+    def expecting_repeats(self) -> "Pool":
+        """The pool whose blends allow for new rows that repeat training rows, if the table's own rows repeat."""
+        return Pool(self.stages, self.rounds, find_repeats(self.out_of_fold, self.candidates))
 
     def ranked(self) -> list[Candidate]:
         """From the lowest loss up."""
@@ -125,59 +82,27 @@ class Pool:
     def blend(self, rows: np.ndarray | None = None, may_enter: np.ndarray | bool = True) -> Blend:
         """The blend that predicts some held-out rows best; by default all, and from all candidates.
 
-        Each round adds, with replacement, the candidate that most improves the average. Taking an early snapshot is
-        how training stops early.
+        Taking an early snapshot is how training stops early.
         """
         oof = self.out_of_fold
         if rows is None:
             rows = np.arange(len(oof.rows))
         rows = rows[sample_rows(len(rows), min(MAX_ROWS, MAX_CELLS // oof.predictions.shape[-1] + 1000))]
-        held_out = Sample(oof.predictions[:, rows], oof.y[rows], oof.weights[rows])
-        (allowed,) = np.nonzero(self._may_enter(*held_out, may_enter))
-        weights = self._select(held_out, allowed)
+        held_out = Sample(oof.predictions, oof.y, oof.weights).of_rows(rows)
+        is_allowed = self._may_enter(held_out, may_enter)
+        allowed = held_out.of_candidates(is_allowed)
+        weights = np.zeros(len(self.candidates))
         if self.repeats:
-            weights = self._with_repeats(weights, held_out, self.repeats.among(rows), allowed)
-        family = self.scorer.family
+            seen = self.repeats.sample.of_rows(np.isin(self.repeats.rows, rows)).of_candidates(is_allowed)
+            weights[is_allowed] = select_with_repeats(self.scorer, allowed, seen, self.repeats.share, self.rounds)
+        else:
+            weights[is_allowed] = select_greedily(self.scorer, allowed, self.rounds)
+        width = self.scorer.family.width
         shift = np.zeros(oof.predictions.shape[-1])
         if held_out.weights.any():
-            blended = np.tensordot(weights, held_out.predictions[..., : family.width], 1)
-            shift[: family.width] = family.correction((held_out.y[:, : family.width] - blended).T, held_out.weights)
+            residuals = held_out.y[:, :width] - held_out.blended(weights)[:, :width]
+            shift[:width] = self.scorer.family.correction(residuals.T, held_out.weights)
         return Blend(weights, shift)
-
-    def _select(self, sample: Sample, allowed: np.ndarray) -> np.ndarray:
-        """The weight of each candidate, by greedy selection among those at the positions `allowed`."""
-        scorer = self.scorer
-        predictions = sample.predictions[allowed]
-        # The loss settles ties, which are common in a score that counts errors.
-        metrics = list(dict.fromkeys([scorer.default_metric, scorer.selection_metric]))
-        counts = np.zeros(len(self.candidates))
-        total = np.zeros_like(predictions[0])
-        for size in range(1, self.rounds + 1):
-            with_each = (total + predictions) / size
-            best = np.lexsort([scorer.cost(metric, with_each, sample.y, sample.weights) for metric in metrics])[0]
-            counts[allowed[best]] += 1
-            total += predictions[best]
-        return counts / self.rounds
-
-    def _with_repeats(self, best: np.ndarray, held_out: Sample, seen: Sample, allowed: np.ndarray) -> np.ndarray:
-        """Weights that also suit the `seen` rows, as far as that costs the held-out ones next to nothing.
-
-        Near the `best` weights, the loss on new rows is flat, and that on seen rows is steep.
-        """
-        assert self.repeats is not None
-
-        def cost(weights: np.ndarray) -> np.ndarray:
-            blended = np.tensordot(weights, held_out.predictions, 1)
-            return self.scorer.cost(self.scorer.selection_metric, blended, held_out.y, held_out.weights)
-
-        if not seen.weights.any():
-            return best
-        limit = cost(best) + MAX_COST_OF_REPEATS * abs(cost(best))
-        for share in self.repeats.share / 2 ** np.arange(REPEAT_HALVINGS):
-            weights = self._select(held_out.mixed_with(seen, share), allowed)
-            if cost(weights) <= limit:
-                return weights
-        return best
 
     def loss_of(self, blend: Blend) -> float:
         return self._loss(np.tensordot(blend.weights, self.out_of_fold.predictions, 1))
@@ -220,13 +145,11 @@ class Pool:
         oof = self.out_of_fold
         return float(self.scorer.cost(self.scorer.default_metric, predictions, oof.y, oof.weights))
 
-    def _may_enter(
-        self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray, among: np.ndarray | bool
-    ) -> np.ndarray:
+    def _may_enter(self, sample: Sample, among: np.ndarray | bool) -> np.ndarray:
         is_logged = among & np.array([candidate.job.preprocessing.logs_response for candidate in self.candidates])
-        if is_logged.any() and (is_close := _have_small_relative_errors(predictions, y, weights) & is_logged).any():
+        if is_logged.any() and (is_close := _have_small_relative_errors(*sample) & is_logged).any():
             return is_close
-        return np.broadcast_to(among, len(predictions))
+        return np.broadcast_to(among, len(self.candidates))
 
 
 @np.errstate(all="ignore")  # a candidate may predict zero or less

@@ -17,7 +17,6 @@ import numpy as np
 import pandas as pd
 
 from jaxnn.core.optim.adamw import Regularization
-from jaxnn.data.copies import row_codes
 from jaxnn.errors import SettingError
 from jaxnn.features.base import Axis
 from jaxnn.features.crosses import FeatureCross
@@ -83,7 +82,7 @@ class Portfolio:
         self.max_one_hot = int(np.clip(MAX_ONE_HOT_CELLS / self.rows, 12, MAX_ONE_HOT))  # for the linear models
         self.inputs = len(default_layout(dataset, self.max_one_hot))
         # Groups, folds or a time that the user gives say that new rows are really new.
-        self.rows_may_repeat = dataset.groups is not None and settings.groups is None and settings.has_random_folds
+        self.rows_may_repeat = settings.groups is None and settings.has_random_folds
         self.is_skewed = _is_skewed(dataset)
         # The lasso and forward selection keep no signs, so a monotone model has neither.
         self.is_wide = not dataset.design.is_monotone and self.inputs >= max(20, self.rows / 12)
@@ -106,7 +105,7 @@ class Portfolio:
         """The blend of all that was trained."""
         pool = self.later_stages(trainer, trainer.cross_validate("Fitting", self.first_stage()))
         if self.rows_may_repeat:
-            pool = pool.expecting_repeats(_is_repeated(self.dataset))
+            pool = pool.expecting_repeats()
         blend = pool.best_blend
         chosen = pool.chosen(blend)
         ensemble, termination = build_ensemble(chosen, blend.shift)
@@ -178,7 +177,8 @@ class Portfolio:
             return pool
         budget = WIDE_BUDGET * math.sqrt(min(underfitting / CLEAR_GAIN, 1))
         configurations = self._affordable([*_widened_leader(pool), *wide], budget)
-        is_paired = isinstance(leader := pool.ranked()[0].learner, Deep) and leader.encodes_cells
+        leader = pool.ranked()[0].learner
+        is_paired = isinstance(leader, Deep) and leader.encodes_cells
         growing = [self._paired(one) if is_paired else self.deep(one, found) for one in configurations]
         for start in range(0, len(growing), 2):  # in pairs, since one alone may just not suit the table
             before = pool.blended_loss
@@ -321,13 +321,6 @@ def _refit(trainer: Trainer, chosen: Sequence[tuple[Candidate, float]]) -> list[
         position = int(trials.first_candidate[learners.index(candidate.learner)]) + candidate.snapshot
         refitted.append((Candidate(trials, position) if trials.is_complete[position] else candidate, weight))
     return refitted
-
-
-def _is_repeated(dataset: Dataset) -> np.ndarray:
-    """Which rows have a copy with the same predictors. The folds keep those together, so they score only new rows."""
-    assert dataset.groups is not None
-    codes = row_codes([dataset.groups, *dataset.predictors.values])
-    return np.asarray(np.bincount(codes)[codes] > 1)
 
 
 def _is_skewed(dataset: Dataset) -> bool:
