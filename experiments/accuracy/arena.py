@@ -81,8 +81,9 @@ def plot(table: pd.DataFrame) -> Figure:
     """Elo against time, from what `standings` gives."""
     figure = Figure(figsize=(8, 5))
     axes = figure.subplots()
-    axes.scatter(table["seconds"], table["all"], c=np.where(table["method"] == OURS, "tab:red", "tab:gray"), s=18)
     is_named = table["method"].isin([OURS, ANCHOR, YARDSTICK, table["method"][0], *ALSO_NAMED])
+    colours = np.select([table["method"] == OURS, is_named], ["tab:red", "black"], "lightgray")
+    axes.scatter(table["seconds"], table["all"], c=colours, s=18)
     for method, seconds, rating in table.loc[is_named, ["method", "seconds", "all"]].to_numpy():
         side = "right" if seconds > table["seconds"].median() else "left"  # so that it stays inside the frame
         axes.annotate(method, (seconds, rating), (0, 4), textcoords="offset points", fontsize=7, ha=side)
