@@ -72,7 +72,8 @@ class Pool:
 
     def expecting_repeats(self) -> "Pool":
         """The pool whose blends allow for new rows that repeat training rows, if the table's own rows repeat."""
-        return Pool(self.stages, self.rounds, find_repeats(self.out_of_fold, self.candidates))
+        repeats = find_repeats(self.out_of_fold, self.candidates)
+        return Pool(self.stages, self.rounds, repeats) if repeats else self
 
     def ranked(self) -> list[Candidate]:
         """From the lowest loss up."""
