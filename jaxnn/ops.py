@@ -257,7 +257,7 @@ class Calendar(Operation):
 
 @dataclass(frozen=True, eq=False)
 class Numbered(Operation):
-    """Turns the keys in the last `units` units into ids of an embedding table.
+    """Turns the keys in the last `units` units into ids of embeddings, or into those ids' entries in `table`.
 
     `keys[k]` gets the id `units + k`. Any other key in the j-th of those units gets the id j, which means "unknown".
     """
@@ -265,28 +265,14 @@ class Numbered(Operation):
     name = "numbered"
     units: int
     keys: np.ndarray  # rising
+    table: np.ndarray | None = None  # (ids,)
 
     def __call__(self, values: Array) -> Array:
         others, given = np.split(np.asarray(values), [-self.units])
         positions = np.searchsorted(self.keys, given)
         is_known = np.append(self.keys, np.nan)[positions] == given
-        return np.concatenate([others, np.where(is_known, self.units + positions, np.arange(self.units)[:, None])])
-
-    def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
-        return np.pad(error[: -self.units], ((0, self.units), (0, 0)))
-
-
-@dataclass(frozen=True, eq=False)
-class Tabulated(Operation):
-    """Replaces the ids in the last `units` units, as `Numbered` gives them, by their entries in `table`."""
-
-    name = "tabulated"
-    units: int
-    table: np.ndarray  # (ids,)
-
-    def __call__(self, values: Array) -> Array:
-        others, ids = np.split(np.asarray(values), [-self.units])
-        return np.concatenate([others, self.table[ids.astype(int)]])
+        ids = np.where(is_known, self.units + positions, np.arange(self.units)[:, None])
+        return np.concatenate([others, ids if self.table is None else self.table[ids]])
 
     def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:
         return np.pad(error[: -self.units], ((0, self.units), (0, 0)))
@@ -407,7 +393,6 @@ OPERATIONS: dict[str, type[Operation]] = {
         Shift,
         Calendar,
         Numbered,
-        Tabulated,
         Fill,
         Products,
         Standardise,

@@ -27,7 +27,7 @@ from jaxnn.selection.settings import Settings
 from jaxnn.selection.setup import set_up
 
 OVERHEAD = 2  # in lengths: what a network costs beside its training, in predicting and in the model file
-NARROW_BEFORE_WIDE = 7  # networks that the wide ones must add to, which is about what the default trains
+NARROW_BEFORE_WIDE = 9  # networks that the wide ones must add to, which is about what the default trains
 
 
 class LogUniform(NamedTuple):
@@ -60,6 +60,19 @@ NARROW: dict[str, Any] = {
     "one_hot_power": [0, 0.5, 1],
     "whitening": [0, 0, 3, 10, 30],
     "rare_level_rows": [0.3, 1, 4],
+}
+# For noisy tables, on which the others overfit from their first steps.
+REGULARIZED = NARROW | {
+    "length": [0.25, 0.25, 0.5],
+    "learning_rate": LogUniform(0.008, 0.045),
+    "weight_decay": LogUniform(0.5, 5),
+    "sparsity": [0, 0.04, 0.12, 0.25],
+    "dropout": [0, 0.2, 0.4, 0.6],
+    "input_dropout": [0.1, 0.2, 0.3, 0.45],
+    "sharpness": [0.5, 1, 2, 20],
+    "span": LogUniform(0.12, 0.7),
+    "frequency": LogUniform(0.5, 4),
+    "whitening": [0],
 }
 WIDE = NARROW | {
     "layers": [2],
@@ -145,7 +158,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     options = start("accuracy.portfolio", __doc__, argv, more_options)
     narrow, wide = ([listed[:1] for listed in read_portfolio()]) if options.quick else read_portfolio()
     random = 1 if options.quick else options.random
-    narrow_pool = [*narrow, *(draw(NARROW, seed) for seed in range(random))]
+    narrow_pool = [*narrow, *(draw(REGULARIZED if seed % 3 == 2 else NARROW, seed) for seed in range(random))]
     configurations = [*narrow_pool, *wide, *(draw(WIDE, random + seed) for seed in range(random // 3))]
     tables = [cross_validate(path, configurations) for path in options.tables]
     lengths = [(position, one["length"]) for position, one in enumerate(configurations)]

@@ -203,15 +203,9 @@ def _numbered(operation: ops.Numbered, graph: Graph, values: str) -> str:
     given = graph("Slice", values, [-units], [np.iinfo(np.int64).max], [1])
     count = _edges_at_or_below(graph, operation.keys, given)
     is_known = graph("Equal", graph("Gather", np.append(np.nan, operation.keys), count), given)
-    rows = graph("Where", is_known, graph("Add", count, units - 1), np.arange(units))
-    return graph("Concat", graph("Slice", values, [0], [-units], [1]), graph.cast(rows, float), axis=1)
-
-
-@export_operation.register
-def _tabulated(operation: ops.Tabulated, graph: Graph, values: str) -> str:
-    ids = graph("Slice", values, [-operation.units], [np.iinfo(np.int64).max], [1])
-    entries = graph("Gather", operation.table.astype(float), graph.cast(ids, int))
-    return graph("Concat", graph("Slice", values, [0], [-operation.units], [1]), entries, axis=1)
+    ids = graph("Where", is_known, graph("Add", count, units - 1), np.arange(units))
+    result = graph.cast(ids, float) if operation.table is None else graph("Gather", operation.table.astype(float), ids)
+    return graph("Concat", graph("Slice", values, [0], [-units], [1]), result, axis=1)
 
 
 @export_operation.register

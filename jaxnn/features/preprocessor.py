@@ -177,13 +177,15 @@ def fit_preprocessor(
     return Preprocessor(layout, fill, standardise, clipping, response), for_all_rows
 
 
-def with_cell_means(preprocessor: Preprocessor, cells: Numbered, dataset: Dataset, x: np.ndarray) -> Preprocessor:
+def with_cell_means(preprocessor: Preprocessor, dataset: Dataset, x: np.ndarray) -> Preprocessor:
     """Target encodes the cells of the crosses. In the training inputs `x`, cross-fitted values replace their ids."""
+    *clipping, cells = preprocessor.clipping
+    assert isinstance(cells, Numbered)
     counted = dataset.counted()
     place = slice(-cells.units, None), dataset.weights > 0
     training = TrainingColumn(x[place], *_working_response(counted), counted.groups)
     means, x[place] = target_encode_cells(cells, training)
-    return replace(preprocessor, clipping=(*preprocessor.clipping, means))
+    return replace(preprocessor, clipping=(*clipping, means))
 
 
 def _fit_features(layout: Layout, dataset: Dataset) -> tuple[Layout, CrossFitted]:

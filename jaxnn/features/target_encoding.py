@@ -1,11 +1,13 @@
 """Target encoding (Micci-Barreca 2001): each level as its shrunken mean response, cross-fitted for training rows."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from jaxnn._utils.arrays import round_to_half
 from jaxnn.features.base import TrainingColumn
-from jaxnn.ops import Numbered, Tabulated
+from jaxnn.ops import Numbered
 from jaxnn.stats.binning import bin_sums
 from jaxnn.stats.moments import moments, winsorised
 
@@ -15,11 +17,16 @@ WINSOR_LIMIT = 10.0  # robust deviations of the response, beyond which one row w
 
 
 class TargetEncoder:
-    """Encodes any codes that the training rows have: those of a column's levels, or of a cross's cells."""
+    """Encodes any codes that the training rows have: those of a column's levels, or of a cross's cells.
 
-    def __init__(self, training: TrainingColumn) -> None:
+    With `is_scalar`, several outputs give way to their first principal component.
+    """
+
+    def __init__(self, training: TrainingColumn, is_scalar: bool = False) -> None:
         weights = training.weights / training.weights.mean()  # whatever their unit
         y = standardised_response(training)
+        if is_scalar:
+            y = y @ np.linalg.eigh(y.T @ y).eigenvectors[:, -1:]
         self.groups, self.part = inner_folds(training, CROSS_FITS)
         self.terms = weights[:, None] * np.column_stack([np.ones(len(y)), y])  # of a weighted mean
         by_part = bin_sums(self.part, self.terms, CROSS_FITS)
@@ -53,16 +60,13 @@ def _shrunk_means(sums: np.ndarray, overall: np.ndarray) -> np.ndarray:
     return (groups >= 2) * (totals - weights * overall) / (weights + SMOOTHING)
 
 
-def target_encode_cells(cells: Numbered, training: TrainingColumn) -> tuple[Tabulated, np.ndarray]:
-    """Encodes the cells of feature crosses. The values of `training` are its rows' ids, (crosses, rows).
-
-    Each cell gets one number: of several outputs, that of their first principal component.
+def target_encode_cells(cells: Numbered, training: TrainingColumn) -> tuple[Numbered, np.ndarray]:
+    """Encodes each cell of feature crosses as one number. The values of `training` are its rows' ids, (crosses, rows).
 
     Returns:
-        The operation that follows `cells`, and the cross-fitted values of the training rows, (crosses, rows).
+        `cells` with a table of those numbers, and the cross-fitted values of the training rows, (crosses, rows).
     """
-    y = standardised_response(training)
-    encode = TargetEncoder(training._replace(y=y @ np.linalg.eigh(y.T @ y).eigenvectors[:, -1:]))
+    encode = TargetEncoder(training, is_scalar=True)
     table = np.zeros(cells.units + len(cells.keys))
     cross_fitted = np.empty(training.values.shape)
     for cross, ids in enumerate(training.values.astype(int)):
@@ -73,7 +77,7 @@ def target_encode_cells(cells: Numbered, training: TrainingColumn) -> tuple[Tabu
         cross_fitted[cross] = held_out / spread
     table[: cells.units] = 0  # the ids of unknown cells
     cross_fitted[training.values < cells.units] = 0
-    return Tabulated(cells.units, round_to_half(table).astype(np.float16)), cross_fitted
+    return replace(cells, table=round_to_half(table).astype(np.float16)), cross_fitted
 
 
 def standardised_response(training: TrainingColumn) -> np.ndarray:

@@ -85,7 +85,7 @@ class Preprocessing:
         preprocessor, cross_fitted = self._fit_preprocessor(train, dataset.is_never_negative)
         encoded = self._for_training(train, preprocessor, cross_fitted)
         if self.encoded_cells:
-            preprocessor = with_cell_means(preprocessor, self.encoded_cells, train, encoded.x)
+            preprocessor = with_cell_means(preprocessor, train, encoded.x)
         validation = self.validation if validation_rows is None else dataset.take(validation_rows)
         sample = subsample(encoded, MAX_ROWS_FOR_NULL_LOSS)
         null = null_model(self.family, sample)

@@ -75,6 +75,7 @@ class Pool:
         repeats = find_repeats(self.out_of_fold, self.candidates)
         return Pool(self.stages, self.rounds, repeats) if repeats else self
 
+    @cached_property
     def ranked(self) -> list[Candidate]:
         """From the lowest loss up."""
         losses = list(map(self._loss, self.out_of_fold.predictions))

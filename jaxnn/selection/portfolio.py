@@ -164,7 +164,7 @@ class Portfolio:
         narrow, wide = read_portfolio()
         first.report_divergence(warns=False)  # the blend does without them, and the user has set none of them
         pool = Pool([first], rounds=round(ROUNDS * math.sqrt(max(self.effort, 1))))
-        deep = [candidate for candidate in pool.ranked() if isinstance(candidate.learner, Deep)]
+        deep = [candidate for candidate in pool.ranked if isinstance(candidate.learner, Deep)]
         if not deep:
             return pool
         found = find_crosses(deep[0], self._axes, known=self._many_levels)
@@ -177,7 +177,7 @@ class Portfolio:
             return pool
         budget = WIDE_BUDGET * math.sqrt(min(underfitting / CLEAR_GAIN, 1))
         configurations = self._affordable([*_widened_leader(pool), *wide], budget)
-        leader = pool.ranked()[0].learner
+        leader = pool.ranked[0].learner
         is_paired = isinstance(leader, Deep) and leader.encodes_cells
         growing = [self._paired(one) if is_paired else self.deep(one, found) for one in configurations]
         for start in range(0, len(growing), 2):  # in pairs, since one alone may just not suit the table
@@ -207,7 +207,7 @@ class Portfolio:
             design = self.dataset.design
             dates = tuple(name for name in design.learned_columns if design.encoder(name).is_time)
             networks = [one if k % 4 == 1 else replace(one, tested_columns=dates) for k, one in enumerate(networks)]
-        plainest = next(one for one in narrow if not one["wave_share"] and not one["whitening"])
+        plainest = next(one for one in narrow if not (one["wave_share"] or one["whitening"] or one["input_dropout"]))
         (steps_only,) = self._affordable([plainest], EXTRA_BUDGET)
         if self.is_wide:
             networks.append(replace(self.deep(steps_only), name="screened", max_inputs=SCREENED_INPUTS))
@@ -306,7 +306,7 @@ def _widened_leader(pool: Pool) -> list[Configuration]:
     """The best narrow configuration, if there is one, at the size of a wide one. It suits this very table."""
     narrow, (wide, *_) = read_portfolio()
     by_name = {one["name"]: one for one in narrow}
-    leaders = [by_name[one.learner.name] for one in pool.ranked() if one.learner.name in by_name]
+    leaders = [by_name[one.learner.name] for one in pool.ranked if one.learner.name in by_name]
     size = {name: wide[name] for name in ("layers", "units", "optimizer", "length")}
     return [{**leader, **size, "name": "widened"} for leader in leaders[:1]]
 

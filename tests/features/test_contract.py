@@ -90,7 +90,7 @@ EXAMPLES = [
     (ops.Steps(PAIR, np.arange(8.0).reshape(4, 2)), np.array([[1.0, 1.5, 3.9, 4.0, 9.0, np.nan]])),
     (ops.Shift(PAIR, np.array([0.1, 0.2, 0.3])), NUMBERS[:1]),
     *((ops.Calendar(field), DAYS) for field in ("hour", *calendar(0.0))),
-    (ops.Tabulated(1, np.array([0.5, -2, 3], np.float16)), np.array([[0.3, -1, 4], [2, 0, 1]])),
+    (ops.Numbered(1, np.array([6, 15]), np.array([0.5, -2, 3], np.float16)), np.array([[0.3, -1, 4], [15, 7, 6]])),
     (ops.Numbered(2, np.array([0.25, 7.0, 30.0])), np.vstack([PAIR[[0, 1, 1]], NUMBERS])),
     (ops.OneHot(np.array([1, -1]), np.array([True, True, False, True])), CODES),
     (ops.Lookup(np.arange(8.0).reshape(4, 2)), CODES),
@@ -113,7 +113,7 @@ def test_an_operation_is_the_same_in_numpy_onnx_and_python(operation, values):
     is_known = ~np.isnan(expected).any(0) | (operation != ops.Apply("softmax"))
     assert_allclose(by_onnx.T[:, is_known], expected[:, is_known], rtol=1e-12)
 
-    if values is not CODES and not isinstance(operation, ops.Numbered | ops.Tabulated):
+    if values is not CODES and not isinstance(operation, ops.Numbered):
         units = python.write_operation(operation, [f"row[{unit}]" for unit in range(len(values))])
         names = {}
         exec(python.program([], [f"def run(row):\n    return [{', '.join(units)}]"], {}, ()), names)
