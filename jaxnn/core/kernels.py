@@ -15,7 +15,6 @@ from jaxnn._utils.arrays import FEW, Array, logistic, namespace
 from jaxnn.core.types import Params
 
 MAX_UNITS_SUMMED_BY_PRODUCT = 31  # `row_sum` is used up to here, and XLA's own sum beyond
-MANY_UNITS = 64  # from which XLA's own product of a vector and a matrix is slow
 
 
 def common_namespace(arrays: Iterable[Array]) -> ModuleType:
@@ -35,16 +34,16 @@ def dot(a: Array, b: Array) -> Array:
     """a @ b, in full precision on a GPU too. For vectors it is also faster than a product and a sum."""
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         return a @ b
-    xp = namespace(b if isinstance(a, np.ndarray) else a)
-    return xp.matmul(a, b, precision="highest")
+    import jax
+
+    # A CPU is always that precise. If it is asked to be, JAX 0.12 multiplies by a vector ten times as slowly.
+    return jax.numpy.matmul(a, b, precision="default" if jax.default_backend() == "cpu" else "highest")
 
 
 def product(a: Array, b: Array) -> Array:
     """a @ b, written out if the sum is short: XLA fuses that, but runs even a tiny matrix product as its own call."""
     if isinstance(b, np.ndarray) or max(a.ndim, b.ndim) > 2:
         return dot(a, b)
-    if len(a) == 1 and len(b) >= MANY_UNITS:  # XLA calls its fast library for a matrix, but not for a vector
-        return dot(namespace(b).pad(a, ((0, 1), (0, 0))), b)[:1]
     if len(b) > FEW:
         return dot(a, b)
     return functools.reduce(operator.add, (a[:, i, None] * b[i, None] for i in range(len(b))))
@@ -55,8 +54,6 @@ def sums_over_rows(a: Array, b: Array) -> tuple[Array, Array]:
     if isinstance(a, np.ndarray):
         return dot(a, b.T), a.sum(1)
     xp = namespace(a)
-    if len(a) == 1 and len(b) >= MANY_UNITS:  # as in `product`
-        return dot(xp.pad(a, ((0, 1), (0, 0))), b.T)[:1], a.sum(1)
     if len(b) > FEW:
         return dot(a, b.T), row_sum(a) if 1 < len(a) <= MAX_UNITS_SUMMED_BY_PRODUCT else a.sum(1)
     if len(a) > FEW or len(b) <= 2:

@@ -1,6 +1,5 @@
 """L-BFGS with one evaluation a step. It has no inner line search, so no lane of a batch waits for another."""
 
-import functools
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn._utils.validation import suggests_keywords
+from jaxnn.core.kernels import dot
 from jaxnn.core.optim.base import Transformation, to_optax
 
 if TYPE_CHECKING:
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
 MEMORY = 16
 SUFFICIENT_DECREASE = 1e-4  # c₁ of the Armijo condition
-
-dot = functools.partial(jnp.matmul, precision="highest")
 
 
 class History(NamedTuple):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, QuantileRegressor, Ridge
 
 import jaxnn
 
@@ -43,6 +43,6 @@ def test_collinear_columns_need_no_decay(compilations):
 
 
 def test_a_loss_with_corners_still_finds_its_minimum():
-    model = jaxnn.fit(X, SIGNAL, loss="absolute", decay=0, **LINEAR)
-    least_squares = LinearRegression().fit(X, SIGNAL).predict(X)
-    assert np.abs(model.predict(X) - SIGNAL).mean() < np.abs(least_squares - SIGNAL).mean()
+    model = jaxnn.fit(X, SIGNAL, loss="absolute", decay=0, hidden=[], folds=None)
+    by_linear_program = QuantileRegressor(alpha=0).fit(X, SIGNAL).predict(X)
+    assert_allclose(np.abs(model.predict(X) - SIGNAL).mean(), np.abs(by_linear_program - SIGNAL).mean(), rtol=1e-3)
