@@ -138,7 +138,7 @@ class ScaledFork:
 
     def backward(self, params: LayerParams, memo: Memo, error: Forked) -> tuple[LayerParams, Array]:
         dense, path = self.scaled(params)
-        of_dense, below = self.dense.backward(dense, memo, error.main)
+        of_dense, _ = self.dense.backward(dense, memo, error.main)
         of_path, _ = sums_over_rows(error.path, memo[0])
         of_w, of_path = (self._mixed(one, params["whitening"].T) for one in (of_dense["w"], of_path))
         gain = self.scale * params["gain"][None]
@@ -148,7 +148,14 @@ class ScaledFork:
             "path": gain * of_path,
             "w": gain * of_w,
         }
-        return gradient, below + product(path.T, error.path)
+
+        def error_of(inputs: slice) -> Array:
+            _, through_dense = self.dense.backward({"w": dense["w"][:, inputs]}, memo, error.main)
+            return through_dense + product(path[:, inputs].T, error.path)
+
+        # Training needs the error of the embeddings alone, which come first. In two parts, XLA can drop the other.
+        parts = slice(self.whitened.start), slice(self.whitened.start, None)
+        return gradient, namespace(error.main).concatenate(list(map(error_of, parts)))
 
     def _mixed(self, weights: Array, matrix: Array) -> Array:
         """Multiplies the weights of the whitened inputs by a matrix."""
