@@ -24,13 +24,14 @@ from jaxnn.core.engine.train import Problem, block_shape
 from jaxnn.core.predict import objectives, predict
 from jaxnn.core.types import Status, Termination
 from jaxnn.data.splits import Fold
-from jaxnn.features.dataset import Dataset
+from jaxnn.features.dataset import Dataset, per_dataset
 from jaxnn.features.preprocessor import Preprocessor
 from jaxnn.learners.base import FoldData, Job, Learner, Preprocessing
 from jaxnn.ops import run
 
 COPIES_IN_TRAINING = 64  # of a lane's parameters: L-BFGS's history twice over, gradients and working space
 BYTES_PER_FIT = 300  # in the table of results
+MAX_KEPT_CELLS = 2**23  # folds × rows × inputs, up to which encoded folds are kept for later stages
 
 
 class Stage(NamedTuple):
@@ -108,8 +109,7 @@ class Plan:
 
     def preprocessor(self, fold: int, preprocessing: Preprocessing) -> Preprocessor:
         if (fold, preprocessing) not in self._preprocessors:  # its tiles came from a checkpoint
-            encoded = preprocessing.fit(self.dataset, self.stage.folds[fold])
-            self._preprocessors[fold, preprocessing] = encoded.preprocessor
+            self._preprocessors[fold, preprocessing] = self._fold_data(fold, preprocessing).preprocessor
         return self._preprocessors[fold, preprocessing]
 
     def task(self, cut: Cut) -> Task:
@@ -133,7 +133,7 @@ class Plan:
             self._folds_at_hand = folds
         preprocessing = job.preprocessing
         if preprocessing not in self._encoded:
-            self._encoded[preprocessing] = tuple(preprocessing.fit(self.dataset, self.stage.folds[f]) for f in folds)
+            self._encoded[preprocessing] = tuple(self._fold_data(fold, preprocessing) for fold in folds)
             for fold, data in zip(folds, self._encoded[preprocessing], strict=True):
                 self._preprocessors[fold, preprocessing] = data.preprocessor
         key = preprocessing, bool(job.solver.batch_size)
@@ -141,6 +141,13 @@ class Plan:
             rows = [data.train for data in self._encoded[preprocessing]]
             self._problems[key] = stack_problems(job.solver, rows, length)
         return self._encoded[preprocessing], self._problems[key]
+
+    def _fold_data(self, fold: int, preprocessing: Preprocessing) -> FoldData:
+        layout = preprocessing.layout
+        cells = len(self.stage.folds) * len(self.dataset) * len(layout)
+        if self.stage.folds is self.dataset.folds and cells <= MAX_KEPT_CELLS and not layout.sparse:
+            return _kept_fold_data(self.dataset, fold, preprocessing)
+        return preprocessing.fit(self.dataset, self.stage.folds[fold])
 
     def _draw_starts(self, cut: Cut, fold: int, data: FoldData) -> tuple[np.ndarray, np.ndarray]:
         """Each lane's initial parameters, and its seed for mini-batches and dropout."""
@@ -186,6 +193,11 @@ class Plan:
             sizes = [one.restarts * job.network.weight_count for one, job in zip(learners, self.jobs, strict=True)]
             needed += 8 * len(self.stage.folds) * (candidates @ sizes)
         check_memory(needed, f"A sweep of {self.lanes:,} fits", "Use fewer candidates, folds or restarts.")
+
+
+@per_dataset
+def _kept_fold_data(dataset: Dataset, fold: int, preprocessing: Preprocessing) -> FoldData:
+    return preprocessing.fit(dataset, dataset.folds[fold])
 
 
 def work(task: Task) -> list[Result]:

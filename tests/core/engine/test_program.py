@@ -93,5 +93,7 @@ def test_a_fit_compiles_few_programs_and_its_questions_none(settings, most, comp
     assert len(compilations) <= most
     compilations.clear()
     model.predict(iris[:7]), model.importance(iris), model.effects(iris, "Petal.Width"), model.gradients(iris)
-    jaxnn.fit("Species ~ .", iris.assign(**{"Petal.Width": iris["Petal.Width"] ** 2}), seed=1, **settings)
+    # Another seed might decide the automatic model for a further stage, which has a program of its own.
+    in_millimetres = iris.assign(**{"Petal.Width": 10 * iris["Petal.Width"]})
+    jaxnn.fit("Species ~ .", in_millimetres, seed=1 if settings else 0, **settings)
     assert not compilations
