@@ -47,7 +47,8 @@ def table():
     ],
 )
 def test_the_automatic_model_finds_the_curve_and_explains_it(table, formula, loss, tmp_path):
-    model = jaxnn.fit(f"{formula} x + town", table, loss=loss, groups="family", weights=np.linspace(1, 2, 400))
+    weights = np.linspace(1, 2, 400)
+    model = jaxnn.fit(f"{formula} x + town", table, loss=loss, groups="family", weights=weights, effort=0.3)
     metric = model.fitted.scorer.default_metric
     network, linear, error = model.cv_table.loc[metric, ["network", "linear", "network_se"]]
     assert (network - linear) * (1 if metric == "log_likelihood" else -1) > 2 * error

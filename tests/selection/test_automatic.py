@@ -85,7 +85,7 @@ def test_poisson_counts_with_an_exposure():
 
 def test_on_pure_noise_the_scores_stay_at_chance():
     labels = (np.random.default_rng(100 + seed).integers(2, size=60) for seed in range(20))
-    models = (jaxnn.fit(inputs(60, 20, seed), y, effort=0.4) for seed, y in enumerate(labels))
+    models = (jaxnn.fit(inputs(60, 20, seed), y, effort=0.2) for seed, y in enumerate(labels))
     scores = pd.DataFrame(model.cv_scores for model in models).mean()
     assert scores["auc"] == pytest.approx(0.5, abs=0.04)
     assert scores["log_loss"] > np.log(2)

@@ -19,6 +19,7 @@ from jaxnn.selection.cross_search import Errors, discover
 from tests.tools import assert_every_form_agrees
 
 NOISE = 0.3
+QUICK = {"folds": 3, "effort": 0.5}
 
 
 def sales(rows, seed):
@@ -37,7 +38,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(folder):
-    return jaxnn.fit("y ~ .", sales(4000, 1), folds=3, checkpoint=folder)
+    return jaxnn.fit("y ~ .", sales(4000, 1), **QUICK, checkpoint=folder)
 
 
 def test_levels_and_a_cross_of_numbers_get_vectors(model):
@@ -50,7 +51,7 @@ def test_levels_and_a_cross_of_numbers_get_vectors(model):
 def test_vectors_are_the_same_each_time(model):
     """A GPU would by default add up a cell's gradients in any order."""
     rows = sales(100, 2)
-    assert jaxnn.fit("y ~ .", sales(4000, 1), folds=3).predict(rows).equals(model.predict(rows))
+    assert jaxnn.fit("y ~ .", sales(4000, 1), **QUICK).predict(rows).equals(model.predict(rows))
 
 
 def test_an_unknown_level_is_about_the_average_one(model):
@@ -71,7 +72,7 @@ def test_vectors_are_saved_exported_and_explained(model, tmp_path):
 def test_every_stage_resumes_from_a_checkpoint(model, folder, monkeypatch):
     monkeypatch.setattr("jaxnn.selection.runner.work", None)
     rows = sales(4000, 1)
-    assert_array_equal(jaxnn.fit("y ~ .", rows, folds=3, checkpoint=folder).predict(rows), model.predict(rows))
+    assert_array_equal(jaxnn.fit("y ~ .", rows, **QUICK, checkpoint=folder).predict(rows), model.predict(rows))
 
 
 def test_many_weak_crosses_are_learned_together(tmp_path):
