@@ -19,8 +19,8 @@ from jaxnn.stats.sampling import sample_rows
 
 MIN_SHARE = 0.03  # of the rows that have copies, from which a blend allows for them
 MAX_ROWS = 500
-MAX_COST = 0.02  # as a share of the held-out score
-HALVINGS = 3  # of the seen rows' weight, while it costs more than that
+MAX_COST = 0.03  # as a share of the held-out score
+BISECTIONS = 4  # in the search for the largest weight of the seen rows that costs no more
 
 
 class Repeats(NamedTuple):
@@ -65,8 +65,12 @@ def select_with_repeats(scorer: Scorer, held_out: Sample, seen: Sample, share: f
     if not seen.weights.any():
         return best
     limit = cost(best) + MAX_COST * abs(cost(best))
-    for halvings in range(HALVINGS + 1):
-        weights = select_greedily(scorer, held_out.mixed_with(seen, share / 2**halvings), rounds)
+    low, high = 0.0, share
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        weights = select_greedily(scorer, held_out.mixed_with(seen, middle), rounds)
         if cost(weights) <= limit:
-            return weights
+            low, best = middle, weights
+        else:
+            high = middle
     return best
