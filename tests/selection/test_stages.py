@@ -15,6 +15,7 @@ from jaxnn.core.optim import solver
 from jaxnn.core.optim.adamw import Regularization
 from jaxnn.errors import JaxnnWarning
 from jaxnn.features.base import by_level
+from jaxnn.learners.base import Preprocessing
 from jaxnn.selection.cross_search import Errors, discover
 from tests.tools import assert_every_form_agrees
 
@@ -136,3 +137,16 @@ def test_a_positive_response_of_many_magnitudes():
     table["y"] = 10 ** (2 * table.a + 0.05 * rng.normal(size=2300))
     ratio = jaxnn.fit("y ~ .", table[:300]).predict(table[300:]) / table.y[300:]
     assert ratio.between(0.5, 2).mean() > 0.8
+
+
+def test_later_stages_reuse_the_encoded_folds_and_give_the_same_model(monkeypatch):
+    encodings = []
+    fit = Preprocessing.fit
+    monkeypatch.setattr(Preprocessing, "fit", lambda *arguments: encodings.append(1) or fit(*arguments))
+    table = pd.DataFrame(np.random.default_rng(0).uniform(-3, 3, (300, 2)), columns=["a", "b"])
+    table["y"] = np.sin(3 * table.a) * np.cos(2 * table.b)
+    kept = jaxnn.fit("y ~ .", table, folds=2, effort=0.2)
+    with_keeping = len(encodings)
+    monkeypatch.setattr("jaxnn.selection.plan.MAX_KEPT_CELLS", 0)
+    assert_array_equal(jaxnn.fit("y ~ .", table, folds=2, effort=0.2).predict(table), kept.predict(table))
+    assert with_keeping < len(encodings) - with_keeping
