@@ -99,7 +99,7 @@ def flat_lbfgs(memory: int = MEMORY) -> Transformation[LbfgsState]:
         s = params - state.anchor
         y = gradient - state.gradient
         slope = dot(state.gradient, s)
-        curvature = dot(s, y)
+        curvature = jnp.asarray(dot(s, y))
         rise = value - state.value
         # Near the minimum the objective's change is lost in rounding, and the change of slope has to tell.
         is_accepted = (rise <= SUFFICIENT_DECREASE * slope) | (
