@@ -12,7 +12,18 @@ from jaxnn._utils.arrays import Array, namespace
 from jaxnn._utils.validation import methods_suggest_keywords, whole_number
 from jaxnn.core.embeddings import DeepNetwork, dropout_mask
 from jaxnn.core.kernels import dot, look_up, product, sums_over_rows
-from jaxnn.core.layers import ActivationLike, Beside, Dense, Dropout, Forked, Join, Layer, Parameter, Role
+from jaxnn.core.layers import (
+    ActivationLike,
+    Beside,
+    Dense,
+    Dropout,
+    Forked,
+    Join,
+    Layer,
+    Parameter,
+    Role,
+    get_activation,
+)
 from jaxnn.core.network import flatten, unflatten
 from jaxnn.core.types import LayerParams, Memo
 from jaxnn.errors import SettingError
@@ -138,24 +149,22 @@ class ScaledFork:
 
     def backward(self, params: LayerParams, memo: Memo, error: Forked) -> tuple[LayerParams, Array]:
         dense, path = self.scaled(params)
-        of_dense, _ = self.dense.backward(dense, memo, error.main)
-        of_path, _ = sums_over_rows(error.path, memo[0])
-        of_w, of_path = (self._mixed(one, params["whitening"].T) for one in (of_dense["w"], of_path))
+        below, z, h = memo
+        delta = error.main * get_activation(self.activation).derivative(z, h)
+        of_w, of_b = sums_over_rows(delta, below)
+        of_path, _ = sums_over_rows(error.path, below)
+        of_w, of_path = (self._mixed(one, params["whitening"].T) for one in (of_w, of_path))
         gain = self.scale * params["gain"][None]
         gradient = {
-            "b": of_dense["b"],
+            "b": of_b,
             "gain": self.scale * ((params["w"] * of_w).sum(0) + (params["path"] * of_path).sum(0)),
             "path": gain * of_path,
             "w": gain * of_w,
         }
-
-        def error_of(inputs: slice) -> Array:
-            _, through_dense = self.dense.backward({"w": dense["w"][:, inputs]}, memo, error.main)
-            return through_dense + product(path[:, inputs].T, error.path)
-
         # Training needs the error of the embeddings alone, which come first. In two parts, XLA can drop the other.
         parts = slice(self.whitened.start), slice(self.whitened.start, None)
-        return gradient, namespace(error.main).concatenate(list(map(error_of, parts)))
+        errors = [product(dense["w"][:, part].T, delta) + product(path[:, part].T, error.path) for part in parts]
+        return gradient, namespace(delta).concatenate(errors)
 
     def _mixed(self, weights: Array, matrix: Array) -> Array:
         """Multiplies the weights of the whitened inputs by a matrix."""

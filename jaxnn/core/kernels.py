@@ -42,9 +42,7 @@ def dot(a: Array, b: Array) -> Array:
 
 def product(a: Array, b: Array) -> Array:
     """a @ b, written out if the sum is short: XLA fuses that, but runs even a tiny matrix product as its own call."""
-    if isinstance(b, np.ndarray) or max(a.ndim, b.ndim) > 2:
-        return dot(a, b)
-    if len(b) > FEW:
+    if isinstance(b, np.ndarray) or max(a.ndim, b.ndim) > 2 or len(b) > FEW:
         return dot(a, b)
     return functools.reduce(operator.add, (a[:, i, None] * b[i, None] for i in range(len(b))))
 
