@@ -87,13 +87,12 @@ def test_the_one_used_longest_ago_is_dropped_whole(kind, monkeypatch):
     ],
     ids=["automatic", "plain", "watched"],
 )
-def test_a_fit_compiles_few_programs_and_its_questions_none(settings, most, compilations):
+def test_a_fit_compiles_few_programs_and_its_questions_none(settings, most, compilations, monkeypatch):
     iris = jaxnn.datasets.iris()
     model = jaxnn.fit("Species ~ .", iris, **settings)
     assert len(compilations) <= most
     compilations.clear()
     model.predict(iris[:7]), model.importance(iris), model.effects(iris, "Petal.Width"), model.gradients(iris)
-    # Another seed might decide the automatic model for a further stage, which has a program of its own.
-    in_millimetres = iris.assign(**{"Petal.Width": 10 * iris["Petal.Width"]})
-    jaxnn.fit("Species ~ .", in_millimetres, seed=1 if settings else 0, **settings)
+    monkeypatch.setattr("jaxnn.selection.portfolio.MIN_GAIN", float("inf"))  # growing has a program of its own
+    jaxnn.fit("Species ~ .", iris.assign(**{"Petal.Width": iris["Petal.Width"] ** 2}), seed=1, **settings)
     assert not compilations
