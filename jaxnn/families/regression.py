@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxnn._utils.arrays import Array, namespace, unit_sum
 from jaxnn.families.base import Family
+from jaxnn.families.scores import NUMBER_SCORES, Score
 from jaxnn.stats.moments import weighted_quantile
 
 HUBER_DELTA = 1.0  # in units of the standardised response
@@ -71,6 +72,10 @@ class Absolute(Family):
         return weighted_quantile(y - offset, 0.5, weights)
 
 
+def share_below(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return weights @ (y <= predictions)
+
+
 @dataclass(frozen=True)
 class Quantile(Family):
     """The pinball loss, (z − y) (1{z > y} − level), which the `level` quantile minimises."""
@@ -92,6 +97,15 @@ class Quantile(Family):
 
     def intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
         return weighted_quantile(y - offset, self.level, weights)
+
+    def pinball(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return weights @ ((predictions - y) * self.gradient(predictions, y))
+
+    scores = (
+        *NUMBER_SCORES,
+        Score("pinball", "mean pinball loss, in the response's units", pinball, is_per_response=True, is_method=True),
+        Score("share_below", "share of responses at or below the prediction", share_below, is_per_response=True),
+    )
 
     def correction(self, residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
         # A quantile learned from the training rows' own residuals lies too near the middle for new rows.

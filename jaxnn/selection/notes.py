@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import compress
 
 import numpy as np
+import pandas as pd
 
 from jaxnn._utils.messages import count, some, warn
 from jaxnn.data.copies import differs_among_copies
@@ -16,6 +17,7 @@ from jaxnn.stats.outliers import is_rounding_noise, suspicious_cells
 MIN_CLASS_ROWS = 5
 MAX_CELLS_NAMED = 3
 MAX_COLUMNS_NAMED = 10
+MIN_HELD_BACK = 0.5  # of the rows: those whose text repeats, and yet is new to their fold
 FORWARD = "the folds run forward, so the scores are for rows later than those that trained"
 
 Outliers = dict[str, tuple[np.ndarray, np.ndarray]]  # by column: the positions of gross outliers, and their values
@@ -31,6 +33,7 @@ def take_notes(setup: Setup, individuals: Dataset, settings: Settings) -> dict[s
         "Events": _events(dataset),
         "Monotone": _directions(dataset),
         "Text": _texts(dataset),
+        "New texts": _new_texts(dataset),
         "Gaps": _gaps(dataset),
         "Constant": _constants(dataset),
         "Codes": _codes(dataset),
@@ -65,6 +68,24 @@ def _directions(dataset: Dataset) -> str:
 def _texts(dataset: Dataset) -> str:
     sizes = [f"{text.name} ({count(len(text.vocabulary), 'n-gram')})" for text in dataset.design.texts]
     return f"{some(sizes)}: read as text, by words; factor() takes a column as categories" if sizes else ""
+
+
+def _new_texts(dataset: Dataset) -> str:
+    """Folds keep the rows of a text together, so their scores understate a model whose texts will come again."""
+
+    def is_held_back(keys: np.ndarray) -> bool:
+        repeats = np.mean(pd.Index(keys).duplicated(keep=False) & ~is_gap(keys))
+        seen = np.mean([np.mean(np.isin(keys[one.test], keys[one.train]) & ~is_gap(keys[one.test])) for one in folds])
+        return bool(repeats - seen > MIN_HELD_BACK)
+
+    folds = dataset.folds
+    names = [one.name for one in dataset.design.texts if folds and is_held_back(dataset.predictors.column(one.name))]
+    if not names:
+        return ""
+    return (
+        f"most rows share their {some(names)} with others, but the scores below are for a new one. If the same ones "
+        "will come again, expect better, and fit with factor() to choose and score by those"
+    )
 
 
 def _gaps(dataset: Dataset) -> str:

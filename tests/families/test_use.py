@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from sklearn.metrics import mean_pinball_loss
 
 import jaxnn
 from jaxnn.cli.commands import main
@@ -159,3 +160,10 @@ def test_a_counts_offset_without_a_logarithm_asks_for_the_loss():
     table["log_years"] = np.log([18790, 10673, 5710, 2585, 1462, 52407, 43248, 28612, 12663, 5317])
     with pytest.raises(jaxnn.JaxnnError, match="logarithm of an exposure"):
         jaxnn.fit("deaths ~ age + offset(log_years)", table, **QUICK)
+
+
+def test_a_quantile_is_scored_in_the_responses_units(table):
+    model = jaxnn.fit("cost ~ x + years", table, loss=0.9, **QUICK)
+    scores = model.evaluate(table)
+    assert scores["pinball"] == pytest.approx(mean_pinball_loss(table.cost, model.predict(table), alpha=0.9))
+    assert scores["share_below"] == pytest.approx(0.9, abs=0.01)

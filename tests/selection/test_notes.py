@@ -63,6 +63,13 @@ def test_nothing_is_said_where_the_score_holds_for_new_people(settings):
     assert "Groups" not in jaxnn.fit("y ~ person + dose", table, **SCORED, **settings).fitted.training.notes
 
 
+@pytest.mark.parametrize(("people", "each", "is_said"), [(100, 4, True), (400, 1, False)])
+def test_scores_for_new_texts_say_so_where_most_texts_repeat(people, each, is_said):
+    table = visits(people, each)
+    model = jaxnn.fit("y ~ text(person) + dose", table.assign(person="The firm of " + table.person), **SCORED)
+    assert ("the scores below are for a new one" in " ".join(model.summary().split())) == is_said
+
+
 def test_a_dated_table_gets_the_score_for_later_rows():
     table = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=80, freq="30D")})
     table["y"] = np.abs(np.arange(80) - 64) + np.random.default_rng(0).normal(size=80)

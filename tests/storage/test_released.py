@@ -93,7 +93,9 @@ def test_it_gives_every_answer_again(name, tmp_path):
         for question, expected in ANSWERS[name].items():
             answer = QUESTIONS[question](model, new)
             if isinstance(expected, dict):
-                assert list(answer.index[: len(expected)]) == list(expected)  # later releases add scores
+                assert [name for name in answer.index if name in expected] == list(
+                    expected
+                )  # later releases add scores
                 answer = answer[list(expected)]
                 expected = list(expected.values())
             if question == "gradients":  # stored as differences, which are inexact at a bin's edge
