@@ -94,6 +94,7 @@ class FeatureOptions(NamedTuple):
     outputs: tuple[str, ...]  # the names of the targets
     has_cycles: bool = False  # whether a date may give more than its trend
     is_exact: bool = False  # whether numbers must enter as they are, without clipping of outliers
+    logs_sizes: bool = False  # whether a number that is never negative, with a long tail, enters by its logarithm
 
 
 class TrainingColumn(NamedTuple):

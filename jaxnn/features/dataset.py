@@ -16,12 +16,12 @@ from jaxnn.data.target import Response
 from jaxnn.errors import DataError
 from jaxnn.families import Family, default_loss, for_classes, get_family
 from jaxnn.features.design import Design, Predictors
+from jaxnn.stats.moments import MIN_SKEWNESS, skewness
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 MIN_ROWS_FOR_SKEW = 20
-MIN_SKEWNESS = 0.5
 MIN_ZERO_SHARE = 0.1
 
 
@@ -77,10 +77,7 @@ class Dataset:
         is_unbounded = self.family.is_standardised and np.isinf(self.family.bounds[0])
         if not is_unbounded or len(y) < MIN_ROWS_FOR_SKEW:
             return np.zeros(self.family.width, bool)
-        with np.errstate(all="ignore"):
-            deviations = (y - y.mean(0)) / np.ptp(y, axis=0)
-            skewness = (deviations**3).mean(0) / deviations.std(0) ** 3
-        is_piled_up = (skewness > MIN_SKEWNESS) | ((y == 0).mean(0) >= MIN_ZERO_SHARE)
+        is_piled_up = (skewness(y) > MIN_SKEWNESS) | ((y == 0).mean(0) >= MIN_ZERO_SHARE)
         is_logarithm = np.array([variable.function == "log" for variable in self.design.response.variables])
         return (y.min(0) >= 0) & is_piled_up & ~is_logarithm
 

@@ -71,12 +71,21 @@ class Layout:
     def inputs_of_form(self, *forms: Form) -> np.ndarray:
         return self.inputs_from([feature.form in forms for feature in self.features])
 
+    def without_inputs(self, is_dropped: np.ndarray) -> "Layout":
+        """The layout of the other inputs. Features that none of them needs go too, and so are not computed or saved."""
+        factors = self.products.factors[~is_dropped]
+        owners = np.repeat(np.arange(len(self.features)), [len(feature.names) for feature in self.features])
+        is_needed = np.isin(np.arange(len(self.features)), owners[factors[factors >= 0]])
+        moved_to = np.append(is_needed[owners].cumsum() - 1, -1).astype(factors.dtype)
+        return Layout(tuple(itertools.compress(self.features, is_needed)), Products(moved_to[factors]), self.sparse)
+
 
 def make_layout(
     predictors: Predictors,
     max_one_hot: int = MAX_ONE_HOT,
     has_cycles: bool = False,
     is_exact: bool = False,
+    logs_sizes: bool = False,
 ) -> Layout:
     """The inputs that the formula's terms make of the training rows. Flags for gaps come last."""
     design = predictors.design
@@ -86,6 +95,7 @@ def make_layout(
         design.response.output_names,
         has_cycles,
         is_exact,
+        logs_sizes,
     )
     features: list[Feature] = []
     ends = [0]

@@ -12,6 +12,7 @@ from jaxnn.data.levels import is_gap
 from jaxnn.errors import DataError
 from jaxnn.features.base import Axis, Encoder, Feature, FeatureOptions, Form, by_number
 from jaxnn.ops import Apply, Clip, Fill, Operation, Standardise, run
+from jaxnn.stats.moments import suits_logarithm
 from jaxnn.stats.outliers import (
     OUTLIER_GAP,
     is_rounding_noise,
@@ -45,8 +46,11 @@ class Number(Encoder):
 
     def features(self, function: str | None, values: np.ndarray, options: FeatureOptions) -> list[Feature]:
         """Outliers would flatten all other values. They are clipped, and flagged so that they still inform."""
-        name = self.name if function is None else f"{function}({self.name})"
         steps: tuple[Operation, ...] = () if function is None else (Apply(function),)
+        if options.logs_sizes and function is None and (floor := _floor_of_size(values)):
+            function = "log"
+            steps = Clip(np.array([floor]), np.array([np.inf])), Apply(function)
+        name = self.name if function is None else f"{function}({self.name})"
         (values,) = np.asarray(run(steps, values[None]))
         if is_rounding_noise(values):
             constant = Fill(np.array([np.nanmean(values)]), is_constant=np.array([True]))
@@ -69,6 +73,15 @@ class Number(Encoder):
                 beyond = (*steps, Clip(np.array([lowest]), np.array([highest])))
                 features.append(Feature(self.name, (f"size_{side}({name})",), Form.NUMBER, beyond))
         return features
+
+
+def _floor_of_size(values: np.ndarray) -> float | None:
+    """What stands for zero in the logarithm of a size: half the least positive value. None if this is no size."""
+    known = values[~np.isnan(values)]
+    positive = known[known > 0]
+    if not len(positive) or known.min() < 0 or not suits_logarithm(positive):
+        return None
+    return float(f"{positive.min() / 2:.1g}")  # rounded, to keep its row private
 
 
 class TopCoded(Number):

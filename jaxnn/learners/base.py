@@ -187,15 +187,15 @@ def with_intercept(network: Network, starts: np.ndarray, fold: FoldData) -> np.n
     return starts
 
 
-def default_layout(dataset: Dataset, max_one_hot: int = 0, is_exact: bool = False) -> Layout:
+def default_layout(dataset: Dataset, max_one_hot: int = 0, is_exact: bool = False, logs_sizes: bool = False) -> Layout:
     """The inputs that the formula makes. An exact layout clips no outliers, as a textbook's model must not."""
-    return _layout(dataset, max_one_hot or MAX_ONE_HOT, is_exact)
+    return _layout(dataset, max_one_hot or MAX_ONE_HOT, is_exact, logs_sizes)
 
 
 @per_dataset
-def _layout(dataset: Dataset, max_one_hot: int, is_exact: bool) -> Layout:
+def _layout(dataset: Dataset, max_one_hot: int, is_exact: bool, logs_sizes: bool) -> Layout:
     """Cached, since only jobs with the very same layout share their encoded rows."""
-    return make_layout(dataset.predictors, max_one_hot, has_cycles=True, is_exact=is_exact)
+    return make_layout(dataset.predictors, max_one_hot, has_cycles=True, is_exact=is_exact, logs_sizes=logs_sizes)
 
 
 def with_monotone_constraints(

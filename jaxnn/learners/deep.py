@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,7 +33,7 @@ from jaxnn.learners.base import (
 from jaxnn.learners.inputs import InputStatistics
 from jaxnn.learners.knots import Knots
 from jaxnn.learners.screening import select_forward
-from jaxnn.ops import Numbered, Products
+from jaxnn.ops import Numbered
 
 # Most tables have the same number of basis functions, and so share a program.
 MIN_FEATURES = 128
@@ -310,8 +310,7 @@ def _layout(dataset: Dataset, max_one_hot: int, crosses: tuple[FeatureCross, ...
     is_replaced = layout.inputs_from([feature.column in replaced for feature in layout.features])
     is_replaced &= (layout.products.factors[:, 1:] < 0).all(1)
     is_replaced[0] &= not is_replaced.all()  # the basis functions need some input
-    layout = replace(layout, products=Products(layout.products.factors[~is_replaced]))
-    layout = with_trends(layout, trend_reaches(dataset))
+    layout = with_trends(layout.without_inputs(is_replaced), trend_reaches(dataset))
     return with_crosses(layout, crosses) if crosses else layout
 
 

@@ -55,6 +55,7 @@ class MLP(Learner):
     max_one_hot: int = 0  # columns for one category; 0 for the default
     clipping: Clipping | None = None
     logs_response: bool = False
+    logs_sizes: bool = False  # whether skewed predictors that are never negative enter by their logarithms
     tested_columns: tuple[str, ...] = ()
 
     @classmethod
@@ -90,7 +91,7 @@ class MLP(Learner):
         return idle
 
     def layout(self, dataset: Dataset) -> Layout:
-        return default_layout(dataset, self.max_one_hot, self.is_exact)
+        return default_layout(dataset, self.max_one_hot, self.is_exact, self.logs_sizes)
 
     def job(self, dataset: Dataset) -> Job:
         family = dataset.family if self.loss is None else self.loss

@@ -37,7 +37,6 @@ from jaxnn.features.layout import Layout, make_layout
 from jaxnn.features.learn_design import learn_design
 from jaxnn.features.preprocessor import fit_preprocessor, unscaled_response
 from jaxnn.fitted.record import Columns
-from jaxnn.ops import Products
 from jaxnn.selection.settings import MAX_COUNT, MAX_LAYERS, check_activation, traced_shape
 
 if TYPE_CHECKING:
@@ -341,7 +340,7 @@ def _without_first_levels(layout: Layout, predictors: Predictors) -> Layout:
         is_first += [levels > 1 and part == 0 for part in range(len(feature.names))]
     factors = layout.products.factors
     is_dropped = np.array(is_first)[factors[:, 0]] & (factors[:, 1:] < 0).all(1)
-    return replace(layout, products=Products(factors[~is_dropped]))
+    return layout.without_inputs(is_dropped)
 
 
 def _indicator_labels(y: np.ndarray, names: tuple[str, ...], is_boolean: bool) -> tuple[Label, ...]:

@@ -47,7 +47,6 @@ from jaxnn.fitted.forecaster import (
     terms_within,
 )
 from jaxnn.learners.forecast import BATCH_SIZE, HIDDEN, LEARNERS, Budget, train
-from jaxnn.ops import Products
 from jaxnn.selection.settings import SETTINGS, Default, Settings
 from jaxnn.stats.moments import weighted_quantile
 from jaxnn.stats.sampling import sample_rows
@@ -202,8 +201,7 @@ def _preprocessor(predictors: Predictors, columns: Sequence[str]) -> Preprocesso
         return None
     predictors = replace(predictors, design=replace(design, terms=terms))
     layout = make_layout(predictors, MAX_ONE_HOT)
-    is_target_encoded = layout.inputs_of_form(Form.SCORE)
-    layout = replace(layout, products=Products(layout.products.factors[~is_target_encoded]))
+    layout = layout.without_inputs(layout.inputs_of_form(Form.SCORE))  # the target encodings
     dataset = Dataset(predictors, np.zeros((len(predictors), 1)), np.ones(len(predictors)))
     return fit_preprocessor(layout, dataset, unscaled_response(1), limit="soft")[0]
 

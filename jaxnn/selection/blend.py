@@ -14,7 +14,7 @@ from jaxnn.ensemble.out_of_fold import OutOfFold
 from jaxnn.features.preprocessor import Preprocessor
 from jaxnn.learners.base import Job, Learner
 from jaxnn.selection.greedy import Sample, select_greedily
-from jaxnn.selection.repeats import Repeats, find_repeats, select_with_repeats
+from jaxnn.selection.repeats import Repeats, predict_repeats, select_with_repeats
 from jaxnn.selection.runner import Trials, average
 from jaxnn.stats.sampling import sample_rows
 
@@ -70,10 +70,9 @@ class Pool:
     def extended(self, stage: Trials) -> "Pool":
         return Pool([*self.stages, stage], self.rounds)
 
-    def expecting_repeats(self) -> "Pool":
-        """The pool whose blends allow for new rows that repeat training rows, if the table's own rows repeat."""
-        repeats = find_repeats(self.out_of_fold, self.candidates)
-        return Pool(self.stages, self.rounds, repeats) if repeats else self
+    def expecting_repeats(self, rows: np.ndarray) -> "Pool":
+        """The pool whose blends allow for new rows that repeat training rows, as these held-out `rows` do."""
+        return Pool(self.stages, self.rounds, predict_repeats(self.out_of_fold, rows, self.candidates))
 
     @cached_property
     def ranked(self) -> list[Candidate]:

@@ -32,12 +32,15 @@ from jaxnn.learners.text import OwnEffects, own_effects_layout, text_leads, text
 from jaxnn.metrics.cv import cross_fit_best
 from jaxnn.selection.blend import ROUNDS, Candidate, Pool, build_ensemble
 from jaxnn.selection.cross_search import find_crosses
+from jaxnn.selection.repeats import repeated_rows
 from jaxnn.selection.runner import Selection, Share, Trainer, Trials
 from jaxnn.selection.settings import Settings
+from jaxnn.stats.moments import suits_logarithm
 
 Configuration = Mapping[str, Any]  # a row of portfolio.csv
 
 NARROW = 64  # units in each hidden layer of the first stage
+PLAINEST = "narrow-15"  # has only steps, and no whitening or input dropout. The special networks are made from it.
 SNAPSHOTS = 4
 # A network of length 1 trains on 800 · √rows rows: 25 epochs of 1,000 rows, and 2.5 of 100,000.
 ROWS_SEEN = 800
@@ -47,6 +50,7 @@ NARROW_BUDGET = 7
 EXTRA_BUDGET = 2  # of each of the networks "screened", "log" and "paired"
 CROSSED_BUDGET = 3.5
 WIDE_BUDGET = 12
+REPEATS_BUDGET = 4.5  # of wide networks, where rows repeat
 # Training must save a share of the loss for more to follow: this over √rows, as a standard error falls.
 MIN_GAIN = 0.2
 CLEAR_GAIN = 16  # times that: a gain for which the wide networks get their whole budget
@@ -62,7 +66,6 @@ CONSTANT_DECAY = 1000.0  # at which a ridge regression has only its intercept
 ROWS_PER_INPUT = 250  # from which one ridge penalty will do. With fewer there are more.
 MAX_ONE_HOT_CELLS = 500_000  # rows × levels of one category, in a linear model
 MAX_SMALL_CELLS = 50_000  # rows × inputs, beyond which the small networks' steps on all rows cost too much
-MIN_SKEWNESS = 0.5  # of a response whose logarithm is tried too
 REFIT_STARTS = 4  # of a deep network, in place of the folds' several
 
 
@@ -104,8 +107,8 @@ class Portfolio:
     def select(self, trainer: Trainer) -> Selection:
         """The blend of all that was trained."""
         pool = self.later_stages(trainer, trainer.cross_validate("Fitting", self.first_stage()))
-        if self.rows_may_repeat:
-            pool = pool.expecting_repeats()
+        if self.rows_may_repeat and (rows := repeated_rows(pool.out_of_fold)) is not None:
+            pool = self._with_memorisers(trainer, pool).expecting_repeats(rows)
         blend = pool.best_blend
         chosen = pool.chosen(blend)
         ensemble, termination = build_ensemble(chosen, blend.shift)
@@ -187,6 +190,13 @@ class Portfolio:
                 break
         return pool
 
+    def _with_memorisers(self, trainer: Trainer, pool: Pool) -> Pool:
+        """Adds those of the first wide networks that it lacks. They learn repeated rows at least cost to new ones."""
+        tried = {one.learner.name for one in pool.candidates if isinstance(one.learner, Deep)}
+        _, wide = read_portfolio()
+        lacking = [self.deep(one) for one in self._affordable(wide, REPEATS_BUDGET) if one["name"] not in tried]
+        return pool.extended(trainer.cross_validate("Growing", lacking)) if tried and lacking else pool
+
     def _underfitting(self, pool: Pool) -> float:
         """How far the learning curves still fall: the blend's gain in the second half of training."""
         is_early = np.array([2 * one.snapshot < max(one.learner.snapshots, 1) for one in pool.candidates])
@@ -207,7 +217,7 @@ class Portfolio:
             design = self.dataset.design
             dates = tuple(name for name in design.learned_columns if design.encoder(name).is_time)
             networks = [one if k % 4 == 1 else replace(one, tested_columns=dates) for k, one in enumerate(networks)]
-        plainest = next(one for one in narrow if not (one["wave_share"] or one["whitening"] or one["input_dropout"]))
+        plainest = next(one for one in narrow if one["name"] == PLAINEST)
         (steps_only,) = self._affordable([plainest], EXTRA_BUDGET)
         if self.is_wide:
             networks.append(replace(self.deep(steps_only), name="screened", max_inputs=SCREENED_INPUTS))
@@ -235,6 +245,7 @@ class Portfolio:
             restarts=self.restarts,
             dtype=self.dtype,
             clipping="soft",
+            logs_sizes=True,
         )
         return [replace(small, decay=penalty / self.rows) for penalty in SMALL_PENALTIES]
 
@@ -260,8 +271,11 @@ class Portfolio:
         }
         ridges = [Ridge(decay=float(penalty) / self.rows, max_steps=80, **shared) for penalty in penalties]
         others: list[Ridge] = []
+        power_laws = [replace(ridge, name="log-linear", logs_sizes=True) for ridge in ridges]
         if self.is_skewed:
-            others += [replace(ridge, name="log-linear", clipping="soft", logs_response=True) for ridge in ridges]
+            others += [replace(one, clipping="soft", logs_response=True) for one in power_laws]
+        elif dataset.family.multiplies and _inputs_differ(dataset, power_laws[0], ridges[0]):
+            others += power_laws
         if self.is_wide:
             by_chance = math.sqrt(2 * math.log(self.inputs) / self.rows)
             if dataset.design.response.classes:
@@ -323,14 +337,11 @@ def _refit(trainer: Trainer, chosen: Sequence[tuple[Candidate, float]]) -> list[
     return refitted
 
 
+def _inputs_differ(dataset: Dataset, one: MLP, other: MLP) -> bool:
+    return one.layout(dataset).input_names != other.layout(dataset).input_names
+
+
 def _is_skewed(dataset: Dataset) -> bool:
     """Whether the response is positive with a long right tail, which its logarithm shortens."""
     y = dataset.counted().y
-    if not dataset.family.suits_logarithm or dataset.design.offsets or y.min() <= 0 or not np.ptp(y, axis=0).all():
-        return False
-    raw = _skewness(y / y.max(0))
-    return bool(((raw > MIN_SKEWNESS) & (np.abs(_skewness(np.log(y))) < raw)).all())
-
-
-def _skewness(values: np.ndarray) -> np.ndarray:
-    return ((values - values.mean(0)) ** 3).mean(0) / values.std(0) ** 3
+    return bool(dataset.family.suits_logarithm and not dataset.design.offsets and y.min() > 0 and suits_logarithm(y))

@@ -31,18 +31,21 @@ class Repeats(NamedTuple):
     sample: Sample
 
 
-def find_repeats(oof: OutOfFold, candidates: Sequence[tuple[Trials, int]]) -> Repeats | None:
-    """The rows that share their group and all predictors with another, if they are common."""
+def repeated_rows(oof: OutOfFold) -> np.ndarray | None:
+    """The positions of the held-out rows that share their group and all predictors with another, if they are common."""
     dataset = oof.dataset
     if dataset.groups is None:
         return None
     codes = row_codes([dataset.groups, *dataset.predictors.values])
     (rows,) = np.nonzero(np.bincount(codes)[codes[oof.rows]] > 1)
+    return rows if oof.weights[rows].sum() >= MIN_SHARE * oof.weights.sum() else None
+
+
+def predict_repeats(oof: OutOfFold, rows: np.ndarray, candidates: Sequence[tuple[Trials, int]]) -> Repeats:
+    """A sample of the repeated `rows`, as the candidates predict them."""
     share = oof.weights[rows].sum() / oof.weights.sum()
-    if share < MIN_SHARE:
-        return None
     rows = rows[sample_rows(len(rows), MAX_ROWS)]
-    predictions = _predict(candidates, len(oof.folds), dataset.predictors.take(oof.rows[rows]))
+    predictions = _predict(candidates, len(oof.folds), oof.dataset.predictors.take(oof.rows[rows]))
     return Repeats(share, rows, Sample(predictions, oof.y[rows], oof.weights[rows]))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 # Values this close, relative to their size, differ only by rounding, as 0.1 + 0.2 and 0.3 do.
 ROUNDING = 4 * np.finfo(float).eps
 NORMAL_MAD = 0.6745  # the median absolute deviation of a standard normal number
+MIN_SKEWNESS = 0.5  # of a long right tail
 
 
 class Moments(NamedTuple):
@@ -77,6 +78,19 @@ def winsorised(values: np.ndarray, weights: np.ndarray, deviations: float) -> np
             spread = weighted_quantile(np.abs(unit[differs] - median), 0.5, weights[differs]) / NORMAL_MAD
             np.clip(unit, median - deviations * spread, median + deviations * spread, out=unit)
     return limited
+
+
+@np.errstate(all="ignore")  # a constant has none
+def skewness(values: np.ndarray) -> np.ndarray:
+    """The third standardised moment of each column, or NaN for a constant."""
+    deviations = (values - values.mean(0)) / np.ptp(values, axis=0)
+    return (deviations**2 * deviations).mean(0) / deviations.std(0) ** 3
+
+
+def suits_logarithm(values: np.ndarray) -> bool:
+    """Whether each column of positive values has a long right tail, and is more symmetric as a logarithm."""
+    raw = skewness(values)
+    return bool((raw > MIN_SKEWNESS).all() and (np.abs(skewness(np.log(values))) < raw).all())
 
 
 def effective_rows(weights: np.ndarray) -> float:

@@ -385,3 +385,11 @@ def test_top_coded_numbers_keep_their_order(cells, new, numbers, tmp_path):
 def test_only_discrete_numbers_are_binned_for_crosses(values, is_binned):
     (encoder,) = learn_design("y ~ a", table()).encoders
     assert bool(encoder.axes(np.tile(values, 10).astype(float))) == is_binned
+
+
+def test_a_layout_without_some_inputs_drops_the_features_that_only_they_need():
+    data = table(town=list("pqr"), b=[1.0, 2.0, 4.0, 8.0])
+    layout = make_layout(learn_design("y ~ town + a + b + a:b", data).predictors(data))
+    smaller = layout.without_inputs(np.array([name not in ("b", "a:b") for name in layout.input_names]))
+    assert smaller.input_names == ("b", "a:b")
+    assert [feature.column for feature in smaller.features] == ["a", "b"]

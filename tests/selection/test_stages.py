@@ -100,6 +100,17 @@ def test_rows_that_repeat_are_learned_at_no_cost_for_new_ones():
     assert repeating.cv_scores["rmse"] == pytest.approx(repeating.evaluate(new)["rmse"], rel=0.1)
 
 
+def test_a_count_that_grows_with_a_size_gets_its_power_law(tmp_path):
+    rng = np.random.default_rng(0)
+    population = rng.lognormal(9, 2, 150)
+    table = pd.DataFrame({"population": population, "y": rng.poisson(0.05 * population**0.7)})
+    model = jaxnn.fit("y ~ .", table, loss="poisson", folds=3, effort=0.1)
+    new = pd.DataFrame({"population": [1e3, 1e4, 1e5, population.max()]})
+    assert_allclose(model.predict(new), 0.05 * new.population**0.7, rtol=0.1)
+    assert np.isfinite(model.predict(pd.DataFrame({"population": [0, -1]}))).all()
+    assert_every_form_agrees(model, table.assign(population=np.append(0, population[1:])), tmp_path)
+
+
 def test_errors_that_are_noise_yield_no_grouping():
     axes = [by_level(f"x{position}", 12) for position in range(15)]
     for seed in range(10):
