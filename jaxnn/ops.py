@@ -186,7 +186,9 @@ class OneHot(PiecewiseConstant):
     known: np.ndarray  # by code; a level that is not known gives NaN in all units
 
     def __call__(self, values: Array) -> Array:
-        return np.where(self.known[values], values == self.codes[:, None], np.nan)
+        indicators = np.asarray(values == self.codes[:, None], float)
+        indicators[:, ~self.known[values[0]]] = np.nan
+        return indicators
 
 
 @dataclass(frozen=True, eq=False)
@@ -301,9 +303,10 @@ class Products(Operation):
     factors: np.ndarray
 
     def __call__(self, values: Array) -> Array:
-        product = values[self.factors[:, 0]]
+        product = np.asarray(values[self.factors[:, 0]])
         for positions in self.factors.T[1:]:
-            product = product * np.where(positions[:, None] >= 0, values[positions], 1)
+            has_factor = positions >= 0
+            product[has_factor] *= values[positions[has_factor]]
         return product
 
     def backward(self, values: np.ndarray, error: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from jaxnn.ops import Operation, run
 
 MAX_CHUNK_CELLS = 2**21  # inputs or outputs held at once, over all members
 CHUNK_ROWS = 2048  # which repay the cost of each feature's calls; beyond that, small arrays are faster
-MIN_CHUNK_ROWS = 64
+MIN_CHUNK_ROWS = 256  # which fill a block of the compiled forward pass
 
 
 @dataclass(frozen=True, eq=False)

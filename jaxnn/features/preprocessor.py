@@ -25,7 +25,7 @@ Clipping: TypeAlias = Literal["soft", "range"]
 CrossFitted: TypeAlias = Mapping[int, np.ndarray]  # cross-fitted values, by the position of their feature
 
 CELLS_AT_ONCE = 2**18
-MIN_ROWS_AT_ONCE = 256
+MIN_ROWS_AT_ONCE = 512  # which repay the cost of each feature's calls
 MAX_PRODUCT = 1e300
 MAX_LOG_RATIO = 50  # of an offset under a link, against overflow
 SOFT_LIMIT = 4.0  # standard deviations
@@ -118,15 +118,15 @@ def _parts(layout: Layout, predictors: Predictors, replaced: CrossFitted) -> Ite
 def _raw_inputs(
     layout: Layout, fill: Fill, predictors: Predictors, replaced: CrossFitted
 ) -> Iterator[tuple[slice, np.ndarray]]:
-    is_product = (layout.products.factors[:, 1:] >= 0).any(1, keepdims=True)
+    (products,) = np.nonzero((layout.products.factors[:, 1:] >= 0).any(1))
     for rows, parts in _parts(layout, predictors, replaced):
         with np.errstate(over="ignore", invalid="ignore"):
             raw = np.asarray(layout.products(fill(parts)))
-        if is_product.any() and (outside := is_product & ~(np.abs(raw) < MAX_PRODUCT)).any():
+        if (outside := ~(np.abs(raw[products]) < MAX_PRODUCT)).any():
             product, row = np.argwhere(outside)[0]
             raise DataError(
-                f"The product {layout.input_names[product]} is too large to compute with, in the row with index "
-                f"{predictors.index[rows][row]}. Correct the cells, or give the columns in larger units."
+                f"The product {layout.input_names[products[product]]} is too large to compute with, in the row with "
+                f"index {predictors.index[rows][row]}. Correct the cells, or give the columns in larger units."
             )
         yield rows, raw
 
@@ -239,7 +239,7 @@ def _input_moments(layout: Layout, fill: Fill, parts: Moments, dataset: Dataset,
     """The moments of each input: of its known values for a single part, and after imputation for a product."""
     first, *others = layout.products.factors.T
     single = Moments(*(field[first] for field in parts))
-    if not others:
+    if not others or (others[0][~layout.inputs_of_form(Form.KEY)] < 0).all():  # the keys of crosses are not scaled
         return single
     runs = _raw_inputs(layout, fill, dataset.predictors, replaced)
     multiplied = moments((values, dataset.weights[rows]) for rows, values in runs)

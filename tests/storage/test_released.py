@@ -93,10 +93,8 @@ def test_it_gives_every_answer_again(name, tmp_path):
         for question, expected in ANSWERS[name].items():
             answer = QUESTIONS[question](model, new)
             if isinstance(expected, dict):
-                assert [name for name in answer.index if name in expected] == list(
-                    expected
-                )  # later releases add scores
-                answer = answer[list(expected)]
+                answer = answer[answer.index.isin(list(expected))]  # later releases add scores
+                assert list(answer.index) == list(expected)
                 expected = list(expected.values())
             if question == "gradients":  # stored as differences, which are inexact at a bin's edge
                 assert np.isclose(answer, expected, rtol=1e-5, atol=1e-5, equal_nan=True).mean() > 0.85
