@@ -29,7 +29,8 @@ from jaxnn.core.types import LayerParams, Memo
 from jaxnn.errors import SettingError
 
 FAR = 1e4  # a limit that no angle reaches. An infinite one would turn into NaN in the optimizer.
-MIN_PADDED_INPUTS = 32  # an input that no basis function reads costs next to nothing
+INPUTS_STEP = 32  # of the padding, since an input that no basis function reads costs next to nothing
+MIN_PADDED_VOCABULARY = 512
 
 
 Values = TypeVar("Values")
@@ -223,8 +224,9 @@ class BasisNetwork(DeepNetwork):
     def widened(self, size: Callable[[int], int]) -> tuple["BasisNetwork", np.ndarray, np.ndarray]:
         """This network with padded inputs and vocabulary, and where the true inputs and parameters lie in it."""
         numeric = self.numeric
-        padded = max(MIN_PADDED_INPUTS, 2 ** (numeric - 1).bit_length())
-        wide = replace(self, sizes=(padded + self.categorical, *self.sizes[1:]), vocabulary=size(self.vocabulary))
+        padded = INPUTS_STEP * math.ceil(numeric / INPUTS_STEP)
+        vocabulary = size(max(self.vocabulary, MIN_PADDED_VOCABULARY)) if self.categorical else 0
+        wide = replace(self, sizes=(padded + self.categorical, *self.sizes[1:]), vocabulary=vocabulary)
         positions = unflatten(wide, np.arange(wide.weight_count))
         for name, (shape, _) in self.layers[0].parameters.items():
             positions[0][name] = positions[0][name][: shape[0]]

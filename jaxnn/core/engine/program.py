@@ -22,7 +22,7 @@ from jaxnn.errors import SettingError
 
 Inputs = TypeVar("Inputs")
 Outputs = TypeVar("Outputs")
-Options: TypeAlias = dict[str, bool | int]
+Options: TypeAlias = dict[str, bool | int | str]
 
 MAX_IN_MEMORY = 50  # executables: each holds hundreds of memory maps, of which a process may have only so many
 CPU_OPTIONS: Options = {
@@ -30,6 +30,8 @@ CPU_OPTIONS: Options = {
     # These cut the time to compile by a sixth, and the programs run as fast.
     "xla_backend_optimization_level": 1,
     "xla_llvm_disable_expensive_passes": True,
+    # It would make a kernel of each constant factor in a step, and every kernel takes as long to compile.
+    "xla_disable_hlo_passes": "while-loop-invariant-code-motion",
 }
 # These cut it by another third, and the programs run about a tenth slower.
 FAST_COMPILE_OPTIONS: Options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 2}

@@ -16,7 +16,7 @@ from jax import Array
 
 from jaxnn._utils.system import check_cancelled
 from jaxnn.core.engine.program import Program, computing, is_key, key_bits, platform
-from jaxnn.core.engine.tiling import Tile, broadcast_hyperparameters, widen
+from jaxnn.core.engine.tiling import Tile, broadcast_hyperparameters, widen, with_stored_rows
 from jaxnn.core.engine.train import BLOCK, Lane, Problem, init_lane, loop, pad, step
 from jaxnn.core.network import Network
 from jaxnn.core.optim.base import FlatLayout
@@ -189,7 +189,7 @@ def _in_bursts(tile: Tile, callback: Callback | None) -> tuple[np.ndarray, Termi
     schedule = _Schedule(folds, tile.tiling.slots, count)
     burst = Burst(tile.net, tile.solver, tile.is_brief)
     with computing(tile.starts.dtype):
-        problem = tile.problem
+        problem = with_stored_rows(tile.problem) if tile.solver.batch_size else tile.problem
         if problem.rows.x.nbytes > MAX_COPIED_BYTES:
             problem = jax.device_put(problem)
         shapes = _lane_shapes(tile.net, tile.solver, size, tile.starts.dtype)

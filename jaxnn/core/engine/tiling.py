@@ -17,6 +17,7 @@ import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
+from jaxnn._utils import arrays
 from jaxnn.core.constraints import WeightMap
 from jaxnn.core.engine.program import platform
 from jaxnn.core.engine.train import Problem, block_shape, make_problem, round_up
@@ -26,6 +27,8 @@ from jaxnn.core.types import Rows
 
 MIN_COARSE_ROWS = 256
 MIN_COARSE_INPUTS = 8
+MIN_STORED_CELLS = 2**23  # rows × inputs, to which any table is padded for mini-batches
+ALIGNMENT = 64  # bytes, at which XLA uses an array on the CPU without copying it
 
 SMALL_TILE_BYTES = 2**17  # of activations: enough to be worth a step's overhead
 CPU_TILE_BYTES = 2**19  # what stays in a core's cache
@@ -123,6 +126,26 @@ def _scatter(array: np.ndarray, places: np.ndarray, size: int, axis: int) -> np.
     return wide
 
 
+def with_stored_rows(problem: Problem) -> Problem:
+    """Pads a table for mini-batches, so that its length seldom matters to the program.
+
+    No mini-batch reads the padding, so the system gives it no memory.
+    """
+    _, rows, inputs = problem.rows.x.shape
+    length = max(MIN_STORED_CELLS // max(inputs, 1), round_up(rows, Grain.MEDIUM.value))
+
+    def padded(array: arrays.Array) -> np.ndarray:
+        folds, _, columns = array.shape
+        size = folds * length * columns * array.itemsize
+        memory = np.zeros(size + ALIGNMENT, np.uint8)
+        start = -memory.ctypes.data % ALIGNMENT
+        stored = memory[start : start + size].view(array.dtype).reshape(folds, length, columns)
+        stored[:, :rows] = array
+        return stored
+
+    return problem._replace(rows=problem.rows.map(padded))
+
+
 class Tiling(NamedTuple):
     """The shape of a job's tiles."""
 
@@ -156,12 +179,14 @@ class Tile(NamedTuple):
     @property
     def is_brief(self) -> bool:
         """Whether its program is likely to spend less time running than compiling."""
-        return self.tiling.grain is not Grain.FINE
+        grain = self.tiling.grain
+        return grain is Grain.COARSE or (grain is Grain.MEDIUM and not self.solver.batch_size)
 
 
 def choose_tiling(net: Network, solver: Solver, rows: int, folds: int, lanes: int, dtype: DTypeLike) -> Tiling:
     """The tiling of `lanes` lanes in each of `folds` folds of `rows` rows, padded to sizes that other jobs share."""
-    grain = _grain(_load(net, solver, rows, folds * lanes))
+    load = _load(net, solver, rows, folds * lanes)
+    grain = _grain(min(load, MAX_MEDIUM_LOAD) if isinstance(net, Widens) else load)  # whose padding costs little
     wide = widen(net, solver, grain)
     tiling = exact_tiling(wide.net if wide else net, solver, grain.rows(rows), folds, lanes, dtype)
     return tiling._replace(grain=grain)

@@ -34,7 +34,6 @@ from jaxnn.errors import SettingError
 # More rows are taken a block at a time, so that a step's memory does not grow with the table. With a power of two,
 # the columns of a block would compete for the same lines of the cache.
 BLOCK = 4080
-STORED_ROWS = (BLOCK, 4 * BLOCK)  # that a short table is padded to for mini-batches
 
 
 def round_up(count: int, sizes: int) -> int:
@@ -68,10 +67,8 @@ def in_blocks(rows: Rows, length: int) -> Rows:
 
 
 def row_by_row(rows: Rows, length: int) -> Rows:
-    """Pads to at least `length`, and lays each array out as (rows, columns), from which mini-batches are gathered."""
-    # Mini-batches never see the padding, so more of it lets tables of about one length share a program.
-    padded = next((size for size in STORED_ROWS if size >= length), length - length % -BLOCK)
-    return pad(rows, padded).map(lambda array: array.T)
+    """Pads to `length`, and lays each array out as (rows, columns), from which mini-batches are gathered."""
+    return pad(rows, length).map(lambda array: array.T)
 
 
 def mini_batch(stored: Rows[Array], count: Array, size: int, seed: Array, step: Array) -> Rows[Array]:

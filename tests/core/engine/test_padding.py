@@ -48,3 +48,9 @@ def test_long_tables_have_few_sizes_and_little_padding(grain, most):
     assert (padded <= most * lengths).all()
     assert len(set(padded[lengths < 20_000])) < 200
     assert max(block_shape(int(length))[1] for length in lengths) <= BLOCK
+
+
+def test_the_length_of_a_table_does_not_change_the_program_for_mini_batches(compilations):
+    for rows in (30_000, 47_000, 90_000):
+        jaxnn.fit("y ~ .", table(rows, 20), hidden=4, decay=0.01, batch_size=64, restarts=1, folds=None, max_steps=5)
+    assert len(compilations) <= 1
