@@ -33,10 +33,17 @@ with_neuralnet <- function() {
   }
 }
 
+own_cpu <- function() sum(proc.time()[c("user.self", "sys.self")])
+
+# Each fit times itself, since R may not yet have counted a worker's time when mclapply returns.
+timed <- function(i) {
+  began <- own_cpu()
+  c(objective = unname(fit(i)), cpu = own_cpu() - began)
+}
+
 times <- system.time({
   fit <- if (arguments[1] == "nnet") with_nnet() else with_neuralnet()
-  objectives <- unlist(parallel::mclapply(seq_len(nrow(fits)), fit, mc.cores = as.integer(arguments[3])))
+  results <- simplify2array(parallel::mclapply(seq_len(nrow(fits)), timed, mc.cores = as.integer(arguments[3])))
 })
-seconds <- c(times[["elapsed"]], sum(times[c("user.self", "sys.self", "user.child", "sys.child")], na.rm = TRUE))
-write.csv(data.frame(seconds), path("seconds"), row.names = FALSE)
-write.csv(data.frame(objectives), path("objectives"), row.names = FALSE)
+write.csv(data.frame(seconds = c(times[["elapsed"]], sum(results["cpu", ]))), path("seconds"), row.names = FALSE)
+write.csv(data.frame(objectives = results["objective", ]), path("objectives"), row.names = FALSE)
