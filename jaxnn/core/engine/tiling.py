@@ -9,6 +9,7 @@ Added inputs are 0, so their weights start at 0, have no gradient, and stay ther
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -27,7 +28,7 @@ from jaxnn.core.types import Rows
 
 MIN_COARSE_ROWS = 256
 MIN_COARSE_INPUTS = 8
-MIN_STORED_CELLS = 2**23  # rows × inputs, to which any table is padded for mini-batches
+MIN_STORED_CELLS = 2**23  # rows × columns, to which any table is padded for mini-batches
 ALIGNMENT = 64  # bytes, at which XLA uses an array on the CPU without copying it
 
 SMALL_TILE_BYTES = 2**17  # of activations: enough to be worth a step's overhead
@@ -131,8 +132,9 @@ def with_stored_rows(problem: Problem) -> Problem:
 
     No mini-batch reads the padding, so the system gives it no memory.
     """
-    _, rows, inputs = problem.rows.x.shape
-    length = max(MIN_STORED_CELLS // max(inputs, 1), round_up(rows, Grain.MEDIUM.value))
+    rows = problem.rows.x.shape[1]
+    widest = max(array.shape[-1] for array in jax.tree.leaves(problem.rows))
+    length = max(math.ceil(MIN_STORED_CELLS / widest), round_up(rows, Grain.MEDIUM.value))
 
     def padded(array: arrays.Array) -> np.ndarray:
         folds, _, columns = array.shape
