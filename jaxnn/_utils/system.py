@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ContextDecorator, ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from types import ModuleType
 
@@ -73,8 +73,8 @@ def check_memory(bytes_needed: float, what: str, advice: str) -> None:
         )
 
 
-class _OneBlasThread:
-    """A context that limits NumPy's BLAS to one thread, for as long as any thread is inside it.
+class _OneBlasThread(ContextDecorator):
+    """A context or decorator that limits NumPy's BLAS to one thread, for as long as any thread is inside it.
 
     The products are small and each worker has a core of its own, so further BLAS threads would only spin.
     """

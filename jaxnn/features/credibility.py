@@ -7,7 +7,6 @@ an effect of 0, so its words alone predict it.
 import numpy as np
 import pandas as pd
 
-from jaxnn._utils.system import one_blas_thread
 from jaxnn.data.levels import GAP
 from jaxnn.features.base import TrainingColumn
 from jaxnn.features.ngram_scores import SCORE_MODELS, other_columns, partial_out, scaled_response
@@ -39,8 +38,7 @@ def own_effects(training: TrainingColumn, scores: np.ndarray) -> tuple[Steps, np
         it in a random order, as in CatBoost's ordered target statistics (Prokhorenkova et al. 2018).
     """
     y, weights = scaled_response(training)
-    with one_blas_thread:
-        residuals = partial_out(np.hstack([other_columns(training, y), scores.T]), weights)(y)
+    residuals = partial_out(np.hstack([other_columns(training, y), scores.T]), weights)(y)
     keys, codes = np.unique(training.values, return_inverse=True)
     prior = _prior_weight(codes, residuals, weights)
     min_rows = _min_rows(np.bincount(codes), y.shape[1])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxnn._utils.system import check_cancelled, one_blas_thread
+from jaxnn._utils.system import check_cancelled
 from jaxnn.data.levels import GAP
 from jaxnn.features.base import TrainingColumn
 from jaxnn.features.ngrams import MIN_NGRAM_ROWS
@@ -69,16 +69,15 @@ def cross_fit_scores(vectors: "csr_array", training: TrainingColumn) -> tuple[np
     folds = [fold_of_row == fold for fold in np.unique(fold_of_row)]
     if len(folds) == 1:
         return np.zeros((vectors.shape[1], held_out.shape[1])), held_out.T
-    with one_blas_thread:
-        columns = vectors.tocsc()
-        problem = _Problem(vectors, columns, columns.sign(), vectors.power(2), other_columns(training, y), y, weights)
-        fits = [_fit(problem, is_held) for is_held in folds]
-        # The best correlation, and not the least error, since a network rescales its inputs.
-        best = np.argmax(sum(fit.products for fit in fits) / np.sqrt(sum(fit.squares for fit in fits) + 1e-12))
-        whole = _fit(problem, np.zeros(len(y), bool))
-        final, *coefficients = (np.hstack([fit.means, fit.ridges[best]]) for fit in [whole, *fits])
-        # The intercepts are left out, so each fold's scores have a level of their own, which must be evened out.
-        levels = (vectors.T @ weights / weights.sum()) @ np.array(coefficients)
+    columns = vectors.tocsc()
+    problem = _Problem(vectors, columns, columns.sign(), vectors.power(2), other_columns(training, y), y, weights)
+    fits = [_fit(problem, is_held) for is_held in folds]
+    # The best correlation, and not the least error, since a network rescales its inputs.
+    best = np.argmax(sum(fit.products for fit in fits) / np.sqrt(sum(fit.squares for fit in fits) + 1e-12))
+    whole = _fit(problem, np.zeros(len(y), bool))
+    final, *coefficients = (np.hstack([fit.means, fit.ridges[best]]) for fit in [whole, *fits])
+    # The intercepts are left out, so each fold's scores have a level of their own, which must be evened out.
+    levels = (vectors.T @ weights / weights.sum()) @ np.array(coefficients)
     for is_held, own, level in zip(folds, coefficients, levels, strict=True):
         held_out[is_held] = vectors[is_held] @ own - level + levels.mean(0)
     spreads = np.sqrt(held_out.var(0).reshape(len(SCORE_MODELS), -1).mean(1)).clip(MIN_SPREAD).repeat(y.shape[1])
@@ -88,9 +87,8 @@ def cross_fit_scores(vectors: "csr_array", training: TrainingColumn) -> tuple[np
 def ngram_relevance(presence: "csr_array", training: TrainingColumn) -> np.ndarray:
     """How much each n-gram tells of what the other columns leave of the response."""
     y, weights = scaled_response(training)
-    with one_blas_thread:
-        residuals = partial_out(other_columns(training, y), weights)
-        return _relevance(presence, residuals(y), weights)
+    residuals = partial_out(other_columns(training, y), weights)
+    return _relevance(presence, residuals(y), weights)
 
 
 def scaled_response(training: TrainingColumn) -> tuple[np.ndarray, np.ndarray]:

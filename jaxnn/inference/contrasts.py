@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._utils.messages import count, some
+from jaxnn._utils.system import one_blas_thread
 from jaxnn.data.frames import Table
 from jaxnn.data.levels import spelling
 from jaxnn.errors import DataError
@@ -39,6 +40,7 @@ FREQUENCY = 1.5  # of the random features, in radians per standard deviation
 BALANCING_PENALTY = 0.03  # light, since it is there to remove bias and not to predict
 
 
+@one_blas_thread
 def contrast(
     formula: str,
     data: Table,

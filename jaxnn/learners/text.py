@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from jaxnn._utils.arrays import round_to_half
-from jaxnn._utils.system import one_blas_thread
 from jaxnn.core.network import Network
 from jaxnn.core.optim.adamw import Regularization
 from jaxnn.core.sparse import WideAndDeep
@@ -176,8 +175,7 @@ def _texts_help(dataset: Dataset) -> bool:
     is_text = layout.inputs_from([feature.column in texts for feature in layout.features])
     x = rows.x.astype(float)
     y = rows.y[: dataset.family.width].astype(float)
-    with one_blas_thread:
-        with_texts, without = _ridge_r2(x, y), _ridge_r2(x[~is_text], y)
+    with_texts, without = _ridge_r2(x, y), _ridge_r2(x[~is_text], y)
     return with_texts - without > MIN_GAIN_IN_ROWS * (1 - without) / len(sample.train)
 
 

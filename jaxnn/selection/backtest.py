@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._utils.messages import as_source, count, listing, progress_bar
+from jaxnn._utils.system import one_blas_thread
 from jaxnn.data.columns import locate
 from jaxnn.data.formula import parse, quote
 from jaxnn.data.frames import Names
@@ -83,6 +84,7 @@ POWER_PRECISION = 20  # of the normal prior around those
 INTERVAL_LEVELS = 1 / (1 + np.exp(-np.linspace(-5, 8, 66)))  # from 0.7% to 99.97%, even in their logits
 
 
+@one_blas_thread
 def fit_forecaster(formula: str, table: pd.DataFrame, settings: Settings) -> tuple[Forecaster, pd.Series]:
     """What `jaxnn.fit` does with `horizon`. Also returns each row's backtest forecast from its earliest origin."""
     if others := [name for name in settings.given() if name not in (*FORECAST_SETTINGS, "executor", "progress")]:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxnn._utils.messages import as_source
+from jaxnn._utils.system import one_blas_thread
 from jaxnn._utils.validation import is_number
 from jaxnn.data.levels import Label
 from jaxnn.ensemble.out_of_fold import CvPredictions, OutOfFold
@@ -33,6 +34,7 @@ from jaxnn.uncertainty.covariance import LinearInference, infer_linear
 MAX_CANDIDATES_KEPT = 1000
 
 
+@one_blas_thread
 def fit_model(
     formula: str, table: pd.DataFrame, settings: Settings
 ) -> tuple[Fitted, CvPredictions | None, Sweep | None]:
@@ -65,6 +67,7 @@ def fit_model(
     return fitted, held_out, selection.sweep
 
 
+@one_blas_thread
 def sweep_candidates(formula: str, table: pd.DataFrame, settings: Settings) -> Sweep:
     """What `jaxnn.cross_validate` does."""
     if settings.folds is None:

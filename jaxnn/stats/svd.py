@@ -4,8 +4,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxnn._utils.system import one_blas_thread
-
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
@@ -17,12 +15,11 @@ def right_singular_vectors(matrix: "csr_array", count: int) -> np.ndarray:
     if not matrix.nnz:
         return directions
     basis = np.random.default_rng(0).standard_normal((matrix.shape[1], count + 8), np.float32)
-    with one_blas_thread:
-        for _ in range(2):  # power iterations
-            basis = _orthonormal(matrix.T @ (matrix @ basis))
-        projected = (matrix @ basis).astype(float)
-        _, rotation = np.linalg.eigh(projected.T @ projected)
-        leading = basis @ rotation[:, ::-1][:, :count]
+    for _ in range(2):  # power iterations
+        basis = _orthonormal(matrix.T @ (matrix @ basis))
+    projected = (matrix @ basis).astype(float)
+    _, rotation = np.linalg.eigh(projected.T @ projected)
+    leading = basis @ rotation[:, ::-1][:, :count]
     directions[:, : leading.shape[1]] = leading
     return directions
 
