@@ -17,6 +17,7 @@ from jaxnn._utils import system
 from jaxnn._utils.system import check_memory
 from jaxnn.core.engine.batch import run_all
 from jaxnn.errors import LimitError, SettingError
+from jaxnn.selection import fit
 
 LINE = pd.DataFrame({"x": np.linspace(-1, 1, 60), "y": np.linspace(-1, 1, 60) * 2 + 1})
 SMALL = {"hidden": 2, "decay": 0.001, "folds": None}
@@ -84,14 +85,32 @@ def test_workers_enter_the_callers_device():
         assert in_a_worker(lambda: jax.default_device.value) is device
 
 
-def test_numpy_has_one_thread_in_a_worker_and_its_own_number_after():
-    def threads():
-        return {library["num_threads"] for library in threadpool_info() if "numpy" in library["filepath"]}
+def blas_threads():
+    return {library["num_threads"] for library in threadpool_info() if "numpy" in library["filepath"]}
 
+
+def test_numpy_has_one_thread_in_a_worker_and_its_own_number_after():
     with threadpool_limits(2):
-        before = threads()
-        assert in_a_worker(threads) <= {1}
-        assert threads() == before
+        before = blas_threads()
+        assert in_a_worker(blas_threads) <= {1}
+        assert blas_threads() == before
+
+
+def test_numpy_has_one_thread_while_a_fit_encodes_its_table(monkeypatch):
+    seen = []
+    set_up = fit.set_up
+
+    def watched(*arguments):
+        seen.append(blas_threads())
+        return set_up(*arguments)
+
+    monkeypatch.setattr(fit, "set_up", watched)
+    with threadpool_limits(2):
+        before = blas_threads()
+        jaxnn.fit("y ~ x", LINE, **SMALL)
+        assert blas_threads() == before
+    (during,) = seen
+    assert during <= {1}
 
 
 def test_a_solver_may_keep_a_key():
