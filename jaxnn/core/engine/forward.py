@@ -1,6 +1,5 @@
 """The forward pass of stacked networks as a compiled program in float64. XLA fuses what NumPy does in many passes."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,9 +7,8 @@ import jax
 import numpy as np
 
 from jaxnn._utils.arrays import Array
-from jaxnn._utils.system import core_count
 from jaxnn.core.backprop import propagate
-from jaxnn.core.engine.program import CPU_OPTIONS, Options, Program, computing
+from jaxnn.core.engine.program import Program, computing
 from jaxnn.core.network import Network
 from jaxnn.core.types import Params
 
@@ -29,10 +27,9 @@ class ForwardPass(Program[Block, Array]):
 
     net: Network
 
-    def _options(self) -> Options:
-        """Each core has blocks of its own, so it would only cost time to split a kernel between them."""
-        passes = f"{CPU_OPTIONS['xla_disable_hlo_passes']},cpu-parallel-task-assigner"
-        return CPU_OPTIONS | {"xla_disable_hlo_passes": passes}
+    @property
+    def is_brief(self) -> bool:
+        return False
 
     def compute(self, inputs: Block) -> Array:
         def of_member(member: tuple[Params, Array]) -> Array:
@@ -42,16 +39,10 @@ class ForwardPass(Program[Block, Array]):
         return jax.lax.map(of_member, (inputs.params, inputs.sources))
 
     def in_blocks(self, params: Params, sources: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """The same for any number of rows, on all cores."""
+        """The same for any number of rows."""
         padded = np.pad(x, [(0, 0), (0, 0), (0, -x.shape[-1] % BLOCK_ROWS)])
         blocks = np.split(padded, padded.shape[-1] // BLOCK_ROWS, axis=-1)
         with computing(float), jax.ensure_compile_time_eval():  # the caller may be inside jit
             on_device = jax.device_put(params)
-            executable = self.executable(Block(on_device, sources, blocks[0]))
-
-        def run(block: np.ndarray) -> np.ndarray:
-            with computing(float):
-                return np.asarray(executable(on_device, sources, block))
-
-        with ThreadPoolExecutor(core_count(), thread_name_prefix="jaxnn") as pool:
-            return np.concatenate(list(pool.map(run, blocks)), -1)[..., : x.shape[-1]]
+            run = self.executable(Block(on_device, sources, blocks[0]))
+            return np.concatenate([run(on_device, sources, block) for block in blocks], -1)[..., : x.shape[-1]]
