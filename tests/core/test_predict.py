@@ -57,7 +57,9 @@ def test_the_compiled_forward_pass_is_numpys(name):
     networks = StackedNetworks(NETWORKS[name], random_params(NETWORKS[name], 3), np.array([1, 0, 1]), float)
     x = 3 * np.random.default_rng(1).normal(size=(2, 4, 700))
     x[0, 0, 0] = 1e300
-    assert_allclose(networks.compiled_linear_predictor(x), networks.linear_predictor(x), rtol=1e-11, atol=1e-12)
+    with jax.disable_jit():  # as a caller who debugs code of their own may have it
+        compiled = networks.compiled_linear_predictor(x)
+    assert_allclose(compiled, networks.linear_predictor(x), rtol=1e-11, atol=1e-12)
 
 
 @pytest.mark.filterwarnings("ignore::jaxnn.JaxnnWarning")

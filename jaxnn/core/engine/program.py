@@ -194,9 +194,9 @@ def is_running_on_cpu() -> bool:
 
 @contextmanager
 def computing(dtype: DTypeLike) -> Iterator[None]:
-    """Sets the precision and the promotion rules that programs are written for, in this thread alone."""
+    """Sets the precision and the promotion rules that programs are written for, and enables jit, in this thread."""
     _refuse_fork()
-    with jax.enable_x64(np.dtype(dtype) == np.float64), standard_promotion():
+    with jax.enable_x64(np.dtype(dtype) == np.float64), standard_promotion(), jax.disable_jit(False):
         yield
 
 
